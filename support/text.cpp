@@ -1,0 +1,260 @@
+#include "support/text.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include <fmt/core.h>
+
+namespace rdv {
+namespace {
+
+constexpr std::string_view base64_alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+unsigned byte_at(std::string_view text, std::size_t index) {
+    return static_cast<unsigned char>(text[index]);
+}
+
+bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+struct CodePoint {
+    unsigned value = 0;
+    std::size_t length = 0; ///< 0: not UTF-8
+};
+
+CodePoint first_code_point(std::string_view text) {
+    const unsigned lead = byte_at(text, 0);
+    if (lead < 0x80) {
+        return {lead, 1};
+    }
+    const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+    if (lead < 0xc2 || lead > 0xf4 || text.size() < length) {
+        return {};
+    }
+    unsigned value = lead & (0x7fU >> length);
+    for (std::size_t i = 1; i < length; ++i) {
+        if ((byte_at(text, i) & 0xc0U) != 0x80) {
+            return {};
+        }
+        value = value << 6U | (byte_at(text, i) & 0x3fU);
+    }
+    constexpr std::array<unsigned, 5> smallest{0, 0, 0x80, 0x800, 0x10000};
+    const bool is_surrogate = value >= 0xd800 && value <= 0xdfff;
+    if (value < smallest.at(length) || value > 0x10ffff || is_surrogate) {
+        return {};
+    }
+    return {value, length};
+}
+
+bool steers_terminal(unsigned c) {
+    const bool reorders_text = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+    return c < 0x20 || (c >= 0x7f && c <= 0x9f) || reorders_text;
+}
+
+/// Removes the leading digits from `text` and returns them without leading zeros.
+std::string_view take_number(std::string_view& text) {
+    const auto digits = text.substr(0, text.find_first_not_of("0123456789"));
+    text.remove_prefix(digits.size());
+    return digits.substr(std::min(digits.find_first_not_of('0'), digits.size()));
+}
+
+template <typename Number> std::optional<Number> parse_whole(std::string_view text) {
+    Number value{};
+    const char* end = text.data() + text.size();
+    const auto result = std::from_chars(text.data(), end, value);
+    return result.ec == std::errc{} && result.ptr == end ? std::optional(value) : std::nullopt;
+}
+
+} // namespace
+
+std::string printable(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+        const auto point = first_code_point(text);
+        const auto piece = text.substr(0, std::max<std::size_t>(point.length, 1));
+        if (point.length == 0 || steers_terminal(point.value)) {
+            for (std::size_t i = 0; i < piece.size(); ++i) {
+                result += fmt::format("\\x{:02x}", byte_at(piece, i));
+            }
+        } else {
+            result += piece;
+        }
+        text.remove_prefix(piece.size());
+    }
+    return result;
+}
+
+std::string in_quotes(std::string_view text) {
+    const auto shown = utf8_prefix(text, 160);
+    return fmt::format("\"{}{}\"", printable(shown), shown.size() < text.size() ? "..." : "");
+}
+
+bool is_utf8(std::string_view text) {
+    while (!text.empty()) {
+        const auto length = first_code_point(text).length;
+        if (length == 0) {
+            return false;
+        }
+        text.remove_prefix(length);
+    }
+    return true;
+}
+
+std::string_view utf8_prefix(std::string_view text, std::size_t bytes) {
+    while (bytes > 0 && bytes < text.size() && (byte_at(text, bytes) & 0xc0U) == 0x80) {
+        --bytes;
+    }
+    return text.substr(0, bytes);
+}
+
+std::string_view trim(std::string_view text) {
+    constexpr std::string_view space = " \t\r\n\f\v";
+    const auto first = text.find_first_not_of(space);
+    return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(space) - first + 1);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+    std::vector<std::string_view> parts;
+    for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+        parts.push_back(text.substr(0, end));
+        text.remove_prefix(end + 1);
+    }
+    parts.push_back(text);
+    return parts;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text) {
+    return parse_whole<std::int64_t>(text);
+}
+
+std::optional<std::chrono::milliseconds> parse_seconds(std::string_view text) {
+    constexpr double thirty_years = 1e9;
+    const auto seconds = parse_whole<double>(text);
+    if (!seconds || !std::isfinite(*seconds) || *seconds < 0 || *seconds > thirty_years) {
+        return std::nullopt;
+    }
+    return std::chrono::milliseconds(static_cast<std::int64_t>(std::ceil(*seconds * 1000)));
+}
+
+std::string format_duration(std::chrono::milliseconds duration) {
+    const auto seconds = duration.count() / 1000;
+    if (seconds < 10) {
+        return fmt::format("{:.3g}s", static_cast<double>(duration.count()) / 1000);
+    }
+    if (seconds < 120) {
+        return fmt::format("{}s", seconds);
+    }
+    if (seconds < 3600) {
+        return fmt::format("{}m{:02}s", seconds / 60, seconds % 60);
+    }
+    return fmt::format("{}h{:02}m", seconds / 3600, seconds / 60 % 60);
+}
+
+std::string counted(std::uint64_t count, std::string_view noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string missing_ranges(const std::vector<std::int64_t>& present, std::int64_t first, std::int64_t last) {
+    constexpr std::size_t most_ranges = 16;
+    std::string text;
+    std::size_t ranges = 0;
+    const auto add = [&](std::int64_t from, std::int64_t to) {
+        if (++ranges <= most_ranges) {
+            text += fmt::format("{}{}", text.empty() ? "" : ",", from);
+            text += to > from ? fmt::format("-{}", to) : "";
+        }
+    };
+    auto next = first;
+    bool reached_last = first > last;
+    for (const auto number : present) {
+        if (number < next || number > last) {
+            continue;
+        }
+        if (number > next) {
+            add(next, number - 1);
+        }
+        reached_last = number == last;
+        next = reached_last ? last : number + 1;
+    }
+    if (!reached_last) {
+        add(next, last);
+    }
+    return ranges > most_ranges ? text + ",..." : text;
+}
+
+bool naturally_before(std::string_view left, std::string_view right) {
+    while (!left.empty() && !right.empty()) {
+        if (is_digit(left.front()) && is_digit(right.front())) {
+            const auto a = take_number(left);
+            const auto b = take_number(right);
+            if (a != b) {
+                return a.size() != b.size() ? a.size() < b.size() : a < b;
+            }
+        } else if (left.front() != right.front()) {
+            return left.front() < right.front();
+        } else {
+            left.remove_prefix(1);
+            right.remove_prefix(1);
+        }
+    }
+    return left.empty() && !right.empty();
+}
+
+std::string to_hex(std::string_view bytes) {
+    std::string text;
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+        text += fmt::format("{:02x}", byte_at(bytes, i));
+    }
+    return text;
+}
+
+std::string to_base64(std::string_view bytes) {
+    std::string text;
+    text.reserve((bytes.size() + 2) / 3 * 4);
+    for (std::size_t i = 0; i < bytes.size(); i += 3) {
+        const auto count = std::min<std::size_t>(3, bytes.size() - i);
+        unsigned group = 0;
+        for (std::size_t k = 0; k < 3; ++k) {
+            group = group << 8U | (k < count ? byte_at(bytes, i + k) : 0);
+        }
+        for (std::size_t k = 0; k < 4; ++k) {
+            text += k <= count ? base64_alphabet[(group >> (18 - 6 * k)) & 63U] : '=';
+        }
+    }
+    return text;
+}
+
+std::optional<std::string> from_base64(std::string_view text) {
+    static constexpr auto values = [] {
+        std::array<int, 256> table{};
+        table.fill(-1);
+        for (std::size_t i = 0; i < base64_alphabet.size(); ++i) {
+            table.at(static_cast<unsigned char>(base64_alphabet[i])) = static_cast<int>(i);
+        }
+        table['-'] = 62;
+        table['_'] = 63;
+        return table;
+    }();
+    text = text.substr(0, text.find_last_not_of('=') + 1);
+    std::string bytes;
+    unsigned pending = 0;
+    unsigned bits = 0;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        const int value = values.at(byte_at(text, i));
+        if (value < 0) {
+            return std::nullopt;
+        }
+        pending = pending << 6U | static_cast<unsigned>(value);
+        bits += 6;
+        if (bits >= 8) {
+            bits -= 8;
+            bytes += static_cast<char>((pending >> bits) & 0xffU);
+        }
+    }
+    return bits < 6 ? std::optional(bytes) : std::nullopt;
+}
+
+} // namespace rdv
