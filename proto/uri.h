@@ -1,0 +1,71 @@
+// The URI: rdv://ADDRESS[,ADDRESS...]/IDENTITY[.CERTIFICATE]/SECRET
+// The secret comes last and has a fixed length, so that a URI that was cut short never looks whole.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdv {
+
+struct Address {
+    std::string host; ///< without brackets
+    std::uint16_t port = 0;
+
+    /// "10.0.0.1:7000" or "[fd00::1]:7000".
+    [[nodiscard]] std::string text() const;
+    [[nodiscard]] bool is_ipv6() const { return host.find(':') != std::string::npos; }
+    bool operator==(const Address&) const = default;
+};
+
+/// Reads HOST:PORT or [IPV6]:PORT. With `default_port` the port may be left out.
+[[nodiscard]] std::optional<Address> parse_address(std::string_view text,
+                                                   std::optional<std::uint16_t> default_port = std::nullopt);
+
+struct Uri {
+    static constexpr std::string_view scheme = "rdv://";
+    static constexpr std::size_t identity_digits = 16;
+    static constexpr std::size_t secret_digits = 32;
+
+    std::vector<Address> addresses;
+    std::string identity;
+    std::string certificate; ///< DER; empty without TLS
+    std::string secret;
+
+    /// Holds the secret: not for messages or logs.
+    [[nodiscard]] std::string text() const;
+    /// The addresses alone, for messages.
+    [[nodiscard]] std::string where() const;
+    bool operator==(const Uri&) const = default;
+};
+
+/// Its message never repeats the text, which may hold a secret.
+class UriError : public std::runtime_error {
+public:
+    explicit UriError(const std::string& message, bool incomplete = false)
+        : std::runtime_error(message), incomplete_(incomplete) {}
+    /// More text could still make it a URI: a file like this is worth waiting on.
+    [[nodiscard]] bool incomplete() const { return incomplete_; }
+
+private:
+    bool incomplete_;
+};
+
+/// Reads a URI as people save one: a BOM, UTF-16, blank lines, comments, spaces and quotes do no harm.
+[[nodiscard]] Uri parse_uri(std::string_view text);
+
+/// What RDV_URI or --uri names: a URI, or the file that holds it.
+struct UriSource {
+    std::optional<Uri> literal;
+    std::string path;
+};
+
+[[nodiscard]] UriSource parse_uri_source(std::string_view text);
+
+/// `text` without a leading "file:" or "file://".
+[[nodiscard]] std::string_view without_file_scheme(std::string_view text);
+
+} // namespace rdv
