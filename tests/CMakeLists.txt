@@ -1,0 +1,17 @@
+add_subdirectory(unit)
+
+set(RDV_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and pytest-timeout")
+
+file(GLOB integration_tests CONFIGURE_DEPENDS integration/test_*.py)
+foreach(file IN LISTS integration_tests)
+  get_filename_component(stem "${file}" NAME_WE)
+  string(REGEX REPLACE "^test_" "integration." name "${stem}")
+  add_test(NAME ${name}
+    COMMAND "${RDV_TEST_PYTHON}" -B -m pytest "${file}" "--junitxml=${PROJECT_BINARY_DIR}/test-results/${name}.xml")
+  # Each test in the file has a shorter time limit of its own.
+  set_tests_properties(${name} PROPERTIES
+    LABELS integration
+    ENVIRONMENT "RDV_TEST_BUILD_DIR=${PROJECT_BINARY_DIR}"
+    SKIP_RETURN_CODE 77
+    TIMEOUT 3600)
+endforeach()

@@ -1,0 +1,92 @@
+"""Ties the harness to pytest: namespaces, tiers, the fixtures and the report of a failure."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness import MPIS, Cluster, Mpi, hosts, isolation
+
+TIERS = ["default", "ci", "long"]
+ALL_SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt
+
+cluster_key = pytest.StashKey[Cluster]()
+passed_key = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    tier = os.environ.get("RDV_TEST_TIER") or "default"
+    parser.addoption("--tier", choices=TIERS, default=tier, help="also run the tests marked ci, or ci and long")
+    parser.addoption("--loopback", action="store_true", help="run as on a system that allows no namespaces")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not isolation.isolated() and not config.option.loopback:
+        capture = config.pluginmanager.getplugin("capturemanager")
+        capture.stop_global_capturing()
+        isolation.enter_namespaces()
+        capture.start_global_capturing()
+        capture.suspend_global_capture()
+    isolation.adopt_orphans()
+    if not config.option.basetemp:
+        # pytest's own choice is named after the user, and in a user namespace everyone is root.
+        config.option.basetemp = folder = tempfile.mkdtemp(prefix="rdv-test-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    return f"tier: {config.option.tier}; " + ("on test hosts" if isolation.isolated() else "on loopback")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for tier in reversed(TIERS[TIERS.index(item.config.option.tier) + 1 :]):
+        if item.get_closest_marker(tier):
+            pytest.skip(f"runs with --tier {tier}")
+    if item.get_closest_marker("needs_hosts"):
+        hosts.require_hosts()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.when == "call":
+        item.stash[passed_key] = report.passed
+    if report.failed and cluster_key in item.stash:
+        report.sections.append(("processes", item.stash[cluster_key].report()))
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if session.exitstatus == 0 and session.config.option.xmlpath:
+        if not any(item.stash.get(passed_key, False) for item in session.items):
+            session.exitstatus = ALL_SKIPPED
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder: Path = tmp_path_factory.getbasetemp()
+    if isolation.isolated():
+        hosts.set_up_head(folder)
+    return folder
+
+
+@pytest.fixture
+def cluster(request: pytest.FixtureRequest, run_folder: Path, tmp_path: Path) -> Iterator[Cluster]:
+    made = request.node.stash[cluster_key] = Cluster(tmp_path, run_folder)
+    yield made
+    try:
+        if request.node.stash.get(passed_key, False):
+            made.check_clean_end()
+    finally:
+        made.close()
+
+
+@pytest.fixture
+def mpi(request: pytest.FixtureRequest) -> Mpi:
+    """Debian's Open MPI, unless the test is marked with on_mpis."""
+    chosen = MPIS[getattr(request, "param", "openmpi4")]
+    chosen.require()
+    return chosen

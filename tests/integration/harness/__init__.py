@@ -1,0 +1,24 @@
+"""Runs the real programs on private test hosts. docs/testing.md is the guide."""
+
+from .cluster import Cluster, Server
+from .hosts import Host
+from .mpis import ALL_MPIS, CONNECTING_MPIS, MPIS, OPEN_MPIS, Mpi, on_mpis
+from .paths import BUILD, PROGRAMS, SOURCE
+from .process import Process, wait_until
+
+__all__ = [
+    "ALL_MPIS",
+    "BUILD",
+    "CONNECTING_MPIS",
+    "MPIS",
+    "OPEN_MPIS",
+    "PROGRAMS",
+    "SOURCE",
+    "Cluster",
+    "Host",
+    "Mpi",
+    "Process",
+    "Server",
+    "on_mpis",
+    "wait_until",
+]

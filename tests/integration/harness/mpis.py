@@ -1,0 +1,111 @@
+"""The six MPIs: how each one compiles and launches, and the settings it needs on a small machine."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .hosts import Environment, Host, require_hosts
+from .paths import BUILD, INCLUDE, MPI_DIR, PROGRAMS
+from .process import Process
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+    compiler: list[str]
+    launcher: list[str]
+    # For every run, under its own launcher or under `rdv run`.
+    env: Mapping[str, str]
+    # What connect and accept need on top of that.
+    connect_env: Mapping[str, str] = field(default_factory=dict)
+    link_flags: list[str] = field(default_factory=list)
+    # None for Debian's.
+    prefix: Path | None = None
+
+    def require(self) -> None:
+        if not Path(self.launcher[0]).exists():
+            pytest.skip(f"{self.name} is not installed" + (" under RDV_TEST_MPI_DIR" if self.prefix else ""))
+        if self.name != "openmpi4":  # The only one that the harness can keep on loopback.
+            require_hosts()
+
+    def compile(self, source: str | Path, *flags: str, rdv: bool = True) -> Path:
+        """Builds `source`, a path or a name in programs/, unless that is done. `rdv` links librdvclient."""
+        source = PROGRAMS / source
+        with_rdv = [f"-I{INCLUDE}", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrdvclient"] if rdv else []
+        command = [*self.compiler, "-Wall", "-Wextra", "-Werror", str(source), *flags, *with_rdv, *self.link_flags]
+        inputs = [source, *sorted(source.parent.glob("*.h")), *sorted(INCLUDE.rglob("*.h"))]
+        digest = hashlib.sha256(repr(command).encode() + b"".join(path.read_bytes() for path in inputs))
+        program = BUILD / "test-programs" / f"{self.name}-{digest.hexdigest()[:12]}" / source.stem
+        if not program.exists():
+            program.parent.mkdir(parents=True, exist_ok=True)
+            draft = program.with_suffix("." + os.urandom(4).hex())
+            subprocess.run([*command, "-o", draft], env={**os.environ, **self.env}, check=True)
+            draft.replace(program)
+        return program
+
+    def start(
+        self, host: Host, *command: object, ranks: int | None = 1, env: Environment | None = None, **options: Any
+    ) -> Process:
+        """One job under this MPI's own launcher, ready to connect. With `ranks=None`, a singleton."""
+        launcher = [] if ranks is None else [*self.launcher, "-n", ranks]
+        return host.start(*launcher, *command, env={**self.env, **self.connect_env, **(env or {})}, **options)
+
+
+_OPEN_MPI_FLAGS = ["--oversubscribe", "--bind-to", "none"]
+_OPEN_MPI_ENV = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    # Skips the slow search for fabrics that test hosts do not have.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader,tcp",
+    # Test hosts have no ssh, and no job here leaves its host.
+    "OMPI_MCA_plm_rsh_agent": "false",
+}
+_CH4_CONNECT_ENV = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
+
+
+def _open_mpi_5(prefix: Path) -> Mpi:
+    env = {**_OPEN_MPI_ENV, "OMPI_CC": "gcc", "OMPI_MCA_btl": "self,sm,tcp"}
+    del env["OMPI_MCA_plm_rsh_agent"]
+    return Mpi(prefix.name, [f"{prefix}/bin/mpicc"], [f"{prefix}/bin/mpirun", *_OPEN_MPI_FLAGS], env, prefix=prefix)
+
+
+def _mpich_family(prefix: Path) -> Mpi:
+    compiler, launcher, rpath = f"{prefix}/bin/mpicc", f"{prefix}/bin/mpiexec", f"-Wl,-rpath,{prefix}/lib"
+    return Mpi(prefix.name, [compiler], [launcher], {"MPICH_CC": "gcc"}, _CH4_CONNECT_ENV, [rpath], prefix)
+
+
+def _intel_mpi(prefix: Path) -> Mpi:
+    """The package is only a runtime. It has MPICH's ABI, so Debian's MPICH lends the header."""
+    headers = [f"-I{folder}" for folder in Path("/usr/include").glob("*/mpich")]
+    env = {"I_MPI_ROOT": str(prefix), "FI_PROVIDER_PATH": f"{prefix}/lib", "FI_PROVIDER": "tcp", "I_MPI_PIN": "0"}
+    link_flags = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    return Mpi(prefix.name, ["gcc", *headers], [f"{prefix}/bin/mpiexec"], env, link_flags=link_flags, prefix=prefix)
+
+
+MPIS = {
+    mpi.name: mpi
+    for mpi in (
+        Mpi("openmpi4", ["/usr/bin/mpicc.openmpi"], ["/usr/bin/mpirun.openmpi", *_OPEN_MPI_FLAGS], _OPEN_MPI_ENV),
+        _open_mpi_5(MPI_DIR / "openmpi5"),
+        Mpi("mpich4", ["/usr/bin/mpicc.mpich"], ["/usr/bin/mpiexec.mpich"], {}),
+        _mpich_family(MPI_DIR / "mpich5"),
+        _mpich_family(MPI_DIR / "mvapich"),
+        _intel_mpi(MPI_DIR / "impi"),
+    )
+}
+ALL_MPIS = tuple(MPIS)
+OPEN_MPIS = ("openmpi4", "openmpi5")
+CONNECTING_MPIS = tuple(name for name in MPIS if name != "mpich4")
+
+
+def on_mpis(*names: str) -> pytest.MarkDecorator:
+    """Runs a test once for each of these MPIs, which it gets as the fixture `mpi`."""
+    return pytest.mark.parametrize("mpi", names, indirect=True)
