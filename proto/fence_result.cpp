@@ -21,8 +21,7 @@ void add_block(v1::FenceResult& result, const v1::FenceResult& entries, ZSTD_CCt
     block.set_count(static_cast<std::uint32_t>(entries.data_size()));
     auto& frame = *block.mutable_frame();
     frame.resize(ZSTD_compressBound(plain.size()));
-    frame.resize(
-        ZSTD_compressCCtx(context, frame.data(), frame.size(), plain.data(), plain.size(), compression_level));
+    frame.resize(ZSTD_compressCCtx(context, frame.data(), frame.size(), plain.data(), plain.size(), compression_level));
 }
 
 } // namespace

@@ -1,0 +1,54 @@
+// What the subcommands of `rdv` share.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "rdv/v1/rdv.pb.h"
+#include "support/command_line.h"
+
+namespace rdv {
+class Session;
+} // namespace rdv
+
+namespace rdv::cli {
+
+/// `--uri` and `--timeout`, with RDV_URI and RDV_TIMEOUT behind them.
+class ServerOptions {
+public:
+    void add_to(CommandLine& command);
+
+    /// Throws std::runtime_error, saying what to set, if there is none.
+    [[nodiscard]] std::string uri() const;
+    /// For Request.timeout_ms. Throws UsageError if it is no number.
+    [[nodiscard]] std::uint64_t timeout_ms(std::chrono::milliseconds otherwise = {}) const;
+
+private:
+    std::optional<std::string> uri_;
+    std::optional<std::string> timeout_;
+};
+
+/// How long a command that only looks at the server, or stops it, waits for one by default.
+inline constexpr std::chrono::seconds patience_for_queries{10};
+
+/// Throws std::runtime_error with the message of an error reply.
+v1::Reply expect_success(v1::Reply reply);
+
+/// Makes one call on a lease of its own and returns its successful reply.
+v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chrono::milliseconds default_timeout = {});
+
+/// Throws UsageError unless `text`, which is the command's `what`, can be the name of something.
+const std::string& checked_name(const std::string& text, const std::string& what);
+
+/// Writes to stdout. Throws if that fails, as on a full disk.
+void print(std::string_view text);
+
+// Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
+void add_name_commands(CommandLine& rdv);
+void add_status_commands(CommandLine& rdv);
+void add_agent_command(CommandLine& rdv);
+
+} // namespace rdv::cli

@@ -1,0 +1,34 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(SQLite3 REQUIRED)
+pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+
+# Newer protobufs need their own package file, which Debian's lacks.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
+
+# Compiles PROTO, a path below the current folder, into TARGET. IMPORTS are further folders to search.
+function(rdv_add_proto target proto)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "IMPORTS")
+  set(out ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${out})
+  string(REGEX REPLACE "\\.proto$" ".pb" stem ${out}/${proto})
+  list(TRANSFORM arg_IMPORTS PREPEND -I)
+  add_custom_command(
+    OUTPUT ${stem}.cc ${stem}.h
+    COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} ${arg_IMPORTS} --cpp_out=${out} ${proto}
+    DEPENDS ${proto})
+  add_library(${target} STATIC ${stem}.cc ${stem}.h)
+  target_include_directories(${target} SYSTEM PUBLIC ${out})
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+endfunction()

@@ -1,0 +1,7 @@
+add_library(rdv_uri STATIC uri.cpp)
+target_link_libraries(rdv_uri PUBLIC rdv_support)
+
+rdv_add_proto(rdv_messages rdv/v1/rdv.proto)
+
+add_library(rdv_proto STATIC fence_result.cpp)
+target_link_libraries(rdv_proto PUBLIC rdv_messages rdv_uri PRIVATE PkgConfig::zstd)

@@ -1,0 +1,9 @@
+# Goes into librdvclient too, so it links no shared library.
+add_library(rdv_support STATIC scheduler.cpp system.cpp text.cpp)
+target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only)
+
+add_library(rdv_event_loop STATIC event_loop.cpp)
+target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers Threads::Threads)
+
+add_library(rdv_command_line STATIC command_line.cpp)
+target_link_libraries(rdv_command_line PUBLIC rdv_support PRIVATE CLI11::CLI11)

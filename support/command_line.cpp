@@ -1,0 +1,154 @@
+#include "support/command_line.h"
+
+#include <algorithm>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv {
+
+struct CommandLine::State {
+    /// Takes values as typed: CLI11's own conversions read "[a,b]" as a list and "010" as octal.
+    CLI::Option* add(const std::string& names, const std::string& value, const std::string& help,
+                     std::function<void(const std::string&)> store) const {
+        const auto store_all = [store = std::move(store)](const CLI::results_t& words) {
+            std::ranges::for_each(words, store);
+            return true;
+        };
+        return app->add_option(names, store_all, help)->type_name(names.starts_with('-') ? value : "");
+    }
+
+    std::unique_ptr<CLI::App> root;
+    CLI::App* app = nullptr;
+    std::vector<std::unique_ptr<CommandLine>> subcommands;
+    std::vector<std::string>* program = nullptr;
+    std::function<int()> action;
+};
+
+CommandLine::CommandLine(const std::string& program, const std::string& summary) : state_(std::make_unique<State>()) {
+    state_->root = std::make_unique<CLI::App>(summary, program);
+    state_->app = state_->root.get();
+    state_->app->set_version_flag("--version", program + " " RDV_VERSION);
+    state_->app->get_formatter()->column_width(32);
+}
+
+CommandLine::CommandLine(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+CommandLine::~CommandLine() = default;
+
+CommandLine& CommandLine::subcommand(const std::string& name, const std::string& summary) {
+    auto state = std::make_unique<State>();
+    state->app = state_->app->require_subcommand(0, 1)->add_subcommand(name, summary);
+    state->app->group(summary.empty() ? "" : "Commands")->footer("");
+    return *state_->subcommands.emplace_back(new CommandLine(std::move(state)));
+}
+
+void CommandLine::examples(const std::vector<std::string>& lines) {
+    std::string text = "Examples:";
+    for (const auto& line : lines) {
+        text += "\n  " + line;
+    }
+    state_->app->footer(text);
+}
+
+void CommandLine::flag(const std::string& names, bool& target, const std::string& help) {
+    state_->app->add_flag(names, target, help);
+}
+
+void CommandLine::option(const std::string& names, const std::string& value, std::string& target,
+                         const std::string& help, Need need) {
+    state_->add(names, value, help, [&target](const std::string& word) { target = word; })
+        ->required(need == Need::required);
+}
+
+void CommandLine::option(const std::string& names, const std::string& value, std::optional<std::string>& target,
+                         const std::string& help) {
+    state_->add(names, value, help, [&target](const std::string& word) { target = word; });
+}
+
+void CommandLine::option(const std::string& names, const std::string& value, std::vector<std::string>& target,
+                         const std::string& help) {
+    state_->add(names, value, help, [&target](const std::string& word) { target.push_back(word); })
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void CommandLine::number(const std::string& names, const std::string& value, std::optional<std::int64_t>& target,
+                         std::int64_t least, std::int64_t most, const std::string& help, Need need) {
+    const auto store = [&target, least, most, name = std::string(split(names, ',').back())](const std::string& word) {
+        target = parse_integer(trim(word));
+        if (!target || *target < least || *target > most) {
+            throw UsageError(
+                fmt::format("{} takes a whole number from {} to {}, not {}", name, least, most, in_quotes(word)));
+        }
+    };
+    state_->add(names, value, help, store)->required(need == Need::required);
+}
+
+void CommandLine::program(std::vector<std::string>& target) {
+    state_->program = &target;
+    state_->app->allow_extras();
+    state_->app->description(
+        fmt::format("{}\nThe program comes last: -- PROGRAM [ARG...]", state_->app->get_description()));
+}
+
+void CommandLine::action(std::function<int()> run) {
+    state_->action = std::move(run);
+}
+
+int CommandLine::run(int argc, const char* const* argv) {
+    std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+    const auto named = std::ranges::find_if(state_->subcommands, [&](const auto& command) {
+        return !words.empty() && command->state_->app->get_name() == words.front();
+    });
+    const bool has_subcommand = named != state_->subcommands.end();
+    const auto& name = state_->app->get_name();
+    const auto hint = fmt::format("; see `{}{} --help`", name, has_subcommand ? " " + words.front() : "");
+    const auto fail = [&](int status, const std::string& message) {
+        write_all(STDERR_FILENO, fmt::format("{}: {}\n", name, printable(message)));
+        return status;
+    };
+
+    CommandLine& chosen = has_subcommand ? **named : *this;
+    std::optional<std::vector<std::string>> words_after_dashes;
+    if (const auto dashes = std::ranges::find(words, "--");
+        chosen.state_->program != nullptr && dashes != words.end()) {
+        words_after_dashes.emplace(dashes + 1, words.end());
+        words.erase(dashes, words.end());
+    }
+    try {
+        std::ranges::reverse(words);
+        state_->app->parse(words);
+        return chosen.run_chosen(words_after_dashes);
+    } catch (const CLI::ParseError& error) {
+        return error.get_exit_code() == 0 ? state_->app->exit(error) : fail(2, error.what() + hint);
+    } catch (const UsageError& error) {
+        return fail(2, error.what() + hint);
+    } catch (const std::exception& error) {
+        return fail(1, error.what());
+    }
+}
+
+int CommandLine::run_chosen(const std::optional<std::vector<std::string>>& words_after_dashes) {
+    if (!state_->action) {
+        throw UsageError("a command is required");
+    }
+    if (state_->program != nullptr) {
+        const auto extras = state_->app->remaining();
+        if (!extras.empty() && (words_after_dashes || extras.front().starts_with('-'))) {
+            throw UsageError(fmt::format("{} is not an option of this command", in_quotes(extras.front())));
+        }
+        if (!words_after_dashes || words_after_dashes->empty()) {
+            throw UsageError("the program to run must come last, after --");
+        }
+        *state_->program = *words_after_dashes;
+    }
+    return state_->action();
+}
+
+} // namespace rdv
