@@ -1,0 +1,352 @@
+#include "client-lib/bridge/bridge.h"
+
+#include <atomic>
+
+#include "client-lib/bridge/open_mpi.h"
+#include "client-lib/src/fields.h"
+#include "client-lib/src/options.h"
+#include "client-lib/src/pairing.h"
+#include "support/text.h"
+
+namespace rdv::bridge {
+namespace {
+
+using namespace client;
+using namespace std::chrono_literals;
+
+/// How long a disconnect waits before it doubts that the server is there, and then for its answer.
+constexpr auto server_check = 3s;
+
+std::atomic<bool> initialized = false;
+std::atomic<Bridge*> active_bridge = nullptr;
+
+thread_local const ArrangedMeeting* arranged = nullptr;
+thread_local std::string latest_circle;
+/// From this thread's pairing on a port to the connect that follows it.
+thread_local std::optional<LeaseId> latest_peer_root;
+
+/// What this process sent before it began to wait must still go out, so Open MPI is kept going.
+Waiting with_progress(Waiting waiting) {
+    waiting.poll = [] {
+        open_mpi::make_progress();
+        return false;
+    };
+    return waiting;
+}
+
+Waiting users_waiting() {
+    return with_progress(Options(nullptr).waiting());
+}
+
+Waiting waiting_among_peers() {
+    auto waiting = arranged != nullptr ? arranged->waiting : Options(nullptr).waiting().among_present_peers();
+    waiting.audible = false;
+    return with_progress(waiting);
+}
+
+std::string claim_name(const std::string& job) {
+    return "rdv/job/" + open_mpi::job_id(job);
+}
+
+std::string record_name(const ProcessName& process) {
+    return "rdv/rank/" + process.job + "/" + std::to_string(process.rank);
+}
+
+std::string circle_of(const std::vector<ProcessName>& members) {
+    FieldWriter fields;
+    for (const auto& member : members) {
+        fields.text(member.job).number(member.rank);
+    }
+    return fingerprint(fields.bytes());
+}
+
+bool server_answers(Session& session) {
+    try {
+        session.call(operation::lookup("rdv/nothing"), with_progress({.timeout = server_check}));
+    } catch (const Error& error) {
+        return error.status() == RDV_NOT_FOUND;
+    }
+    return true;
+}
+
+/// Runs `action` on the name that all jobs share, and if that is not there, on the job's own.
+template <typename Action>
+auto on_shared_or_private(const std::string& shared, const std::string& own, bool job_only, const Action& action) {
+    try {
+        if (!job_only) {
+            return action(shared);
+        }
+    } catch (const Error& error) {
+        if (error.status() != RDV_NOT_FOUND) {
+            throw;
+        }
+    }
+    return action(own);
+}
+
+} // namespace
+
+bool saw_initialization() {
+    return initialized;
+}
+
+std::string last_circle() {
+    return latest_circle;
+}
+
+ArrangedMeeting::ArrangedMeeting(std::vector<LeaseId> needed, Waiting how)
+    : leases(std::move(needed)), waiting(std::move(how)) {
+    arranged = this;
+}
+
+ArrangedMeeting::~ArrangedMeeting() {
+    arranged = nullptr;
+}
+
+Bridge* Bridge::active() {
+    return active_bridge;
+}
+
+void Bridge::note_initialization() {
+    initialized = true;
+}
+
+void Bridge::activate(ProcessName self, std::uint32_t job_size, std::string nonce) {
+    active_bridge = new Bridge(std::move(self), job_size, std::move(nonce));
+}
+
+Bridge::Bridge(ProcessName self, std::uint32_t job_size, std::string nonce)
+    : self_(std::move(self)), job_size_(job_size), nonce_(std::move(nonce)) {}
+
+std::string Bridge::job_id() const {
+    return open_mpi::job_id(self_.job);
+}
+
+void Bridge::claim_job_id(const Waiting& waiting) const {
+    const auto session = Session::of_process();
+    const auto claim = FieldWriter().number(job_size_).text(nonce_).bytes();
+    auto steady = waiting;
+    steady.purpose.clear();
+    for (bool publishing = true;; publishing = !publishing) {
+        try {
+            const auto name = claim_name(self_.job);
+            const auto reply =
+                session->call(publishing ? operation::publish(name, claim) : operation::lookup(name), steady);
+            if (publishing || reply.value == claim) {
+                return;
+            }
+            throw Error(RDV_MISMATCH, "another job has drawn the same Open MPI job id, " + job_id() +
+                                          ", so the two cannot be told apart: start this job again");
+        } catch (const Error& error) {
+            if (error.status() != (publishing ? RDV_EXISTS : RDV_NOT_FOUND)) {
+                throw;
+            }
+        }
+    }
+}
+
+void Bridge::put(const std::string& key, std::string value) {
+    const std::lock_guard lock(mutex_);
+    own_values_[key] = std::move(value);
+}
+
+void Bridge::note(const ProcessName& process, const std::string& key, std::string value) {
+    const std::lock_guard lock(mutex_);
+    notes_[process][key] = std::move(value);
+}
+
+std::optional<std::string> Bridge::get(const ProcessName& process, const std::string& key) {
+    std::unique_lock lock(mutex_);
+    if (const auto notes = notes_.find(process); notes != notes_.end() && notes->second.contains(key)) {
+        return notes->second[key];
+    }
+    if (process.rank == ProcessName::whole_job) {
+        return std::nullopt;
+    }
+    if (!records_.contains(process)) {
+        // Met through MPI_Intercomm_create, which brings the other process here too. Open MPI may hold
+        // its locks, so it is not asked to make progress.
+        lock.unlock();
+        introduce_self();
+        learn(process,
+              Session::of_process()->call(operation::lookup(record_name(process), true), {.timeout = 5min}).value);
+        lock.lock();
+    }
+    const auto& values = records_[process].values;
+    const auto value = values.find(key);
+    return value != values.end() ? std::optional(value->second) : std::nullopt;
+}
+
+/// Returns this process's record, and publishes it the first time.
+std::string Bridge::introduce_self() {
+    const auto session = Session::of_process();
+    FieldWriter record;
+    record.number(session->lease());
+    std::unique_lock lock(mutex_);
+    for (const auto& [key, value] : own_values_) {
+        record.text(key).text(value);
+    }
+    if (!std::exchange(introduced_, true)) {
+        lock.unlock();
+        session->start({operation::publish(record_name(self_), record.bytes(), false, true)});
+    }
+    return record.bytes();
+}
+
+void Bridge::learn(const ProcessName& process, std::string_view record) {
+    FieldReader fields(record);
+    Record parsed{.lease = fields.number(), .values = {}};
+    while (!fields.done()) {
+        auto key = fields.text();
+        parsed.values[std::move(key)] = fields.text();
+    }
+    const std::lock_guard lock(mutex_);
+    records_[process] = std::move(parsed);
+}
+
+/// The keys are PORT:accept and PORT:connect at first; then PORT:nextcid..., and last PORT:activate...
+std::string Bridge::exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+    const auto session = Session::of_process();
+    const auto place = "rdv/port/" + std::min(own_key, wanted_key);
+    const bool first = own_key < wanted_key;
+    const bool accept = own_key.ends_with(":accept");
+    if (!accept && !own_key.ends_with(":connect")) {
+        std::vector<LeaseId> needed;
+        const auto port = own_key.substr(0, std::min(own_key.rfind(":nextcid"), own_key.rfind(":activate")));
+        if (const std::lock_guard lock(mutex_); peer_roots_.contains(port)) {
+            needed.push_back(peer_roots_[port]);
+            if (own_key.find(":activate", port.size()) != std::string::npos) {
+                peer_roots_.erase(port);
+            }
+        }
+        return swap_offers(*session, place, first, value, waiting_among_peers(), needed).offer;
+    }
+    const auto port = own_key.substr(0, own_key.rfind(':'));
+    Peer peer;
+    if (arranged != nullptr) {
+        peer = swap_offers(*session, place, first, value, waiting_among_peers(), arranged->leases);
+    } else {
+        auto waiting = users_waiting();
+        waiting.purpose = (accept ? "waiting for a job to connect to port " : "waiting for a job to accept on port ") +
+                          in_quotes(port);
+        claim_job_id(waiting);
+        peer = find_peer(*session, place, first, value, waiting);
+        claim_job_id(waiting_among_peers()); // The first claim is gone if the lease lapsed during the wait.
+    }
+    latest_peer_root = peer.lease;
+    const std::lock_guard lock(mutex_);
+    peer_roots_[port] = peer.lease;
+    return peer.offer;
+}
+
+/// Sorted, each once, and with whole jobs spelled out.
+std::vector<ProcessName> Bridge::members(const std::vector<ProcessName>& processes) const {
+    std::set<ProcessName> all;
+    for (const auto& process : processes) {
+        if (process.rank != ProcessName::whole_job) {
+            all.insert(process);
+            continue;
+        }
+        std::uint64_t size = job_size_;
+        if (process.job != self_.job) {
+            const auto claim = Session::of_process()->call(operation::lookup(claim_name(process.job), true),
+                                                           with_progress({.timeout = 5min}));
+            size = FieldReader(claim.value).number();
+        }
+        for (std::uint32_t rank = 0; rank < size; ++rank) {
+            all.insert({process.job, rank});
+        }
+    }
+    return {all.begin(), all.end()};
+}
+
+/// One for each job: a launcher ends the whole job when one rank dies.
+std::vector<LeaseId> Bridge::known_leases(const std::vector<ProcessName>& processes) {
+    const std::lock_guard lock(mutex_);
+    std::vector<LeaseId> leases;
+    std::string_view last_job;
+    for (const auto& process : processes) {
+        if (const auto record = records_.find(process); record != records_.end() && process.job != last_job) {
+            leases.push_back(record->second.lease);
+            last_job = process.job;
+        }
+    }
+    return leases;
+}
+
+Operation Bridge::enter_as_member(const std::string& fence, const std::vector<ProcessName>& members,
+                                  std::string_view data) const {
+    const auto rank = std::ranges::lower_bound(members, self_) - members.begin();
+    return operation::enter_fence(
+        {fence, static_cast<std::uint32_t>(members.size()), static_cast<std::uint32_t>(rank), data});
+}
+
+void Bridge::connect(const std::vector<ProcessName>& processes) {
+    const auto all = members(processes);
+    const auto circle = circle_of(all);
+    auto needed = arranged != nullptr ? arranged->leases : known_leases(all);
+    if (const auto peer_root = std::exchange(latest_peer_root, std::nullopt)) {
+        needed.push_back(*peer_root);
+    }
+    const auto entries = Session::of_process()
+                             ->call(enter_as_member("rdv/connect/" + circle, all, introduce_self()),
+                                    waiting_among_peers(), std::move(needed))
+                             .entries;
+    for (std::size_t index = 0; index < all.size(); ++index) {
+        if (all[index].job != self_.job) {
+            learn(all[index], entries.at(index));
+        }
+    }
+    open_mpi::skip_barriers_at_finalize();
+    latest_circle = circle;
+    const std::lock_guard lock(mutex_);
+    disconnected_.erase(circle);
+}
+
+/// A barrier that does not wait for a peer that is gone, nor for a server that is away.
+void Bridge::disconnect(const std::vector<ProcessName>& processes) {
+    const auto all = members(processes);
+    const auto circle = circle_of(all);
+    const auto session = Session::of_process();
+    Waiting waiting;
+    waiting.poll = [&session, next_check = Clock::now() + server_check]() mutable {
+        open_mpi::make_progress();
+        if (Clock::now() < next_check) {
+            return false;
+        }
+        next_check = Clock::now() + 10 * server_check;
+        return !server_answers(*session);
+    };
+    guarded([&] { session->call(enter_as_member("rdv/disconnect/" + circle, all, {}), waiting, known_leases(all)); });
+    const std::lock_guard lock(mutex_);
+    disconnected_.insert(circle);
+}
+
+bool Bridge::has_disconnected(const std::string& circle) {
+    const std::lock_guard lock(mutex_);
+    return disconnected_.contains(circle);
+}
+
+std::string Bridge::private_name(const std::string& name) const {
+    return "rdv/private/" + self_.job + "/" + name;
+}
+
+void Bridge::publish(const std::string& name, std::string_view port, bool job_only, bool persistent) const {
+    const auto checked = users_name(name.c_str());
+    Session::of_process()->call(
+        operation::publish(job_only ? private_name(checked) : checked, port, persistent && !job_only), users_waiting());
+}
+
+std::string Bridge::lookup(const std::string& name, bool job_only, bool wait) const {
+    return on_shared_or_private(users_name(name.c_str()), private_name(name), job_only, [&](const std::string& key) {
+        return Session::of_process()->call(operation::lookup(key, wait), users_waiting()).value;
+    });
+}
+
+void Bridge::unpublish(const std::string& name, bool job_only) const {
+    on_shared_or_private(users_name(name.c_str()), private_name(name), job_only, [](const std::string& key) {
+        Session::of_process()->call(operation::unpublish(key), users_waiting());
+    });
+}
+
+} // namespace rdv::bridge

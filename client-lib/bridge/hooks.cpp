@@ -1,0 +1,129 @@
+// The PMIx symbols that librdvclient exports, which the loader prefers to libpmix's own.
+#include <string>
+
+#include <dlfcn.h>
+
+#include "client-lib/bridge/bridge.h"
+#include "client-lib/bridge/pmix_calls.h"
+
+namespace rdv::bridge {
+namespace {
+
+/// The definition that `caller` would have reached without this library. It stays loaded from now on.
+void* find_real(const std::string& name, const void* caller) {
+    void* function = ::dlsym(RTLD_NEXT, name.c_str());
+    Dl_info object{};
+    // A plug-in's own dependencies are not in the global scope.
+    if (function == nullptr && ::dladdr(caller, &object) != 0) {
+        if (void* plugin = ::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) {
+            function = ::dlsym(plugin, name.c_str());
+        }
+    }
+    Dl_info own{};
+    ::dladdr(reinterpret_cast<void*>(&find_real), &own);
+    if (function == nullptr || ::dladdr(function, &object) == 0 || object.dli_fbase == own.dli_fbase) {
+        return nullptr;
+    }
+    ::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    return function;
+}
+
+RealPmix find_real_pmix(const std::string& prefix, const void* caller) {
+    RealPmix real{};
+    const auto find = [&]<typename Function>(Function& function, const char* name) {
+        function = reinterpret_cast<Function>(find_real(prefix + name, caller));
+    };
+    find(real.init, "Init");
+    find(real.put, "Put");
+    find(real.commit, "Commit");
+    find(real.get, "Get");
+    find(real.store_internal, "Store_internal");
+    find(real.publish, "Publish");
+    find(real.lookup, "Lookup");
+    find(real.unpublish, "Unpublish");
+    find(real.connect, "Connect");
+    find(real.fence, "Fence");
+    find(real.fence_nb, "Fence_nb");
+    find(real.abort, "Abort");
+    find(real.group_construct, "Group_construct");
+    return real;
+}
+
+/// Open MPI reports only the code, so the reason is said here.
+pmix_status_t explain(rdv_status failure) {
+    if (failure == RDV_NOT_FOUND) {
+        return PMIX_ERR_NOT_FOUND; // Programs poll for names.
+    }
+    client::guarded([] { tell_user(rdv_last_error()); });
+    switch (failure) {
+    case RDV_EXISTS:
+        return PMIX_ERR_EXISTS;
+    case RDV_TIMED_OUT:
+        return PMIX_ERR_TIMEOUT;
+    default:
+        return PMIX_ERROR;
+    }
+}
+
+template <auto Real, auto Bridged, typename... Arguments>
+pmix_status_t intercept(const RealPmix& (*real_pmix)(const void*), const void* caller, Arguments... arguments) {
+    constexpr bool is_init = std::is_same_v<decltype(Real), decltype(&RealPmix::init)>;
+    pmix_status_t status = PMIX_ERR_NOT_SUPPORTED;
+    const auto failure = client::guarded([&] {
+        const auto& real = real_pmix(caller);
+        if (real.*Real != nullptr) {
+            status = is_init || Bridge::active() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
+        }
+    });
+    return failure == RDV_OK ? status : explain(failure);
+}
+
+} // namespace
+} // namespace rdv::bridge
+
+// Open MPI 4.0 builds its own PMIx with a prefix on every name.
+#define RDV_FOR_EACH_SPELLING(macro, ...) macro(PMIx_, __VA_ARGS__) macro(OPAL_MCA_PMIX3X_PMIx_, __VA_ARGS__)
+
+#define RDV_DEFINE_REAL(prefix, ...)                                                                                   \
+    static const rdv::bridge::RealPmix& prefix##real(const void* caller) {                                             \
+        static const auto real = rdv::bridge::find_real_pmix(#prefix, caller);                                         \
+        return real;                                                                                                   \
+    }
+
+#define RDV_DEFINE_HOOK(prefix, name, call, parameters, ...)                                                           \
+    extern "C" RDV_API pmix_status_t prefix##name parameters {                                                         \
+        return rdv::bridge::intercept<&rdv::bridge::RealPmix::call, rdv::bridge::calls::call>(                         \
+            prefix##real, __builtin_return_address(0), __VA_ARGS__);                                                   \
+    }
+
+#define RDV_HOOK(...) RDV_FOR_EACH_SPELLING(RDV_DEFINE_HOOK, __VA_ARGS__)
+
+RDV_FOR_EACH_SPELLING(RDV_DEFINE_REAL, )
+
+// clang-format off
+RDV_HOOK(Init, init, (pmix_proc_t* self, pmix_info_t* info, size_t ninfo), self, info, ninfo)
+RDV_HOOK(Put, put, (pmix_scope_t scope, const char* key, pmix_value_t* value), scope, key, value)
+RDV_HOOK(Get, get,
+         (const pmix_proc_t* proc, const char* key, const pmix_info_t* info, size_t ninfo, pmix_value_t** value),
+         proc, key, info, ninfo, value)
+RDV_HOOK(Store_internal, store_internal, (const pmix_proc_t* proc, const char* key, pmix_value_t* value),
+         proc, key, value)
+RDV_HOOK(Publish, publish, (const pmix_info_t* info, size_t ninfo), info, ninfo)
+RDV_HOOK(Lookup, lookup, (pmix_pdata_t* data, size_t ndata, const pmix_info_t* info, size_t ninfo),
+         data, ndata, info, ninfo)
+RDV_HOOK(Unpublish, unpublish, (char** keys, const pmix_info_t* info, size_t ninfo), keys, info, ninfo)
+RDV_HOOK(Connect, connect, (const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo),
+         procs, nprocs, info, ninfo)
+RDV_HOOK(Fence, fence, (const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo),
+         procs, nprocs, info, ninfo)
+RDV_HOOK(Fence_nb, fence_nb,
+         (const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo, pmix_op_cbfunc_t done,
+          void* context),
+         procs, nprocs, info, ninfo, done, context)
+RDV_HOOK(Abort, abort, (int status, const char* message, pmix_proc_t* procs, size_t nprocs),
+         status, message, procs, nprocs)
+RDV_HOOK(Group_construct, group_construct,
+         (const char* group, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo,
+          pmix_info_t** results, size_t* nresults),
+         group, procs, nprocs, info, ninfo, results, nresults)
+// clang-format on

@@ -1,0 +1,130 @@
+#include "client-lib/bridge/open_mpi.h"
+
+#include <cstring>
+#include <mutex>
+#include <vector>
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv::bridge::open_mpi {
+namespace {
+
+/// A job id is a 16-bit family and a number within it, of which Open MPI keeps only 15 bits in places.
+/// Launchers count that number from 0, so its upper half marks ours.
+constexpr std::uint32_t random_bits = 0x7fff3fff;
+constexpr std::uint32_t marker_bit = 0x4000;
+
+/// The loaded libmpi, which an interpreter keeps out of the global scope.
+void* find_library() {
+    std::vector<std::string> paths;
+    const auto collect = [](dl_phdr_info* object, std::size_t, void* found) {
+        if (std::strstr(object->dlpi_name, "/libmpi") != nullptr) {
+            static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
+        }
+        return 0;
+    };
+    ::dl_iterate_phdr(collect, &paths);
+    for (const auto& path : paths) {
+        void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+        if (library != nullptr && ::dlsym(library, "ompi_mpi_comm_self") != nullptr) {
+            return library;
+        }
+    }
+    return nullptr;
+}
+
+template <typename Type> Type* symbol(const char* name) {
+    void* address = ::dlsym(RTLD_DEFAULT, name);
+    if (void* library = address == nullptr ? find_library() : nullptr) {
+        address = ::dlsym(library, name);
+    }
+    return reinterpret_cast<Type*>(address);
+}
+
+bool is_before_version_5() {
+    static const bool has_orte = symbol<void>("orte_process_info") != nullptr;
+    return has_orte;
+}
+
+int forget_dynamic_communicators(void* /*comm*/, int /*key*/, void* /*value*/, void* /*state*/) {
+    if (auto* count = symbol<int>("ompi_comm_num_dyncomm")) {
+        *count = 0;
+    }
+    return 0;
+}
+
+void watch_finalize() {
+    using Delete = decltype(forget_dynamic_communicators);
+    auto* const is_initialized = symbol<int(int*)>("PMPI_Initialized");
+    auto* const create_key = symbol<int(void*, Delete*, int*, void*)>("PMPI_Comm_create_keyval");
+    auto* const set_attribute = symbol<int(void*, int, void*)>("PMPI_Comm_set_attr");
+    auto* const never_copy = symbol<void>("OMPI_C_MPI_COMM_NULL_COPY_FN");
+    if (is_initialized == nullptr || create_key == nullptr || set_attribute == nullptr || never_copy == nullptr) {
+        return;
+    }
+    int initialized = 0;
+    int key = 0;
+    is_initialized(&initialized);
+    if (initialized != 0 && create_key(never_copy, forget_dynamic_communicators, &key, nullptr) == 0) {
+        set_attribute(symbol<void>("ompi_mpi_comm_self"), key, nullptr);
+    }
+}
+
+} // namespace
+
+bool is_loaded() {
+    return symbol<void>("ompi_mpi_comm_self") != nullptr;
+}
+
+std::string draw_job_name() {
+    std::uint32_t id = 0;
+    std::memcpy(&id, random_bytes(sizeof id).data(), sizeof id);
+    id = (id & random_bits) | marker_bit;
+    if (id >> 16 == 0) {
+        id |= 1U << 16; // Family 0 means a launch without mpirun.
+    }
+    return is_before_version_5() ? std::to_string(id)
+                                 : "rdv" + std::to_string(id >> 16) + "@" + std::to_string(id & 0xffff);
+}
+
+bool is_drawn(std::string_view job) {
+    if (!is_before_version_5()) {
+        return job.starts_with("rdv");
+    }
+    const auto id = parse_integer(job);
+    return id && (*id & ~std::int64_t{random_bits}) == marker_bit;
+}
+
+std::string job_id(const std::string& job) {
+    // Version 5 hashes the part before the @, so different names can still share an id.
+    auto* const convert =
+        is_before_version_5() ? nullptr : symbol<int(std::uint32_t*, char*)>("opal_pmix_convert_nspace");
+    std::uint32_t id = 0;
+    auto name = job;
+    name.resize(256);
+    return convert != nullptr && convert(&id, name.data()) == 0 ? std::to_string(id) : job;
+}
+
+void allow_other_launches() {
+    if (auto* uri = symbol<char*>("orte_data_server_uri"); uri != nullptr && *uri == nullptr) {
+        *uri = ::strdup("rdv");
+    }
+}
+
+void skip_barriers_at_finalize() {
+    static std::once_flag once;
+    std::call_once(once, watch_finalize);
+}
+
+void make_progress() {
+    static auto* const progress = symbol<void()>("opal_progress");
+    if (progress != nullptr) {
+        progress();
+    }
+}
+
+} // namespace rdv::bridge::open_mpi

@@ -1,0 +1,344 @@
+#include "client-lib/bridge/pmix_calls.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "client-lib/bridge/bridge.h"
+#include "client-lib/bridge/open_mpi.h"
+#include "client-lib/src/fields.h"
+#include "support/text.h"
+
+namespace rdv::bridge::calls {
+namespace {
+
+using client::Error;
+using client::FieldReader;
+using client::FieldWriter;
+
+constexpr const char* identity_key = "rdv.identity";
+constexpr std::size_t scalar_bytes = 8;
+
+/// The launcher's name for this job. Written before the bridge becomes active.
+pmix_proc_t real_self{};
+
+/// Open MPI exchanges by a Publish and then a Lookup. Sent as one, nothing is left behind if a side dies.
+struct HeldOffer {
+    std::string key;
+    std::string value;
+};
+thread_local std::optional<HeldOffer> held_offer;
+
+Bridge& bridge() {
+    return *Bridge::active();
+}
+
+template <typename Characters> void set_text(Characters& target, std::string_view text) {
+    std::ranges::fill(target, '\0');
+    text.copy(target, sizeof target - 1);
+}
+
+// ---- Values
+
+/// Nothing for the structured types, which Open MPI does not send to other jobs.
+std::optional<std::string> to_bytes(const pmix_value_t& value) {
+    std::string_view content;
+    if (value.type == PMIX_STRING) {
+        content = value.data.string != nullptr ? value.data.string : "";
+    } else if (value.type == PMIX_BYTE_OBJECT) {
+        content = {value.data.bo.bytes, value.data.bo.size};
+    } else if (value.type <= PMIX_DOUBLE) {
+        content = {reinterpret_cast<const char*>(&value.data), scalar_bytes};
+    } else {
+        return std::nullopt;
+    }
+    return FieldWriter().number(value.type).text(content).bytes();
+}
+
+/// The caller of PMIx releases it with free().
+void* allocate(std::size_t bytes) {
+    void* memory = std::calloc(1, bytes);
+    if (memory == nullptr) {
+        throw std::bad_alloc();
+    }
+    return memory;
+}
+
+pmix_value_t make_value(pmix_data_type_t type, const std::string& content) {
+    pmix_value_t value{};
+    value.type = type;
+    if (type != PMIX_STRING && type != PMIX_BYTE_OBJECT) {
+        std::memcpy(&value.data, content.data(), std::min(content.size(), scalar_bytes));
+        return value;
+    }
+    auto* copy = static_cast<char*>(allocate(content.size() + 1));
+    content.copy(copy, content.size());
+    if (type == PMIX_STRING) {
+        value.data.string = copy;
+    } else {
+        value.data.bo = {copy, content.size()};
+    }
+    return value;
+}
+
+pmix_value_t to_value(std::string_view bytes) {
+    FieldReader fields(bytes);
+    const auto type = static_cast<pmix_data_type_t>(fields.number());
+    return make_value(type, fields.text());
+}
+
+std::string string_bytes(const std::string& text) {
+    return FieldWriter().number(PMIX_STRING).text(text).bytes();
+}
+
+/// Open MPI 4 passes some small enumerations as int.
+std::optional<int> directive(Infos infos, std::string_view key) {
+    const auto info = std::ranges::find_if(infos, [&](const pmix_info_t& entry) { return key == entry.key; });
+    if (info == infos.end()) {
+        return std::nullopt;
+    }
+    return info->value.type == PMIX_INT ? info->value.data.integer : info->value.data.uint8;
+}
+
+bool is_job_only(Infos infos) {
+    return directive(infos, PMIX_RANGE) == PMIX_RANGE_NAMESPACE;
+}
+
+// ---- Names
+
+bool is_other_job(const pmix_proc_t& proc) {
+    return bridge().job() != proc.nspace && std::strcmp(proc.nspace, real_self.nspace) != 0 &&
+           open_mpi::is_drawn(proc.nspace);
+}
+
+pmix_proc_t for_launcher(pmix_proc_t proc) {
+    if (bridge().job() == proc.nspace) {
+        set_text(proc.nspace, real_self.nspace);
+    }
+    return proc;
+}
+
+/// Those of `procs` that the launcher knows, under its names.
+std::vector<pmix_proc_t> for_launcher(Procs procs) {
+    std::vector<pmix_proc_t> known;
+    for (const auto& proc : procs) {
+        if (!is_other_job(proc)) {
+            known.push_back(for_launcher(proc));
+        }
+    }
+    return known;
+}
+
+ProcessName name_of(const pmix_proc_t& proc) {
+    return {proc.nspace, proc.rank > PMIX_RANK_VALID ? ProcessName::whole_job : proc.rank};
+}
+
+std::vector<ProcessName> names_of(Procs procs) {
+    std::vector<ProcessName> names(procs.size());
+    std::ranges::transform(procs, names.begin(), name_of);
+    return names;
+}
+
+bool spans_jobs(Procs procs) {
+    return std::ranges::any_of(procs, is_other_job);
+}
+
+void refuse_across_jobs(Procs procs, const std::string& what) {
+    if (spans_jobs(procs)) {
+        throw Error(RDV_UNSUPPORTED, what + " does not work across separately launched jobs");
+    }
+}
+
+// ---- Start-up
+
+void check(pmix_status_t status, const char* function) {
+    if (status != PMIX_SUCCESS) {
+        throw Error(RDV_MPI, std::string("cannot agree on a job id: ") + function + " gave " + std::to_string(status) +
+                                 ". Does every rank of this launch have librdvclient and RDV_URI?");
+    }
+}
+
+/// A string or a scalar that the launcher holds.
+std::string ask_launcher(const RealPmix& real, pmix_rank_t rank, const char* key) {
+    auto proc = real_self;
+    proc.rank = rank;
+    pmix_value_t* value = nullptr;
+    check(real.get(&proc, key, nullptr, 0, &value), "PMIx_Get");
+    auto bytes = to_bytes(*value).value_or("");
+    if (value->type == PMIX_STRING) {
+        std::free(value->data.string);
+    }
+    std::free(value);
+    return bytes;
+}
+
+/// Gives all ranks the `identity` of rank 0.
+std::string share_identity(const RealPmix& real, std::string identity) {
+    if (real_self.rank == 0) {
+        pmix_value_t value{};
+        value.type = PMIX_STRING;
+        value.data.string = identity.data();
+        check(real.put(PMIX_GLOBAL, identity_key, &value), "PMIx_Put");
+    }
+    check(real.commit(), "PMIx_Commit");
+    pmix_info_t collect{};
+    set_text(collect.key, PMIX_COLLECT_DATA);
+    collect.value.type = PMIX_BOOL;
+    collect.value.data.flag = true;
+    check(real.fence(nullptr, 0, &collect, 1), "PMIx_Fence");
+    if (real_self.rank == 0) {
+        return identity;
+    }
+    const auto bytes = ask_launcher(real, 0, identity_key);
+    FieldReader fields(bytes);
+    fields.number();
+    return fields.text();
+}
+
+void activate(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) {
+    real_self = self;
+    const auto size = has_launcher ? to_value(ask_launcher(real, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)).data.uint32 : 1;
+    auto identity = open_mpi::draw_job_name() + " " + std::to_string(random_id());
+    if (size > 1) {
+        identity = share_identity(real, identity);
+    }
+    const auto words = split(identity, ' ');
+    open_mpi::allow_other_launches();
+    Bridge::activate({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
+    bridge().put(PMIX_HOSTNAME, string_bytes(host_name()));
+}
+
+} // namespace
+
+pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo) {
+    const auto status = real.init(self, info, ninfo);
+    // Open MPI 5 goes on as a singleton if it finds no launcher.
+    if (self == nullptr || (status != PMIX_SUCCESS && status != PMIX_ERR_UNREACH) || !open_mpi::is_loaded()) {
+        return status;
+    }
+    if (!saw_initialization() && environment("RDV_URI") && !environment("RDV_GROUP")) {
+        activate(real, *self, status == PMIX_SUCCESS);
+    }
+    Bridge::note_initialization();
+    if (Bridge::active() != nullptr) {
+        set_text(self->nspace, bridge().job());
+    }
+    return status;
+}
+
+pmix_status_t put(const RealPmix& real, pmix_scope_t scope, const char* key, pmix_value_t* value) {
+    if (key != nullptr && value != nullptr && (scope == PMIX_REMOTE || scope == PMIX_GLOBAL)) {
+        if (auto bytes = to_bytes(*value)) {
+            bridge().put(key, std::move(*bytes));
+        }
+    }
+    return real.put(scope, key, value);
+}
+
+pmix_status_t get(const RealPmix& real, const pmix_proc_t* proc, const char* key, const pmix_info_t* info, size_t ninfo,
+                  pmix_value_t** value) {
+    if (proc == nullptr) {
+        return real.get(proc, key, info, ninfo, value);
+    }
+    if (!is_other_job(*proc)) {
+        const auto known = for_launcher(*proc);
+        return real.get(&known, key, info, ninfo, value);
+    }
+    const auto bytes = key != nullptr ? bridge().get(name_of(*proc), key) : std::nullopt;
+    if (!bytes) {
+        return PMIX_ERR_NOT_FOUND;
+    }
+    *value = new (allocate(sizeof(pmix_value_t))) pmix_value_t(to_value(*bytes));
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t store_internal(const RealPmix& real, const pmix_proc_t* proc, const char* key, pmix_value_t* value) {
+    if (proc == nullptr) {
+        return real.store_internal(proc, key, value);
+    }
+    if (!is_other_job(*proc)) {
+        const auto known = for_launcher(*proc);
+        return real.store_internal(&known, key, value);
+    }
+    if (auto bytes = to_bytes(*value)) {
+        bridge().note(name_of(*proc), key, std::move(*bytes));
+    }
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t publish(const RealPmix& /*real*/, const pmix_info_t* info, size_t ninfo) {
+    const Infos infos(info, ninfo);
+    const auto persistence = directive(infos, PMIX_PERSISTENCE);
+    for (const auto& entry : infos) {
+        if (std::string_view(entry.key) == PMIX_PERSISTENCE || std::string_view(entry.key) == PMIX_RANGE) {
+            continue;
+        }
+        if (auto bytes = to_bytes(entry.value); bytes && persistence == PMIX_PERSIST_FIRST_READ) {
+            held_offer = {entry.key, std::move(*bytes)};
+        } else if (entry.value.type == PMIX_STRING && entry.value.data.string != nullptr) {
+            bridge().publish(entry.key, entry.value.data.string, is_job_only(infos), persistence == PMIX_PERSIST_INDEF);
+        } else {
+            throw Error(RDV_UNSUPPORTED, "only text can be published, which " + in_quotes(entry.key) + " is not");
+        }
+    }
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t lookup(const RealPmix& /*real*/, pmix_pdata_t* data, size_t ndata, const pmix_info_t* info,
+                     size_t ninfo) {
+    const Infos infos(info, ninfo);
+    const bool wait = directive(infos, PMIX_WAIT).has_value();
+    for (auto& wanted : std::span(data, ndata)) {
+        if (const auto offer = std::exchange(held_offer, std::nullopt); offer && wait) {
+            wanted.value = to_value(bridge().exchange(offer->key, offer->value, wanted.key));
+        } else {
+            wanted.value = make_value(PMIX_STRING, bridge().lookup(wanted.key, is_job_only(infos), wait));
+        }
+        set_text(wanted.proc.nspace, bridge().job());
+        wanted.proc.rank = bridge().rank();
+    }
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t unpublish(const RealPmix& /*real*/, char** keys, const pmix_info_t* info, size_t ninfo) {
+    for (; keys != nullptr && *keys != nullptr; ++keys) {
+        bridge().unpublish(*keys, is_job_only({info, ninfo}));
+    }
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t connect(const RealPmix& /*real*/, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* /*info*/,
+                      size_t /*ninfo*/) {
+    bridge().connect(names_of({procs, nprocs}));
+    return PMIX_SUCCESS;
+}
+
+pmix_status_t fence(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
+                    size_t ninfo) {
+    if (spans_jobs({procs, nprocs})) {
+        bridge().disconnect(names_of({procs, nprocs}));
+        return PMIX_SUCCESS;
+    }
+    const auto known = for_launcher(Procs(procs, nprocs));
+    return real.fence(known.data(), known.size(), info, ninfo);
+}
+
+pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
+                       size_t ninfo, pmix_op_cbfunc_t done, void* context) {
+    refuse_across_jobs({procs, nprocs}, "PMIx_Fence_nb");
+    const auto known = for_launcher(Procs(procs, nprocs));
+    return real.fence_nb(known.data(), known.size(), info, ninfo, done, context);
+}
+
+pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_proc_t* procs, size_t nprocs) {
+    auto known = for_launcher(Procs(procs, nprocs));
+    return real.abort(status, message, known.data(), known.size());
+}
+
+pmix_status_t group_construct(const RealPmix& real, const char* group, const pmix_proc_t* procs, size_t nprocs,
+                              const pmix_info_t* info, size_t ninfo, pmix_info_t** results, size_t* nresults) {
+    refuse_across_jobs({procs, nprocs}, "MPI_Comm_create_from_group");
+    const auto known = for_launcher(Procs(procs, nprocs));
+    return real.group_construct(group, known.data(), known.size(), info, ninfo, results, nresults);
+}
+
+} // namespace rdv::bridge::calls

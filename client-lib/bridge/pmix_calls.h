@@ -1,0 +1,52 @@
+// What the bridge does for each PMIx call that Open MPI makes. `real` holds libpmix's own functions.
+#pragma once
+
+#include <span>
+
+#include <pmix_common.h>
+
+namespace rdv::bridge {
+
+using Procs = std::span<const pmix_proc_t>;
+using Infos = std::span<const pmix_info_t>;
+
+struct RealPmix {
+    pmix_status_t (*init)(pmix_proc_t*, pmix_info_t*, size_t);
+    pmix_status_t (*put)(pmix_scope_t, const char*, pmix_value_t*);
+    pmix_status_t (*commit)();
+    pmix_status_t (*get)(const pmix_proc_t*, const char*, const pmix_info_t*, size_t, pmix_value_t**);
+    pmix_status_t (*store_internal)(const pmix_proc_t*, const char*, pmix_value_t*);
+    pmix_status_t (*publish)(const pmix_info_t*, size_t);
+    pmix_status_t (*lookup)(pmix_pdata_t*, size_t, const pmix_info_t*, size_t);
+    pmix_status_t (*unpublish)(char**, const pmix_info_t*, size_t);
+    pmix_status_t (*connect)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t);
+    pmix_status_t (*fence)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t);
+    pmix_status_t (*fence_nb)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t, pmix_op_cbfunc_t, void*);
+    pmix_status_t (*abort)(int, const char*, pmix_proc_t*, size_t);
+    pmix_status_t (*group_construct)(const char*, const pmix_proc_t*, size_t, const pmix_info_t*, size_t, pmix_info_t**,
+                                     size_t*);
+};
+
+/// All but init are for an active bridge only. They may throw.
+namespace calls {
+
+pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo);
+pmix_status_t put(const RealPmix& real, pmix_scope_t scope, const char* key, pmix_value_t* value);
+pmix_status_t get(const RealPmix& real, const pmix_proc_t* proc, const char* key, const pmix_info_t* info, size_t ninfo,
+                  pmix_value_t** value);
+pmix_status_t store_internal(const RealPmix& real, const pmix_proc_t* proc, const char* key, pmix_value_t* value);
+pmix_status_t publish(const RealPmix& real, const pmix_info_t* info, size_t ninfo);
+pmix_status_t lookup(const RealPmix& real, pmix_pdata_t* data, size_t ndata, const pmix_info_t* info, size_t ninfo);
+pmix_status_t unpublish(const RealPmix& real, char** keys, const pmix_info_t* info, size_t ninfo);
+pmix_status_t connect(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
+                      size_t ninfo);
+pmix_status_t fence(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
+                    size_t ninfo);
+pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
+                       size_t ninfo, pmix_op_cbfunc_t done, void* context);
+pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_proc_t* procs, size_t nprocs);
+pmix_status_t group_construct(const RealPmix& real, const char* group, const pmix_proc_t* procs, size_t nprocs,
+                              const pmix_info_t* info, size_t ninfo, pmix_info_t** results, size_t* nresults);
+
+} // namespace calls
+} // namespace rdv::bridge

@@ -1,0 +1,40 @@
+// Several byte strings in one, for what ranks and jobs send each other through MPI and fences.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdv::client {
+
+class FieldWriter {
+public:
+    FieldWriter& text(std::string_view field);
+    FieldWriter& number(std::uint64_t field);
+    FieldWriter& numbers(const std::vector<std::uint64_t>& fields);
+    [[nodiscard]] const std::string& bytes() const { return bytes_; }
+
+private:
+    std::string bytes_;
+};
+
+/// Throws RDV_MISMATCH if the bytes run out. They must outlive the reader.
+class FieldReader {
+public:
+    explicit FieldReader(std::string_view bytes) : rest_(bytes) {}
+    std::string text();
+    std::uint64_t number();
+    std::vector<std::uint64_t> numbers();
+    [[nodiscard]] bool done() const { return rest_.empty(); }
+
+private:
+    std::string_view take(std::uint64_t count);
+
+    std::string_view rest_;
+};
+
+/// Sixteen hex digits that are the same for the same bytes, on every host and in every build.
+[[nodiscard]] std::string fingerprint(std::string_view bytes);
+
+} // namespace rdv::client

@@ -1,0 +1,118 @@
+#include "client-lib/src/membership.h"
+
+#include <csignal>
+#include <future>
+
+#include <unistd.h>
+
+namespace rdv::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto time_to_clean_up = 2s;
+constexpr auto time_to_say_goodbye = 2s;
+
+void end_process() {
+    ::kill(::getpid(), SIGTERM);
+    std::this_thread::sleep_for(time_to_clean_up);
+    ::kill(::getpid(), SIGKILL);
+}
+
+void react_to_failure(const std::string& message, const DeathPolicy& policy, bool speaker) {
+    if (speaker) {
+        tell_user(policy.ends_process ? message + "; ending this job" : message);
+    }
+    if (policy.ends_process) {
+        background_thread(end_process).detach();
+    } else if (policy.handler) {
+        background_thread([handler = policy.handler, message] { handler(message); }).detach();
+    }
+}
+
+} // namespace
+
+/// Shared with the handlers of parked calls, which may outlive the membership.
+struct Membership::News {
+    std::mutex mutex;
+    std::optional<Error> failure;
+    bool left = false;
+    std::uint32_t late_jobs = 0;
+    CallId late_call = 0;
+    /// Replies to an AwaitLateJobs from before the latest admission are out of date.
+    std::uint64_t admissions = 0;
+};
+
+Membership::Membership(std::shared_ptr<Session> session, GroupId group, DeathPolicy policy, bool speaker)
+    : session_(std::move(session)), group_(group), speaker_(speaker), news_(std::make_shared<News>()) {
+    const auto on_end = [news = news_, policy = std::move(policy), speaker](const Reply& reply) {
+        const std::lock_guard lock(news->mutex);
+        if (reply.error && reply.error->status() == RDV_GROUP_FAILED && !news->left) {
+            news->failure = reply.error;
+            react_to_failure(reply.error->what(), policy, speaker);
+        }
+    };
+    end_call_ = session_->start({operation::await_group_end(group)}, on_end);
+}
+
+void Membership::check() const {
+    const std::lock_guard lock(news_->mutex);
+    if (news_->failure) {
+        throw Error(*news_->failure);
+    }
+}
+
+void Membership::follow_late_jobs() {
+    const std::lock_guard lock(news_->mutex);
+    await_late_jobs(*session_, group_, news_);
+}
+
+/// The caller holds the news' mutex.
+void Membership::await_late_jobs(Session& session, GroupId group, const std::shared_ptr<News>& news) {
+    const auto on_change = [&session, group, news, admissions = news->admissions](const Reply& reply) {
+        const std::lock_guard lock(news->mutex);
+        if (!news->left && news->admissions == admissions) {
+            news->late_jobs = reply.late_jobs;
+            if (!reply.error) {
+                await_late_jobs(session, group, news);
+            }
+        }
+    };
+    news->late_call = session.start({operation::await_late_jobs(group, news->late_jobs)}, on_change);
+}
+
+std::uint32_t Membership::late_jobs() const {
+    const std::lock_guard lock(news_->mutex);
+    return news_->late_jobs;
+}
+
+Seat Membership::admit_late_jobs(const Waiting& waiting) {
+    auto seat = session_->call(operation::admit_late_jobs(group_), waiting).seat;
+    const std::lock_guard lock(news_->mutex);
+    ++news_->admissions;
+    news_->late_jobs = 0;
+    session_->cancel(news_->late_call);
+    await_late_jobs(*session_, group_, news_);
+    return seat;
+}
+
+void Membership::leave(std::string_view failure) {
+    if (session_->inherited()) {
+        return;
+    }
+    std::unique_lock lock(news_->mutex);
+    if (std::exchange(news_->left, true)) {
+        return;
+    }
+    session_->cancel(news_->late_call);
+    lock.unlock();
+    session_->cancel(end_call_);
+    if (speaker_) {
+        const auto answered = std::make_shared<std::promise<void>>();
+        const auto answer = answered->get_future();
+        session_->start({operation::leave_group(group_, failure)}, [answered](const Reply&) { answered->set_value(); });
+        answer.wait_for(time_to_say_goodbye);
+    }
+}
+
+} // namespace rdv::client

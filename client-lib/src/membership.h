@@ -1,0 +1,38 @@
+// A process's part in a running group: it hears of a death, and it says goodbye.
+#pragma once
+
+#include "client-lib/src/options.h"
+
+namespace rdv::client {
+
+class Membership {
+public:
+    /// Starts to listen for the group's failure. `speaker` is the process that joined for its job.
+    Membership(std::shared_ptr<Session> session, GroupId group, DeathPolicy policy, bool speaker = true);
+
+    [[nodiscard]] Session& session() const { return *session_; }
+
+    /// Throws RDV_GROUP_FAILED if that is known.
+    void check() const;
+
+    /// From now on late_jobs() follows the server.
+    void follow_late_jobs();
+    [[nodiscard]] std::uint32_t late_jobs() const;
+    Seat admit_late_jobs(const Waiting& waiting);
+
+    /// A `failure` fails the group. Waits briefly for the server: the agent delivers it in any case.
+    void leave(std::string_view failure = {});
+
+private:
+    struct News;
+
+    static void await_late_jobs(Session& session, GroupId group, const std::shared_ptr<News>& news);
+
+    std::shared_ptr<Session> session_;
+    GroupId group_;
+    bool speaker_;
+    std::shared_ptr<News> news_;
+    CallId end_call_ = 0;
+};
+
+} // namespace rdv::client

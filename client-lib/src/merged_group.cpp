@@ -1,0 +1,208 @@
+#include "client-lib/src/merged_group.h"
+
+#include "client-lib/bridge/bridge.h"
+#include "client-lib/src/fields.h"
+#include "client-lib/src/preflight.h"
+#include "support/text.h"
+
+namespace rdv::client {
+namespace {
+
+using bridge::Bridge;
+
+std::string to_bytes(const Seat& seat) {
+    return FieldWriter()
+        .number(seat.group)
+        .number(seat.position)
+        .number(seat.first_admitted)
+        .numbers(seat.first_ranks)
+        .bytes();
+}
+
+Seat to_seat(const std::string& bytes) {
+    FieldReader fields(bytes);
+    return {fields.number(), static_cast<std::uint32_t>(fields.number()), static_cast<std::uint32_t>(fields.number()),
+            fields.numbers()};
+}
+
+std::vector<Process> processes_of(const Team& job) {
+    const auto self = Process::self();
+    std::vector<Process> processes;
+    for (const auto& bytes : job.gather(FieldWriter().text(self.host).number(self.pid).text(self.program).bytes())) {
+        FieldReader fields(bytes);
+        processes.push_back({fields.text(), static_cast<std::uint32_t>(fields.number()), fields.text()});
+    }
+    return processes;
+}
+
+} // namespace
+
+MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, const Options& options)
+    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable),
+      ends_on_death_(options.death_policy().ends_process) {
+    const auto processes = processes_of(job_);
+    seat_ = to_seat(job_.from_root([&] {
+        application.ranks = static_cast<std::uint32_t>(job_.size());
+        application.mpi = way_in(mpi);
+        // Parts of one launch may join as separate jobs: they differ in the rank of their root.
+        if (const auto* bridge = Bridge::active()) {
+            application.mpi_job = bridge->job_id() + (bridge->rank() == 0 ? "" : "." + std::to_string(bridge->rank()));
+        }
+        const auto session = Session::of_process();
+        const auto seat = session->call(operation::join_group(application), options.waiting()).seat;
+        membership_.emplace(session, seat.group, options.death_policy());
+        session->start({operation::report_ranks(seat.group, processes)});
+        if (growable_ && seat.position == 0) {
+            membership_->follow_late_jobs();
+        }
+        return to_bytes(seat);
+    }));
+}
+
+Comm MergedGroup::merge(const Options& options) {
+    const auto waiting = options.waiting().among_present_peers();
+    std::optional<Comm> merged;
+    fail_group_on_error([&] {
+        job_.together([&] {
+            if (!membership_ && !ends_on_death_) {
+                membership_.emplace(Session::of_process(), seat_.group, options.death_policy(), false);
+            }
+        });
+        merged = Comm::copy_of(mpi_, local_.get());
+        const auto first = seat_.first_admitted;
+        for (std::uint32_t width = 1; width < seat_.jobs() - first; width *= 2) {
+            const auto begin = seat_.position - (seat_.position - first) % (2 * width);
+            if (begin + width < seat_.jobs()) {
+                merged =
+                    join_halves(*merged, {begin, begin + width, std::min(begin + 2 * width, seat_.jobs())}, waiting);
+            }
+        }
+        if (first > 0) {
+            merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
+        }
+        prepare_farewell(*merged);
+        if (job_.is_root()) {
+            Session::of_process()->start({operation::report_wired_up(seat_.group)});
+        }
+    });
+    return std::move(merged).value();
+}
+
+/// MPI's own accept and connect spin and give up early, so they are entered only once both halves are ready.
+Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting) {
+    std::optional<Port> own_port;
+    const auto meeting = job_.from_root([&] {
+        if (seat_.position == halves.begin) {
+            own_port.emplace(mpi_);
+        }
+        return meet_other_roots(halves, own_port ? own_port->name() : "", waiting);
+    });
+    FieldReader fields(meeting);
+    const auto port = fields.text();
+    const bridge::ArrangedMeeting arranged(fields.numbers(), waiting);
+    const bool accept = seat_.position < halves.middle;
+    std::optional<Comm> merged;
+    job_.together_or_alone([&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); });
+    return std::move(merged).value();
+}
+
+/// Returns the port and the roots' leases.
+std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const {
+    const auto session = Session::of_process();
+    const auto entry = FieldWriter().number(session->lease()).text(port).bytes();
+    const auto name = "rdv/merge/" + std::to_string(halves.begin) + "-" + std::to_string(halves.end - 1);
+    auto quiet = waiting;
+    quiet.purpose = "merging with the other jobs";
+    const auto entries = session
+                             ->call(operation::enter_fence({name, halves.end - halves.begin,
+                                                            seat_.position - halves.begin, entry, seat_.group}),
+                                    quiet)
+                             .entries;
+    std::vector<LeaseId> leases;
+    leases.reserve(entries.size());
+    for (const auto& other : entries) {
+        leases.push_back(FieldReader(other).number());
+    }
+    FieldReader first(entries.at(0));
+    first.number();
+    return FieldWriter().text(first.text()).numbers(leases).bytes();
+}
+
+/// Open MPI completes a small send before it has left the process, and counts on MPI_Finalize to wait
+/// for the receiver, but waits only within one launch. So the group adds a barrier of its own, unless
+/// a rank means to outlive its peers.
+void MergedGroup::prepare_farewell(const Comm& merged) {
+    auto* bridge = Bridge::active();
+    if (bridge == nullptr || seat_.jobs() == 1) {
+        return;
+    }
+    circle_ = bridge::last_circle();
+    farewell_ = Comm::copy_of(mpi_, merged.get());
+    if (Team(mpi_, farewell_->get()).least(ends_on_death_ ? 1 : 0) == 0) {
+        farewell_.reset();
+    }
+}
+
+void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
+    try {
+        step();
+    } catch (...) {
+        if (membership_) {
+            membership_->leave(std::string("it could not merge: ") + current_error().what());
+        }
+        throw;
+    }
+}
+
+void MergedGroup::check_is_whole(const Team& merged) const {
+    if (static_cast<std::uint64_t>(merged.size()) != seat_.first_ranks.back() ||
+        static_cast<std::uint64_t>(merged.rank()) !=
+            seat_.first_ranks[seat_.position] + static_cast<std::uint64_t>(job_.rank())) {
+        throw Error(RDV_INVALID, "the communicator, of " + counted(static_cast<std::uint64_t>(merged.size()), "rank") +
+                                     ", is not the latest one of this group, which has " +
+                                     counted(seat_.first_ranks.back(), "rank"));
+    }
+    if (!growable_) {
+        throw Error(RDV_INVALID, "this group cannot grow: join it with the options growable and min_jobs");
+    }
+}
+
+int MergedGroup::late_jobs(const Team& merged) const {
+    return -merged.least(merged.is_root() && membership_ ? -static_cast<int>(membership_->late_jobs()) : 0);
+}
+
+Comm MergedGroup::grow(int merged, const Options& options) {
+    const auto waiting = options.waiting().among_present_peers();
+    auto seat =
+        to_seat(Team(mpi_, merged).from_root([&] { return to_bytes(membership_.value().admit_late_jobs(waiting)); }));
+    auto grown = Comm::copy_of(mpi_, merged);
+    if (seat.jobs() > seat_.jobs()) {
+        const Halves halves{0, seat_.jobs(), seat.jobs()};
+        seat_.first_ranks = std::move(seat.first_ranks);
+        fail_group_on_error([&] {
+            grown = join_halves(grown, halves, waiting);
+            prepare_farewell(grown);
+        });
+    }
+    return grown;
+}
+
+void MergedGroup::check() const {
+    if (membership_) {
+        membership_->check();
+    }
+}
+
+void MergedGroup::leave() {
+    if (job_.is_root()) {
+        guarded([this] { Session::of_process()->start({operation::report_exiting(seat_.group)}); });
+    }
+    // Until every rank of the job has come this far, one of them can still die.
+    const bool with_all = farewell_ && !Bridge::active()->has_disconnected(circle_);
+    [[maybe_unused]] const auto barrier = (with_all ? Team(mpi_, farewell_->get()) : job_).least(0);
+    if (membership_) {
+        membership_->leave();
+    }
+}
+
+} // namespace rdv::client

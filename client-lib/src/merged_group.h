@@ -1,0 +1,52 @@
+// A group of MPI jobs, as one of its ranks takes part in it. Every method but check() is collective.
+#pragma once
+
+#include "client-lib/src/membership.h"
+#include "client-lib/src/team.h"
+
+namespace rdv::client {
+
+class MergedGroup {
+public:
+    /// Waits for the seal, or for this job's admission. All ranks of `local` have passed the preflight.
+    MergedGroup(const Mpi& mpi, int local, Application application, const Options& options);
+
+    /// The second half of joining: the communicator of all the group's ranks.
+    Comm merge(const Options& options);
+
+    /// Throws unless `merged` has the shape of the group's latest communicator.
+    void check_is_whole(const Team& merged) const;
+    [[nodiscard]] int late_jobs(const Team& merged) const;
+    Comm grow(int merged, const Options& options);
+
+    void check() const;
+    void leave();
+
+private:
+    /// Positions [begin, middle) accept positions [middle, end).
+    struct Halves {
+        std::uint32_t begin;
+        std::uint32_t middle;
+        std::uint32_t end;
+    };
+
+    Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
+    std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const;
+    void prepare_farewell(const Comm& merged);
+    void fail_group_on_error(const std::function<void()>& step);
+
+    Mpi mpi_;
+    Comm local_;
+    Team job_;
+    bool growable_;
+    bool ends_on_death_;
+    Seat seat_;
+    /// On the job's root, and on every rank that wants to hear of a death.
+    std::optional<Membership> membership_;
+    /// All ranks, where they must wait for each other before they finalize.
+    std::optional<Comm> farewell_;
+    /// The bridge's name for them.
+    std::string circle_;
+};
+
+} // namespace rdv::client

@@ -1,0 +1,116 @@
+// The lines that the library and its agent exchange: rdv.v1 in protobuf's JSON mapping.
+// The functions that make an Operation refuse what breaks proto/limits.h.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client-lib/src/error.h"
+
+namespace rdv::client {
+
+using Milliseconds = std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+using LeaseId = std::uint64_t;
+using CallId = std::uint64_t;
+using GroupId = std::uint64_t;
+
+/// One member of Request.operation, as JSON.
+struct Operation {
+    std::string json;
+};
+
+struct Request {
+    Operation operation;
+    std::optional<Milliseconds> timeout{};
+    std::vector<LeaseId> depends_on{};
+    bool report_progress = false;
+};
+
+struct Process {
+    std::string host;
+    std::uint32_t pid = 0;
+    std::string program;
+
+    static Process self();
+};
+
+struct FenceEntry {
+    std::string name;
+    std::uint32_t size = 0;
+    std::optional<std::uint32_t> rank{};
+    std::string_view data{};
+    GroupId group = 0;
+    bool queue = false;
+};
+
+/// What a job asks of a group. The scheduler's part is added from the environment.
+struct Application {
+    std::string group;
+    std::uint32_t jobs = 0;
+    std::uint32_t min_jobs = 0;
+    Milliseconds last_call{};
+    bool growable = false;
+    std::optional<std::int64_t> index{};
+    std::uint32_t ranks = 0;
+    std::string mpi{};
+    std::string mpi_job{};
+};
+
+struct Seat {
+    GroupId group = 0;
+    std::uint32_t position = 0;
+    std::uint32_t first_admitted = 0;
+    /// For each position, and for the one past the last, the number of ranks before it.
+    std::vector<std::uint64_t> first_ranks{0};
+
+    [[nodiscard]] std::uint32_t jobs() const { return static_cast<std::uint32_t>(first_ranks.size() - 1); }
+};
+
+struct Reply {
+    CallId id = 0;
+    std::optional<std::string> progress{};
+    std::optional<Error> error{};
+    std::string value{};
+    std::vector<std::string> entries{};
+    Seat seat{};
+    std::uint32_t late_jobs = 0;
+};
+
+struct Downstream {
+    std::vector<Reply> replies;
+    std::string notice;
+};
+
+/// RDV_INVALID or RDV_LIMIT unless `name` can be sent with `spare_bytes` added to it.
+void check_name(std::string_view name, std::size_t spare_bytes = 0);
+
+namespace operation {
+
+Operation open_lease(const std::vector<CallId>& open_calls);
+Operation cancel(CallId call);
+Operation publish(std::string_view name, std::string_view value, bool persistent = false, bool replace = false);
+Operation lookup(std::string_view name, bool wait = false, bool take = false);
+Operation unpublish(std::string_view name);
+Operation enter_fence(const FenceEntry& entry);
+Operation join_group(const Application& application);
+Operation leave_group(GroupId group, std::string_view failure);
+Operation await_group_end(GroupId group);
+Operation report_ranks(GroupId group, const std::vector<Process>& ranks);
+Operation report_wired_up(GroupId group);
+Operation report_exiting(GroupId group);
+Operation await_late_jobs(GroupId group, std::uint32_t known);
+Operation admit_late_jobs(GroupId group);
+
+} // namespace operation
+
+/// With its newline.
+[[nodiscard]] std::string to_line(const Request& request, LeaseId lease, CallId id, Milliseconds waited = {});
+
+[[nodiscard]] Downstream parse_downstream(std::string_view line);
+
+} // namespace rdv::client

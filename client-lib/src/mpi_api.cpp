@@ -1,0 +1,287 @@
+// <rdv/mpi_calls.h>. A bad argument on one rank is agreed on like any other error, so that no rank waits alone.
+#include "client-lib/bridge/bridge.h"
+#include "client-lib/src/fields.h"
+#include "client-lib/src/merged_group.h"
+#include "client-lib/src/pairing.h"
+#include "client-lib/src/preflight.h"
+#include "support/devices.h"
+#include "support/text.h"
+
+namespace rdv::client {
+namespace {
+
+constexpr std::string_view pairing_prefix = "rdv/pair/";
+
+/// The group that `rdv run` started this process in. Its MPI_COMM_WORLD is whole already.
+bool is_launch_group(const char* name) {
+    return environment("RDV_GROUP") == &required(name, "group");
+}
+
+/// The groups that this process has joined and not left.
+class JoinedGroups {
+public:
+    static JoinedGroups& instance() {
+        static auto* const groups = new JoinedGroups; // After exit() has begun, MPI may be gone.
+        return *groups;
+    }
+
+    void add(const Mpi& mpi, const std::string& name, std::shared_ptr<MergedGroup> group) {
+        const std::lock_guard lock(mutex_);
+        if (!std::exchange(watching_, true)) {
+            mpi.check(mpi->watch_finalize(), "MPI_Comm_set_attr");
+        }
+        groups_.emplace(name, std::move(group));
+    }
+
+    void check_is_new(const std::string& name) {
+        const std::lock_guard lock(mutex_);
+        if (groups_.contains(name)) {
+            throw Error(RDV_EXISTS, "this process is in the group " + in_quotes(name) + " already: leave it first");
+        }
+    }
+
+    std::shared_ptr<MergedGroup> get(const std::string& name) {
+        const std::lock_guard lock(mutex_);
+        const auto group = groups_.find(name);
+        if (group == groups_.end()) {
+            throw Error(RDV_NOT_FOUND, "this process is not in the group " + in_quotes(name));
+        }
+        return group->second;
+    }
+
+    void leave(const std::string& name) {
+        const auto group = get(name);
+        group->leave();
+        const std::lock_guard lock(mutex_);
+        groups_.erase(name);
+    }
+
+    /// In order of name, so that ranks which share several groups wait for each other in the same order.
+    void leave_all() {
+        std::unique_lock lock(mutex_);
+        const auto groups = std::exchange(groups_, {});
+        lock.unlock();
+        for (const auto& [name, group] : groups) {
+            group->leave();
+        }
+    }
+
+private:
+    std::mutex mutex_;
+    std::map<std::string, std::shared_ptr<MergedGroup>> groups_;
+    bool watching_ = false;
+};
+
+void check_same_group(const Team& job, const Application& own) {
+    const auto request = in_quotes(own.group) + " with " + counted(own.jobs, "job");
+    const auto roots = job.broadcast(request);
+    job.together([&] {
+        if (roots != request) {
+            throw Error(RDV_MISMATCH, "it asks for " + request + ", but rank 0 for " + roots);
+        }
+    });
+}
+
+void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_options* given, int* merged) {
+    const Team job(mpi, local);
+    Application application;
+    job.together([&] {
+        required(merged, "merged");
+        const Options options(given);
+        application = options.application(name, jobs);
+        [[maybe_unused]] const auto checked = std::pair(options.waiting(), options.death_policy());
+        if (!is_launch_group(name)) {
+            JoinedGroups::instance().check_is_new(name);
+            preflight(mpi);
+        }
+    });
+    check_same_group(job, application);
+    if (is_launch_group(name)) {
+        *merged = Comm::copy_of(mpi, mpi->comm_world).hand_over(local);
+        return;
+    }
+    const Options options(given);
+    const auto group = std::make_shared<MergedGroup>(mpi, local, application, options);
+    auto comm = group->merge(options);
+    JoinedGroups::instance().add(mpi, name, group);
+    *merged = comm.hand_over(local);
+}
+
+/// Returns the port and the peer's lease. An acceptor outlasts connectors that it cannot serve.
+std::string find_matching_peer(const Mpi& mpi, const std::string& name, const Port* port, Waiting waiting) {
+    const bool accept = port != nullptr;
+    const auto awaited = std::string(accept ? "a job to connect to " : "a job to accept on ") + in_quotes(name);
+    waiting.purpose = "waiting for " + awaited;
+    if (auto* bridge = bridge::Bridge::active()) {
+        bridge->claim_job_id(waiting);
+    }
+    const auto offer = FieldWriter().text(way_in(mpi)).text(accept ? port->name() : "").bytes();
+    for (;;) {
+        Peer peer;
+        try {
+            peer = find_peer(*Session::of_process(), std::string(pairing_prefix) + name, accept, offer, waiting);
+        } catch (const Error& error) {
+            throw Error(error.status(), "gave up waiting for " + awaited + ": " + error.what());
+        }
+        FieldReader fields(peer.offer);
+        const auto peers_mpi = fields.text();
+        if (peers_mpi == way_in(mpi)) {
+            return FieldWriter().text(accept ? port->name() : fields.text()).number(peer.lease).bytes();
+        }
+        const auto mismatch = "the job that " + std::string(accept ? "connects to " : "accepts on ") + in_quotes(name) +
+                              " uses " + in_quotes(peers_mpi) + ", and this one " + in_quotes(way_in(mpi));
+        if (!accept) {
+            throw Error(RDV_MISMATCH, mismatch + ": both must use the same MPI");
+        }
+        if (waiting.audible) {
+            tell_user(mismatch + ": waiting for the next");
+        }
+    }
+}
+
+void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_options* given, int* inter) {
+    const Team job(mpi, local);
+    Waiting waiting;
+    job.together([&] {
+        required(inter, "inter");
+        [[maybe_unused]] const auto checked = users_name(name, pairing_prefix.size());
+        waiting = Options(given).waiting();
+        preflight(mpi);
+    });
+    const auto own = Comm::copy_of(mpi, local);
+    const Team team(mpi, own.get());
+    std::optional<Port> own_port;
+    const auto meeting = team.from_root(
+        [&] { return find_matching_peer(mpi, name, accept ? &own_port.emplace(mpi) : nullptr, waiting); });
+    FieldReader fields(meeting);
+    const auto port = fields.text();
+    const bridge::ArrangedMeeting arranged({fields.number()}, waiting.among_present_peers());
+    std::optional<Comm> result;
+    team.together_or_alone([&] {
+        result = own.meet(port, accept);
+        // Open MPI drops what a process sends just before it ends, if no connection exists yet.
+        // Duplicating makes the two roots talk.
+        if (bridge::Bridge::active() != nullptr) {
+            Comm::copy_of(mpi, result->get());
+        }
+    });
+    *inter = result.value().hand_over(local);
+}
+
+/// Nothing for the group of `rdv run`, which has no late jobs.
+std::shared_ptr<MergedGroup> growable_group(const Team& merged, const char* name, const std::function<void()>& check) {
+    std::shared_ptr<MergedGroup> group;
+    merged.together([&] {
+        check();
+        if (!is_launch_group(name)) {
+            group = JoinedGroups::instance().get(name);
+            group->check_is_whole(merged);
+        }
+    });
+    return group;
+}
+
+int choose_device(const Team& team, bool share) {
+    const auto host = host_name();
+    FieldWriter own;
+    own.text(host).number(share ? 1 : 0);
+    for (const auto& device : visible_devices()) {
+        own.text(device);
+    }
+    std::vector<DeviceList> neighbours;
+    std::size_t own_place = 0;
+    int rank = 0;
+    for (const auto& bytes : team.gather(own.bytes())) {
+        FieldReader fields(bytes);
+        if (rank++ == team.rank()) {
+            own_place = neighbours.size();
+        }
+        if (fields.text() == host) {
+            share = fields.number() != 0 && share;
+            for (neighbours.emplace_back(); !fields.done();) {
+                neighbours.back().push_back(fields.text());
+            }
+        }
+    }
+    try {
+        return static_cast<int>(assign_devices(host, neighbours, share).at(own_place));
+    } catch (const TooFewDevices& error) {
+        const bool could_share = std::ranges::none_of(neighbours, &DeviceList::empty);
+        throw Error(RDV_LIMIT, error.what() + std::string(could_share ? "; the option share_devices allows it" : ""));
+    }
+}
+
+} // namespace
+} // namespace rdv::client
+
+using namespace rdv::client;
+
+rdv_status rdv_mpi_join(const rdv_mpi_calls* mpi, const char* group, int jobs, int local, const rdv_options* options,
+                        int* merged) {
+    return guarded([&] { join(Mpi(mpi), group, jobs, local, options, merged); });
+}
+
+rdv_status rdv_mpi_accept(const rdv_mpi_calls* mpi, const char* name, int local, const rdv_options* options,
+                          int* inter) {
+    return guarded([&] { meet(Mpi(mpi), name, local, true, options, inter); });
+}
+
+rdv_status rdv_mpi_connect(const rdv_mpi_calls* mpi, const char* name, int local, const rdv_options* options,
+                           int* inter) {
+    return guarded([&] { meet(Mpi(mpi), name, local, false, options, inter); });
+}
+
+rdv_status rdv_mpi_late_jobs(const rdv_mpi_calls* mpi, const char* group, int merged, int* jobs) {
+    return guarded([&] {
+        const Team team(Mpi(mpi), merged);
+        const auto joined = growable_group(team, group, [&] { required(jobs, "jobs"); });
+        *jobs = joined ? joined->late_jobs(team) : 0;
+    });
+}
+
+rdv_status rdv_mpi_grow(const rdv_mpi_calls* mpi, const char* group, int merged, const rdv_options* options,
+                        int* grown) {
+    return guarded([&] {
+        const auto joined = growable_group(Team(Mpi(mpi), merged), group, [&] {
+            required(grown, "grown");
+            [[maybe_unused]] const auto checked = Options(options).waiting();
+        });
+        *grown = (joined ? joined->grow(merged, Options(options)) : Comm::copy_of(Mpi(mpi), merged)).hand_over(merged);
+    });
+}
+
+rdv_status rdv_mpi_device(const rdv_mpi_calls* mpi, int comm, const rdv_options* options, int* device) {
+    return guarded([&] {
+        const Team team(Mpi(mpi), comm);
+        bool share = false;
+        team.together([&] {
+            required(device, "device");
+            share = Options(options).share_devices();
+        });
+        int choice = 0;
+        team.together([&] { choice = choose_device(team, share); });
+        *device = choice;
+    });
+}
+
+rdv_status rdv_mpi_check(const char* group) {
+    return guarded([&] {
+        if (!is_launch_group(group)) {
+            JoinedGroups::instance().get(group)->check();
+        }
+    });
+}
+
+rdv_status rdv_mpi_leave(const char* group) {
+    return guarded([&] {
+        if (!is_launch_group(group)) {
+            JoinedGroups::instance().leave(group);
+        }
+    });
+}
+
+void rdv_mpi_finalizing() {
+    if (guarded([] { JoinedGroups::instance().leave_all(); }) != RDV_OK) {
+        rdv::tell_user(std::string("could not leave the group: ") + rdv_last_error());
+    }
+}

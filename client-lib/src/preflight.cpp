@@ -1,0 +1,78 @@
+#include "client-lib/src/preflight.h"
+
+#include "client-lib/bridge/bridge.h"
+#include "client-lib/src/session.h"
+
+namespace rdv::client {
+namespace {
+
+bool under_rdv_run() {
+    return environment("RDV_GROUP").has_value();
+}
+
+/// Makes errors on `comm` return for as long as it lives.
+class ReturnErrors {
+public:
+    ReturnErrors(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
+        mpi.check(mpi->comm_get_errhandler(comm, &previous_), "MPI_Comm_get_errhandler");
+        mpi.check(mpi->comm_set_errhandler(comm, mpi->errors_return), "MPI_Comm_set_errhandler");
+    }
+    ReturnErrors(const ReturnErrors&) = delete;
+    ReturnErrors& operator=(const ReturnErrors&) = delete;
+    ~ReturnErrors() {
+        mpi_->comm_set_errhandler(comm_, previous_);
+        mpi_->errhandler_free(previous_);
+    }
+
+private:
+    const Mpi& mpi_;
+    int comm_;
+    int previous_ = 0;
+};
+
+void check_bridge() {
+    if (bridge::Bridge::active() != nullptr || under_rdv_run()) {
+        return;
+    }
+    if (bridge::saw_initialization()) {
+        throw Error(RDV_UNSUPPORTED, "RDV_URI was not set when MPI was initialized, which Open MPI needs: set it "
+                                     "before MPI_Init");
+    }
+    throw Error(RDV_UNSUPPORTED,
+                "Open MPI was initialized without librdvclient ahead of its PMIx, so it cannot connect: link the "
+                "program itself with -lrdvclient, start it with `rdv exec -- mpirun ...`, or use `rdv run`");
+}
+
+std::string way_out(std::string_view failure) {
+    if (failure.find("port_name tag") != std::string_view::npos) {
+        return "set MPIR_CVAR_CH4_NETMOD=ofi (or UCX_TLS=tcp) in every job, or start the jobs with `rdv run`";
+    }
+    return "start the jobs with `rdv run`, which needs no connect/accept";
+}
+
+void try_port(const Mpi& mpi) {
+    const ReturnErrors world(mpi, mpi->comm_world);
+    const ReturnErrors self(mpi, mpi->comm_self);
+    try {
+        const Port trial(mpi);
+    } catch (const Error& error) {
+        throw Error(RDV_UNSUPPORTED, "this MPI (" + mpi.name() + ") cannot connect to other jobs: " +
+                                         way_out(error.what()) + ". " + error.what());
+    }
+}
+
+} // namespace
+
+void preflight(const Mpi& mpi) {
+    [[maybe_unused]] const auto uri = resolve_uri();
+    if (mpi.is_open_mpi()) {
+        check_bridge();
+    }
+    try_port(mpi);
+}
+
+std::string way_in(const Mpi& mpi) {
+    return mpi.name() + (under_rdv_run() ? " inside rdv run" : "");
+}
+
+} // namespace rdv::client

@@ -1,0 +1,281 @@
+#include "client-lib/src/session.h"
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <future>
+
+#include <unistd.h>
+
+#include "proto/limits.h"
+#include "proto/uri.h"
+#include "support/text.h"
+
+namespace rdv::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A wait shorter than this is not worth a word.
+constexpr auto silent_wait = 1s;
+constexpr auto longest_nap = 100ms;
+/// An agent that ends this often in a row, each time this soon, is taken for broken.
+constexpr int most_brief_agents = 8;
+constexpr auto brief_life = 1s;
+
+} // namespace
+
+Waiting Waiting::among_present_peers() const {
+    return {.timeout = timeout ? std::optional(std::max<Milliseconds>(*timeout, 1min)) : std::nullopt,
+            .audible = audible};
+}
+
+std::chrono::microseconds nap_after(Clock::time_point start) {
+    const auto waited = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
+    return std::clamp<std::chrono::microseconds>(waited / 8, 50us, longest_nap);
+}
+
+std::thread background_thread(std::function<void()> body) {
+    sigset_t all;
+    sigset_t before;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &before);
+    const auto restore = [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+    const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
+    return std::thread([body = std::move(body)] {
+        if (guarded(body) != RDV_OK) {
+            tell_user(rdv_last_error());
+        }
+    });
+}
+
+std::string resolve_uri(const char* uri) {
+    const auto text = uri != nullptr ? std::optional<std::string>(uri) : environment("RDV_URI");
+    if (!text) {
+        throw Error(RDV_BAD_URI, "RDV_URI is not set: start `rdv-server --report-uri FILE`, and set RDV_URI to that "
+                                 "file's path in every job");
+    }
+    try {
+        const auto source = parse_uri_source(*text);
+        return source.literal ? *text : std::filesystem::absolute(source.path).string();
+    } catch (const UriError& error) {
+        throw Error(RDV_BAD_URI, std::string(uri != nullptr ? "bad URI: " : "bad RDV_URI: ") + error.what());
+    }
+}
+
+std::shared_ptr<Session> Session::of_process() {
+    // Never destroyed: other threads and exit handlers may use it while the process ends.
+    static std::mutex mutex;
+    static std::shared_ptr<Session>* session = nullptr;
+    const std::lock_guard lock(mutex);
+    if (session == nullptr || (*session)->inherited()) {
+        session = new std::shared_ptr(std::make_shared<Session>(resolve_uri()));
+    }
+    return *session;
+}
+
+Session::Session(std::string uri)
+    : uri_(std::move(uri)), lease_(random_id()), owner_(::getpid()),
+      reader_(background_thread([this] { read_until_closed(); })) {}
+
+Session::~Session() {
+    {
+        const std::lock_guard lock(socket_mutex_);
+        closing_ = true;
+        socket_.hang_up();
+    }
+    attached_.notify_all();
+    reader_.join();
+}
+
+bool Session::inherited() const {
+    return owner_ != ::getpid();
+}
+
+Reply Session::call(Operation operation, const Waiting& waiting, std::vector<LeaseId> depends_on) {
+    const auto promise = std::make_shared<std::promise<Reply>>();
+    auto future = promise->get_future();
+    const auto started = Clock::now();
+    const auto id = start(
+        {std::move(operation), waiting.timeout, std::move(depends_on), waiting.audible && waiting.purpose.empty()},
+        [promise](Reply reply) { promise->set_value(std::move(reply)); });
+    bool cancelled = false;
+    bool explained = waiting.purpose.empty();
+    while (future.wait_for(waiting.poll ? std::max<Clock::duration>(nap_after(started), 1ms) : silent_wait) !=
+           std::future_status::ready) {
+        if (waiting.audible && Clock::now() - started >= silent_wait) {
+            say_notice();
+            if (!std::exchange(explained, true)) {
+                tell_user(waiting.purpose);
+            }
+        }
+        if (!cancelled && waiting.poll && waiting.poll()) {
+            cancelled = true;
+            cancel(id);
+        }
+    }
+    auto reply = future.get();
+    if (reply.error) {
+        throw Error(*reply.error);
+    }
+    return reply;
+}
+
+CallId Session::start(Request request, Handler handler) {
+    if (inherited()) {
+        throw Error(RDV_INVALID, "this handle belongs to the parent process: open a new client after fork");
+    }
+    const std::lock_guard socket_lock(socket_mutex_);
+    if (!socket_.is_open() && !closing_) {
+        attach();
+    }
+    std::unique_lock state_lock(state_mutex_);
+    const auto id = ++last_id_;
+    const auto line = to_line(request, lease_, id);
+    calls_.emplace(id, OpenCall{std::move(request), std::move(handler), Clock::now()});
+    state_lock.unlock();
+    socket_.send(line);
+    return id;
+}
+
+void Session::cancel(CallId id) {
+    const std::lock_guard socket_lock(socket_mutex_);
+    std::unique_lock state_lock(state_mutex_);
+    if (const auto call = calls_.find(id); call != calls_.end()) {
+        call->second.cancelled = true;
+        state_lock.unlock();
+        socket_.send(to_line({operation::cancel(id)}, lease_, 0));
+    }
+}
+
+/// The caller holds socket_mutex_.
+void Session::attach() {
+    socket_.connect(uri_);
+    std::vector<CallId> open_calls;
+    std::string repeated;
+    {
+        const std::lock_guard lock(state_mutex_);
+        for (const auto& [id, call] : calls_) {
+            open_calls.push_back(id);
+            const auto waited = std::chrono::duration_cast<Milliseconds>(Clock::now() - call.started);
+            repeated += to_line(call.request, lease_, id, waited);
+            if (call.cancelled) {
+                repeated += to_line({operation::cancel(id)}, lease_, 0);
+            }
+        }
+    }
+    socket_.send(to_line({operation::open_lease(open_calls)}, lease_, 0) + repeated);
+    attached_.notify_all();
+}
+
+void Session::read_until_closed() {
+    for (int brief_agents = 0;;) {
+        {
+            std::unique_lock lock(socket_mutex_);
+            attached_.wait(lock, [this] { return closing_ || socket_.is_open(); });
+            if (closing_) {
+                return;
+            }
+        }
+        const auto attached = Clock::now();
+        std::optional<Error> fatal;
+        try {
+            read_connection();
+        } catch (...) {
+            fatal = current_error();
+            socket_.hang_up();
+        }
+        brief_agents = Clock::now() - attached < brief_life ? brief_agents + 1 : 0;
+        if (brief_agents == most_brief_agents) {
+            brief_agents = 0;
+            fatal = Error(RDV_SYSTEM, "the agent (`rdv agent`) ends as soon as it starts: try `rdv doctor`");
+        }
+        recover(fatal);
+    }
+}
+
+void Session::read_connection() {
+    std::string bytes;
+    for (std::size_t searched = 0; socket_.receive(bytes); searched = bytes.size()) {
+        std::size_t begin = 0;
+        for (auto end = bytes.find('\n', searched); end != std::string::npos; end = bytes.find('\n', begin)) {
+            dispatch(parse_downstream(std::string_view(bytes).substr(begin, end - begin)));
+            begin = end + 1;
+        }
+        bytes.erase(0, begin);
+        if (bytes.size() > limits::local_message_bytes) {
+            throw Error(RDV_LIMIT,
+                        "the agent sent a line of more than " + counted(limits::local_message_bytes, "byte"));
+        }
+        if (bytes.empty() && bytes.capacity() > limits::mebibyte) {
+            bytes.shrink_to_fit();
+        }
+    }
+}
+
+void Session::dispatch(Downstream message) {
+    for (auto& reply : message.replies) {
+        std::unique_lock lock(state_mutex_);
+        notice_.clear();
+        const auto call = calls_.find(reply.id);
+        if (call == calls_.end()) {
+            continue;
+        }
+        if (reply.progress) {
+            lock.unlock();
+            tell_user(*reply.progress);
+            continue;
+        }
+        const auto handler = std::move(call->second.handler);
+        calls_.erase(call);
+        lock.unlock();
+        if (handler) {
+            handler(std::move(reply));
+        }
+    }
+    if (!message.notice.empty()) {
+        std::unique_lock lock(state_mutex_);
+        notice_ = std::move(message.notice);
+        if (std::ranges::any_of(calls_, [](const auto& call) { return call.second.request.report_progress; })) {
+            lock.unlock();
+            say_notice();
+        }
+    }
+}
+
+/// Attaches again after the connection has ended. If that is hopeless, every open call fails.
+void Session::recover(const std::optional<Error>& fatal) {
+    auto failure = fatal;
+    std::map<CallId, OpenCall> failed;
+    {
+        const std::lock_guard socket_lock(socket_mutex_);
+        socket_.close();
+        try {
+            if (!closing_ && !failure) {
+                attach();
+            }
+        } catch (...) {
+            failure = current_error();
+        }
+        if (failure) {
+            const std::lock_guard state_lock(state_mutex_);
+            failed.swap(calls_);
+        }
+    }
+    for (const auto& [id, call] : failed) {
+        if (call.handler) {
+            call.handler({.id = id, .error = failure});
+        }
+    }
+}
+
+void Session::say_notice() {
+    std::unique_lock lock(state_mutex_);
+    const auto notice = std::exchange(notice_, {});
+    lock.unlock();
+    if (!notice.empty()) {
+        tell_user(notice);
+    }
+}
+
+} // namespace rdv::client

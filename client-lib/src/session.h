@@ -1,0 +1,98 @@
+// One lease, and its calls through the agent. It outlives the agent: if that dies, the session
+// starts another and repeats what was open.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include <sys/types.h>
+
+#include "client-lib/src/agent_socket.h"
+#include "client-lib/src/messages.h"
+
+namespace rdv::client {
+
+/// How a thread waits for a reply.
+struct Waiting {
+    std::optional<Milliseconds> timeout{};
+    /// Says on stderr what it waits for. One rank of a job does.
+    bool audible = false;
+    /// Said once in place of the server's progress, if the wait lasts.
+    std::string purpose{};
+    /// Called now and then. True cancels the call.
+    std::function<bool()> poll{};
+
+    /// For a step with peers that are known to be there: not cut short by a brief timeout or by `poll`.
+    [[nodiscard]] Waiting among_present_peers() const;
+};
+
+/// How long to sleep between two looks at something that has been awaited since `start`.
+[[nodiscard]] std::chrono::microseconds nap_after(Clock::time_point start);
+
+/// Starts a thread that takes none of the program's signals.
+[[nodiscard]] std::thread background_thread(std::function<void()> body);
+
+/// `uri`, or else RDV_URI, with a path made absolute. Throws RDV_BAD_URI.
+[[nodiscard]] std::string resolve_uri(const char* uri = nullptr);
+
+class Session {
+public:
+    using Handler = std::function<void(Reply)>;
+
+    /// The one that the MPI functions and the bridge share. It lasts as long as the process.
+    static std::shared_ptr<Session> of_process();
+
+    explicit Session(std::string uri);
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    ~Session();
+
+    [[nodiscard]] LeaseId lease() const { return lease_; }
+    /// In a forked child, where the session can be neither used nor destroyed.
+    [[nodiscard]] bool inherited() const;
+
+    /// Waits for the final reply, and throws its error.
+    Reply call(Operation operation, const Waiting& waiting, std::vector<LeaseId> depends_on = {});
+    /// Returns at once. `handler` gets the final reply on the session's thread, and must not wait.
+    CallId start(Request request, Handler handler = {});
+    void cancel(CallId id);
+
+private:
+    struct OpenCall {
+        Request request;
+        Handler handler;
+        Clock::time_point started;
+        bool cancelled = false;
+    };
+
+    void attach();
+    void read_until_closed();
+    void read_connection();
+    void dispatch(Downstream message);
+    void recover(const std::optional<Error>& fatal);
+    void say_notice();
+
+    const std::string uri_;
+    const LeaseId lease_;
+    const pid_t owner_;
+
+    /// Taken before state_mutex_, by whoever writes to the socket or replaces it.
+    std::mutex socket_mutex_;
+    std::condition_variable attached_;
+    AgentSocket socket_;
+    bool closing_ = false;
+
+    std::mutex state_mutex_;
+    std::map<CallId, OpenCall> calls_;
+    CallId last_id_ = 0;
+    /// Not yet said, and not yet disproved by a reply.
+    std::string notice_;
+
+    std::thread reader_;
+};
+
+} // namespace rdv::client

@@ -1,0 +1,235 @@
+#include "client-lib/src/team.h"
+
+#include <climits>
+
+#include "client-lib/src/fields.h"
+#include "client-lib/src/options.h"
+#include "support/text.h"
+
+namespace rdv::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto wait_for_stranded_ranks = 10s;
+/// A collective advances one step per MPI_Test.
+constexpr int tests_per_nap = 2;
+
+std::string text_buffer() {
+    std::string buffer(RDV_MPI_TEXT_BYTES, '\0');
+    return buffer;
+}
+
+std::string text_of(const std::string& buffer) {
+    return std::string(trim(std::string_view(buffer).substr(0, buffer.find('\0'))));
+}
+
+std::string in_one_line(std::string_view text) {
+    std::string line;
+    for (const char byte : trim(text)) {
+        const bool blank = byte == ' ' || byte == '\t' || byte == '\n';
+        if (!blank || !line.ends_with(' ')) {
+            line += blank ? ' ' : byte;
+        }
+    }
+    return line;
+}
+
+/// False if the deadline came first.
+bool sleep_until_done(const Mpi& mpi, int request, Clock::time_point deadline = Clock::time_point::max()) {
+    for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(nap_after(start))) {
+        for (int test = 0; test < tests_per_nap; ++test) {
+            int done = 0;
+            mpi.check(mpi->test(request, &done), "MPI_Test");
+            if (done != 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+int byte_count(std::size_t bytes) {
+    if (bytes > INT_MAX) {
+        throw Error(RDV_LIMIT, "the ranks would have to exchange " + counted(bytes, "byte") + " in one message");
+    }
+    return static_cast<int>(bytes);
+}
+
+} // namespace
+
+Mpi::Mpi(const rdv_mpi_calls* calls) : calls_(read_sized(required(calls, "mpi"), "rdv_mpi_calls")) {
+    if (calls_.running == 0) {
+        throw Error(RDV_INVALID, "MPI is not running: call this between MPI_Init and MPI_Finalize");
+    }
+}
+
+void Mpi::check(int code, const char* function) const {
+    if (code != 0) {
+        auto text = text_buffer();
+        calls_.error_string(code, text.data());
+        throw Error(RDV_MPI, std::string(function) + " failed: " + in_one_line(text_of(text)));
+    }
+}
+
+std::string Mpi::name() const {
+    auto buffer = text_buffer();
+    check(calls_.get_library_version(buffer.data()), "MPI_Get_library_version");
+    const auto text = text_of(buffer);
+    return printable(utf8_prefix(in_one_line(text.substr(0, text.find_first_of(",\n"))), 200));
+}
+
+std::string Mpi::open_port() const {
+    auto port = text_buffer();
+    check(calls_.open_port(port.data()), "MPI_Open_port");
+    return text_of(port);
+}
+
+void Mpi::copy_error_handler(int from, int to) const {
+    int handler = 0;
+    check(calls_.comm_get_errhandler(from, &handler), "MPI_Comm_get_errhandler");
+    check(calls_.comm_set_errhandler(to, handler), "MPI_Comm_set_errhandler");
+    check(calls_.errhandler_free(handler), "MPI_Errhandler_free");
+}
+
+Comm& Comm::operator=(Comm&& other) noexcept {
+    const Comm previous(mpi_, std::exchange(handle_, other.release()));
+    return *this;
+}
+
+Comm::~Comm() {
+    if (handle_ != mpi_->comm_null) {
+        mpi_->comm_free(handle_);
+    }
+}
+
+Comm Comm::copy_of(const Mpi& mpi, int original) {
+    int handle = 0;
+    mpi.check(mpi->comm_dup(original, &handle), "MPI_Comm_dup");
+    Comm copy(mpi, handle);
+    mpi.check(mpi->comm_set_errhandler(handle, mpi->errors_return), "MPI_Comm_set_errhandler");
+    return copy;
+}
+
+Comm Comm::meet(const std::string& port, bool accept) const {
+    int handle = 0;
+    mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
+               accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
+    Comm inter(mpi_, handle);
+    mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
+    return inter;
+}
+
+Comm Comm::merge(bool high) const {
+    int handle = 0;
+    mpi_.check(mpi_->intercomm_merge(handle_, high ? 1 : 0, &handle), "MPI_Intercomm_merge");
+    Comm merged(mpi_, handle);
+    mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
+    return merged;
+}
+
+int Comm::hand_over(int model) {
+    mpi_.copy_error_handler(model, handle_);
+    return release();
+}
+
+Team::Team(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
+    if (comm == mpi->comm_null) {
+        throw Error(RDV_INVALID, "the communicator is MPI_COMM_NULL");
+    }
+    int is_inter = 0;
+    mpi.check(mpi->comm_test_inter(comm, &is_inter), "MPI_Comm_test_inter");
+    if (is_inter != 0) {
+        throw Error(RDV_INVALID, "the communicator is an intercommunicator: merge it first (MPI_Intercomm_merge)");
+    }
+    mpi.check(mpi->comm_rank(comm, &rank_), "MPI_Comm_rank");
+    mpi.check(mpi->comm_size(comm, &size_), "MPI_Comm_size");
+}
+
+int Team::least(int own) const {
+    int result = own;
+    if (size_ > 1) {
+        int request = 0;
+        mpi_.check(mpi_->iallreduce_min(&own, &result, comm_, &request), "MPI_Iallreduce");
+        sleep_until_done(mpi_, request);
+    }
+    return result;
+}
+
+std::string Team::broadcast(std::string bytes, int root) const {
+    if (size_ > 1) {
+        bytes.resize(static_cast<std::size_t>(least(rank_ == root ? byte_count(bytes.size()) : INT_MAX)));
+        int request = 0;
+        mpi_.check(mpi_->ibcast(bytes.data(), byte_count(bytes.size()), root, comm_, &request), "MPI_Ibcast");
+        sleep_until_done(mpi_, request);
+    }
+    return bytes;
+}
+
+std::vector<std::string> Team::gather(const std::string& own) const {
+    if (size_ == 1) {
+        return {own};
+    }
+    auto slot = FieldWriter().text(own).bytes();
+    slot.resize(static_cast<std::size_t>(-least(-byte_count(slot.size()))));
+    std::string slots(slot.size() * static_cast<std::size_t>(size_), '\0');
+    int request = 0;
+    mpi_.check(
+        mpi_->iallgather(slot.data(), byte_count(slot.size()), slots.data(), byte_count(slots.size()), comm_, &request),
+        "MPI_Iallgather");
+    sleep_until_done(mpi_, request);
+    std::vector<std::string> all;
+    for (std::size_t offset = 0; offset < slots.size(); offset += slot.size()) {
+        all.push_back(FieldReader(std::string_view(slots).substr(offset)).text());
+    }
+    return all;
+}
+
+void Team::together(const std::function<void()>& step) const {
+    agree(step, false);
+}
+
+void Team::together_or_alone(const std::function<void()>& step) const {
+    agree(step, true);
+}
+
+std::string Team::from_root(const std::function<std::string()>& step) const {
+    std::string result;
+    together([&] { result = is_root() ? step() : std::string(); });
+    return broadcast(std::move(result));
+}
+
+void Team::agree(const std::function<void()>& step, bool may_strand) const {
+    if (size_ == 1) {
+        step();
+        return;
+    }
+    std::optional<Error> error;
+    try {
+        step();
+    } catch (...) {
+        error = current_error();
+    }
+    struct Vote {
+        int own;
+        int first_failed;
+    };
+    auto vote = std::make_unique<Vote>(Vote{error ? rank_ : size_, 0});
+    int request = 0;
+    mpi_.check(mpi_->iallreduce_min(&vote->own, &vote->first_failed, comm_, &request), "MPI_Iallreduce");
+    const auto deadline = error && may_strand ? Clock::now() + wait_for_stranded_ranks : Clock::time_point::max();
+    if (!sleep_until_done(mpi_, request, deadline) && error) {
+        [[maybe_unused]] const auto* const still_used_by_mpi = vote.release();
+        throw Error(*error);
+    }
+    if (vote->first_failed < size_) {
+        const auto report = broadcast(error ? FieldWriter().number(error->status()).text(error->what()).bytes() : "",
+                                      vote->first_failed);
+        FieldReader fields(report);
+        const auto status = static_cast<rdv_status>(fields.number());
+        const auto where = vote->first_failed == 0 ? "" : "rank " + std::to_string(vote->first_failed) + ": ";
+        throw Error(status, where + fields.text());
+    }
+}
+
+} // namespace rdv::client
