@@ -62,14 +62,24 @@ v1::FenceResult unpack(const v1::FenceBlock& block) {
     throw std::runtime_error("the server sent a damaged fence result");
 }
 
-void unpack(v1::FenceResult& result) {
-    for (const auto& block : result.blocks()) {
-        auto entries = unpack(block);
-        for (auto& data : *entries.mutable_data()) {
-            result.add_data(std::move(data));
-        }
+void with_plain_entries(const v1::Reply& reply, const std::function<void(const v1::Reply&)>& use) {
+    if (reply.fence().blocks().empty()) {
+        use(reply);
+        return;
     }
-    result.clear_blocks();
+    v1::Reply plain;
+    try {
+        for (const auto& block : reply.fence().blocks()) {
+            auto entries = unpack(block);
+            for (auto& data : *entries.mutable_data()) {
+                plain.mutable_fence()->add_data(std::move(data));
+            }
+        }
+    } catch (const std::runtime_error& error) {
+        plain.mutable_error()->set_code(v1::Error::SYSTEM);
+        plain.mutable_error()->set_message(error.what());
+    }
+    use(plain);
 }
 
 } // namespace rdv

@@ -1,6 +1,8 @@
 // The two forms of a FenceResult: plain entries, and compressed blocks.
 #pragma once
 
+#include <functional>
+
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv {
@@ -11,7 +13,7 @@ void pack(v1::FenceResult& result);
 /// The entries of one block. Throws std::runtime_error if it is damaged.
 [[nodiscard]] v1::FenceResult unpack(const v1::FenceBlock& block);
 
-/// Turns any `blocks` into `data`. Throws std::runtime_error if one is damaged.
-void unpack(v1::FenceResult& result);
+/// Hands `use` the reply with any blocks turned into `data`, or an error if one is damaged.
+void with_plain_entries(const v1::Reply& reply, const std::function<void(const v1::Reply&)>& use);
 
 } // namespace rdv

@@ -35,8 +35,9 @@ void EventLoop::post(Action action) {
 }
 
 struct Timer::State {
-    explicit State(asio::io_context& context) : timer(context) {}
+    explicit State(asio::io_context& loop) : context(loop), timer(loop) {}
 
+    asio::io_context& context;
     asio::steady_timer timer;
     Action action;
     /// Tells a wait that had already expired when it was replaced from the current one.
@@ -49,13 +50,18 @@ Timer::~Timer() = default;
 
 void Timer::start(std::chrono::milliseconds delay, Action action) {
     state_->action = std::move(action);
-    state_->timer.expires_after(delay);
-    state_->timer.async_wait([weak = std::weak_ptr(state_), generation = ++state_->generation](const error_code&) {
+    const auto fire = [weak = std::weak_ptr(state_), generation = ++state_->generation] {
         const auto state = weak.lock();
         if (state && state->generation == generation) {
             std::exchange(state->action, {})();
         }
-    });
+    };
+    if (delay.count() <= 0) {
+        asio::post(state_->context, fire);
+        return;
+    }
+    state_->timer.expires_after(delay);
+    state_->timer.async_wait([fire](const error_code&) { fire(); });
 }
 
 void Timer::cancel() {
@@ -130,6 +136,9 @@ struct Channel::State : std::enable_shared_from_this<State> {
             } else {
                 outgoing.clear();
                 unwritten = 0;
+                // Reading finds the end of the stream, and reports it.
+                paused = false;
+                await_input();
             }
         }
     }

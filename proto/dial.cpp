@@ -1,0 +1,80 @@
+#include "proto/dial.h"
+
+#include <fmt/core.h>
+
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+constexpr std::chrono::milliseconds stagger{150};
+
+/// gRPC puts the cause last, behind its own account of how it got there.
+std::string cause_of(const Ending& ending) {
+    const auto colon = ending.text.rfind(": ");
+    return printable(colon == std::string::npos ? ending.text : ending.text.substr(colon + 2));
+}
+
+} // namespace
+
+Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
+    : transport_(transport), uri_(std::move(uri)), patience_(patience), done_(std::move(done)),
+      timer_(transport.loop()) {
+    try_next();
+}
+
+Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience) {
+    std::optional<Result> outcome;
+    const Dial dial(transport, uri, patience, [&](Result result) { outcome = std::move(result); });
+    transport.loop().run_until([&] { return outcome.has_value(); });
+    return std::move(outcome).value();
+}
+
+void Dial::try_next() {
+    const auto index = attempts_.size();
+    auto wire = transport_.connect(uri_.addresses.at(index), certificate_pem(uri_.certificate));
+    wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
+                        .ended = [this, index](const Ending& ending) { failed(index, cause_of(ending)); }});
+    attempts_.push_back({std::move(wire)});
+    if (attempts_.size() < uri_.addresses.size()) {
+        timer_.start(stagger, [this] { try_next(); });
+    } else {
+        timer_.start(patience_, [this] { give_up(); });
+    }
+}
+
+void Dial::greeted(std::size_t index, const std::string& message) {
+    v1::Downstream first;
+    if (!first.ParseFromString(message) || !first.has_greeting()) {
+        failed(index, "not an rdv-server");
+    } else if (!uri_.identity.empty() && first.greeting().server_id() != uri_.identity) {
+        failed(index, "another rdv-server has this port now");
+    } else {
+        finish({std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()});
+    }
+}
+
+void Dial::failed(std::size_t index, const std::string& trouble) {
+    attempts_[index] = {nullptr, trouble};
+    if (attempts_.size() < uri_.addresses.size()) {
+        try_next();
+    } else if (std::ranges::none_of(attempts_, [](const Attempt& attempt) { return attempt.wire != nullptr; })) {
+        give_up();
+    }
+}
+
+void Dial::give_up() {
+    Result result;
+    for (std::size_t i = 0; i < attempts_.size(); ++i) {
+        result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
+    }
+    finish(std::move(result));
+}
+
+void Dial::finish(Result result) {
+    attempts_.clear();
+    timer_.cancel();
+    std::exchange(done_, {})(std::move(result));
+}
+
+} // namespace rdv

@@ -1,0 +1,47 @@
+// Finds the server of a URI: tries its addresses with a short stagger, and takes the first that
+// greets with the right identity.
+#pragma once
+
+#include "proto/wire.h"
+#include "rdv/v1/rdv.pb.h"
+
+namespace rdv {
+
+class Dial {
+public:
+    struct Result {
+        /// Null if no address led to the server. Otherwise it waits for a Hello.
+        std::unique_ptr<Wire> wire;
+        Address address;
+        v1::Greeting greeting;
+        /// What went wrong at each address, for the user.
+        std::string trouble;
+    };
+
+    /// An empty identity in `uri` accepts any rdv-server. `done` is called once, and may destroy this.
+    Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done);
+
+    /// Dials and runs the loop until it is done. Not from within a callback.
+    [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience);
+
+private:
+    struct Attempt {
+        std::unique_ptr<Wire> wire;
+        std::string trouble = "no answer";
+    };
+
+    void try_next();
+    void greeted(std::size_t index, const std::string& message);
+    void failed(std::size_t index, const std::string& trouble);
+    void give_up();
+    void finish(Result result);
+
+    Transport& transport_;
+    Uri uri_;
+    std::chrono::milliseconds patience_;
+    std::function<void(Result)> done_;
+    std::vector<Attempt> attempts_;
+    Timer timer_;
+};
+
+} // namespace rdv

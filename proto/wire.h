@@ -1,0 +1,74 @@
+// One Attach stream as messages of bytes on an EventLoop. gRPC stays behind this header.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/uri.h"
+#include "support/event_loop.h"
+
+namespace rdv {
+
+/// Why a stream ended. The schema gives the gRPC status of each.
+struct Ending {
+    enum class Kind { unavailable, denied, retired };
+    Kind kind = Kind::unavailable;
+    std::string text;
+};
+
+/// Destroying it cancels the stream. The rules for callbacks are those of event_loop.h.
+class Wire {
+public:
+    /// Pieces are sent without being copied, so many streams can share one.
+    using Piece = std::shared_ptr<const std::string>;
+    struct Handlers {
+        std::function<void(const std::string& message)> received;
+        Action sent;
+        std::function<void(const Ending&)> ended;
+    };
+    class Stream;
+
+    explicit Wire(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
+    Wire(const Wire&) = delete;
+    Wire& operator=(const Wire&) = delete;
+    ~Wire();
+
+    /// The first call starts reading.
+    void set_handlers(Handlers handlers);
+    void set_reading(bool reading);
+
+    /// One message at a time: send the next when `sent` has been called.
+    [[nodiscard]] bool can_send() const;
+    void send(const std::vector<Piece>& message);
+    /// Server only, when can_send(). `ended` follows.
+    void finish(const Ending& ending);
+
+private:
+    std::shared_ptr<Stream> stream_;
+};
+
+/// gRPC's completion queue and its thread. It must outlive its wires.
+class Transport {
+public:
+    class Pump;
+
+    explicit Transport(EventLoop& loop);
+    Transport(const Transport&) = delete;
+    Transport& operator=(const Transport&) = delete;
+    ~Transport();
+
+    /// With a certificate, in PEM, it speaks TLS and trusts only that.
+    [[nodiscard]] std::unique_ptr<Wire> connect(const Address& address, const std::string& certificate);
+    [[nodiscard]] EventLoop& loop() const;
+
+private:
+    std::shared_ptr<Pump> pump_;
+};
+
+/// The name in every server's certificate; the URI's pin is what tells servers apart.
+inline constexpr const char* certificate_name = "rdv-server";
+
+[[nodiscard]] std::string certificate_pem(const std::string& der);
+
+} // namespace rdv

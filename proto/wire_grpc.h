@@ -1,0 +1,82 @@
+// The gRPC side of wire.h, for the two files that make streams: the client's and the server's.
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/support/async_stream.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include "proto/wire.h"
+
+namespace rdv {
+
+/// Waits on a completion queue of its own, which never naps as the callback API's pool does, and runs
+/// the completions on the event loop.
+class Transport::Pump : public std::enable_shared_from_this<Pump> {
+public:
+    using Completion = std::function<void(bool ok)>;
+
+    Pump(EventLoop& loop, std::unique_ptr<grpc::CompletionQueue> queue) : loop_(loop), queue_(std::move(queue)) {}
+
+    void start();
+    /// From now on completions are dropped instead of run.
+    void discard_completions();
+    /// Every operation must have been cancelled. No completion runs afterwards.
+    void stop();
+
+    [[nodiscard]] static void* tag(Completion completion) { return new Completion(std::move(completion)); }
+    [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
+    [[nodiscard]] EventLoop& loop() const { return loop_; }
+
+private:
+    using Completed = std::vector<std::pair<std::unique_ptr<Completion>, bool>>;
+
+    void run_completed();
+
+    EventLoop& loop_;
+    std::unique_ptr<grpc::CompletionQueue> queue_;
+    std::thread thread_;
+    std::mutex mutex_;
+    Completed completed_;
+    bool discarding_ = false;
+};
+
+/// Lives until its Wire is gone and its last operation has completed.
+class Wire::Stream : public std::enable_shared_from_this<Stream> {
+public:
+    virtual ~Stream() = default;
+
+protected:
+    friend class Wire;
+
+    virtual void start_read(grpc::ByteBuffer* message, void* tag) = 0;
+    virtual void start_write(const grpc::ByteBuffer& message, void* tag) = 0;
+    virtual void start_finish(const grpc::Status& /*status*/, void* /*tag*/) {}
+    /// Must lead to end().
+    virtual void input_ended() = 0;
+    virtual void cancel() = 0;
+
+    /// The completion is skipped if the Wire has gone or the stream has ended.
+    [[nodiscard]] void* then(Transport::Pump::Completion completion);
+    /// Reading may begin.
+    void opened();
+    void end(const grpc::Status& status);
+
+private:
+    void read_next();
+
+    std::shared_ptr<const Handlers> handlers_;
+    grpc::ByteBuffer incoming_;
+    bool opened_ = false;
+    bool wants_input_ = true;
+    bool reading_ = false;
+    bool writing_ = false;
+    bool over_ = false;
+};
+
+/// Settings that both ends share, as gRPC channel arguments.
+[[nodiscard]] std::vector<std::pair<const char*, int>> common_channel_arguments();
+
+} // namespace rdv
