@@ -7,6 +7,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLite3 REQUIRED)
+find_package(ZLIB REQUIRED)
 pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 

@@ -1,0 +1,5 @@
+rdv_add_proto(rdv_records records.proto IMPORTS ${PROJECT_SOURCE_DIR}/proto)
+target_link_libraries(rdv_records PUBLIC rdv_messages)
+
+add_library(rdv_store STATIC file_store.cpp sqlite_file.cpp writer.cpp)
+target_link_libraries(rdv_store PUBLIC rdv_event_loop PRIVATE SQLite::SQLite3 ZLIB::ZLIB)

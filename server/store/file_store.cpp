@@ -1,0 +1,272 @@
+#include "server/store/file_store.h"
+
+#include <set>
+#include <thread>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/store/sqlite_file.h"
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv::store {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr std::int64_t kept_claims = 32;
+/// A server that has claimed a generation and announces nothing for this long is taken for dead.
+constexpr auto longest_start = 10s;
+
+/// A claim has one "key value" a line. Its server appends "uri" when it serves and "ended" when it ends.
+struct Claim {
+    std::map<std::string, std::string> lines;
+
+    [[nodiscard]] std::string get(const std::string& key) const { return lines.contains(key) ? lines.at(key) : ""; }
+    [[nodiscard]] bool has_ended() const { return lines.empty() || lines.contains("ended"); }
+    [[nodiscard]] std::string server() const {
+        return lines.empty()
+                   ? "another rdv-server"
+                   : fmt::format("the rdv-server on {} (pid {})", printable(get("host")), printable(get("pid")));
+    }
+};
+
+/// Two hosts can have one name, but not one kernel.
+std::string boot_id() {
+    return std::string(trim(read_file("/proc/sys/kernel/random/boot_id", 64).value_or("")));
+}
+
+/// A lock says nothing about other hosts, but on this one it is held exactly as long as its server lives.
+Descriptor lock_unless_held(const fs::path& path) {
+    Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+    if (!file) {
+        throw_errno("cannot open the state " + in_quotes(path.string()));
+    }
+    if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        file.reset();
+    }
+    return file;
+}
+
+class FileStore : public Store {
+public:
+    explicit FileStore(const FileStoreOptions& options)
+        : path_(fs::absolute(options.path)), shown_as_(options.path.string()), folder_(path_.string() + ".servers") {}
+
+    ~FileStore() override {
+        file_.reset();
+        lock_.reset();
+        append_to_claim("ended 1");
+    }
+
+    void open(const FileStoreOptions& options) {
+        SqliteFile::check_header(path_, shown_as_);
+        if (::mkdir(folder_.c_str(), 0700) != 0 && errno != EEXIST) {
+            throw_errno("cannot keep the state in " + in_quotes(shown_as_));
+        }
+        const auto claims = numbered("");
+        const std::int64_t last = claims.empty() ? 0 : *claims.rbegin();
+        const auto predecessor = await_announcement(last);
+        const auto uri = predecessor.get("uri");
+        if (!predecessor.has_ended() && !uri.empty() && options.answers(uri)) {
+            throw in_use(last, "");
+        }
+        const auto source = current_file();
+        const bool is_held = !source.empty() && !lock_unless_held(source);
+        if (is_held && !options.replaces_silent_server) {
+            throw in_use(last, ", which lives but does not answer");
+        }
+        claim(last + 1);
+
+        const bool all_are_dead = !is_held && std::ranges::all_of(claims, [&](std::int64_t number) {
+            const auto earlier = read_claim(number);
+            const bool was_here = earlier.get("host") == host_name() && earlier.get("boot") == boot_id();
+            return number < number_of(source) || earlier.has_ended() || was_here;
+        });
+        if (all_are_dead) {
+            adopt(source.empty() ? path_ : source);
+        } else {
+            take_copy(current_file());
+        }
+        tidy();
+    }
+
+    Records load() override { return file_->load(); }
+
+    void commit(const Changes& changes) override {
+        check_standing();
+        file_->commit(changes);
+        // A successor claims before it copies: if there is none now, its copy will hold this batch.
+        check_standing();
+    }
+
+    void check_standing() override {
+        refresh_folder_of(claim_path(generation_));
+        if (::access(claim_path(generation_ + 1).c_str(), F_OK) == 0) {
+            throw Deposed(fmt::format("{} has taken over the state {}", read_claim(generation_ + 1).server(),
+                                      in_quotes(shown_as_)));
+        }
+        if (::access(claim_path(generation_).c_str(), F_OK) != 0 && errno == ENOENT) {
+            throw Deposed(fmt::format("{} has been removed", in_quotes(folder_.string())));
+        }
+    }
+
+    void announce(const std::string& uri) override { append_to_claim("uri " + uri); }
+
+    void retire() override {
+        check_standing();
+        file_.reset();
+        lock_.reset();
+        claim_.reset();
+        SqliteFile::remove(path_);
+        std::error_code ignored;
+        fs::remove_all(folder_, ignored);
+    }
+
+private:
+    [[nodiscard]] fs::path claim_path(std::int64_t number) const { return folder_ / std::to_string(number); }
+    [[nodiscard]] fs::path copy_path(std::int64_t number) const { return folder_ / fmt::format("{}.db", number); }
+
+    /// The generation that made this copy; 0 for the original.
+    [[nodiscard]] static std::int64_t number_of(const fs::path& file) {
+        return file.parent_path().extension() == ".servers" ? parse_integer(file.stem().string()).value_or(0) : 0;
+    }
+
+    [[nodiscard]] std::set<std::int64_t> numbered(const std::string& extension) const {
+        std::set<std::int64_t> numbers;
+        for (const auto& entry : fs::directory_iterator(folder_)) {
+            const auto number = parse_integer(entry.path().stem().string());
+            if (number && entry.path().extension() == extension) {
+                numbers.insert(*number);
+            }
+        }
+        return numbers;
+    }
+
+    [[nodiscard]] Claim read_claim(std::int64_t number) const {
+        Claim claim;
+        const auto text = read_file(claim_path(number), 65536).value_or("");
+        const auto whole_lines = std::string_view(text).substr(0, text.rfind('\n') + 1);
+        for (const auto line : split(whole_lines, '\n')) {
+            if (const auto space = line.find(' '); space != std::string_view::npos) {
+                claim.lines[std::string(line.substr(0, space))] = line.substr(space + 1);
+            }
+        }
+        return claim;
+    }
+
+    [[nodiscard]] Claim await_announcement(std::int64_t number) const {
+        const auto deadline = std::chrono::steady_clock::now() + longest_start;
+        auto claim = read_claim(number);
+        while (!claim.has_ended() && claim.get("uri").empty() && std::chrono::steady_clock::now() < deadline) {
+            std::this_thread::sleep_for(50ms);
+            claim = read_claim(number);
+        }
+        return claim;
+    }
+
+    [[nodiscard]] InUse in_use(std::int64_t number, const std::string& remark) const {
+        return InUse(fmt::format("the state {} is in use by {}{}; stop that server, or give this one another --state",
+                                 in_quotes(shown_as_), read_claim(number).server(), remark));
+    }
+
+    /// Empty if there is no state yet.
+    [[nodiscard]] fs::path current_file() const {
+        refresh_folder_of(path_);
+        if (fs::exists(path_)) {
+            return fs::canonical(path_);
+        }
+        // A deposed server's last act may have been to point the link at a copy that is gone.
+        const auto copies = numbered(".db");
+        return fs::is_symlink(path_) && !copies.empty() ? copy_path(*copies.rbegin()) : fs::path();
+    }
+
+    void claim(std::int64_t number) {
+        if (!create_file(claim_path(number),
+                         fmt::format("host {}\npid {}\nboot {}\n", host_name(), ::getpid(), boot_id()))) {
+            throw in_use(number, "");
+        }
+        generation_ = number;
+        claim_.reset(::open(claim_path(number).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    }
+
+    void append_to_claim(const std::string& line) const {
+        if (claim_) {
+            write_all(claim_.get(), line + "\n");
+            ::fsync(claim_.get());
+        }
+    }
+
+    void adopt(const fs::path& file) {
+        lock_ = lock_unless_held(file);
+        if (!lock_) {
+            throw in_use(generation_ - 1, "");
+        }
+        file_ = std::make_unique<SqliteFile>(file, shown_as_);
+        // It is about to hold the secret, whoever made it.
+        ::fchmod(lock_.get(), 0600);
+        sync_folder_of(file);
+        file_path_ = file;
+    }
+
+    void take_copy(const fs::path& source) {
+        const auto own = copy_path(generation_);
+        try {
+            if (!source.empty()) {
+                SqliteFile::copy(source, own);
+            }
+            adopt(own);
+            static_cast<void>(file_->load());
+            check_standing();
+        } catch (...) {
+            SqliteFile::remove(own);
+            throw;
+        }
+    }
+
+    /// Points the state's path at the file in use, and removes what earlier servers have left.
+    void tidy() const {
+        std::error_code ignored;
+        if (!fs::equivalent(path_, file_path_, ignored)) {
+            const auto link = folder_ / fmt::format("{}.link", generation_);
+            fs::create_symlink(folder_.filename() / file_path_.filename(), link);
+            fs::rename(link, path_);
+            sync_folder_of(path_);
+            fs::remove(path_.string() + "-journal", ignored);
+        }
+        for (const auto number : numbered(".db")) {
+            if (number < generation_ && number != number_of(file_path_)) {
+                SqliteFile::remove(copy_path(number));
+            }
+        }
+        for (const auto number : numbered("")) {
+            if (number <= generation_ - kept_claims) {
+                fs::remove(claim_path(number), ignored);
+            }
+        }
+    }
+
+    fs::path path_;
+    std::string shown_as_;
+    fs::path folder_;
+    std::int64_t generation_ = 0;
+    Descriptor claim_;
+    Descriptor lock_;
+    fs::path file_path_;
+    std::unique_ptr<SqliteFile> file_;
+};
+
+} // namespace
+
+std::unique_ptr<Store> open_file_store(const FileStoreOptions& options) {
+    auto store = std::make_unique<FileStore>(options);
+    store->open(options);
+    return store;
+}
+
+} // namespace rdv::store

@@ -1,0 +1,34 @@
+// The default store: an SQLite file, and the election of its one writer among servers that may be on
+// different hosts and may trust no file lock.
+//
+// Each server that starts claims the next generation by link()ing STATE.servers/N. A server whose
+// successor exists acknowledges nothing more. Unless every earlier server has certainly ended, the new
+// one works on its own copy, STATE.servers/N.db, and STATE becomes a symbolic link to that.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "server/store/store.h"
+
+namespace rdv::store {
+
+/// Another server has the state. The message names it.
+class InUse : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+struct FileStoreOptions {
+    std::filesystem::path path;
+    /// Whether the server that announced this URI still answers.
+    std::function<bool(const std::string& uri)> answers;
+    /// Takes over from a server on this host that lives but does not answer, such as a suspended one.
+    bool replaces_silent_server = false;
+};
+
+/// Throws InUse, Deposed, or std::runtime_error for a file that cannot be used.
+[[nodiscard]] std::unique_ptr<Store> open_file_store(const FileStoreOptions& options);
+
+} // namespace rdv::store
