@@ -1,0 +1,275 @@
+#include "server/core/core.h"
+
+#include "records.pb.h"
+#include "server/core/captured_output.h"
+#include "server/core/names.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+void check_name(const std::string& name) {
+    if (name.empty()) {
+        throw Refusal(v1::Error::INVALID, "a name cannot be empty");
+    }
+    check_limit("the name's length in bytes", name.size(), limits::name_bytes);
+}
+
+void check_labels(std::initializer_list<const std::string*> labels) {
+    for (const auto* label : labels) {
+        check_limit("the length of a host, program or job name in bytes", label->size(), limits::label_bytes);
+    }
+}
+
+} // namespace
+
+struct Core::Parts {
+    Parts(const Settings& settings, Time now, std::uint64_t revision)
+        : context(settings, now),
+          leases(context, {.ended = [this](LeaseId lease, const std::string& how) { lease_ended(lease, how); },
+                           .reachability_changed =
+                               [this](LeaseId lease, bool reachable) { runs.reachability_changed(lease, reachable); }}),
+          calls(context, leases), history(context, calls, revision), names(context, leases, calls, history),
+          fences(context, leases, calls, history),
+          runs(context, leases, calls, history, fences,
+               {.ended = [this](const v1::GroupStatus& group) { group_ended(group); },
+                .forgotten = [this](std::uint64_t id) { output.forget(id); }}),
+          admissions(context, leases, calls, history, runs), output(calls, runs, admissions) {}
+
+    void lease_ended(LeaseId lease, const std::string& how) {
+        // Groups first, so that a member's fences end with the group's failure, which says who died.
+        runs.lease_ended(lease, how);
+        calls.lease_ended(lease, how);
+        names.lease_ended(lease, how);
+    }
+
+    void group_ended(const v1::GroupStatus& group) {
+        output.wake_readers(group.name());
+        admissions.group_ended(group);
+    }
+
+    void restore(const store::Records& records) {
+        // The order of the keys puts groups before their members, and members in their order.
+        for (const auto& [key, bytes] : records) {
+            stored::Record record;
+            if (!record.ParseFromString(bytes) || record.kind_case() == stored::Record::KIND_NOT_SET ||
+                (record.has_member() && !runs.knows(record.member().group_id()))) {
+                throw std::runtime_error("its record " + in_quotes(key) + " is damaged");
+            }
+            if (record.has_name()) {
+                names.restore(record.name());
+            } else if (record.has_answer()) {
+                calls.restore(record.answer());
+            } else if (record.has_group()) {
+                runs.restore(record.group().status());
+            } else if (record.has_member()) {
+                runs.restore(record.member());
+            }
+        }
+        runs.finish_restoring();
+    }
+
+    void open_lease(StreamId stream, const v1::Request& request) {
+        const auto& open = request.open_lease();
+        check_labels({&open.client().host(), &open.client().program()});
+        check_limit("the number of clients", leases.count() + (leases.exists(request.lease()) ? 0 : 1), limits::leases);
+        leases.open(request.lease(), stream, open.client());
+        calls.keep_only(request.lease(), {open.open_calls().begin(), open.open_calls().end()});
+    }
+
+    void handle(StreamId stream, const v1::Request& request) {
+        const auto call = id_of(request);
+        const auto reply = [&](const Body& body, Delivery::Kind kind) {
+            if (call.id != 0) {
+                context.effects.deliveries.push_back({stream, call, body, kind});
+            }
+        };
+        try {
+            if (request.has_open_lease() && call.lease != 0) {
+                open_lease(stream, request);
+            } else if (leases.stream_of(call.lease) != stream) {
+                check_limit("the number of clients", leases.count() + 1, limits::leases);
+                throw Refusal(v1::Error::INVALID, "this call's lease is not open on this stream");
+            } else if (request.has_close_lease()) {
+                leases.end(call.lease, "exited");
+            } else if (request.has_cancel()) {
+                calls.cancel({call.lease, request.cancel().id()});
+            } else {
+                if (call.id != 0 && !calls.recognize(call)) {
+                    calls.check_room(request);
+                    dispatch(request);
+                }
+                return;
+            }
+            reply(success_body(), Delivery::Kind::after_store);
+        } catch (const Refusal& refusal) {
+            const bool rests_on_state = refusal.code() != v1::Error::INVALID && refusal.code() != v1::Error::LIMIT;
+            reply(error_body(refusal.code(), refusal.what()),
+                  rests_on_state ? Delivery::Kind::after_store : Delivery::Kind::immediate);
+        }
+    }
+
+    /// For a request that leaves something behind under a name.
+    void check_new(const std::string& name, const v1::Request& request) const {
+        check_name(name);
+        context.budget.check_room(request.ByteSizeLong());
+    }
+
+    void dispatch(const v1::Request& request) {
+        switch (request.operation_case()) {
+        case v1::Request::kPublish:
+            check_limit("the value's size in bytes", request.publish().value().size(), limits::value_bytes);
+            check_new(request.publish().name(), request);
+            return names.publish(request);
+        case v1::Request::kLookup:
+            check_name(request.lookup().name());
+            return names.lookup(request);
+        case v1::Request::kUnpublish:
+            check_name(request.unpublish().name());
+            return names.unpublish(request);
+        case v1::Request::kEnterFence:
+            check_new(request.enter_fence().name(), request);
+            return runs.enter_fence(request);
+        case v1::Request::kJoinGroup: {
+            const auto& job = request.join_group().job();
+            check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job()});
+            check_new(request.join_group().name(), request);
+            return admissions.join(request);
+        }
+        case v1::Request::kLeaveGroup:
+            return runs.leave(request);
+        case v1::Request::kAwaitGroupEnd:
+            return runs.await_end(request);
+        case v1::Request::kCancelGroup:
+            check_name(request.cancel_group().name());
+            check_labels({&request.cancel_group().submission()});
+            return admissions.cancel(request);
+        case v1::Request::kReportMember:
+            for (const auto& rank : request.report_member().ranks()) {
+                check_labels({&rank.host(), &rank.program()});
+            }
+            return runs.report_member(request);
+        case v1::Request::kAwaitLateJobs:
+            return admissions.await_late_jobs(request);
+        case v1::Request::kAdmitLateJobs:
+            return admissions.admit_late_jobs(request);
+        case v1::Request::kAppendOutput:
+            return output.append(request);
+        case v1::Request::kReadOutput:
+            check_name(request.read_output().group());
+            return output.read(request);
+        case v1::Request::kWatch:
+            return history.watch(request);
+        case v1::Request::kGetStatus: {
+            v1::Reply reply;
+            *reply.mutable_status() = status(request.get_status().group());
+            return calls.answer(id_of(request), to_body(reply), Delivery::Kind::immediate);
+        }
+        case v1::Request::kStop:
+            context.effects.stop_requested = true;
+            return calls.answer(id_of(request), success_body(), Delivery::Kind::farewell);
+        default:
+            throw Refusal(v1::Error::UNSUPPORTED,
+                          "this rdv-server, version " RDV_VERSION ", does not know the request; start a newer one");
+        }
+    }
+
+    [[nodiscard]] v1::Status status(const std::string& only_group) const {
+        v1::Status status;
+        status.set_revision(history.revision());
+        status.set_now_ms(to_ms(context.now()));
+        status.set_leases(static_cast<std::uint32_t>(leases.count()));
+        status.set_waiting_calls(static_cast<std::uint32_t>(calls.waiting()));
+        status.set_held_bytes(context.budget.held());
+        admissions.report(status, only_group);
+        if (only_group.empty()) {
+            names.report(status);
+            fences.report(status);
+        }
+        return status;
+    }
+
+    /// Runs what has become due without time passing.
+    void settle() { context.agenda.advance_to(context.now()); }
+
+    Context context;
+    Leases leases;
+    Calls calls;
+    History history;
+    Names names;
+    Fences fences;
+    Runs runs;
+    Admissions admissions;
+    CapturedOutput output;
+};
+
+Core::Core(const Settings& settings, Time now, std::uint64_t revision, const store::Records& records)
+    : parts_(std::make_unique<Parts>(settings, now, revision)) {
+    parts_->restore(records);
+}
+
+Core::~Core() = default;
+
+void Core::advance_to(Time now) {
+    parts_->context.agenda.advance_to(now);
+}
+
+void Core::wake_at(Time now) {
+    parts_->leases.restart_clocks(now);
+    advance_to(now);
+}
+
+std::optional<Time> Core::next_alarm() const {
+    return parts_->context.agenda.next();
+}
+
+void Core::receive(StreamId stream, const v1::Upstream& message) {
+    parts_->leases.heard_from(stream);
+    for (const auto& request : message.requests()) {
+        parts_->handle(stream, request);
+    }
+    for (const auto& call : message.settled()) {
+        if (parts_->leases.stream_of(call.lease()) == stream) {
+            parts_->calls.settle({call.lease(), call.id()});
+        }
+    }
+    if (message.present() != 0) {
+        parts_->leases.answer_roll_call(stream, message.present());
+    }
+    parts_->settle();
+}
+
+void Core::stream_broke(StreamId stream) {
+    parts_->leases.stream_broke(stream);
+    parts_->settle();
+}
+
+void Core::stop(const std::string& why) {
+    parts_->calls.answer_all_waiting(error_body(v1::Error::STOPPED, why));
+}
+
+Effects Core::take_effects() {
+    return std::exchange(parts_->context.effects, {});
+}
+
+bool Core::has_changes() const {
+    return parts_->context.journal.has_changes();
+}
+
+store::Changes Core::take_changes() {
+    return parts_->context.journal.take_batch();
+}
+
+void Core::changes_stored() {
+    parts_->context.journal.taken_batches_are_stored();
+}
+
+v1::Status Core::status(const std::string& only_group) const {
+    return parts_->status(only_group);
+}
+
+std::uint64_t Core::revision() const {
+    return parts_->history.revision();
+}
+
+} // namespace rdv::core

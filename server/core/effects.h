@@ -1,0 +1,78 @@
+// What goes into the core, and what it asks the world around it to do.
+#pragma once
+
+#include <compare>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/limits.h"
+#include "server/core/agenda.h"
+#include "server/store/store.h"
+
+namespace rdv::core {
+
+using LeaseId = std::uint64_t;
+using StreamId = std::uint64_t;
+
+struct CallId {
+    LeaseId lease = 0;
+    std::uint64_t id = 0;
+    auto operator<=>(const CallId&) const = default;
+};
+
+/// A serialized rdv.v1.Reply without `calls`. All who get the same answer share it.
+using Body = std::shared_ptr<const std::string>;
+
+struct Settings {
+    /// The silence that ends a lease.
+    Duration lease = std::chrono::seconds(30);
+    /// The time that a broken stream's leases have to be opened on another.
+    Duration resume_grace = std::chrono::seconds(5);
+    /// The silence that counts as the death of a running member, while most others are heard.
+    Duration death_after = std::chrono::minutes(10);
+    std::size_t memory_bytes = limits::default_memory_bytes;
+
+    [[nodiscard]] Duration heartbeat() const { return lease / 6; }
+};
+
+struct Delivery {
+    enum class Kind {
+        /// Says what a call waits for; may be dropped.
+        progress,
+        /// Promises nothing that is not yet stored.
+        immediate,
+        /// Must wait until all changes so far are stored.
+        after_store,
+        /// Like after_store, but if storing fails the caller gets an error instead of waiting on.
+        acknowledgement,
+        /// Goes out when the server has stopped.
+        farewell,
+    };
+    StreamId stream = 0;
+    CallId call;
+    Body body;
+    Kind kind = Kind::after_store;
+};
+
+struct RollCall {
+    StreamId stream = 0;
+    std::uint64_t number = 0;
+};
+
+struct Announcement {
+    enum class Weight { detail, normal, warning };
+    Weight weight = Weight::normal;
+    std::string text;
+};
+
+struct Effects {
+    std::vector<Delivery> deliveries;
+    std::vector<RollCall> roll_calls;
+    /// The core has given these up; closing them makes their agents attach again.
+    std::vector<StreamId> silent_streams;
+    std::vector<Announcement> log;
+    bool stop_requested = false;
+};
+
+} // namespace rdv::core

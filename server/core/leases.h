@@ -1,0 +1,83 @@
+// Who is there: leases, the streams that carry them, and when silence ends them.
+#pragma once
+
+#include <set>
+#include <unordered_map>
+
+#include "server/core/context.h"
+
+namespace rdv::core {
+
+class Leases {
+public:
+    /// A question to one lease. Dropping it withdraws the question.
+    using Question = std::shared_ptr<std::function<void()>>;
+
+    struct Observer {
+        /// `how` completes a sentence about the client, such as "exited".
+        std::function<void(LeaseId, const std::string& how)> ended;
+        /// Only for pinned leases.
+        std::function<void(LeaseId, bool reachable)> reachability_changed;
+    };
+
+    Leases(Context& context, Observer observer) : context_(context), observer_(std::move(observer)) {}
+
+    void heard_from(StreamId stream);
+    void stream_broke(StreamId stream);
+    void answer_roll_call(StreamId stream, std::uint64_t number);
+    /// For when the server itself has not been listening.
+    void restart_clocks(Time now);
+
+    void open(LeaseId id, StreamId stream, const v1::Client& client);
+    /// Gives a lease from before the server's start the time of a lease to come back.
+    void expect(LeaseId id);
+    void end(LeaseId id, const std::string& how);
+
+    /// Silence makes a pinned lease unreachable, and does not end it.
+    void pin(LeaseId id);
+    void unpin(LeaseId id);
+
+    /// Calls `on_present` once the agent has said, after now, that the client lives.
+    [[nodiscard]] Question ask(LeaseId id, std::function<void()> on_present);
+
+    [[nodiscard]] bool exists(LeaseId id) const { return leases_.contains(id); }
+    /// 0 if it is on none.
+    [[nodiscard]] StreamId stream_of(LeaseId id) const;
+    [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
+    [[nodiscard]] std::size_t count() const { return leases_.size(); }
+
+private:
+    struct Asked {
+        std::uint64_t roll_call = 0;
+        std::weak_ptr<std::function<void()>> question;
+    };
+    struct Lease {
+        v1::Client client;
+        StreamId stream = 0;
+        int pins = 0;
+        bool unreachable = false;
+        std::vector<Asked> asked;
+        Alarm expiry;
+        Charge charge;
+    };
+    struct Stream {
+        Time last_heard;
+        std::set<LeaseId> leases;
+        Alarm silence_check;
+    };
+
+    void check_silence(StreamId id);
+    void await_return(LeaseId id, Time deadline);
+    void fell_silent(LeaseId id);
+    void call_roll(Lease& lease);
+    /// Forgets the stream and returns the leases that it carried.
+    std::set<LeaseId> detach(StreamId id);
+
+    Context& context_;
+    Observer observer_;
+    std::unordered_map<LeaseId, Lease> leases_;
+    std::unordered_map<StreamId, Stream> streams_;
+    std::uint64_t roll_calls_ = 0;
+};
+
+} // namespace rdv::core

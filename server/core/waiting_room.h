@@ -1,0 +1,93 @@
+// The jobs that wait for a place in one group.
+//
+// The room never holds two jobs that clash. A newcomer that clashes is not refused until its rival
+// has shown that it still lives, so a dead job never keeps its replacement out.
+#pragma once
+
+#include "server/core/history.h"
+
+namespace rdv::core {
+
+struct Applicant {
+    CallId call;
+    v1::JoinGroup join;
+    v1::Member member;
+};
+
+void refuse_job(Calls& calls, History& history, const Applicant& applicant, v1::Error::Code code,
+                const std::string& reason);
+
+class WaitingRoom {
+public:
+    /// `on_change` runs at the next turn of the clock after a job has come, gone or confirmed.
+    WaitingRoom(Context& context, Leases& leases, Calls& calls, History& history, std::function<void()> on_change)
+        : context_(context), leases_(leases), calls_(calls), history_(history), on_change_(std::move(on_change)) {}
+    WaitingRoom(const WaitingRoom&) = delete;
+    WaitingRoom& operator=(const WaitingRoom&) = delete;
+
+    /// The applicant's call must be parked.
+    void enter(Applicant applicant);
+    /// The call need not be in the room.
+    void withdraw(CallId call, const std::string& how);
+
+    /// Asks every job, and each that comes later, whether it is still there. Does nothing twice.
+    void call_roll();
+    void end_roll_call();
+    [[nodiscard]] std::size_t confirmed() const { return confirmed_; }
+    /// Removes the `count` confirmed jobs that came first and returns them in rank order. If one may
+    /// have gone since it confirmed, returns none and calls the roll again.
+    [[nodiscard]] std::vector<Applicant> take_confirmed(std::size_t count);
+    /// Removes everybody, in order of arrival.
+    [[nodiscard]] std::vector<Applicant> take_all();
+
+    [[nodiscard]] std::size_t size() const { return by_arrival_.size(); }
+    /// The job that came after `earlier` others.
+    [[nodiscard]] const Applicant& arrival(std::size_t earlier) const;
+    [[nodiscard]] std::vector<const v1::Member*> in_rank_order() const;
+
+private:
+    struct Place {
+        Applicant applicant;
+        std::uint64_t sequence = 0;
+        bool confirmed = false;
+        Leases::Question question;
+    };
+    struct Conflict {
+        CallId rival;
+        std::string reason;
+    };
+
+    [[nodiscard]] std::optional<Conflict> find_conflict(const Applicant& newcomer) const;
+    [[nodiscard]] std::optional<CallId> find_other_run(const v1::Job& job) const;
+    void place(Applicant applicant);
+    void seat(Applicant applicant);
+    void contend(Applicant applicant, const Conflict& conflict);
+    void refuse(const Applicant& applicant, const std::string& reason);
+    Applicant remove(CallId call);
+    void reconsider_contenders();
+    void ask(Place& place);
+    void changed();
+
+    Context& context_;
+    Leases& leases_;
+    Calls& calls_;
+    History& history_;
+    std::function<void()> on_change_;
+    Alarm change_alarm_;
+
+    std::map<CallId, Place> places_;
+    std::map<CallId, Place> contenders_;
+    std::map<std::pair<std::int64_t, std::uint64_t>, CallId> by_arrival_;
+    std::map<std::int64_t, CallId> by_index_;
+    std::map<std::string, CallId> by_mpi_job_;
+    /// The scheduler's job, its restarts, the call.
+    std::set<std::tuple<std::string, std::uint32_t, CallId>> by_run_;
+    std::uint64_t arrivals_ = 0;
+    std::uint64_t ranks_ = 0;
+
+    std::optional<Time> roll_called_;
+    bool roll_repeated_ = false;
+    std::size_t confirmed_ = 0;
+};
+
+} // namespace rdv::core
