@@ -1,0 +1,27 @@
+// The server as a process: going to the background, and where its log goes.
+#pragma once
+
+#include "server/options.h"
+#include "support/system.h"
+
+namespace rdv::server {
+
+class Daemon {
+public:
+    /// With --daemonize it forks, so it must come before any thread. The parent does not return: it
+    /// exits with 0 once the child serves, or with the child's status.
+    explicit Daemon(const Options& options);
+
+    /// Only once the server has won its place, so that the losers leave no file.
+    void open_log();
+    /// Lets the parent go, and moves stderr to the log file.
+    void serving();
+
+private:
+    std::string log_file_;
+    int level_ = 0;
+    Descriptor log_;
+    Descriptor parent_;
+};
+
+} // namespace rdv::server

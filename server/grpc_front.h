@@ -1,0 +1,26 @@
+// The gRPC server: turns accepted sockets into wires, and answers health and reflection calls.
+//
+// It listens on nothing itself, because gRPC's own listener stops for good when descriptors run out.
+#pragma once
+
+#include "proto/wire.h"
+
+namespace rdv::server {
+
+class GrpcFront {
+public:
+    /// The certificate and key are in PEM, or empty for no TLS. The wires must go before this does.
+    GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
+              std::function<void(std::unique_ptr<Wire>)> on_stream);
+    GrpcFront(const GrpcFront&) = delete;
+    GrpcFront& operator=(const GrpcFront&) = delete;
+    ~GrpcFront();
+
+    void adopt(Descriptor connection);
+
+private:
+    struct State;
+    std::unique_ptr<State> state_;
+};
+
+} // namespace rdv::server

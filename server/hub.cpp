@@ -1,0 +1,289 @@
+#include "server/hub.h"
+
+#include <spdlog/spdlog.h>
+
+#include "server/core/context.h"
+
+namespace rdv::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = core::Delivery::Kind;
+
+constexpr auto slow_commit = 2s;
+constexpr auto pause_after_failed_commit = 1s;
+constexpr auto patience_at_the_end = 5s;
+
+void log(const core::Announcement& announcement) {
+    using Weight = core::Announcement::Weight;
+    const auto level = announcement.weight == Weight::detail   ? spdlog::level::debug
+                       : announcement.weight == Weight::normal ? spdlog::level::info
+                                                               : spdlog::level::warn;
+    spdlog::log(level, "{}", announcement.text);
+}
+
+} // namespace
+
+Hub::Hub(EventLoop& loop, const core::Settings& settings, Credentials credentials, store::Store* store,
+         const store::Records& records, std::uint64_t revision)
+    : loop_(loop), settings_(settings), credentials_(std::move(credentials)), store_(store),
+      started_on_wall_clock_(std::chrono::time_point_cast<core::Duration>(std::chrono::system_clock::now())),
+      last_turn_(now()), last_busy_(now()), core_(std::make_unique<core::Core>(settings, now(), revision, records)),
+      act_timer_(loop), clock_timer_(loop), slow_commit_timer_(loop), commit_pause_(loop) {
+    if (store != nullptr) {
+        writer_ = std::make_unique<store::Writer>(
+            loop, *store,
+            store::Writer::Handlers{
+                .stored = [this] { stored(); },
+                .failed = [this](const std::string& why, const store::Records& kept) { roll_back(why, kept); },
+                .lost =
+                    [this](const std::string& why, bool deposed) {
+                        verdict_ = {deposed ? Verdict::Kind::deposed : Verdict::Kind::store_broken, why};
+                        closing_ = true;
+                        writer_.reset();
+                    }});
+    }
+    act_soon();
+}
+
+core::Time Hub::now() const {
+    // A change of the host's clock must not end a lease or a wait.
+    return started_on_wall_clock_ +
+           std::chrono::duration_cast<core::Duration>(std::chrono::steady_clock::now() - started_);
+}
+
+void Hub::turn_clock() {
+    const auto time = now();
+    // The clock turns at least once a heartbeat, unless this process was stopped.
+    if (time - std::exchange(last_turn_, time) > 2 * settings_.heartbeat()) {
+        core_->wake_at(time);
+    } else {
+        core_->advance_to(time);
+    }
+    act_soon();
+}
+
+void Hub::attach(std::unique_ptr<Wire> wire) {
+    if (closing_) {
+        return;
+    }
+    const auto stream = ++last_stream_;
+    peers_[stream] = std::make_unique<Peer>(
+        loop_, std::move(wire), credentials_,
+        Peer::Handlers{.received = [this, stream](const v1::Upstream& message) { receive(stream, message); },
+                       .ended =
+                           [this, stream] {
+                               detach(stream);
+                               peers_.erase(stream);
+                           }});
+}
+
+void Hub::receive(core::StreamId stream, const v1::Upstream& message) {
+    if (!closing_) {
+        turn_clock();
+        known_streams_.insert(stream);
+        core_->receive(stream, message);
+    }
+}
+
+void Hub::detach(core::StreamId stream) {
+    if (!closing_ && known_streams_.erase(stream) > 0) {
+        turn_clock();
+        last_busy_ = now();
+        core_->stream_broke(stream);
+    }
+}
+
+core::Duration Hub::idle_time() const {
+    return known_streams_.empty() ? now() - last_busy_ : core::Duration{};
+}
+
+void Hub::call(const v1::Client& client, v1::Request request, std::function<void(const v1::Reply&)> on_reply) {
+    const auto stream = ++last_stream_;
+    local_calls_[stream] = std::move(on_reply);
+    v1::Upstream message;
+    auto& open = *message.add_requests();
+    open.set_lease(random_id());
+    *open.mutable_open_lease()->mutable_client() = client;
+    request.set_lease(open.lease());
+    request.set_id(1);
+    *message.add_requests() = request;
+    request.set_id(0);
+    request.mutable_close_lease();
+    *message.add_requests() = std::move(request);
+    receive(stream, message);
+    detach(stream);
+}
+
+void Hub::answer_local_call(core::StreamId stream, const core::Body& body) {
+    if (const auto call = local_calls_.extract(stream)) {
+        v1::Reply reply;
+        reply.ParseFromString(*body);
+        call.mapped()(reply);
+    }
+}
+
+void Hub::act_soon() {
+    // After all the messages that are at hand, so that their changes share a commit.
+    if (!act_timer_.pending()) {
+        act_timer_.start({}, [this] { act(); });
+    }
+}
+
+void Hub::act() {
+    if (store_ == nullptr && core_->has_changes()) {
+        static_cast<void>(core_->take_changes());
+        core_->changes_stored();
+    }
+    auto effects = core_->take_effects();
+    const bool has_changes = core_->has_changes();
+    for (auto& delivery : effects.deliveries) {
+        route(std::move(delivery), has_changes);
+    }
+    start_commit();
+    std::ranges::for_each(effects.log, log);
+    for (const auto& [stream, number] : effects.roll_calls) {
+        if (const auto peer = peers_.find(stream); peer != peers_.end()) {
+            peer->second->call_roll(number);
+        }
+    }
+    for (const auto stream : effects.silent_streams) {
+        if (const auto peer = peers_.find(stream); peer != peers_.end()) {
+            peer->second->close({Ending::Kind::unavailable, "this stream was silent for too long"});
+        }
+    }
+    if (effects.stop_requested && !verdict_) {
+        verdict_ = {Verdict::Kind::stop_requested, "the server was stopped with `rdv stop`"};
+    }
+
+    const auto due = std::min(core_->next_alarm().value_or(core::Time::max()), last_turn_ + settings_.heartbeat());
+    if (!clock_timer_.pending() || due < clock_timer_due_) {
+        clock_timer_due_ = due;
+        clock_timer_.start(due - now(), [this] {
+            if (!closing_) {
+                turn_clock();
+            }
+        });
+    }
+}
+
+void Hub::route(core::Delivery delivery, bool has_changes) {
+    const bool needs_store = delivery.kind == Kind::after_store || delivery.kind == Kind::acknowledgement;
+    if (delivery.kind == Kind::farewell) {
+        farewells_.push_back(std::move(delivery));
+    } else if (needs_store && has_changes) {
+        behind_next_commit_.push_back(std::move(delivery));
+    } else if (needs_store && committing_) {
+        behind_this_commit_.push_back(std::move(delivery));
+    } else {
+        send(delivery);
+    }
+}
+
+void Hub::send(const core::Delivery& delivery) {
+    if (const auto peer = peers_.find(delivery.stream); peer != peers_.end()) {
+        peer->second->deliver(delivery);
+    } else {
+        answer_local_call(delivery.stream, delivery.body);
+    }
+}
+
+void Hub::start_commit() {
+    if (!writer_ || committing_ || commit_pause_.pending() || !core_->has_changes()) {
+        return;
+    }
+    committing_ = true;
+    behind_this_commit_ = std::exchange(behind_next_commit_, {});
+    writer_->commit(core_->take_changes());
+    slow_commit_timer_.start(slow_commit, [this] { report_slow_commit(); });
+}
+
+void Hub::stored() {
+    committing_ = false;
+    told_of_delay_.clear();
+    core_->changes_stored();
+    for (const auto& delivery : std::exchange(behind_this_commit_, {})) {
+        send(delivery);
+    }
+    act();
+}
+
+void Hub::report_slow_commit() {
+    if (!committing_) {
+        return;
+    }
+    slow_commit_timer_.start(slow_commit / 4, [this] { report_slow_commit(); });
+    const auto notice = "waiting for the server to store its state: " + store_->delay_cause();
+    if (told_of_delay_.insert(0).second) {
+        spdlog::warn("{}", notice);
+    }
+    for (const auto* held : {&behind_this_commit_, &behind_next_commit_}) {
+        for (const auto& delivery : *held) {
+            if (const auto peer = peers_.find(delivery.stream);
+                peer != peers_.end() && told_of_delay_.insert(delivery.stream).second) {
+                peer->second->notify(notice);
+            }
+        }
+    }
+}
+
+void Hub::roll_back(const std::string& why, const store::Records& records) {
+    spdlog::error("{}", why);
+    // Still committing, so that what the core has done since is held back with the rest.
+    act();
+    committing_ = false;
+    const auto refusal = core::error_body(v1::Error::STORAGE, "the server " + why + "; nothing was changed");
+    for (auto* held : {&behind_this_commit_, &behind_next_commit_}) {
+        for (auto& delivery : std::exchange(*held, {})) {
+            if (delivery.kind == Kind::acknowledgement || local_calls_.contains(delivery.stream)) {
+                delivery.body = refusal;
+                send(delivery);
+            } else if (const auto peer = peers_.find(delivery.stream); peer != peers_.end()) {
+                peer->second->notify("the server " + why + "; waiting until it can");
+            }
+        }
+    }
+    // What follows is a restart in all but name: the agents attach again and repeat their calls.
+    core_ = std::make_unique<core::Core>(settings_, now(), core_->revision() + 1, records);
+    known_streams_.clear();
+    last_busy_ = now();
+    if (!closing_) {
+        close_all({Ending::Kind::unavailable, why});
+    }
+    commit_pause_.start(pause_after_failed_commit, [this] { act(); });
+}
+
+void Hub::close_all(const Ending& ending) {
+    for (const auto& [stream, peer] : peers_) {
+        peer->close(ending);
+    }
+}
+
+void Hub::finish_storing() {
+    closing_ = true;
+    act();
+    Timer patience(loop_);
+    patience.start(patience_at_the_end, [] {});
+    loop_.run_until([&] { return !writer_ || !patience.pending() || (!committing_ && !core_->has_changes()); });
+    writer_.reset();
+}
+
+void Hub::say_goodbye(const std::string& why) {
+    core_->stop(why);
+    act();
+    for (const auto& delivery : farewells_) {
+        send(delivery);
+    }
+    close_all({Ending::Kind::retired, why});
+    loop_.run_until([this] { return peers_.empty(); });
+}
+
+void Hub::say_see_you(const std::string& notice) {
+    for (const auto& [stream, peer] : peers_) {
+        peer->notify(notice);
+    }
+    close_all({Ending::Kind::unavailable, notice});
+    loop_.run_until([this] { return peers_.empty(); });
+}
+
+} // namespace rdv::server

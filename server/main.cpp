@@ -1,0 +1,12 @@
+#include <csignal>
+
+#include "server/service.h"
+
+int main(int argc, char** argv) {
+    std::signal(SIGPIPE, SIG_IGN);
+    // Past a quota on file sizes, a write must fail rather than end the server.
+    std::signal(SIGXFSZ, SIG_IGN);
+    rdv::CommandLine command("rdv-server", "The meeting place of separately started MPI jobs");
+    rdv::server::define_command(command, rdv::server::serve);
+    return command.run(argc, argv);
+}

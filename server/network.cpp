@@ -1,0 +1,124 @@
+#include "server/network.h"
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "support/text.h"
+
+namespace rdv::server {
+namespace {
+
+constexpr std::size_t most_advertised = 8;
+
+using AddressList = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+
+AddressList look_up(const Address& address) {
+    const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    const int status = ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
+    return {status == 0 ? found : nullptr, ::freeaddrinfo};
+}
+
+Address numeric(const sockaddr* address) {
+    std::array<char, NI_MAXHOST> host{};
+    std::array<char, NI_MAXSERV> port{};
+    const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+    ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+    return {host.data(), static_cast<std::uint16_t>(parse_integer(port.data()).value_or(0))};
+}
+
+/// Lower is tried first. Bridges for containers have the same address on every host.
+int preference(const Address& address, std::string_view interface) {
+    if (address.host.starts_with("127.")) {
+        return 4;
+    }
+    const bool is_local_bridge = std::ranges::any_of(std::array{"docker", "virbr", "br-", "cni", "podman"},
+                                                     [&](const char* prefix) { return interface.starts_with(prefix); });
+    return (is_local_bridge ? 2 : 0) + (address.is_ipv6() ? 1 : 0);
+}
+
+} // namespace
+
+Listener listen_on(const Address& address) {
+    if (address.host.empty()) {
+        const bool has_ipv6 = static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+        return listen_on({has_ipv6 ? "::" : "0.0.0.0", address.port});
+    }
+    const auto found = look_up(address);
+    if (!found) {
+        throw std::runtime_error(fmt::format("cannot listen on {}: no such host", address.text()));
+    }
+    Descriptor socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const int on = 1;
+    const int off = 0;
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    sockaddr_storage bound{};
+    socklen_t size = sizeof bound;
+    // The kernel cuts the backlog down to net.core.somaxconn.
+    constexpr int backlog = 65535;
+    if (!socket || ::bind(socket.get(), found->ai_addr, found->ai_addrlen) != 0 ||
+        ::listen(socket.get(), backlog) != 0 ||
+        ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {
+        throw_errno("cannot listen on " + address.text());
+    }
+    return {std::move(socket), numeric(reinterpret_cast<sockaddr*>(&bound))};
+}
+
+std::vector<Address> addresses_of(const Address& listener, const std::vector<std::string>& interfaces) {
+    if (listener.host != "::" && listener.host != "0.0.0.0") {
+        return {listener};
+    }
+    ifaddrs* first = nullptr;
+    if (::getifaddrs(&first) != 0) {
+        throw_errno("cannot list this host's addresses; name one with --advertise");
+    }
+    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> all(first, ::freeifaddrs);
+    std::vector<std::pair<std::string, Address>> usable;
+    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+        if ((entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || (family == AF_INET6 && listener.is_ipv6()))) {
+            const Address address{numeric(entry->ifa_addr).host, listener.port};
+            // A link-local address means nothing without the client's own name for the link.
+            if (!address.host.starts_with("fe80:") && address.host != "::1") {
+                usable.emplace_back(entry->ifa_name, address);
+            }
+        }
+    }
+    std::ranges::stable_sort(usable, {}, [](const auto& entry) { return preference(entry.second, entry.first); });
+
+    std::vector<Address> chosen;
+    std::string known;
+    for (const auto& [name, address] : usable) {
+        known += fmt::format("{}{} ({})", known.empty() ? "" : ", ", name, address.host);
+        if (interfaces.empty() && chosen.size() < most_advertised) {
+            chosen.push_back(address);
+        }
+    }
+    for (const auto& wanted : interfaces) {
+        const auto before = chosen.size();
+        for (const auto& [name, address] : usable) {
+            if (name == wanted) {
+                chosen.push_back(address);
+            }
+        }
+        if (chosen.size() == before) {
+            throw std::runtime_error(
+                fmt::format("no interface {} is up with an address; this host has {}", in_quotes(wanted), known));
+        }
+    }
+    if (chosen.empty()) {
+        throw std::runtime_error("this host has no address; name one with --advertise");
+    }
+    return chosen;
+}
+
+} // namespace rdv::server

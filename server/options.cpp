@@ -1,0 +1,148 @@
+#include "server/options.h"
+
+#include <filesystem>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "support/text.h"
+
+namespace rdv::server {
+namespace {
+
+using Text = std::optional<std::string>;
+
+constexpr std::uint16_t hydra_port = 6392;
+constexpr auto autostart_idle_exit = std::chrono::minutes(1);
+
+/// The flags as typed, where they need checking or depend on each other.
+struct Typed {
+    Options options;
+    Text report_uri, state, listen, hydra_listen, log_file;
+    Text lease, resume_grace, death_after, idle_exit;
+    std::vector<std::string> advertise;
+    std::optional<std::int64_t> memory_mib;
+    bool no_daemonize = false;
+};
+
+Address to_address(const std::string& flag, const std::string& text, std::uint16_t default_port) {
+    // ":7000", "*:7000" and "7000" are every interface.
+    const auto port = parse_integer(text.substr(text.starts_with("*:") ? 2 : text.starts_with(':') ? 1 : 0));
+    if (port && *port >= 0 && *port <= UINT16_MAX && flag != "--advertise") {
+        return {"", static_cast<std::uint16_t>(*port)};
+    }
+    const auto address = parse_address(text, default_port);
+    if (!address || port) {
+        throw UsageError(
+            fmt::format("{} takes ADDR:PORT, such as 10.0.0.1:7000 or [fd00::1]:7000, not {}", flag, in_quotes(text)));
+    }
+    return *address;
+}
+
+std::optional<core::Duration> to_duration(const std::string& flag, const Text& text) {
+    if (!text) {
+        return std::nullopt;
+    }
+    const auto duration = parse_seconds(*text);
+    if (!duration || *duration < std::chrono::milliseconds(100) || *duration > std::chrono::days(30)) {
+        throw UsageError(
+            fmt::format("{} takes a number of seconds, from 0.1 to 30 days, not {}", flag, in_quotes(*text)));
+    }
+    return duration;
+}
+
+void choose_files(const Typed& typed, Options& options) {
+    const auto report = typed.report_uri.value_or("-");
+    if (report == "-" || report == "/dev/stdout" || report == "+" || report == "/dev/stderr") {
+        options.uri_descriptor = report == "-" || report == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO;
+    } else {
+        options.uri_file = without_file_scheme(report);
+        if (options.uri_file.empty() || std::filesystem::is_directory(options.uri_file)) {
+            throw UsageError(fmt::format("--report-uri takes the name of a file, not {}", in_quotes(report)));
+        }
+    }
+    const bool is_file = !options.uri_file.empty() && !std::filesystem::is_other(options.uri_file);
+    const auto beside_uri = [&](const char* suffix) { return is_file ? options.uri_file + suffix : ""; };
+    options.state = typed.state == "none" ? "" : typed.state.value_or(beside_uri(".state"));
+    options.log_file = typed.log_file.value_or(options.daemonize ? beside_uri(".log") : "");
+    if (is_file && !options.state.empty() &&
+        std::filesystem::weakly_canonical(std::filesystem::absolute(options.state)) ==
+            std::filesystem::weakly_canonical(std::filesystem::absolute(options.uri_file))) {
+        throw UsageError("--state and --report-uri must be different files");
+    }
+    if (options.autostart && (!is_file || options.state.empty())) {
+        throw UsageError("--autostart needs a URI file and a state");
+    }
+}
+
+Options resolve(const Typed& typed) {
+    auto options = typed.options;
+    options.daemonize = options.daemonize && !typed.no_daemonize;
+    choose_files(typed, options);
+    if (typed.listen) {
+        options.listen = to_address("--listen", *typed.listen, 0);
+    }
+    if (typed.hydra_listen) {
+        options.hydra_listen = to_address("--hydra-listen", *typed.hydra_listen, hydra_port);
+    }
+    for (const auto& list : typed.advertise) {
+        for (const auto text : split(list, ',')) {
+            options.advertise.push_back(to_address("--advertise", std::string(text), 0));
+        }
+    }
+    if (!options.interfaces.empty() && !options.listen.host.empty() && options.listen.host != "0.0.0.0" &&
+        options.listen.host != "::") {
+        throw UsageError("--interface chooses among all addresses, so it does not go with one address in --listen");
+    }
+    auto& settings = options.settings;
+    settings.lease = to_duration("--lease", typed.lease).value_or(settings.lease);
+    settings.resume_grace = to_duration("--resume-grace", typed.resume_grace).value_or(settings.resume_grace);
+    settings.death_after = to_duration("--death-after", typed.death_after).value_or(settings.death_after);
+    if (typed.memory_mib) {
+        settings.memory_bytes = static_cast<std::size_t>(*typed.memory_mib) * limits::mebibyte;
+    }
+    options.idle_exit = to_duration("--idle-exit", typed.idle_exit);
+    if (options.autostart && !options.idle_exit) {
+        options.idle_exit = autostart_idle_exit;
+    }
+    return options;
+}
+
+} // namespace
+
+void define_command(CommandLine& command, std::function<int(const Options&)> serve) {
+    const auto typed = std::make_shared<Typed>();
+    auto& options = typed->options;
+    command.option("-r,--report-uri", "FILE", typed->report_uri,
+                   "Write the URI here; - is stdout (the default), + is stderr");
+    command.option("--state", "PATH", typed->state, "Keep the state here, or `none` (default: FILE.state)");
+    command.option("--listen", "ADDR:PORT", typed->listen, "Listen here (default: every interface, a free port)");
+    command.option("--advertise", "ADDR[:PORT]", typed->advertise, "Put this address in the URI; may be repeated");
+    command.option("--interface", "NAME", options.interfaces,
+                   "Put this interface's addresses in the URI; may be repeated");
+    command.option("--secret-file", "FILE", options.secret_file,
+                   "Take the secret from this file (default: a random one)");
+    command.flag("--tls", options.tls, "Encrypt, with a certificate that the URI pins");
+    command.option("--hydra-listen", "ADDR:PORT", typed->hydra_listen,
+                   "Also serve `mpiexec -nameserver`, which shows no secret");
+    command.flag("--daemonize", options.daemonize, "Go to the background, and return once the server serves");
+    command.flag("--no-daemonize", typed->no_daemonize, "Stay in the foreground (the default)");
+    command.flag("-d,--debug", options.debug, "Log every change, not only those of groups");
+    command.option("--log-file", "FILE", typed->log_file, "Log here (default: stderr, or FILE.log with --daemonize)");
+    command.option("--lease", "SECONDS", typed->lease, "The silence after which a client has gone (default: 30)");
+    command.option("--resume-grace", "SECONDS", typed->resume_grace,
+                   "The time to come back after a broken connection (default: 5)");
+    command.option("--death-after", "SECONDS", typed->death_after,
+                   "The further silence after which a running job is dead (default: 600)");
+    command.option("--idle-exit", "SECONDS", typed->idle_exit,
+                   "Exit after this long without a client (default: never)");
+    command.number("--max-memory", "MIB", typed->memory_mib, 1, 1 << 24,
+                   "The most that clients may make it hold (default: 2048)");
+    command.flag("--autostart", options.autostart,
+                 "Do as RDV_AUTOSTART does: exit quietly if another serves FILE, or after 60 idle seconds");
+    command.examples(
+        {"rdv-server --report-uri ~/rdv.uri --daemonize", "rdv-server -r ~/rdv.uri --interface ib0 --tls"});
+    command.action([typed, serve = std::move(serve)] { return serve(resolve(*typed)); });
+}
+
+} // namespace rdv::server

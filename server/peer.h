@@ -1,0 +1,57 @@
+// One agent's stream as the server sees it: the greeting, the secret, and the replies it has yet to take.
+#pragma once
+
+#include "proto/wire.h"
+#include "rdv/v1/rdv.pb.h"
+#include "server/core/effects.h"
+
+namespace rdv::server {
+
+struct Credentials {
+    v1::Greeting greeting;
+    std::string secret;
+    std::chrono::milliseconds heartbeat{};
+};
+
+class Peer {
+public:
+    struct Handlers {
+        /// Only after the secret.
+        std::function<void(const v1::Upstream&)> received;
+        /// May destroy the peer.
+        Action ended;
+    };
+
+    Peer(EventLoop& loop, std::unique_ptr<Wire> wire, const Credentials& credentials, Handlers handlers);
+
+    void deliver(const core::Delivery& delivery);
+    void call_roll(std::uint64_t number);
+    void notify(const std::string& notice);
+    /// Ends the stream once what is queued has gone out, or after a short while. Takes no more input.
+    void close(Ending ending);
+
+private:
+    struct Outgoing {
+        core::Body body;
+        std::vector<core::CallId> calls;
+    };
+
+    void receive(const std::string& bytes);
+    v1::Downstream& control();
+    void flush_soon();
+    void flush();
+
+    std::unique_ptr<Wire> wire_;
+    const Credentials& credentials_;
+    Handlers handlers_;
+    bool trusted_ = false;
+    std::optional<Ending> ending_;
+    /// What the next message holds besides replies.
+    std::optional<v1::Downstream> control_;
+    std::vector<Outgoing> replies_;
+    std::size_t backlog_bytes_ = 0;
+    Timer flush_timer_;
+    Timer deadline_;
+};
+
+} // namespace rdv::server

@@ -1,0 +1,188 @@
+#include "server/premises.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+
+#include "proto/dial.h"
+#include "records.pb.h"
+#include "server/keys.h"
+#include "server/store/file_store.h"
+#include "support/text.h"
+
+namespace rdv::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto server_key = "server";
+constexpr std::chrono::seconds patience_with_another_server{5};
+
+} // namespace
+
+Premises::Premises(EventLoop& loop, const Options& options) : loop_(loop), options_(options) {
+    if (options.secret_file) {
+        uri_.secret = secret_from_file(*options.secret_file);
+    }
+    check_uri_file();
+    // A port that was asked for comes first, so that a server that cannot have it leaves no state behind.
+    if (options.listen.port != 0) {
+        take_port();
+    }
+    const auto earlier = open_state();
+    if (options.listen.port == 0) {
+        take_port();
+    }
+    choose_addresses();
+    choose_keys(earlier);
+    store_uri();
+}
+
+std::optional<std::string> Premises::who_answers(const Uri& uri) {
+    if (uri == dead_uri_) {
+        return std::nullopt;
+    }
+    Transport transport(loop_);
+    const auto result = Dial::now(transport, uri, patience_with_another_server);
+    if (!result.wire) {
+        dead_uri_ = uri;
+        return std::nullopt;
+    }
+    return fmt::format("the rdv-server on {} (pid {})", printable(result.greeting.host()), result.greeting.pid());
+}
+
+std::optional<Uri> Premises::uri_in_file() const {
+    try {
+        return fs::is_regular_file(options_.uri_file)
+                   ? std::optional(parse_uri(read_file(options_.uri_file, 65536).value_or("")))
+                   : std::nullopt;
+    } catch (const UriError&) {
+        return std::nullopt;
+    }
+}
+
+void Premises::check_uri_file() {
+    if (options_.uri_file.empty()) {
+        return;
+    }
+    const auto folder = fs::absolute(options_.uri_file).parent_path();
+    if (!fs::is_directory(folder)) {
+        throw std::runtime_error(fmt::format("cannot write the URI file {}: there is no folder {}",
+                                             in_quotes(options_.uri_file), in_quotes(folder.string())));
+    }
+    uri_file_existed_ = fs::exists(options_.uri_file);
+    const auto uri = uri_in_file();
+    if (const auto other = uri ? who_answers(*uri) : std::nullopt) {
+        throw store::InUse(fmt::format("the URI file {} belongs to {}, which is serving; use that server, end it with "
+                                       "`rdv stop`, or report to another file",
+                                       in_quotes(options_.uri_file), *other));
+    }
+}
+
+std::optional<Uri> Premises::open_state() {
+    if (options_.state.empty()) {
+        return std::nullopt;
+    }
+    const auto answers = [this](const std::string& uri) { return who_answers(parse_uri(uri)).has_value(); };
+    store_ = store::open_file_store({options_.state, answers, options_.autostart});
+    records_ = store_->load();
+    const auto found = records_.find(server_key);
+    if (found == records_.end()) {
+        return std::nullopt;
+    }
+    stored::Record record;
+    record.ParseFromString(found->second);
+    tls_key_ = record.server().tls_key();
+    earlier_starts_ = record.server().starts();
+    earlier_port_ = static_cast<std::uint16_t>(record.server().port());
+    return parse_uri(record.server().uri());
+}
+
+void Premises::take_port() {
+    const auto& wanted = options_.listen;
+    try {
+        listener_ = listen_on({wanted.host, wanted.port != 0 ? wanted.port : earlier_port_});
+    } catch (const std::system_error& error) {
+        if (error.code() != std::errc::address_in_use) {
+            throw;
+        }
+        if (wanted.port == 0) {
+            listener_ = listen_on(wanted);
+            spdlog::warn("port {} is taken now, so the URI changes; clients that read the URI file will follow",
+                         earlier_port_);
+            return;
+        }
+        const bool is_everywhere = wanted.host.empty() || wanted.host == "::" || wanted.host == "0.0.0.0";
+        const auto other = who_answers({.addresses = {{is_everywhere ? "127.0.0.1" : wanted.host, wanted.port}}});
+        throw store::InUse(fmt::format("port {} is in use by {}; end that, or choose another port in --listen",
+                                       wanted.port, other.value_or("another program, or by an rdv-server with --tls")));
+    }
+}
+
+void Premises::choose_addresses() {
+    for (auto address : options_.advertise) {
+        address.port = address.port != 0 ? address.port : listener_.address.port;
+        uri_.addresses.push_back(address);
+    }
+    if (options_.advertise.empty() || !options_.interfaces.empty()) {
+        std::ranges::copy(addresses_of(listener_.address, options_.interfaces), std::back_inserter(uri_.addresses));
+    }
+}
+
+void Premises::choose_keys(const std::optional<Uri>& earlier) {
+    uri_.identity = earlier ? earlier->identity : to_hex(random_bytes(Uri::identity_digits / 2));
+    if (uri_.secret.empty()) {
+        uri_.secret = earlier ? earlier->secret : to_hex(random_bytes(Uri::secret_digits / 2));
+    }
+    // Once on, TLS stays on for this state: a successor that is started without --tls must not drop it.
+    uri_.certificate = earlier ? earlier->certificate : "";
+    if (options_.tls && uri_.certificate.empty()) {
+        auto [der, key] = make_certificate();
+        uri_.certificate = std::move(der);
+        tls_key_ = std::move(key);
+    }
+}
+
+void Premises::store_uri() {
+    if (store_) {
+        stored::Record record;
+        auto& server = *record.mutable_server();
+        server.set_uri(uri_.text());
+        server.set_tls_key(tls_key_);
+        server.set_starts(earlier_starts_ + 1);
+        server.set_port(listener_.address.port);
+        store_->commit({{server_key, record.SerializeAsString()}});
+        store_->announce(uri_.text());
+    }
+}
+
+void Premises::report_uri() {
+    const auto line = uri_.text() + "\n";
+    if (options_.uri_descriptor) {
+        if (!write_all(*options_.uri_descriptor, line)) {
+            throw_errno("cannot report the URI");
+        }
+    } else if (fs::is_other(options_.uri_file)) {
+        const Descriptor pipe(::open(options_.uri_file.c_str(), O_WRONLY | O_CLOEXEC));
+        if (!pipe || !write_all(pipe.get(), line)) {
+            throw_errno("cannot write to " + in_quotes(options_.uri_file));
+        }
+    } else if (uri_file_existed_ || !create_file(options_.uri_file, line)) {
+        if (!uri_file_existed_) {
+            // Another server has written it since the first look.
+            check_uri_file();
+        }
+        replace_file(fs::weakly_canonical(options_.uri_file), line);
+    }
+}
+
+void Premises::give_up() {
+    if (store_) {
+        store_->retire();
+    }
+    if (uri_in_file() == uri_) {
+        std::error_code ignored;
+        fs::remove(fs::weakly_canonical(options_.uri_file), ignored);
+    }
+}
+
+} // namespace rdv::server

@@ -1,0 +1,56 @@
+// What a server must have before it serves, and that no second server may share: its state, its port
+// and its URI file. From them come its identity, secret and certificate.
+#pragma once
+
+#include "proto/wire.h"
+#include "server/network.h"
+#include "server/options.h"
+#include "server/store/store.h"
+
+namespace rdv::server {
+
+class Premises {
+public:
+    /// Throws store::InUse, naming the other server, if one of the three is taken. Runs the loop.
+    Premises(EventLoop& loop, const Options& options);
+
+    /// Only when the server is ready to serve.
+    void report_uri();
+    /// Removes the state and the URI file, so that the URI leads nowhere ever again.
+    void give_up();
+
+    [[nodiscard]] const Uri& uri() const { return uri_; }
+    [[nodiscard]] const std::string& tls_key() const { return tls_key_; }
+    [[nodiscard]] std::uint64_t first_revision() const { return std::uint64_t{earlier_starts_} << 32U; }
+    /// Null without a state.
+    [[nodiscard]] store::Store* store() const { return store_.get(); }
+    [[nodiscard]] store::Records take_records() { return std::move(records_); }
+    [[nodiscard]] Descriptor take_listener() { return std::move(listener_.socket); }
+
+private:
+    /// "the rdv-server on HOST (pid N)" if the URI leads to a server.
+    [[nodiscard]] std::optional<std::string> who_answers(const Uri& uri);
+    [[nodiscard]] std::optional<Uri> uri_in_file() const;
+    void check_uri_file();
+    /// Returns the URI of the last start, if there was one.
+    std::optional<Uri> open_state();
+    void take_port();
+    void choose_addresses();
+    void choose_keys(const std::optional<Uri>& earlier);
+    void store_uri();
+
+    EventLoop& loop_;
+    const Options& options_;
+    std::unique_ptr<store::Store> store_;
+    store::Records records_;
+    Listener listener_;
+    Uri uri_;
+    std::string tls_key_;
+    std::uint32_t earlier_starts_ = 0;
+    std::uint16_t earlier_port_ = 0;
+    bool uri_file_existed_ = false;
+    /// A URI that was found to lead nowhere, and need not be tried again.
+    std::optional<Uri> dead_uri_;
+};
+
+} // namespace rdv::server

@@ -1,0 +1,150 @@
+#include "server/service.h"
+
+#include <csignal>
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "server/daemon.h"
+#include "server/grpc_front.h"
+#include "server/hydra_front.h"
+#include "server/premises.h"
+#include "server/store/file_store.h"
+#include "support/text.h"
+
+namespace rdv::server {
+namespace {
+
+/// Kept free of connections, for the state, the URI file and the log.
+constexpr std::uint64_t reserved_descriptors = 16;
+constexpr std::uint64_t descriptors_for_most_jobs = 1024;
+
+Credentials credentials_of(const Uri& uri, const core::Settings& settings) {
+    Credentials credentials{{}, uri.secret, settings.heartbeat()};
+    credentials.greeting.set_server_id(uri.identity);
+    credentials.greeting.set_host(host_name());
+    credentials.greeting.set_pid(static_cast<std::uint32_t>(::getpid()));
+    return credentials;
+}
+
+class Service {
+public:
+    Service(EventLoop& loop, const Options& options, Premises& premises)
+        : loop_(loop), options_(options), premises_(premises), descriptor_limit_(raise_descriptor_limit()),
+          grpc_(loop, certificate_pem(premises.uri().certificate), premises.tls_key(),
+                [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
+          hub_(loop, options.settings, credentials_of(premises.uri(), options.settings), premises.store(),
+               premises.take_records(), premises.first_revision()),
+          acceptor_(
+              std::in_place, loop, premises.take_listener(), [this](Descriptor socket) { accept(std::move(socket)); },
+              [this](const std::string& cause) { complain_of_descriptors(cause); }),
+          signals_(loop, {SIGINT, SIGTERM}, [this](int signal) { ending_ = signal == SIGINT ? "SIGINT" : "SIGTERM"; }),
+          idle_timer_(loop), complaint_pause_(loop) {
+        if (options.hydra_listen) {
+            auto listener = listen_on(*options.hydra_listen);
+            hydra_address_ = listener.address;
+            hydra_.emplace(loop, hub_, std::move(listener.socket));
+        }
+    }
+
+    int run() {
+        spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", premises_.uri().where(),
+                     premises_.tls_key().empty() ? "" : " over TLS",
+                     options_.state.empty() ? "no state" : "its state in " + in_quotes(options_.state));
+        if (hydra_) {
+            spdlog::info("it serves hydra clients at {}, without a secret", hydra_address_.text());
+        }
+        if (descriptor_limit_ < descriptors_for_most_jobs) {
+            spdlog::warn("it may open only {} descriptors, and needs one for each host; see ulimit -n",
+                         descriptor_limit_);
+        }
+        watch_idleness();
+        loop_.run_until([this] { return !ending_.empty() || hub_.verdict(); });
+        acceptor_.reset();
+        hub_.finish_storing();
+        return say_farewell();
+    }
+
+private:
+    int say_farewell() {
+        const auto verdict = hub_.verdict();
+        if (verdict && verdict->kind != Hub::Verdict::Kind::stop_requested) {
+            spdlog::error("ending: {}", verdict->text);
+            hub_.say_see_you("the server is ending: " + verdict->text);
+            return verdict->kind == Hub::Verdict::Kind::deposed ? 0 : 1;
+        }
+        const auto why = verdict ? verdict->text : "the server was stopped by " + ending_;
+        spdlog::info("ending: {}", why);
+        if (verdict || options_.state.empty()) {
+            premises_.give_up();
+            hub_.say_goodbye(why);
+        } else {
+            hub_.say_see_you(why + " and keeps its state; waiting for it to be started again");
+        }
+        return 0;
+    }
+
+    void accept(Descriptor socket) {
+        // Descriptors are handed out lowest first, so a high one means that nearly all are in use.
+        if (static_cast<std::uint64_t>(socket.get()) + reserved_descriptors >= descriptor_limit_) {
+            complain_of_descriptors(fmt::format("the limit is {} descriptors", descriptor_limit_));
+        } else {
+            grpc_.adopt(std::move(socket));
+        }
+    }
+
+    void complain_of_descriptors(const std::string& cause) {
+        if (!complaint_pause_.pending()) {
+            spdlog::warn("cannot take more connections: {}; clients will try again; see ulimit -n", cause);
+            complaint_pause_.start(std::chrono::minutes(1), [] {});
+        }
+    }
+
+    void watch_idleness() {
+        if (!options_.idle_exit) {
+            return;
+        }
+        const auto left = *options_.idle_exit - hub_.idle_time();
+        if (left.count() <= 0) {
+            ending_ = "having no client for " + format_duration(*options_.idle_exit);
+        } else {
+            idle_timer_.start(left, [this] { watch_idleness(); });
+        }
+    }
+
+    EventLoop& loop_;
+    const Options& options_;
+    Premises& premises_;
+    std::uint64_t descriptor_limit_;
+    std::string ending_;
+    GrpcFront grpc_;
+    Hub hub_;
+    std::optional<Acceptor> acceptor_;
+    Address hydra_address_;
+    std::optional<HydraFront> hydra_;
+    SignalWatch signals_;
+    Timer idle_timer_;
+    Timer complaint_pause_;
+};
+
+} // namespace
+
+int serve(const Options& options) {
+    Daemon daemon(options);
+    EventLoop loop;
+    try {
+        Premises premises(loop, options);
+        daemon.open_log();
+        Service service(loop, options, premises);
+        premises.report_uri();
+        daemon.serving();
+        return service.run();
+    } catch (const store::InUse&) {
+        if (!options.autostart) {
+            throw;
+        }
+        return 0;
+    }
+}
+
+} // namespace rdv::server
