@@ -13,6 +13,7 @@
 namespace rdv {
 
 class Link;
+class Transport;
 
 class Session {
 public:
@@ -43,9 +44,11 @@ public:
 
 private:
     EventLoop& loop_;
+    std::unique_ptr<Transport> transport_;
     std::unique_ptr<Link> link_;
     std::uint64_t lease_;
     std::uint64_t last_id_ = 0;
+    bool closed_ = false;
 };
 
 /// This process, for rdv.v1.Client.

@@ -1,0 +1,124 @@
+#include "agent/relay.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "proto/fence_result.h"
+#include "proto/limits.h"
+
+namespace rdv {
+namespace {
+
+/// The agent does not read from a client that has this much still to take.
+constexpr std::size_t most_unread_bytes = 16 * limits::mebibyte;
+
+bool is_own_user(int socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
+}
+
+} // namespace
+
+Relay::Relay(Transport& transport, std::string uri, Descriptor listener)
+    : loop_(transport.loop()), link_(transport, std::move(uri),
+                                     [this](const std::string& notice) {
+                                         for (auto& client : clients_) {
+                                             tell(client, notice);
+                                         }
+                                     }),
+      acceptor_(std::in_place, loop_, std::move(listener), [this](Descriptor socket) { accept(std::move(socket)); }),
+      first_client_(loop_) {}
+
+void Relay::run() {
+    first_client_.start(std::chrono::seconds(5), [] {});
+    loop_.run_until([this] { return clients_.empty() && !first_client_.pending(); });
+    // A client that comes from now on starts another agent.
+    acceptor_.reset();
+    link_.drain();
+}
+
+void Relay::accept(Descriptor socket) {
+    if (!is_own_user(socket.get())) {
+        return;
+    }
+    first_client_.cancel();
+    const auto client = clients_.emplace(clients_.end(), loop_, std::move(socket));
+    client->channel.read([this, client](std::string_view bytes) { receive(client, bytes); },
+                         [this, client] { drop(client); });
+}
+
+void Relay::receive(Clients::iterator client, std::string_view bytes) {
+    client->reader.append(bytes);
+    try {
+        while (auto request = client->reader.next()) {
+            handle(*client, std::move(*request));
+        }
+    } catch (const std::runtime_error& error) {
+        client->channel.write(notice_line(std::string("the agent has dropped this client: ") + error.what()));
+        drop(client);
+    }
+}
+
+void Relay::handle(Client& client, v1::Request request) {
+    if (client.lease == 0) {
+        open_lease(client, request);
+        return;
+    }
+    if (request.has_cancel()) {
+        link_.cancel(client.lease, request.cancel().id());
+        return;
+    }
+    if (request.id() == 0 || request.has_open_lease() || request.has_close_lease()) {
+        throw std::runtime_error("a call needs an id, and a connection has just one lease");
+    }
+    const auto id = request.id();
+    request.set_lease(client.lease);
+    ++client.open_calls;
+    link_.call(std::move(request), [this, &client, id](const v1::Reply& reply) { relay_reply(client, id, reply); });
+    tell(client, link_.connection().standing_notice());
+}
+
+void Relay::open_lease(Client& client, const v1::Request& request) {
+    const auto is_taken = [&](const Client& other) { return other.lease == request.lease(); };
+    if (!request.has_open_lease() || request.lease() == 0 || std::ranges::any_of(clients_, is_taken)) {
+        throw std::runtime_error("a connection must begin by opening a lease of its own");
+    }
+    const auto& open = request.open_lease();
+    client.lease = request.lease();
+    link_.open_lease(client.lease, open.client(), {open.open_calls().begin(), open.open_calls().end()});
+}
+
+void Relay::relay_reply(Client& client, std::uint64_t id, const v1::Reply& reply) {
+    const bool is_final = !reply.has_progress();
+    client.open_calls -= is_final ? 1 : 0;
+    with_plain_entries(reply, [&](const v1::Reply& plain) {
+        // Once it is in the socket, the client gets it even if this agent dies.
+        client.channel.write(reply_line(client.lease, id, plain), [this, &client, id, is_final] {
+            if (is_final) {
+                link_.settle(client.lease, id);
+            }
+            if (client.channel.unwritten_bytes() == 0) {
+                client.channel.resume_reading();
+            }
+        });
+    });
+    if (client.channel.unwritten_bytes() > most_unread_bytes) {
+        client.channel.pause_reading();
+    }
+}
+
+void Relay::tell(Client& client, const std::string& notice) {
+    if (!notice.empty() && client.open_calls > 0 && std::exchange(client.last_notice, notice) != notice) {
+        client.channel.write(notice_line(notice));
+    }
+}
+
+void Relay::drop(Clients::iterator client) {
+    if (client->lease != 0) {
+        link_.close_lease(client->lease);
+    }
+    clients_.erase(client);
+}
+
+} // namespace rdv
