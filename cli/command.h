@@ -49,6 +49,6 @@ void print(std::string_view text);
 // Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
 void add_name_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
-void add_agent_command(CommandLine& rdv);
+void add_service_commands(CommandLine& rdv);
 
 } // namespace rdv::cli

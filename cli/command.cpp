@@ -1,0 +1,89 @@
+#include "cli/command.h"
+
+#include <csignal>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "agent/session.h"
+#include "support/text.h"
+
+namespace rdv::cli {
+
+void ServerOptions::add_to(CommandLine& command) {
+    command.option("--uri", "URI", uri_, "The server's URI, or the file that holds it (default: RDV_URI)");
+    command.option("--timeout", "SECONDS", timeout_, "Give up after waiting this long (default: RDV_TIMEOUT)");
+}
+
+std::string ServerOptions::uri() const {
+    const auto uri = uri_ ? uri_ : environment("RDV_URI");
+    if (!uri) {
+        throw std::runtime_error("RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
+                                 "file's path or pass --uri FILE");
+    }
+    return *uri;
+}
+
+std::uint64_t ServerOptions::timeout_ms(std::chrono::milliseconds otherwise) const {
+    const auto text = timeout_ ? timeout_ : environment("RDV_TIMEOUT");
+    if (!text) {
+        return static_cast<std::uint64_t>(otherwise.count());
+    }
+    const auto timeout = parse_seconds(trim(*text));
+    if (!timeout) {
+        throw UsageError(fmt::format("{} takes a number of seconds, such as 90 or 0.5, not {}",
+                                     timeout_ ? "--timeout" : "RDV_TIMEOUT", in_quotes(*text)));
+    }
+    // On the wire, 0 means no limit.
+    return static_cast<std::uint64_t>(std::max<std::int64_t>(timeout->count(), 1));
+}
+
+v1::Reply expect_success(v1::Reply reply) {
+    if (reply.has_error()) {
+        throw std::runtime_error(reply.error().message());
+    }
+    return reply;
+}
+
+v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chrono::milliseconds default_timeout) {
+    request.set_timeout_ms(server.timeout_ms(default_timeout));
+    request.set_report_progress(true);
+    EventLoop loop;
+    Session session(loop, server.uri());
+    std::optional<v1::Reply> reply;
+    session.call(std::move(request), [&](const v1::Reply& answer) { reply = answer; });
+
+    int caught = 0;
+    {
+        // Closing the lease tells the others at once, which a death by the signal would not.
+        const SignalWatch signals(loop, {SIGINT, SIGTERM}, [&](int signal) { caught = signal; });
+        loop.run_until([&] { return reply || caught != 0; });
+    }
+    session.close();
+    if (!reply) {
+        std::raise(caught);
+        throw std::runtime_error("interrupted");
+    }
+    return expect_success(std::move(*reply));
+}
+
+const std::string& checked_name(const std::string& text, const std::string& what) {
+    if (text.empty() || !is_utf8(text)) {
+        throw UsageError(fmt::format("{} must be text in UTF-8 and not empty, but is {}", what, in_quotes(text)));
+    }
+    return text;
+}
+
+void print(std::string_view text) {
+    if (write_all(STDOUT_FILENO, text)) {
+        return;
+    }
+    if (errno == EPIPE) {
+        // As any filter does when its reader has seen enough.
+        std::signal(SIGPIPE, SIG_DFL);
+        std::raise(SIGPIPE);
+    }
+    throw_errno("cannot write the result");
+}
+
+} // namespace rdv::cli

@@ -1,0 +1,57 @@
+// rdv stop, and rdv agent, which librdvclient starts.
+#include <csignal>
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent/relay.h"
+#include "cli/command.h"
+
+namespace rdv::cli {
+namespace {
+
+constexpr int listener_descriptor = 3;
+
+int run_agent() {
+    int is_listening = 0;
+    socklen_t size = sizeof is_listening;
+    if (::getsockopt(listener_descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size) != 0 || is_listening == 0) {
+        throw UsageError("librdvclient runs this command, with a listening socket as descriptor 3");
+    }
+    // As a grandchild it is no concern of an application that waits for its children.
+    const int child = ::fork();
+    if (child < 0) {
+        throw_errno("cannot start the agent");
+    }
+    if (child > 0) {
+        std::_Exit(0);
+    }
+    // A scheduler sends these to every process of a job to warn it. The agent ends with its clients.
+    for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2}) {
+        std::signal(signal, SIG_IGN);
+    }
+    raise_descriptor_limit();
+    EventLoop loop;
+    Transport transport(loop);
+    Relay(transport, ServerOptions().uri(), Descriptor(listener_descriptor)).run();
+    return 0;
+}
+
+} // namespace
+
+void add_service_commands(CommandLine& rdv) {
+    auto& stop = rdv.subcommand("stop", "Stop the server for good, and remove its state and URI file");
+    const auto server = std::make_shared<ServerOptions>();
+    server->add_to(stop);
+    stop.examples({"rdv stop --uri ~/rdv.uri"});
+    stop.action([server] {
+        v1::Request request;
+        request.mutable_stop();
+        call_server(*server, request, patience_for_queries);
+        return 0;
+    });
+
+    rdv.subcommand("agent", "").action(run_agent);
+}
+
+} // namespace rdv::cli
