@@ -3,10 +3,12 @@ add_library(rdvclient SHARED
   bridge/hooks.cpp
   bridge/open_mpi.cpp
   bridge/pmix_calls.cpp
+  bridge/pmix_values.cpp
   src/agent_socket.cpp
   src/c_api.cpp
   src/error.cpp
   src/fields.cpp
+  src/launch.cpp
   src/membership.cpp
   src/merged_group.cpp
   src/messages.cpp
@@ -48,3 +50,6 @@ install(FILES cmake/rdvConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/rdvConfigVersion
 file(RELATIVE_PATH includes_from_library ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/rdvclient.pc.in rdvclient.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rdvclient.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(DIRECTORY python DESTINATION ${CMAKE_INSTALL_DATADIR}/rdv
+  PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE PATTERN *.egg-info EXCLUDE)

@@ -44,6 +44,7 @@ RealPmix find_real_pmix(const std::string& prefix, const void* caller) {
     find(real.connect, "Connect");
     find(real.fence, "Fence");
     find(real.fence_nb, "Fence_nb");
+    find(real.spawn, "Spawn");
     find(real.abort, "Abort");
     find(real.group_construct, "Group_construct");
     return real;
@@ -120,6 +121,8 @@ RDV_HOOK(Fence_nb, fence_nb,
          (const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo, pmix_op_cbfunc_t done,
           void* context),
          procs, nprocs, info, ninfo, done, context)
+RDV_HOOK(Spawn, spawn, (const pmix_info_t* info, size_t ninfo, const pmix_app_t* apps, size_t napps, char* job),
+         info, ninfo, apps, napps, job)
 RDV_HOOK(Abort, abort, (int status, const char* message, pmix_proc_t* procs, size_t nprocs),
          status, message, procs, nprocs)
 RDV_HOOK(Group_construct, group_construct,

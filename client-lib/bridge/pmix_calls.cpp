@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <list>
 
 #include "client-lib/bridge/bridge.h"
 #include "client-lib/bridge/open_mpi.h"
+#include "client-lib/bridge/pmix_values.h"
 #include "client-lib/src/fields.h"
+#include "client-lib/src/launch.h"
 #include "support/text.h"
 
 namespace rdv::bridge::calls {
@@ -13,10 +16,8 @@ namespace {
 
 using client::Error;
 using client::FieldReader;
-using client::FieldWriter;
 
 constexpr const char* identity_key = "rdv.identity";
-constexpr std::size_t scalar_bytes = 8;
 
 /// The launcher's name for this job. Written before the bridge becomes active.
 pmix_proc_t real_self{};
@@ -35,59 +36,6 @@ Bridge& bridge() {
 template <typename Characters> void set_text(Characters& target, std::string_view text) {
     std::ranges::fill(target, '\0');
     text.copy(target, sizeof target - 1);
-}
-
-// ---- Values
-
-/// Nothing for the structured types, which Open MPI does not send to other jobs.
-std::optional<std::string> to_bytes(const pmix_value_t& value) {
-    std::string_view content;
-    if (value.type == PMIX_STRING) {
-        content = value.data.string != nullptr ? value.data.string : "";
-    } else if (value.type == PMIX_BYTE_OBJECT) {
-        content = {value.data.bo.bytes, value.data.bo.size};
-    } else if (value.type <= PMIX_DOUBLE) {
-        content = {reinterpret_cast<const char*>(&value.data), scalar_bytes};
-    } else {
-        return std::nullopt;
-    }
-    return FieldWriter().number(value.type).text(content).bytes();
-}
-
-/// The caller of PMIx releases it with free().
-void* allocate(std::size_t bytes) {
-    void* memory = std::calloc(1, bytes);
-    if (memory == nullptr) {
-        throw std::bad_alloc();
-    }
-    return memory;
-}
-
-pmix_value_t make_value(pmix_data_type_t type, const std::string& content) {
-    pmix_value_t value{};
-    value.type = type;
-    if (type != PMIX_STRING && type != PMIX_BYTE_OBJECT) {
-        std::memcpy(&value.data, content.data(), std::min(content.size(), scalar_bytes));
-        return value;
-    }
-    auto* copy = static_cast<char*>(allocate(content.size() + 1));
-    content.copy(copy, content.size());
-    if (type == PMIX_STRING) {
-        value.data.string = copy;
-    } else {
-        value.data.bo = {copy, content.size()};
-    }
-    return value;
-}
-
-pmix_value_t to_value(std::string_view bytes) {
-    FieldReader fields(bytes);
-    const auto type = static_cast<pmix_data_type_t>(fields.number());
-    return make_value(type, fields.text());
-}
-
-std::string string_bytes(const std::string& text) {
-    return FieldWriter().number(PMIX_STRING).text(text).bytes();
 }
 
 /// Open MPI 4 passes some small enumerations as int.
@@ -207,6 +155,18 @@ void activate(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) 
     bridge().put(PMIX_HOSTNAME, string_bytes(host_name()));
 }
 
+/// A spawned program connects back to its parent, so it needs the bridge too.
+std::vector<std::string> environment_with_bridge(char** given) {
+    auto preload = environment("LD_PRELOAD").value_or("");
+    for (char** entry = given; entry != nullptr && *entry != nullptr; ++entry) {
+        if (const std::string_view variable(*entry); variable.starts_with("LD_PRELOAD=")) {
+            preload = variable.substr(variable.find('=') + 1);
+        }
+    }
+    return client::with_variables(
+        given, {{"RDV_URI", client::resolve_uri()}, {"LD_PRELOAD", preload + ":" + client::library_path().string()}});
+}
+
 } // namespace
 
 pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo) {
@@ -247,7 +207,7 @@ pmix_status_t get(const RealPmix& real, const pmix_proc_t* proc, const char* key
     if (!bytes) {
         return PMIX_ERR_NOT_FOUND;
     }
-    *value = new (allocate(sizeof(pmix_value_t))) pmix_value_t(to_value(*bytes));
+    *value = to_new_value(*bytes);
     return PMIX_SUCCESS;
 }
 
@@ -291,7 +251,7 @@ pmix_status_t lookup(const RealPmix& /*real*/, pmix_pdata_t* data, size_t ndata,
         if (const auto offer = std::exchange(held_offer, std::nullopt); offer && wait) {
             wanted.value = to_value(bridge().exchange(offer->key, offer->value, wanted.key));
         } else {
-            wanted.value = make_value(PMIX_STRING, bridge().lookup(wanted.key, is_job_only(infos), wait));
+            wanted.value = to_value(string_bytes(bridge().lookup(wanted.key, is_job_only(infos), wait)));
         }
         set_text(wanted.proc.nspace, bridge().job());
         wanted.proc.rank = bridge().rank();
@@ -327,6 +287,16 @@ pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t np
     refuse_across_jobs({procs, nprocs}, "PMIx_Fence_nb");
     const auto known = for_launcher(Procs(procs, nprocs));
     return real.fence_nb(known.data(), known.size(), info, ninfo, done, context);
+}
+
+pmix_status_t spawn(const RealPmix& real, const pmix_info_t* info, size_t ninfo, const pmix_app_t* apps, size_t napps,
+                    char* job) {
+    std::vector<pmix_app_t> bridged(apps, apps + napps);
+    std::list<client::Words> environments;
+    for (auto& app : bridged) {
+        app.env = environments.emplace_back(environment_with_bridge(app.env)).pointers();
+    }
+    return real.spawn(info, ninfo, bridged.data(), bridged.size(), job);
 }
 
 pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_proc_t* procs, size_t nprocs) {

@@ -22,6 +22,7 @@ struct RealPmix {
     pmix_status_t (*connect)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t);
     pmix_status_t (*fence)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t);
     pmix_status_t (*fence_nb)(const pmix_proc_t*, size_t, const pmix_info_t*, size_t, pmix_op_cbfunc_t, void*);
+    pmix_status_t (*spawn)(const pmix_info_t*, size_t, const pmix_app_t*, size_t, char*);
     pmix_status_t (*abort)(int, const char*, pmix_proc_t*, size_t);
     pmix_status_t (*group_construct)(const char*, const pmix_proc_t*, size_t, const pmix_info_t*, size_t, pmix_info_t**,
                                      size_t*);
@@ -44,6 +45,8 @@ pmix_status_t fence(const RealPmix& real, const pmix_proc_t* procs, size_t nproc
                     size_t ninfo);
 pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
                        size_t ninfo, pmix_op_cbfunc_t done, void* context);
+pmix_status_t spawn(const RealPmix& real, const pmix_info_t* info, size_t ninfo, const pmix_app_t* apps, size_t napps,
+                    char* job);
 pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_proc_t* procs, size_t nprocs);
 pmix_status_t group_construct(const RealPmix& real, const char* group, const pmix_proc_t* procs, size_t nprocs,
                               const pmix_info_t* info, size_t ninfo, pmix_info_t** results, size_t* nresults);

@@ -1,23 +1,18 @@
 #include "client-lib/src/agent_socket.h"
 
-#include <algorithm>
 #include <array>
-#include <csignal>
 #include <mutex>
 #include <set>
 #include <thread>
-#include <vector>
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client-lib/src/error.h"
 #include "client-lib/src/fields.h"
+#include "client-lib/src/launch.h"
 #include "support/scheduler.h"
 #include "support/text.h"
 
@@ -27,7 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr int listener_descriptor = 3;
 /// A name that stays bound for this many tries, with nobody listening, is a stranger's.
 constexpr int tries_per_name = 200;
 constexpr auto pause_between_tries = 5ms;
@@ -120,109 +114,6 @@ bool is_own_users(const Descriptor& socket) {
     ucred peer{};
     socklen_t size = sizeof peer;
     return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
-
-/// Resolved on loading, since the loader's path may be relative to a folder that the program later leaves.
-const fs::path* const library_folder = []() noexcept {
-    Dl_info library{};
-    ::dladdr(reinterpret_cast<void*>(&is_own_users), &library);
-    std::error_code ignored;
-    return new fs::path(fs::canonical(library.dli_fname != nullptr ? library.dli_fname : "", ignored).parent_path());
-}();
-
-std::string find_program() {
-    for (const char* folder : {RDV_PROGRAMS_FROM_LIBRARY, "../bin"}) {
-        if (const auto program = (*library_folder / folder / "rdv").lexically_normal();
-            program.is_absolute() && ::access(program.c_str(), X_OK) == 0) {
-            return program;
-        }
-    }
-    return "rdv";
-}
-
-std::vector<std::string> agents_environment(const std::string& uri) {
-    std::vector<std::string> variables{"RDV_URI=" + uri};
-    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-        const std::string_view variable(*entry);
-        if (!variable.starts_with("RDV_URI=") && !variable.starts_with("LD_PRELOAD=")) {
-            variables.emplace_back(variable);
-        }
-    }
-    return variables;
-}
-
-/// mpirun waits for whoever holds a rank's descriptors, and signals the rank's process group.
-class DetachedSpawn {
-public:
-    explicit DetachedSpawn(const Descriptor& listener) {
-        ::posix_spawn_file_actions_init(&files_);
-        ::posix_spawn_file_actions_adddup2(&files_, listener.get(), listener_descriptor);
-        for (const int standard : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-            ::posix_spawn_file_actions_addopen(&files_, standard, "/dev/null", O_RDWR, 0);
-        }
-        close_the_rest();
-        sigset_t signals;
-        ::posix_spawnattr_init(&attributes_);
-        ::sigemptyset(&signals);
-        ::posix_spawnattr_setsigmask(&attributes_, &signals);
-        ::sigfillset(&signals);
-        ::posix_spawnattr_setsigdefault(&attributes_, &signals);
-        ::posix_spawnattr_setflags(&attributes_, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    }
-    DetachedSpawn(const DetachedSpawn&) = delete;
-    DetachedSpawn& operator=(const DetachedSpawn&) = delete;
-    ~DetachedSpawn() {
-        ::posix_spawn_file_actions_destroy(&files_);
-        ::posix_spawnattr_destroy(&attributes_);
-    }
-
-    /// Returns an errno.
-    int run(pid_t& child, std::vector<std::string> words, std::vector<std::string> variables) const {
-        return ::posix_spawnp(&child, words.at(0).c_str(), &files_, &attributes_, pointers_to(words).data(),
-                              pointers_to(variables).data());
-    }
-
-private:
-    static std::vector<char*> pointers_to(std::vector<std::string>& texts) {
-        std::vector<char*> pointers(texts.size() + 1);
-        std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
-        return pointers;
-    }
-
-    void close_the_rest() {
-#if __GLIBC_PREREQ(2, 34)
-        ::posix_spawn_file_actions_addclosefrom_np(&files_, listener_descriptor + 1);
-#else
-        std::error_code ignored;
-        for (const auto& entry : fs::directory_iterator("/proc/self/fd", ignored)) {
-            if (const auto number = parse_integer(entry.path().filename().string()); number > listener_descriptor) {
-                ::posix_spawn_file_actions_addclose(&files_, static_cast<int>(*number));
-            }
-        }
-#endif
-    }
-
-    posix_spawn_file_actions_t files_{};
-    posix_spawnattr_t attributes_{};
-};
-
-void start_agent(const Descriptor& listener, const std::string& uri) {
-    const auto program = find_program();
-    pid_t child = 0;
-    if (const int cause = DetachedSpawn(listener).run(child, {program, "agent"}, agents_environment(uri))) {
-        throw Error(RDV_SYSTEM, "cannot start the program `rdv`, which must be in ../bin from " +
-                                    in_quotes(library_folder->string()) +
-                                    " or on PATH: " + std::generic_category().message(cause));
-    }
-    // It forks and exits at once. A program that reaps all its children gets there first.
-    int status = 0;
-    while (::waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
-    if (WIFEXITED(status) && WEXITSTATUS(status) != 0) {
-        throw Error(RDV_SYSTEM, in_quotes(program + " agent") + " exited with status " +
-                                    std::to_string(WEXITSTATUS(status)) +
-                                    ": see whether `rdv status` runs on this host");
-    }
 }
 
 /// Whoever binds the name starts the agent. Nothing if a stranger holds it.
