@@ -47,6 +47,7 @@ const std::string& checked_name(const std::string& text, const std::string& what
 void print(std::string_view text);
 
 // Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
+void add_run_commands(CommandLine& rdv);
 void add_name_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
 void add_service_commands(CommandLine& rdv);

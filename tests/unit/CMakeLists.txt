@@ -5,6 +5,8 @@ add_executable(rdv_unit_tests ${sources})
 target_link_libraries(rdv_unit_tests PRIVATE
   Catch2::Catch2
   rdv_proto
+  rdv_launch_logic
+  rdv_stage
 )
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)

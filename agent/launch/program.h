@@ -1,0 +1,28 @@
+// Finds the user's program, and tells without running it whether it could be started.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "agent/launch/rank_environment.h"
+
+namespace rdv::launch {
+
+/// Its message ends with the status that a shell would give: 127 if something is missing, else 126.
+class CannotStart : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+/// The file that a shell with these variables would run for `name`. Throws CannotStart if there is
+/// none, or if its interpreter or one of its shared libraries is missing.
+[[nodiscard]] std::string find_program(const std::string& name, const Variables& variables);
+
+/// The strings as the null-terminated array that exec takes. They must outlive it.
+[[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);
+
+/// NAME=VALUE for each.
+[[nodiscard]] std::vector<std::string> assignments(const Variables& variables);
+
+} // namespace rdv::launch

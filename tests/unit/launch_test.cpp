@@ -1,0 +1,90 @@
+#include <csignal>
+
+#include <catch2/catch.hpp>
+#include <sys/wait.h>
+
+#include "agent/launch/failure.h"
+#include "agent/launch/layout.h"
+#include "agent/launch/lines.h"
+#include "agent/launch/namespaces.h"
+#include "agent/launch/rank_environment.h"
+
+using namespace rdv::launch;
+
+TEST_CASE("a layout maps uneven jobs for both protocols") {
+    const Layout layout({2, 2, 1, 3});
+    CHECK(layout.size() == 8);
+    CHECK(layout.job_of(3) == 1);
+    CHECK(layout.job_of(4) == 2);
+    CHECK(layout.proc_map() == "0,1;2,3;4;5,6,7");
+    CHECK(layout.process_mapping() == "(vector,(0,2,2),(2,1,1),(3,1,3))");
+}
+
+TEST_CASE("two jobs on one host are two nodes, and only the own one has the host's name") {
+    CHECK(node_map({"a.site", "a.site", "b,c"}, 1, "w") == "a-job0-w,a.site,b_c-job2-w");
+}
+
+TEST_CASE("a splitter lets only whole lines through, up to a bound") {
+    LineSplitter splitter;
+    CHECK(splitter.add("on").empty());
+    CHECK(splitter.add("e\ntwo\nthr") == "one\ntwo\n");
+    CHECK(splitter.add(std::string(LineSplitter::longest_line, 'e')).size() == LineSplitter::longest_line + 3);
+    CHECK(splitter.rest().empty());
+}
+
+TEST_CASE("a merger labels each line once and never joins two sources in one") {
+    LineMerger merger;
+    CHECK(merger.merge(0, "[0] ", "a\nb") == "[0] a\n[0] b");
+    CHECK(merger.merge(1, "[1] ", "").empty());
+    CHECK(merger.merge(0, "[0] ", "c") == "c");
+    CHECK(merger.merge(1, "[1] ", "d\n") == "\n[1] d\n");
+    CHECK(merger.end_line().empty());
+}
+
+TEST_CASE("a failure's words give every launcher the same exit status") {
+    CHECK_FALSE(describe_exit(0));
+    CHECK(exit_status_of(blame(3, "node2", describe_exit(W_EXITCODE(42, 0)).value_or(""))) == 42);
+    CHECK(exit_status_of(describe_exit(W_EXITCODE(0, SIGSEGV)).value_or("")) == 128 + SIGSEGV);
+    CHECK(exit_status_of(describe_abort(-1)) == 255);
+    CHECK(exit_status_of(describe_abort(256)) == 1);
+    CHECK(exit_status_of("group \"status 9\" was cancelled") == 1);
+}
+
+TEST_CASE("a namespace names its group, also inside Open MPI's list of members") {
+    CHECK(group_of_namespace(namespace_of(0xabc)) == 0xabc);
+    CHECK_FALSE(group_of_namespace(namespace_of(0xabc) + "0"));
+    CHECK_FALSE(group_of_namespace("rdv-"));
+    CHECK(groups_named_in(namespace_of(1) + ".0:" + namespace_of(1) + ".1:rdv-x:" + namespace_of(2) + ".*:4") ==
+          std::vector<std::uint64_t>{1, 2});
+}
+
+TEST_CASE("groups that Open MPI would confuse are noticed") {
+    JobIds ids;
+    // These all have the same number after the @, which leaves Open MPI 5 with 16 bits.
+    std::uint64_t distinct = 0;
+    while (distinct <= 0x10000 && ids.add(distinct * 0x7fff)) {
+        ++distinct;
+    }
+    CHECK(distinct > 1);
+    CHECK(distinct <= 0x10000);
+    CHECK(ids.add(0));
+}
+
+TEST_CASE("a rank gets its place, and none from an outer launcher") {
+    const JobSetting setting{.inherited = {{"PMI_FD", "9"},
+                                           {"PMIX_SERVER_URI21", "outer"},
+                                           {"OMPI_MCA_orte_hnp_uri", "outer"},
+                                           {"RDV_DEVICE", "5"},
+                                           {"PMIX_MCA_psec", "native"},
+                                           {"OMPI_MCA_btl_sm_backing_directory", "/mine"}},
+                             .layout = Layout({3, 2}),
+                             .job = 1,
+                             .shared_memory = "/shm"};
+    const auto variables = rank_environment(setting, 1, {{"PMIX_RANK", "4"}});
+    CHECK(matching(variables, {"RDV_*RANK", "RDV_*SIZE", "RDV_DEVICE"}) ==
+          Variables{{"RDV_RANK", "4"}, {"RDV_SIZE", "5"}, {"RDV_LOCAL_RANK", "1"}, {"RDV_LOCAL_SIZE", "2"}});
+    CHECK(matching(variables, {"PMI_FD", "PMIX_*", "OMPI_*_uri", "RANK"}) ==
+          Variables{{"PMIX_MCA_psec", "native"}, {"PMIX_RANK", "4"}});
+    CHECK(variables.at("OMPI_MCA_btl_sm_backing_directory") == "/mine");
+    CHECK(variables.at("OMPI_MCA_btl_vader_backing_directory") == "/shm");
+}
