@@ -24,6 +24,10 @@ std::string ServerOptions::uri() const {
     return *uri;
 }
 
+bool ServerOptions::has_uri() const {
+    return uri_ || environment("RDV_URI");
+}
+
 std::uint64_t ServerOptions::timeout_ms(std::chrono::milliseconds otherwise) const {
     const auto text = timeout_ ? timeout_ : environment("RDV_TIMEOUT");
     if (!text) {

@@ -12,6 +12,9 @@
 
 namespace rdv {
 class Session;
+namespace launch {
+struct Options;
+} // namespace launch
 } // namespace rdv
 
 namespace rdv::cli {
@@ -23,6 +26,7 @@ public:
 
     /// Throws std::runtime_error, saying what to set, if there is none.
     [[nodiscard]] std::string uri() const;
+    [[nodiscard]] bool has_uri() const;
     /// For Request.timeout_ms. Throws UsageError if it is no number.
     [[nodiscard]] std::uint64_t timeout_ms(std::chrono::milliseconds otherwise = {}) const;
 
@@ -42,6 +46,9 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
 
 /// Throws UsageError unless `text`, which is the command's `what`, can be the name of something.
 const std::string& checked_name(const std::string& text, const std::string& what);
+
+/// Puts `--jobs N|MIN:MAX` and `--last-call` into `options`, or throws UsageError.
+void read_size(const std::string& jobs, const std::optional<std::string>& last_call_text, launch::Options& options);
 
 /// Writes to stdout. Throws if that fails, as on a full disk.
 void print(std::string_view text);

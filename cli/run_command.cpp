@@ -32,32 +32,10 @@ struct RunArguments {
     launch::Options options;
 };
 
-void read_size(const RunArguments& arguments, launch::Options& options) {
-    const auto parts = split(arguments.jobs, ':');
-    const auto least = parts.empty() ? 0 : parse_integer(parts.front()).value_or(0);
-    const auto most = parts.empty() ? 0 : parse_integer(parts.back()).value_or(0);
-    if (parts.size() > 2 || least < 1 || most < least || most > limits::group_jobs) {
-        throw UsageError(fmt::format("--jobs takes N or MIN:MAX, from 1 to {}, not {}", limits::group_jobs,
-                                     in_quotes(arguments.jobs)));
-    }
-    if (arguments.last_call && parts.size() == 1) {
-        throw UsageError("--last-call needs a range: --jobs MIN:MAX");
-    }
-    const auto last_call = arguments.last_call ? parse_seconds(*arguments.last_call) : default_last_call;
-    if (!last_call) {
-        throw UsageError("--last-call takes a number of seconds, not " + in_quotes(arguments.last_call.value_or("")));
-    }
-    options.jobs = static_cast<std::uint32_t>(most);
-    if (least < most) {
-        options.min_jobs = static_cast<std::uint32_t>(least);
-        options.last_call_ms = static_cast<std::uint64_t>(last_call->count());
-    }
-}
-
 int run(const RunArguments& arguments) {
     auto options = arguments.options;
     checked_name(options.group, "group");
-    read_size(arguments, options);
+    read_size(arguments.jobs, arguments.last_call, options);
     options.ranks = static_cast<std::uint32_t>(arguments.ranks.value_or(1));
     for (const auto& path : arguments.stage) {
         if (path.empty()) {
@@ -211,6 +189,28 @@ void add_logs(CommandLine& rdv) {
 }
 
 } // namespace
+
+void read_size(const std::string& jobs, const std::optional<std::string>& last_call_text, launch::Options& options) {
+    const auto parts = split(jobs, ':');
+    const auto least = parts.empty() ? 0 : parse_integer(parts.front()).value_or(0);
+    const auto most = parts.empty() ? 0 : parse_integer(parts.back()).value_or(0);
+    if (parts.size() > 2 || least < 1 || most < least || most > limits::group_jobs) {
+        throw UsageError(
+            fmt::format("--jobs takes N or MIN:MAX, from 1 to {}, not {}", limits::group_jobs, in_quotes(jobs)));
+    }
+    if (last_call_text && parts.size() == 1) {
+        throw UsageError("--last-call needs a range: --jobs MIN:MAX");
+    }
+    const auto last_call = last_call_text ? parse_seconds(*last_call_text) : default_last_call;
+    if (!last_call) {
+        throw UsageError("--last-call takes a number of seconds, not " + in_quotes(last_call_text.value_or("")));
+    }
+    options.jobs = static_cast<std::uint32_t>(most);
+    if (least < most) {
+        options.min_jobs = static_cast<std::uint32_t>(least);
+        options.last_call_ms = static_cast<std::uint64_t>(last_call->count());
+    }
+}
 
 void add_run_commands(CommandLine& rdv) {
     add_run(rdv);
