@@ -1,6 +1,7 @@
 #include "client-lib/bridge/bridge.h"
 
 #include <atomic>
+#include <set>
 
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/src/fields.h"
@@ -21,11 +22,10 @@ std::atomic<bool> initialized = false;
 std::atomic<Bridge*> active_bridge = nullptr;
 
 thread_local const ArrangedMeeting* arranged = nullptr;
-thread_local std::string latest_circle;
 /// From this thread's pairing on a port to the connect that follows it.
 thread_local std::optional<LeaseId> latest_peer_root;
 
-/// What this process sent before it began to wait must still go out, so Open MPI is kept going.
+/// Peers may need this process's pending sends, or a connection to it, so Open MPI is kept going.
 Waiting with_progress(Waiting waiting) {
     waiting.poll = [] {
         open_mpi::make_progress();
@@ -52,7 +52,7 @@ std::string record_name(const ProcessName& process) {
     return "rdv/rank/" + process.job + "/" + std::to_string(process.rank);
 }
 
-std::string circle_of(const std::vector<ProcessName>& members) {
+std::string digest_of(const std::vector<ProcessName>& members) {
     FieldWriter fields;
     for (const auto& member : members) {
         fields.text(member.job).number(member.rank);
@@ -88,10 +88,6 @@ auto on_shared_or_private(const std::string& shared, const std::string& own, boo
 
 bool saw_initialization() {
     return initialized;
-}
-
-std::string last_circle() {
-    return latest_circle;
 }
 
 ArrangedMeeting::ArrangedMeeting(std::vector<LeaseId> needed, Waiting how)
@@ -283,13 +279,12 @@ Operation Bridge::enter_as_member(const std::string& fence, const std::vector<Pr
 
 void Bridge::connect(const std::vector<ProcessName>& processes) {
     const auto all = members(processes);
-    const auto circle = circle_of(all);
     auto needed = arranged != nullptr ? arranged->leases : known_leases(all);
     if (const auto peer_root = std::exchange(latest_peer_root, std::nullopt)) {
         needed.push_back(*peer_root);
     }
     const auto entries = Session::of_process()
-                             ->call(enter_as_member("rdv/connect/" + circle, all, introduce_self()),
+                             ->call(enter_as_member("rdv/connect/" + digest_of(all), all, introduce_self()),
                                     waiting_among_peers(), std::move(needed))
                              .entries;
     for (std::size_t index = 0; index < all.size(); ++index) {
@@ -298,15 +293,11 @@ void Bridge::connect(const std::vector<ProcessName>& processes) {
         }
     }
     open_mpi::skip_barriers_at_finalize();
-    latest_circle = circle;
-    const std::lock_guard lock(mutex_);
-    disconnected_.erase(circle);
 }
 
 /// A barrier that does not wait for a peer that is gone, nor for a server that is away.
 void Bridge::disconnect(const std::vector<ProcessName>& processes) {
     const auto all = members(processes);
-    const auto circle = circle_of(all);
     const auto session = Session::of_process();
     Waiting waiting;
     waiting.poll = [&session, next_check = Clock::now() + server_check]() mutable {
@@ -317,14 +308,9 @@ void Bridge::disconnect(const std::vector<ProcessName>& processes) {
         next_check = Clock::now() + 10 * server_check;
         return !server_answers(*session);
     };
-    guarded([&] { session->call(enter_as_member("rdv/disconnect/" + circle, all, {}), waiting, known_leases(all)); });
-    const std::lock_guard lock(mutex_);
-    disconnected_.insert(circle);
-}
-
-bool Bridge::has_disconnected(const std::string& circle) {
-    const std::lock_guard lock(mutex_);
-    return disconnected_.contains(circle);
+    guarded([&] {
+        session->call(enter_as_member("rdv/disconnect/" + digest_of(all), all, {}), waiting, known_leases(all));
+    });
 }
 
 std::string Bridge::private_name(const std::string& name) const {

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <compare>
-#include <set>
 
 #include "client-lib/src/session.h"
 
@@ -26,9 +25,6 @@ struct ProcessName {
 
 /// Open MPI passed through PMIx_Init here, whether or not the bridge then took part.
 [[nodiscard]] bool saw_initialization();
-
-/// Names the set of processes that took part in this thread's last connect or accept.
-[[nodiscard]] std::string last_circle();
 
 /// While it lives, this thread's connect or accept is known to have a ready peer, and fails if one of
 /// `leases` ends.
@@ -69,7 +65,6 @@ public:
     /// Afterwards, get() needs no server for any of `processes`.
     void connect(const std::vector<ProcessName>& processes);
     void disconnect(const std::vector<ProcessName>& processes);
-    [[nodiscard]] bool has_disconnected(const std::string& circle);
 
     /// MPI's service names. `job_only` keeps one from other jobs.
     void publish(const std::string& name, std::string_view port, bool job_only, bool persistent) const;
@@ -104,7 +99,6 @@ private:
     std::map<ProcessName, Values> notes_;
     /// For each port on which this process is in the middle of a connect or accept, the other root.
     std::map<std::string, LeaseId> peer_roots_;
-    std::set<std::string> disconnected_;
 };
 
 } // namespace rdv::bridge

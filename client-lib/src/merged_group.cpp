@@ -38,8 +38,7 @@ std::vector<Process> processes_of(const Team& job) {
 } // namespace
 
 MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, const Options& options)
-    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable),
-      ends_on_death_(options.death_policy().ends_process) {
+    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable) {
     const auto processes = processes_of(job_);
     seat_ = to_seat(job_.from_root([&] {
         application.ranks = static_cast<std::uint32_t>(job_.size());
@@ -64,7 +63,7 @@ Comm MergedGroup::merge(const Options& options) {
     std::optional<Comm> merged;
     fail_group_on_error([&] {
         job_.together([&] {
-            if (!membership_ && !ends_on_death_) {
+            if (!membership_ && !options.death_policy().ends_process) {
                 membership_.emplace(Session::of_process(), seat_.group, options.death_policy(), false);
             }
         });
@@ -80,7 +79,6 @@ Comm MergedGroup::merge(const Options& options) {
         if (first > 0) {
             merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
         }
-        prepare_farewell(*merged);
         if (job_.is_root()) {
             Session::of_process()->start({operation::report_wired_up(seat_.group)});
         }
@@ -128,21 +126,6 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
     return FieldWriter().text(first.text()).numbers(leases).bytes();
 }
 
-/// Open MPI completes a small send before it has left the process, and counts on MPI_Finalize to wait
-/// for the receiver, but waits only within one launch. So the group adds a barrier of its own, unless
-/// a rank means to outlive its peers.
-void MergedGroup::prepare_farewell(const Comm& merged) {
-    auto* bridge = Bridge::active();
-    if (bridge == nullptr || seat_.jobs() == 1) {
-        return;
-    }
-    circle_ = bridge::last_circle();
-    farewell_ = Comm::copy_of(mpi_, merged.get());
-    if (Team(mpi_, farewell_->get()).least(ends_on_death_ ? 1 : 0) == 0) {
-        farewell_.reset();
-    }
-}
-
 void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
     try {
         step();
@@ -179,10 +162,7 @@ Comm MergedGroup::grow(int merged, const Options& options) {
     if (seat.jobs() > seat_.jobs()) {
         const Halves halves{0, seat_.jobs(), seat.jobs()};
         seat_.first_ranks = std::move(seat.first_ranks);
-        fail_group_on_error([&] {
-            grown = join_halves(grown, halves, waiting);
-            prepare_farewell(grown);
-        });
+        fail_group_on_error([&] { grown = join_halves(grown, halves, waiting); });
     }
     return grown;
 }
@@ -198,8 +178,7 @@ void MergedGroup::leave() {
         guarded([this] { Session::of_process()->start({operation::report_exiting(seat_.group)}); });
     }
     // Until every rank of the job has come this far, one of them can still die.
-    const bool with_all = farewell_ && !Bridge::active()->has_disconnected(circle_);
-    [[maybe_unused]] const auto barrier = (with_all ? Team(mpi_, farewell_->get()) : job_).least(0);
+    [[maybe_unused]] const auto barrier = job_.least(0);
     if (membership_) {
         membership_->leave();
     }

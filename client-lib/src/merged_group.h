@@ -32,21 +32,15 @@ private:
 
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
     std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const;
-    void prepare_farewell(const Comm& merged);
     void fail_group_on_error(const std::function<void()>& step);
 
     Mpi mpi_;
     Comm local_;
     Team job_;
     bool growable_;
-    bool ends_on_death_;
     Seat seat_;
     /// On the job's root, and on every rank that wants to hear of a death.
     std::optional<Membership> membership_;
-    /// All ranks, where they must wait for each other before they finalize.
-    std::optional<Comm> farewell_;
-    /// The bridge's name for them.
-    std::string circle_;
 };
 
 } // namespace rdv::client

@@ -157,14 +157,7 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
     const auto port = fields.text();
     const bridge::ArrangedMeeting arranged({fields.number()}, waiting.among_present_peers());
     std::optional<Comm> result;
-    team.together_or_alone([&] {
-        result = own.meet(port, accept);
-        // Open MPI drops what a process sends just before it ends, if no connection exists yet.
-        // Duplicating makes the two roots talk.
-        if (bridge::Bridge::active() != nullptr) {
-            Comm::copy_of(mpi, result->get());
-        }
-    });
+    team.together_or_alone([&] { result = own.meet(port, accept); });
     *inter = result.value().hand_over(local);
 }
 

@@ -67,7 +67,7 @@ static inline rdv_status rdv_comm_check(const char* group) {
     return rdv_mpi_check(group);
 }
 
-/* Leaves the group now, as MPI_Finalize would later. Collective over all the group's ranks. */
+/* Leaves the group now, as MPI_Finalize would later. Collective over this job's ranks. */
 static inline rdv_status rdv_comm_leave(const char* group) {
     return rdv_mpi_leave(group);
 }
