@@ -173,7 +173,7 @@ std::optional<std::string> Bridge::get(const ProcessName& process, const std::st
     return value != values.end() ? std::optional(value->second) : std::nullopt;
 }
 
-/// Returns this process's record, and publishes it the first time.
+/// Returns this process's record, and the first time prepares it for contact with other jobs.
 std::string Bridge::introduce_self() {
     const auto session = Session::of_process();
     FieldWriter record;
@@ -184,6 +184,7 @@ std::string Bridge::introduce_self() {
     }
     if (!std::exchange(introduced_, true)) {
         lock.unlock();
+        open_mpi::skip_barriers_at_finalize();
         session->start({operation::publish(record_name(self_), record.bytes(), false, true)});
     }
     return record.bytes();
@@ -292,7 +293,6 @@ void Bridge::connect(const std::vector<ProcessName>& processes) {
             learn(all[index], entries.at(index));
         }
     }
-    open_mpi::skip_barriers_at_finalize();
 }
 
 /// A barrier that does not wait for a peer that is gone, nor for a server that is away.
