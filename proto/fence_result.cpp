@@ -3,6 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include <google/protobuf/io/coded_stream.h>
 #include <zstd.h>
 
 #include "proto/limits.h"
@@ -23,6 +24,41 @@ void add_block(v1::FenceResult& result, const v1::FenceResult& entries, ZSTD_CCt
     frame.resize(ZSTD_compressBound(plain.size()));
     frame.resize(ZSTD_compressCCtx(context, frame.data(), frame.size(), plain.data(), plain.size(), compression_level));
 }
+
+/// Opens block after block with one context and one buffer.
+class Unpacker {
+public:
+    void open(const v1::FenceBlock& block, const std::function<void(std::string_view)>& use) {
+        constexpr std::uint32_t entry_tag = v1::FenceResult::kDataFieldNumber << 3U | 2U;
+        const auto plain = decompress(block.frame());
+        google::protobuf::io::CodedInputStream input(reinterpret_cast<const std::uint8_t*>(plain.data()),
+                                                     static_cast<int>(plain.size()));
+        for (std::uint32_t i = 0; i < block.count(); ++i) {
+            int size = 0;
+            require(input.ReadTag() == entry_tag && input.ReadVarintSizeAsInt(&size) && input.Skip(size));
+            use(plain.substr(static_cast<std::size_t>(input.CurrentPosition() - size), static_cast<std::size_t>(size)));
+        }
+        require(static_cast<std::size_t>(input.CurrentPosition()) == plain.size());
+    }
+
+private:
+    static void require(bool intact) {
+        if (!intact) {
+            throw std::runtime_error("the server sent a damaged fence result");
+        }
+    }
+
+    std::string_view decompress(const std::string& frame) {
+        const auto size = ZSTD_getFrameContentSize(frame.data(), frame.size());
+        require(size <= limits::fence_bytes);
+        buffer_.resize(size);
+        require(ZSTD_decompressDCtx(context_.get(), buffer_.data(), size, frame.data(), frame.size()) == size);
+        return buffer_;
+    }
+
+    std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+    std::string buffer_;
+};
 
 } // namespace
 
@@ -49,17 +85,19 @@ void pack(v1::FenceResult& result) {
 }
 
 v1::FenceResult unpack(const v1::FenceBlock& block) {
-    const auto& frame = block.frame();
-    const auto size = ZSTD_getFrameContentSize(frame.data(), frame.size());
     v1::FenceResult entries;
-    if (size <= limits::fence_bytes) {
-        std::string plain(size, '\0');
-        if (ZSTD_decompress(plain.data(), plain.size(), frame.data(), frame.size()) == size &&
-            entries.ParseFromString(plain) && static_cast<std::uint32_t>(entries.data_size()) == block.count()) {
-            return entries;
-        }
+    Unpacker().open(block, [&](std::string_view entry) { entries.add_data(entry.data(), entry.size()); });
+    return entries;
+}
+
+void for_each_entry(const v1::FenceResult& result, const std::function<void(std::string_view)>& use) {
+    for (const auto& entry : result.data()) {
+        use(entry);
     }
-    throw std::runtime_error("the server sent a damaged fence result");
+    Unpacker unpacker;
+    for (const auto& block : result.blocks()) {
+        unpacker.open(block, use);
+    }
 }
 
 void with_plain_entries(const v1::Reply& reply, const std::function<void(const v1::Reply&)>& use) {
@@ -69,12 +107,8 @@ void with_plain_entries(const v1::Reply& reply, const std::function<void(const v
     }
     v1::Reply plain;
     try {
-        for (const auto& block : reply.fence().blocks()) {
-            auto entries = unpack(block);
-            for (auto& data : *entries.mutable_data()) {
-                plain.mutable_fence()->add_data(std::move(data));
-            }
-        }
+        auto& entries = *plain.mutable_fence();
+        for_each_entry(reply.fence(), [&](std::string_view entry) { entries.add_data(entry.data(), entry.size()); });
     } catch (const std::runtime_error& error) {
         plain.mutable_error()->set_code(v1::Error::SYSTEM);
         plain.mutable_error()->set_message(error.what());

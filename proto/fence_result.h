@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 
 #include "rdv/v1/rdv.pb.h"
 
@@ -12,6 +13,9 @@ void pack(v1::FenceResult& result);
 
 /// The entries of one block. Throws std::runtime_error if it is damaged.
 [[nodiscard]] v1::FenceResult unpack(const v1::FenceBlock& block);
+
+/// Hands `use` each entry in order, in either form, without copying it. Throws like unpack().
+void for_each_entry(const v1::FenceResult& result, const std::function<void(std::string_view)>& use);
 
 /// Hands `use` the reply with any blocks turned into `data`, or an error if one is damaged.
 void with_plain_entries(const v1::Reply& reply, const std::function<void(const v1::Reply&)>& use);
