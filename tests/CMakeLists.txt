@@ -1,4 +1,5 @@
 add_subdirectory(unit)
+add_subdirectory(benchmarks)
 
 set(RDV_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and pytest-timeout")
 

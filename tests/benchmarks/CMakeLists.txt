@@ -1,0 +1,20 @@
+# Nothing here is built by default. scripts/bench asks for `benchmarks`, and compiles the TCPStore client itself.
+add_custom_target(benchmarks)
+
+function(rdv_add_hosts name)
+  add_executable(${name}_hosts EXCLUDE_FROM_ALL hosts/${name}_hosts.cpp)
+  target_link_libraries(${name}_hosts PRIVATE rdv_settings PkgConfig::zstd Threads::Threads ${ARGN})
+  set_target_properties(${name}_hosts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+  add_dependencies(benchmarks ${name}_hosts)
+endfunction()
+
+rdv_add_hosts(rdv rdv_agent)
+
+rdv_add_proto(etcd_messages hosts/etcd.proto)
+set_target_properties(etcd_messages PROPERTIES EXCLUDE_FROM_ALL ON)
+rdv_add_hosts(etcd etcd_messages gRPC::grpc++)
+
+pkg_check_modules(hiredis QUIET IMPORTED_TARGET hiredis)
+if(hiredis_FOUND)
+  rdv_add_hosts(redis PkgConfig::hiredis)
+endif()

@@ -1,0 +1,55 @@
+"""What every measure is given: its sizes, fresh clusters, and meters for their processes."""
+
+import contextlib
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Cluster
+
+HERE = Path(__file__).resolve().parent
+# Seconds that any one step may take.
+PATIENCE = 300
+
+
+@dataclass(frozen=True)
+class Setting:
+    folder: Path
+    runs: int
+    start_hosts: int
+    waiting_seconds: int
+    lookups: int
+    wire_up_hosts: tuple[int, ...]
+    ranks_per_host: int
+    join_hosts: int
+    names: int
+    without: tuple[str, ...]
+    plot: Path | None
+
+    @contextlib.contextmanager
+    def cluster(self) -> Iterator[Cluster]:
+        """Whatever still runs at its end is killed."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            cluster = Cluster(Path(folder), self.folder)
+            try:
+                yield cluster
+            except AssertionError:
+                print(cluster.report()[-4000:], file=sys.stderr)
+                raise
+            finally:
+                cluster.close()
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all threads, to the nanosecond. The clock's id is what clock_getcpuclockid gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def status_number(pid: int, name: str) -> int:
+    match = re.search(rf"^{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    assert match
+    return int(match[1])

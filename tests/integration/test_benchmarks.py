@@ -1,0 +1,62 @@
+"""The benchmarks work at small sizes, and their checks notice a wrong result. Nothing here looks at a time."""
+
+import os
+import re
+import struct
+import subprocess
+import sys
+
+import pytest
+from harness import BUILD, SOURCE
+
+pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts, pytest.mark.timeout(600)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _built():
+    subprocess.run(["cmake", "--build", BUILD, "--target", "benchmarks"], check=True)
+
+
+def bench(*arguments):
+    # It makes namespaces of its own.
+    env = {name: value for name, value in os.environ.items() if name != "RDV_TEST_INSIDE_NAMESPACES"}
+    command = [sys.executable, "-B", SOURCE / "tests/benchmarks/bench.py", *arguments]
+    return subprocess.run(
+        command, env={**env, "PYTHONPATH": str(SOURCE / "tests/integration")}, capture_output=True, text=True
+    )
+
+
+def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
+    run = bench("--small", "--without", "tcpstore")
+    assert run.returncode == 0, run.stdout + run.stderr
+    measures = re.findall(r"^([a-z-]+):", run.stdout, re.MULTILINE)
+    assert measures == ["start", "waiting", "lookup", "wire-up", "wire-up", "group", "growth"]
+    for label in ("mpirun -n 3", "ompi-server, tree", "rdv_comm_join", "rdv run", "rdv, compressed, all unpacked"):
+        assert re.search(rf"^  {label} +[\d.]+ s$", run.stdout, re.MULTILINE), run.stdout
+    for label in ("rdv_comm_join / mpirun", "rdv, preloaded / ompi-server", "the server's peak RSS for each host"):
+        assert re.search(rf"^  {label} .* at most [\d.]+: (met|MISSED)$", run.stdout, re.MULTILINE), run.stdout
+    assert re.search(r"^  TCPStore, plain blobs +absent$", run.stdout, re.MULTILINE)
+
+
+def test_an_unknown_measure_is_refused_with_the_choices():
+    run = bench("wireup")
+    assert run.returncode == 2
+    assert "there is no measure 'wireup'; choose from start, waiting, lookup, wire-up" in run.stderr
+
+
+@pytest.mark.parametrize("step", ["unpacked 1", "join 0"])
+def test_a_host_notices_wrong_endpoints(cluster, step):
+    server = cluster.server()
+    cluster.rdv("publish", "serving", "yes").succeeds()
+    hosts = []
+    for number, last_byte in enumerate((b"a", b"b")):
+        file = cluster.folder / f"endpoints{number}"
+        file.write_bytes(2 * (struct.pack("=I", 4000) + last_byte.rjust(4000)))
+        command = [BUILD / "benchmarks/rdv_hosts", server.uri, file, number, 1]
+        hosts.append(cluster.head.start(*command, stdin=subprocess.PIPE))
+        hosts[-1].write("connect 0\n")
+        hosts[-1].wait_for("step 1 ended")
+    for host in hosts:
+        host.write(step + "\n")
+    hosts[0].fails("host 0 received wrong endpoints for host 1", 1)
+    hosts[1].fails("host 1 received wrong endpoints for host 0", 1)
