@@ -48,6 +48,10 @@ void History::watch(const v1::Request& request) {
     const auto call = id_of(request);
     const auto after = request.watch().after_revision();
     const auto oldest = revision_ - changes_.size();
+    if (after == UINT64_MAX) {
+        calls_.answer(call, events_after(oldest));
+        return;
+    }
     if (after < oldest || after > revision_) {
         throw Refusal(v1::Error::HISTORY_DROPPED,
                       fmt::format("the changes after revision {} are no longer kept, because the server has restarted "

@@ -18,13 +18,6 @@ std::string describe_size(const v1::GroupStatus& terms) {
 
 } // namespace
 
-std::optional<std::int64_t> index_of(const v1::Job& job) {
-    if (job.has_index()) {
-        return job.index();
-    }
-    return job.has_array_index() ? std::optional(job.array_index()) : std::nullopt;
-}
-
 bool ranks_before(const v1::Member& left, const v1::Member& right) {
     const auto left_index = index_of(left.job());
     const auto right_index = index_of(right.job());
@@ -83,26 +76,10 @@ std::string describe(const v1::Member& member) {
 std::string describe_attendance(const std::vector<const v1::Member*>& present, std::uint32_t jobs) {
     constexpr std::size_t most_hosts = 16;
     std::string hosts;
-    std::vector<std::int64_t> indices;
-    for (std::size_t i = 0; i < present.size(); ++i) {
-        if (i <= most_hosts) {
-            hosts += (i == 0 ? "" : ", ") + (i < most_hosts ? printable(present[i]->client().host()) : "...");
-        }
-        if (const auto index = index_of(present[i]->job())) {
-            indices.push_back(*index);
-        }
+    for (std::size_t i = 0; i < present.size() && i <= most_hosts; ++i) {
+        hosts += (i == 0 ? "" : ", ") + (i < most_hosts ? printable(present[i]->client().host()) : "...");
     }
-    auto text = fmt::format(" ({}); {} missing", hosts, jobs - std::min<std::size_t>(jobs, present.size()));
-    // Indices may start anywhere and have holes, so the absent are named only for the usual numberings.
-    if (indices.size() == present.size() && present.size() < jobs && indices.front() >= 0 && indices.back() <= jobs) {
-        const std::int64_t first = indices.back() == jobs ? 1 : 0;
-        if (indices.front() >= first) {
-            const bool is_sure = first == 1 || indices.front() == 0;
-            text += fmt::format(": index {}{}", missing_ranges(indices, first, first + jobs - 1),
-                                is_sure ? "" : ", if they count from 0");
-        }
-    }
-    return text;
+    return fmt::format(" ({}); {}", hosts, absence_among(present, jobs).text());
 }
 
 v1::Seat layout_of(const v1::GroupStatus& group) {

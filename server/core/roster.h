@@ -5,12 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "rdv/v1/rdv.pb.h"
+#include "proto/attendance.h"
 
 namespace rdv::core {
-
-/// The explicit index, else the array index.
-[[nodiscard]] std::optional<std::int64_t> index_of(const v1::Job& job);
 
 /// True if `left` gets lower ranks than `right`, whenever each of them arrived.
 [[nodiscard]] bool ranks_before(const v1::Member& left, const v1::Member& right);

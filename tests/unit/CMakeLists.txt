@@ -7,6 +7,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_proto
   rdv_launch_logic
   rdv_stage
+  rdv_views
 )
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)

@@ -1,0 +1,200 @@
+#include <numeric>
+
+#include <catch2/catch.hpp>
+
+#include "cli/views/terminal.h"
+#include "cli/views/views.h"
+#include "proto/attendance.h"
+#include "proto/status_json.h"
+
+using namespace rdv;
+using Catch::Contains;
+
+namespace {
+
+/// Job N is on nodeN, has two ranks, and arrives at second N + 1.
+v1::GroupStatus gathering(std::uint32_t jobs, const std::vector<int>& indices) {
+    v1::GroupStatus group;
+    group.set_name("ocean");
+    group.set_jobs(jobs);
+    for (const int index : indices) {
+        auto& member = *group.add_members();
+        member.mutable_client()->set_host("node" + std::to_string(index));
+        member.mutable_job()->set_array_index(index);
+        member.mutable_job()->set_ranks(2);
+        member.mutable_job()->set_mpi("some MPI");
+        member.set_arrived_ms(1000 * (index + 1));
+    }
+    return group;
+}
+
+/// Three jobs, sealed at second 3.
+v1::GroupStatus running() {
+    auto group = gathering(3, {0, 1, 2});
+    group.set_state(v1::GroupStatus::RUNNING);
+    group.set_sealed_ms(3000);
+    for (auto& member : *group.mutable_members()) {
+        member.set_state(v1::Member::RUNNING);
+        member.set_seated_ms(3000);
+    }
+    return group;
+}
+
+void finish(v1::Member& member, std::int64_t wired_up_ms, std::int64_t exiting_ms, std::int64_t left_ms) {
+    member.set_state(v1::Member::LEFT);
+    member.set_wired_up_ms(wired_up_ms);
+    member.set_exiting_ms(exiting_ms);
+    member.set_left_ms(left_ms);
+}
+
+v1::Status status_with(const v1::GroupStatus& group) {
+    v1::Status status;
+    status.set_now_ms(61'000);
+    *status.add_groups() = group;
+    return status;
+}
+
+} // namespace
+
+TEST_CASE("the absent are named only where the numbering tells who they are") {
+    CHECK(absence_in(gathering(8, {0, 1, 3, 4})).text() == "4 missing: index 2,5-7");
+    CHECK(absence_in(gathering(4, {2, 4})).text() == "2 missing: index 1,3");
+    CHECK(absence_in(gathering(4, {1, 2})).text() == "2 missing: index 0,3, if they count from 0");
+    CHECK(absence_in(gathering(4, {0, 4})).text() == "2 missing");
+    CHECK(absence_in(gathering(4, {10, 20})).text() == "2 missing");
+    CHECK(absence_in(gathering(4, {})).text() == "4 missing");
+    CHECK(absence_in(running()).jobs == 0);
+}
+
+TEST_CASE("a gathering group shows how long it has waited, and for whom") {
+    const auto status = status_with(gathering(4, {0, 2}));
+    CHECK_THAT(views::status_text(status, {}), Contains("gathering for 60s\n  2 of 4 jobs; 2 missing: index 1,3\n"));
+    CHECK_THAT(views::status_text(status, {.progress_bars = true}), Contains("[##########..........] 2 of 4 jobs"));
+}
+
+TEST_CASE("a large group shows its unreachable and its latest jobs, unless all are asked for") {
+    std::vector<int> indices(40);
+    std::iota(indices.begin(), indices.end(), 0);
+    auto group = gathering(50, indices);
+    group.mutable_members(3)->set_state(v1::Member::UNREACHABLE);
+    CHECK_THAT(views::status_text(status_with(group), {}),
+               Contains("node3 ") && Contains("node39 ") && !Contains("node4 ") && Contains("and 24 more"));
+    CHECK_THAT(views::status_text(status_with(group), {.all = true}), Contains("node4 ") && !Contains("more"));
+}
+
+TEST_CASE("rdv's own names are hidden unless asked for, but not those of hydra clients") {
+    v1::Status status;
+    status.add_names()->set_name("rdv/job/7");
+    status.add_names()->set_name("rdv/hydra/port");
+    status.add_fences()->set_name("rdv/merge/0-1");
+    CHECK_THAT(views::status_text(status, {}),
+               Contains("rdv/hydra/port") && !Contains("rdv/job") && !Contains("rdv/merge") && Contains("(2)"));
+    CHECK_THAT(views::status_text(status, {.all = true}), Contains("rdv/job/7") && Contains("rdv/merge/0-1"));
+}
+
+TEST_CASE("no view lets users' text steer the terminal") {
+    const std::string text = "a\x1b[2J\xc2\x9b";
+    auto group = gathering(2, {0});
+    group.set_name(text);
+    auto& member = *group.mutable_members(0);
+    member.mutable_client()->set_host(text);
+    member.mutable_client()->set_program(text);
+    member.mutable_job()->set_scheduler_job(text);
+    auto status = status_with(group);
+    status.add_names()->set_name(text);
+    status.add_fences()->set_group(text);
+    group.set_state(v1::GroupStatus::FAILED);
+    group.set_failure(text);
+    group.set_sealed_ms(1);
+    *status.add_groups() = group;
+    v1::Event event;
+    event.set_text(text);
+    for (const auto& view : {views::status_text(status, {.all = true}), views::processes_text(status.groups(0)),
+                             views::timing_text(group, 0), views::event_text(event), status_json(status)}) {
+        CHECK_THAT(view, Contains("[2J") && !Contains("\x1b") && !Contains("\x9b"));
+    }
+}
+
+TEST_CASE("ranks are numbered through the jobs, reported or not") {
+    auto group = running();
+    group.mutable_members()->RemoveLast();
+    auto& rank = *group.mutable_members(1)->add_ranks();
+    rank.set_host("nöde9");
+    rank.set_pid(4242);
+    rank.set_program("solver");
+    group.mutable_members(1)->set_exiting_ms(5000);
+    CHECK(views::processes_text(group) == "RANK  INDEX  HOST   PID   PROGRAM  STATE\n"
+                                          "0     0      -      -     -        running\n"
+                                          "1     0      -      -     -        running\n"
+                                          "2     1      nöde9  4242  solver   exiting\n"
+                                          "3     1      -      -     -        exiting\n");
+}
+
+TEST_CASE("each phase ends with its slowest job") {
+    auto group = running();
+    finish(*group.mutable_members(0), 3500, 9000, 10'000);
+    finish(*group.mutable_members(1), 3200, 9500, 9600);
+    finish(*group.mutable_members(2), 3100, 8000, 11'000);
+    CHECK(views::timing_text(group, 99'000) == "PHASE      TIME  STATE  SLOWEST\n"
+                                               "gathering  2s    done   node2 (index 2)\n"
+                                               "wire-up    0.5s  done   node0 (index 0)\n"
+                                               "running    6s    done   node1 (index 1)\n"
+                                               "exit       1.5s  done   node2 (index 2)\n"
+                                               "total      10s\n");
+}
+
+TEST_CASE("an unfinished phase names the job that holds it up, or that failed it") {
+    auto group = running();
+    group.mutable_members(0)->set_wired_up_ms(3100);
+    CHECK_THAT(views::timing_text(group, 8000), Contains("wire-up    5s    under way    node1 (index 1)\n") &&
+                                                    Contains("running    -     not reached  -\n"));
+    group.set_state(v1::GroupStatus::FAILED);
+    group.set_ended_ms(4000);
+    group.mutable_members(2)->set_state(v1::Member::FAILED);
+    group.mutable_members(2)->set_left_ms(4000);
+    CHECK_THAT(views::timing_text(group, 8000), Contains("wire-up    1s    failed       node2 (index 2)\n"));
+    CHECK(activity_of(group, group.members(0)) == "interrupted");
+}
+
+TEST_CASE("jobs that never wire up, or come late, do not distort the start") {
+    auto group = running();
+    for (auto& member : *group.mutable_members()) {
+        finish(member, 0, 0, 9000);
+    }
+    group.mutable_members(2)->set_arrived_ms(7000);
+    group.mutable_members(2)->set_seated_ms(7100);
+    const auto phases = phases_of(group, 99'000);
+    CHECK(phases[0].slowest == &group.members(1));
+    CHECK(phases[1].state == Phase::State::not_reported);
+    CHECK(phases[2].duration_ms == 6000);
+}
+
+TEST_CASE("a progress bar is neither empty nor full in between") {
+    CHECK(views::progress_bar(0, 1000) == "[....................]");
+    CHECK(views::progress_bar(1, 1000) == "[#...................]");
+    CHECK(views::progress_bar(999, 1000) == "[###################.]");
+    CHECK(views::progress_bar(1000, 1000) == "[####################]");
+}
+
+TEST_CASE("a frame never scrolls the terminal") {
+    const auto frame = views::repaint("a\nb\nc\nd\ne\n", 4);
+    CHECK(std::ranges::count(frame, '\n') == 3);
+    CHECK_THAT(frame, Contains("b\n") && !Contains("c\n") && Contains("3 more lines"));
+}
+
+TEST_CASE("the status JSON is exactly as promised") {
+    auto status = status_with(gathering(2, {0}));
+    status.add_names()->set_name("n");
+    status.add_fences()->set_name("f");
+    CHECK(status_json(status) ==
+          R"({"revision":0,"now_ms":61000,"leases":0,"waiting_calls":0,"held_bytes":0,"groups":[{"name":"ocean",)"
+          R"("id":null,"state":"gathering","jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
+          R"("missing_jobs":1,"missing":"1","missing_assumes_zero":false,"sealed_ms":null,"ended_ms":null,)"
+          R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
+          R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI"},"state":"waiting",)"
+          R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null}],)"
+          R"("late_jobs":[]}],"names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
+          R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
+          R"("arrived":0,"missing":null,"opened_ms":0}]})"
+          "\n");
+}
