@@ -13,12 +13,6 @@ using namespace std::chrono_literals;
 constexpr auto time_to_clean_up = 2s;
 constexpr auto time_to_say_goodbye = 2s;
 
-void end_process() {
-    ::kill(::getpid(), SIGTERM);
-    std::this_thread::sleep_for(time_to_clean_up);
-    ::kill(::getpid(), SIGKILL);
-}
-
 void react_to_failure(const std::string& message, const DeathPolicy& policy, bool speaker) {
     if (speaker) {
         tell_user(policy.ends_process ? message + "; ending this job" : message);
@@ -31,6 +25,12 @@ void react_to_failure(const std::string& message, const DeathPolicy& policy, boo
 }
 
 } // namespace
+
+void end_process() {
+    ::kill(::getpid(), SIGTERM);
+    std::this_thread::sleep_for(time_to_clean_up);
+    ::kill(::getpid(), SIGKILL);
+}
 
 /// Shared with the handlers of parked calls, which may outlive the membership.
 struct Membership::News {

@@ -5,6 +5,9 @@
 
 namespace rdv::client {
 
+/// SIGTERM to this process, and SIGKILL a little later.
+void end_process();
+
 class Membership {
 public:
     /// Starts to listen for the group's failure. `speaker` is the process that joined for its job.

@@ -100,7 +100,18 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
     const bridge::ArrangedMeeting arranged(fields.numbers(), waiting);
     const bool accept = seat_.position < halves.middle;
     std::optional<Comm> merged;
-    job_.together_or_alone([&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); });
+    try {
+        job_.together_or_alone(
+            [&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); });
+    } catch (const LoneError& error) {
+        // Were the error returned, the program would hang in its next collective call or in MPI_Finalize.
+        if (ends_on_death_) {
+            tell_user(std::string("could not merge, and other ranks are stuck in MPI; ending this job: ") +
+                      error.what());
+            end_process();
+        }
+        throw;
+    }
     return std::move(merged).value();
 }
 

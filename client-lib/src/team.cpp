@@ -220,7 +220,7 @@ void Team::agree(const std::function<void()>& step, bool may_strand) const {
     const auto deadline = error && may_strand ? Clock::now() + wait_for_stranded_ranks : Clock::time_point::max();
     if (!sleep_until_done(mpi_, request, deadline) && error) {
         [[maybe_unused]] const auto* const still_used_by_mpi = vote.release();
-        throw Error(*error);
+        throw LoneError(*error);
     }
     if (vote->first_failed < size_) {
         const auto report = broadcast(error ? FieldWriter().number(error->status()).text(error->what()).bytes() : "",
