@@ -1,0 +1,38 @@
+// Two ranks of one job speak in turn; a NUL in the input passes the turn.
+#include "agent/launch/pmi_engine.h"
+#include "support/text.h"
+#include "tests/fuzz/fuzz.h"
+
+namespace rdv::fuzz {
+namespace {
+
+constexpr launch::Rank ranks = 2;
+
+void carry_out(launch::PmiEngine& engine, const launch::pmi::Effects& effects) {
+    for (const auto& effect : effects) {
+        if (const auto* send = std::get_if<launch::pmi::Send>(&effect)) {
+            require(send->rank < ranks, "an answer goes to a rank of the job");
+            require(send->line.starts_with("cmd=") && send->line.find('\n') == send->line.size() - 1,
+                    "an answer is one line");
+        } else if (const auto* barrier = std::get_if<launch::pmi::Barrier>(&effect)) {
+            const auto released = engine.release_barrier({barrier->puts});
+            require(released.size() == ranks, "a barrier releases every rank");
+            carry_out(engine, released);
+        } else if (const auto* call = std::get_if<launch::pmi::NameCall>(&effect)) {
+            carry_out(engine, {launch::pmi::name_answer(*call, true, call->port)});
+        }
+    }
+}
+
+} // namespace
+
+void try_input(std::string_view input) {
+    launch::PmiEngine engine("world", launch::Layout({ranks}), 0);
+    launch::Rank speaker = 0;
+    for (const auto turn : split(input, '\0')) {
+        carry_out(engine, engine.receive(speaker, turn));
+        speaker = (speaker + 1) % ranks;
+    }
+}
+
+} // namespace rdv::fuzz
