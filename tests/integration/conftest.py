@@ -74,6 +74,13 @@ def run_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Not named after the test, whose words would then match in every message that holds a path."""
+    folder: Path = tmp_path_factory.mktemp("t")
+    return folder
+
+
+@pytest.fixture
 def cluster(request: pytest.FixtureRequest, run_folder: Path, tmp_path: Path) -> Iterator[Cluster]:
     made = request.node.stash[cluster_key] = Cluster(tmp_path, run_folder)
     yield made

@@ -1,7 +1,9 @@
 """Runs the real programs on private test hosts. docs/testing.md is the guide."""
 
 from .cluster import Cluster, Server
+from .compiling import compile_c
 from .hosts import Host
+from .joining import GROUP, expect_merged, start_join
 from .mpis import ALL_MPIS, CONNECTING_MPIS, MPIS, OPEN_MPIS, Mpi, on_mpis
 from .paths import BUILD, PROGRAMS, SOURCE
 from .process import Process, wait_until
@@ -10,6 +12,7 @@ __all__ = [
     "ALL_MPIS",
     "BUILD",
     "CONNECTING_MPIS",
+    "GROUP",
     "MPIS",
     "OPEN_MPIS",
     "PROGRAMS",
@@ -19,6 +22,9 @@ __all__ = [
     "Mpi",
     "Process",
     "Server",
+    "compile_c",
+    "expect_merged",
     "on_mpis",
+    "start_join",
     "wait_until",
 ]

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pytest
 
@@ -32,8 +33,12 @@ class Server(Process):
         self.host = host
         self.uri = uri
         addresses, self.identity, self.secret = uri.removeprefix("rdv://").split("/")
-        self.addresses = addresses.split(",")
+        self.addresses = unquote(addresses).split(",")
         self.port = int(self.addresses[0].rpartition(":")[2])
+
+    def uri_at(self, *addresses: str) -> str:
+        """This server's URI with other addresses."""
+        return f"rdv://{','.join(addresses)}/{self.identity}/{self.secret}"
 
 
 class Cluster:
@@ -100,6 +105,10 @@ class Cluster:
     def wait_for_jobs(self, group: str, count: int, timeout: float = PATIENCE) -> None:
         """Waits until the group has exactly `count` members."""
         wait_until(lambda: len(self.group(group).get("members", [])) == count, f"{count} jobs in {group}", timeout)
+
+    def wait_for_calls(self, count: int) -> None:
+        """Waits until exactly `count` calls wait in the server."""
+        self.wait_for_status(lambda status: status.get("waiting_calls", 0) == count, f"{count} waiting calls")
 
     def processes(self, name: str | None = None) -> list[ProcessEntry]:
         """All that this test has started, on any host, daemons included; with `name`, only that program."""

@@ -1,8 +1,5 @@
 """The six MPIs: how each one compiles and launches, and the settings it needs on a small machine."""
 
-import hashlib
-import os
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +7,9 @@ from typing import Any
 
 import pytest
 
+from .compiling import WITH_RDV, build_once, sanitizer_flags
 from .hosts import Environment, Host, require_hosts
-from .paths import BUILD, INCLUDE, MPI_DIR, PROGRAMS
+from .paths import MPI_DIR
 from .process import Process
 
 
@@ -31,23 +29,14 @@ class Mpi:
     def require(self) -> None:
         if not Path(self.launcher[0]).exists():
             pytest.skip(f"{self.name} is not installed" + (" under RDV_TEST_MPI_DIR" if self.prefix else ""))
+        if sanitizer_flags():
+            pytest.skip("the MPIs are not built with this build's sanitizer")
         if self.name != "openmpi4":  # The only one that the harness can keep on loopback.
             require_hosts()
 
     def compile(self, source: str | Path, *flags: str, rdv: bool = True) -> Path:
         """Builds `source`, a path or a name in programs/, unless that is done. `rdv` links librdvclient."""
-        source = PROGRAMS / source
-        with_rdv = [f"-I{INCLUDE}", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrdvclient"] if rdv else []
-        command = [*self.compiler, "-Wall", "-Wextra", "-Werror", str(source), *flags, *with_rdv, *self.link_flags]
-        inputs = [source, *sorted(source.parent.glob("*.h")), *sorted(INCLUDE.rglob("*.h"))]
-        digest = hashlib.sha256(repr(command).encode() + b"".join(path.read_bytes() for path in inputs))
-        program = BUILD / "test-programs" / f"{self.name}-{digest.hexdigest()[:12]}" / source.stem
-        if not program.exists():
-            program.parent.mkdir(parents=True, exist_ok=True)
-            draft = program.with_suffix("." + os.urandom(4).hex())
-            subprocess.run([*command, "-o", draft], env={**os.environ, **self.env}, check=True)
-            draft.replace(program)
-        return program
+        return build_once(self.compiler, source, [*flags, *(WITH_RDV if rdv else []), *self.link_flags], self.env)
 
     def start(
         self, host: Host, *command: object, ranks: int | None = 1, env: Environment | None = None, **options: Any

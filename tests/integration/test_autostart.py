@@ -1,0 +1,68 @@
+"""With RDV_AUTOSTART=1 the jobs run the server themselves."""
+
+import signal
+
+import pytest
+from harness import GROUP, expect_merged, start_join, wait_until
+
+AUTOSTART = {"RDV_AUTOSTART": 1}
+
+# A server that starts by itself listens on every interface.
+pytestmark = pytest.mark.needs_hosts
+
+
+def the_only_server(cluster):
+    return wait_until(lambda: found[0] if len(found := cluster.processes("rdv-server")) == 1 else None, "one server")
+
+
+def test_exactly_one_of_32_racers_starts_the_server(cluster):
+    hosts = cluster.hosts(32)
+    command = "while [ ! -e go ]; do sleep 0.05; done; exec rdv fence gate --size 32"
+    racers = [host.start("sh", "-c", command, env=AUTOSTART) for host in hosts]
+    (cluster.folder / "go").touch()
+    for racer in racers:
+        racer.succeeds()
+    the_only_server(cluster)
+    assert (cluster.folder / "uri.log").read_text().count("serves at") == 1
+    cluster.rdv("stop").succeeds()
+
+
+def test_another_job_takes_over_when_the_one_that_started_the_server_is_killed(cluster, mpi):
+    starter, *hosts = cluster.hosts(4)
+    start_join(mpi, starter, 3, env=AUTOSTART)
+    cluster.wait_for_jobs(GROUP, 1)
+    cluster.rdv("publish", "port", "kept").succeeds()
+    first = start_join(mpi, hosts[0], 3, env=AUTOSTART)
+    cluster.wait_for_jobs(GROUP, 2)
+    assert starter.processes("rdv-server")
+
+    starter.crash()
+    wait_until(lambda: hosts[0].processes("rdv-server"), "the second job to start a server")
+    assert cluster.rdv("lookup", "port").stdout == "kept\n"
+    cluster.wait_for_jobs(GROUP, 1)
+    expect_merged([first, *(start_join(mpi, host, 3, env=AUTOSTART) for host in hosts[1:])])
+    cluster.rdv("stop").succeeds()
+
+
+def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster):
+    old_host, new_host = cluster.hosts(2)
+    old_host.run("rdv", "publish", "before", "kept", env=AUTOSTART).succeeds()
+    old, old_uri = the_only_server(cluster), cluster.uri_file.read_text().strip()
+    old.signal(signal.SIGSTOP)
+    assert new_host.run("rdv", "lookup", "before", env=AUTOSTART).succeeds().stdout == "kept\n"
+
+    stale = old_host.start("rdv", "publish", "stale", "lost", "--uri", old_uri, "--timeout", 2)
+    old.signal(signal.SIGCONT)
+    wait_until(lambda: not old.running, "the old server to exit")
+    stale.fails(r"\S", status=1)
+    assert [entry["name"] for entry in cluster.status()["names"]] == ["before"]
+    cluster.rdv("stop").succeeds()
+
+
+@pytest.mark.ci
+def test_a_server_that_started_by_itself_ends_when_idle_and_keeps_its_names(cluster):
+    cluster.rdv("publish", "port", "kept", env=AUTOSTART).succeeds()
+    server = the_only_server(cluster)
+    wait_until(lambda: not server.running, "the idle server to end", timeout=120)
+    assert cluster.rdv("lookup", "port", env=AUTOSTART).stdout == "kept\n"
+    cluster.rdv("stop").succeeds()

@@ -1,0 +1,141 @@
+"""Separately launched MPI jobs merge into one communicator."""
+
+import random
+import re
+import time
+
+import pytest
+from harness import GROUP, OPEN_MPIS, expect_merged, on_mpis, start_join, wait_until
+
+on_open_mpi = on_mpis(*OPEN_MPIS)
+SIZES = [1, 2, 3, 5, 8, pytest.param(64, marks=[pytest.mark.ci, pytest.mark.timeout(400)])]
+
+
+@on_open_mpi
+@pytest.mark.needs_hosts
+@pytest.mark.parametrize("count", SIZES)
+def test_jobs_that_arrive_shuffled_are_ranked_by_host(cluster, mpi, count):
+    cluster.server()
+    hosts = cluster.hosts(count)
+    jobs = {}
+    for host in random.Random(count).sample(hosts, count):
+        cluster.wait_for_jobs(GROUP, len(jobs))
+        jobs[host] = start_join(mpi, host, count)
+    expect_merged([jobs[host] for host in hosts], timeout=300)
+
+
+@on_open_mpi
+@pytest.mark.parametrize("count", SIZES)
+def test_jobs_that_arrive_at_once_are_ranked_by_index(cluster, mpi, count):
+    cluster.server()
+    hosts = reversed(cluster.hosts(count))
+    jobs = [start_join(mpi, host, count, env={"RDV_INDEX": 10 * index + 5}) for index, host in enumerate(hosts)]
+    expect_merged(jobs, timeout=300)
+
+
+@on_open_mpi
+@pytest.mark.long
+@pytest.mark.needs_hosts
+@pytest.mark.timeout(1200)
+def test_256_jobs_merge(cluster, mpi):
+    cluster.server()
+    hosts = cluster.hosts(64)
+    jobs = [start_join(mpi, hosts[i % 64], 256, "allreduce-only", env={"RDV_INDEX": i}) for i in range(256)]
+    expect_merged(jobs, timeout=1000)
+
+
+@on_open_mpi
+@pytest.mark.parametrize("ending", ["neither", "free", "disconnect"])
+def test_jobs_of_3_1_and_2_ranks_merge_and_end_cleanly(cluster, mpi, ending):
+    cluster.server()
+    ranks = [3, 1, 2]
+    jobs = [start_join(mpi, cluster.host(), 3, ending, ranks=n, env={"RDV_INDEX": i}) for i, n in enumerate(ranks)]
+    expect_merged(jobs, ranks)
+    wait_until(lambda: cluster.group(GROUP)["state"].lower() == "finished", "the group to finish")
+
+
+@on_mpis(*OPEN_MPIS, "mvapich")
+def test_singletons_merge_with_a_launched_job(cluster, mpi):
+    cluster.server()
+    ranks = [None, None, 2]
+    jobs = [start_join(mpi, cluster.host(), 3, ranks=n, env={"RDV_INDEX": i}) for i, n in enumerate(ranks)]
+    expect_merged(jobs, [1, 1, 2])
+
+
+@on_open_mpi
+def test_two_jobs_on_one_host_are_ranked_by_arrival(cluster, mpi):
+    cluster.server()
+    host = cluster.host()
+    first = start_join(mpi, host, 2, ranks=2)
+    cluster.wait_for_jobs(GROUP, 1)
+    expect_merged([first, start_join(mpi, host, 2, ranks=3)], [2, 3])
+
+
+@on_open_mpi
+@pytest.mark.parametrize("ranks", [2, None], ids=["mpirun", "singleton"])
+def test_two_jobs_with_the_same_host_name_and_pid_merge(cluster, mpi, ranks):
+    cluster.server()
+    hosts = [cluster.host("container") for _ in range(2)]
+    assert len({host.run("sh", "-c", "echo $$").stdout for host in hosts}) == 1
+    jobs = [start_join(mpi, host, 2, ranks=ranks, env={"RDV_INDEX": i}) for i, host in enumerate(hosts)]
+    expect_merged(jobs, [ranks or 1] * 2)
+
+
+@on_mpis("mpich5", "mvapich", "impi")
+def test_the_same_library_merges_8_jobs_of_the_mpich_family(cluster, mpi):
+    cluster.server()
+    ranks = [2, 1, 1, 1, 1, 1, 1, 1]
+    expect_merged([start_join(mpi, cluster.host(), 8, ranks=n) for n in ranks], ranks, timeout=150)
+
+
+@on_open_mpi
+def test_jobs_may_start_before_the_server(cluster, mpi):
+    jobs = [start_join(mpi, cluster.host(), 2, env={"RDV_INDEX": i}) for i in range(2)]
+    for job in jobs:
+        job.wait_for(r"waiting for .*uri")
+    cluster.server()
+    expect_merged(jobs)
+    assert [len(re.findall(r"waiting for .*uri", job.stderr)) for job in jobs] == [1, 1]
+
+
+@on_mpis(*OPEN_MPIS, "mpich5")
+def test_a_waiting_job_sleeps_and_says_little(cluster, mpi):
+    cluster.server()
+    host = cluster.host()
+    first = start_join(mpi, host, 2, ranks=3, env={"RDV_INDEX": 0})
+    first.wait_for(r"1 of 2")
+    assert len(host.processes("join")) == 3
+
+    def cpu_seconds():
+        return sum(entry.cpu_seconds for entry in host.processes())
+
+    before = cpu_seconds()
+    time.sleep(2)  # The length of the measurement.
+    assert cpu_seconds() - before < 0.15
+    assert first.stderr.count("1 of 2") == 1
+    expect_merged([first, start_join(mpi, cluster.host(), 2, env={"RDV_INDEX": 1})], [3, 1])
+
+
+def test_a_finished_groups_name_can_be_used_again(cluster, mpi):
+    cluster.server()
+    hosts = cluster.hosts(3)
+    for count in (2, 3):
+        expect_merged([start_join(mpi, hosts[i], count, env={"RDV_INDEX": i}) for i in range(count)])
+        wait_until(lambda: cluster.group(GROUP)["state"].lower() == "finished", "the group to finish")
+
+
+@on_mpis(*OPEN_MPIS, "mpich5", "mvapich", "impi")
+def test_eight_connectors_on_one_name_are_served_in_turn(cluster, mpi):
+    cluster.server()
+    program = mpi.compile("pair.c")
+    hosts = cluster.hosts(9)
+
+    def connect(numbers):
+        return [mpi.start(hosts[n], program, "connect", "desk", n, ranks=2 if n == 3 else 1) for n in numbers]
+
+    early = connect(range(1, 5))
+    cluster.wait_for_calls(4)
+    acceptor = mpi.start(hosts[0], program, "accept", "desk", 8, ranks=2)
+    for job in [*early, *connect(range(5, 9)), acceptor]:
+        job.succeeds(timeout=150)
+    assert sorted(re.findall(r"^served (\d+)$", acceptor.stdout, re.MULTILINE)) == list("12345678")

@@ -1,0 +1,131 @@
+"""Nobody gets in without the secret, and rdv gives it away to nobody."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from harness import GROUP, compile_c, expect_merged, start_join
+
+
+def test_a_wrong_secret_can_do_nothing(cluster):
+    server = cluster.server()
+    cluster.rdv("publish", "port", "kept").succeeds()
+    almost = server.uri[:-1] + ("0" if server.uri[-1] != "0" else "1")
+    for arguments in (["lookup", "port"], ["unpublish", "port"], ["publish", "other", "x"], ["status"], ["stop"]):
+        assert cluster.rdv(*arguments, "--uri", almost).fails("secret", status=1).stdout == ""
+    assert [entry["name"] for entry in cluster.status()["names"]] == ["port"]
+
+
+def test_the_secret_is_in_no_output_and_on_no_command_line(cluster):
+    server = cluster.server("-d")
+    cluster.env["RDV_URI"] = server.uri
+    holder = cluster.host().start(compile_c("plain_client.c"), "hold", "port", 1, stdin=subprocess.PIPE)
+    holder.wait_for("holding")
+    assert cluster.processes("rdv"), "the agent runs"
+    assert not [entry.command for entry in cluster.processes() if server.secret in entry.command]
+
+    commands = [cluster.rdv("status").succeeds(), cluster.rdv("status", "--json").succeeds(), cluster.rdv("--help")]
+    commands.append(cluster.rdv("lookup", "--help").succeeds())
+    for damaged in (server.uri + "0", server.uri[:-1], server.uri[1:], server.uri.replace(server.identity, "0" * 16)):
+        commands.append(cluster.rdv("status", "--timeout", 0.3, env={"RDV_URI": damaged}).fails(r"\S"))
+    holder.close_stdin()
+    holder.succeeds()
+    server.stop()
+    for process in (server, holder, *commands):
+        assert server.secret[:-1] not in process.output
+
+
+@contextlib.contextmanager
+def recorded_relay(server):
+    """Passes one connection on to the server. Yields its address, and all that the client sent."""
+    sent = bytearray()
+    listener = socket.create_server(("127.0.0.1", 0))
+    listener.settimeout(60)
+
+    def copy(source, sink, record):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                record += data
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def relay():
+        with listener, listener.accept()[0] as near, socket.create_connection(("127.0.0.1", server.port)) as far:
+            back = threading.Thread(target=copy, args=(far, near, bytearray()))
+            back.start()
+            copy(near, far, sent)
+            back.join()
+
+    address = f"127.0.0.1:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    yield address, sent
+    thread.join()
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_tls_hides_the_secret_and_the_values(cluster, tls):
+    server = cluster.server("--listen", "127.0.0.1:0", *(["--tls"] if tls else []))
+    with recorded_relay(server) as (address, sent):
+        cluster.rdv("publish", "port", "a telling value", "--uri", server.uri_at(address)).succeeds()
+    assert (b"a telling value" in sent, server.secret.encode() in sent) == (not tls, not tls)
+
+
+def test_the_secret_does_not_go_to_a_stranger_on_the_port(cluster):
+    stranger = cluster.server("--listen", "127.0.0.1:0", uri_file=cluster.folder / "other")
+    ours = cluster.server()
+    with recorded_relay(stranger) as (address, sent):
+        cluster.rdv("status", "--timeout", 1, "--uri", ours.uri_at(address)).fails(r"\S", status=1)
+    assert sent and ours.secret.encode() not in sent
+
+
+def test_only_the_pinned_certificate_is_accepted(cluster):
+    other = cluster.server("--tls", uri_file=cluster.folder / "other")
+    server = cluster.server("--tls")
+    identity, _, certificate = server.identity.partition(".")
+    wrong = server.uri.replace(certificate, other.identity.partition(".")[2])
+    for uri in (wrong, server.uri.replace(server.identity, identity)):
+        cluster.rdv("publish", "port", "x", "--timeout", 1, "--uri", uri).fails(r"\S", status=1)
+    cluster.rdv("lookup", "port").fails('"port"')
+
+
+def test_mpi_jobs_merge_over_tls_across_a_restart(cluster, mpi):
+    server = cluster.server("--tls")
+    cluster.env["RDV_URI"] = server.uri
+    first = start_join(mpi, cluster.host(), 2)
+    cluster.wait_for_jobs(GROUP, 1)
+    server.kill()
+    assert cluster.server("--tls").uri == server.uri
+    cluster.wait_for_jobs(GROUP, 1)
+    expect_merged([first, start_join(mpi, cluster.host(), 2)])
+
+
+ASK_THE_AGENT = r"""
+import contextlib, os, socket, sys
+os.setuid(int(sys.argv[2]))
+with socket.socket(socket.AF_UNIX) as agent:
+    agent.connect("\0" + sys.argv[1])
+    with contextlib.suppress(ConnectionError):
+        agent.sendall(b'{"lease":"1","openLease":{}}\n{"lease":"1","id":"1","getStatus":{}}\n')
+        print(agent.recv(65536).decode(), end="")
+"""
+
+
+@pytest.mark.needs_hosts
+def test_an_agent_serves_only_its_own_user(cluster):
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        pytest.skip("needs a second user, and so root")
+    cluster.server()
+    host = cluster.host()
+    holder = host.start(compile_c("plain_client.c"), "hold", "port", 1, stdin=subprocess.PIPE)
+    holder.wait_for("holding")
+    [name] = set(re.findall(r"@(rdv-agent-\w+)", host.run("cat", "/proc/net/unix").stdout))
+    own, other = (host.run(sys.executable, "-c", ASK_THE_AGENT, name, user).succeeds().stdout for user in (0, 65534))
+    assert '"port"' in own and other == ""
+    holder.close_stdin()
+    holder.succeeds()
