@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace rdv {
 
@@ -12,7 +13,7 @@ namespace rdv {
 struct JobIdentity {
     std::string scheduler; ///< "slurm", "sge", ...; empty outside a scheduler
     std::string scheduler_job;
-    std::string submission;
+    std::string submission;            ///< RDV_SUBMISSION, or else the array
     std::optional<std::int64_t> index; ///< RDV_INDEX
     std::optional<std::int64_t> array_index;
     std::uint32_t restarts = 0;
@@ -23,5 +24,8 @@ using Environment = std::function<std::optional<std::string>(const char* name)>;
 /// Throws std::invalid_argument if RDV_INDEX is not a number.
 [[nodiscard]] JobIdentity identify_job(const Environment& variable);
 [[nodiscard]] JobIdentity identify_job();
+
+/// Whether identify_job reads this variable. A job must not hand those on to a job that it submits.
+[[nodiscard]] bool identifies_job(std::string_view variable);
 
 } // namespace rdv
