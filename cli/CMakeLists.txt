@@ -18,4 +18,5 @@ target_link_libraries(rdv PRIVATE
 file(RELATIVE_PATH library_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_source_files_properties(run_command.cpp PROPERTIES
   COMPILE_DEFINITIONS RDV_CLIENT_LIBRARY="${library_from_programs}/librdvclient.so.0")
+add_subdirectory(submit)
 install(TARGETS rdv)

@@ -54,6 +54,7 @@ void read_size(const std::string& jobs, const std::optional<std::string>& last_c
 void print(std::string_view text);
 
 // Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
+void add_submit_commands(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
 void add_name_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);

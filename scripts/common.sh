@@ -54,6 +54,21 @@ install_tool() {
     echo "$*" >"$prefix/.complete"
 }
 
+# Unpacks the schedulers of scripts/packages.txt in $tools/schedulers. Installing them would start their daemons.
+unpack_schedulers() {
+  local root=$tools/schedulers packages file
+  mapfile -t packages < <(sed -n 's/^unpack //p' scripts/packages.txt)
+  [[ $(cat "$root/.complete" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  rm -rf "$root" && mkdir -p "$root" && (cd "$root" && apt-get -qq download "${packages[@]}") || return
+  for file in "$root"/*.deb; do
+    dpkg-deb --extract "$file" "$root" && rm "$file" || return
+  done
+  for file in "$root"/usr/sbin/*-wlm; do
+    ln -s "${file##*/}" "${file%-wlm}"
+  done
+  echo "${packages[*]}" >"$root/.complete"
+}
+
 # build PRESET [TARGET...]: everything, unless targets are named.
 build() {
   local preset=$1

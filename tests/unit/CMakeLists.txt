@@ -8,6 +8,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_launch_logic
   rdv_stage
   rdv_views
+  rdv_submit_logic
 )
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)

@@ -26,6 +26,12 @@ def require_hosts() -> None:
         pytest.skip("needs test hosts, and this system allows no namespaces")
 
 
+def require_real_root() -> None:
+    require_hosts()
+    if Path("/proc/self/setgroups").read_text().strip() != "allow":
+        pytest.skip("needs the real root, not that of a user namespace")
+
+
 @dataclass
 class Site:
     """What the hosts of one test share."""

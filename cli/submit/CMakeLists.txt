@@ -1,0 +1,5 @@
+add_library(rdv_submit_logic STATIC schedulers.cpp script.cpp)
+target_link_libraries(rdv_submit_logic PUBLIC rdv_support)
+
+target_sources(rdv PRIVATE commands.cpp shell.cpp submission.cpp wait.cpp)
+target_link_libraries(rdv PRIVATE rdv_submit_logic)

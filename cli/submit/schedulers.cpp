@@ -1,0 +1,138 @@
+#include "cli/submit/schedulers.h"
+
+#include <algorithm>
+#include <array>
+#include <regex>
+
+#include "support/text.h"
+
+namespace rdv::submit {
+namespace {
+
+constexpr std::array table{
+    // First, because its instances run inside other schedulers' jobs.
+    Scheduler{
+        .name = "flux",
+        .detect = "command -v flux && flux getattr size",
+        .submit = "flux submit --cc=1-{jobs} --job-name={name} --ntasks=1 --cores-per-task={ranks} "
+                  "--output={name}.'{{id}}'.out {options} /bin/sh {script}",
+        .id_pattern = R"(^(\S+)$)",
+        .list = "flux jobs --no-header --format='{state}' {ids}",
+        .live_pattern = "^(?:NEW|DEPEND|PRIORITY|SCHED|RUN|CLEANUP)",
+        .forgotten_pattern = "unknown",
+        .withdraw = "flux cancel {ids}",
+    },
+    Scheduler{
+        .name = "slurm",
+        .detect = "command -v sbatch",
+        .directives = "#SBATCH --job-name={name} --nodes=1 --ntasks={ranks} --open-mode=append",
+        .array_directive = "#SBATCH --array=1-{jobs} --output={name}.%A.%a.out",
+        .single_directive = "#SBATCH --output={name}.%j.out",
+        .submit = "sbatch --parsable {options}",
+        // An id that ";CLUSTER" follows means another job here, so it is not taken.
+        .id_pattern = R"(^(\d+)$)",
+        // SQUEUE_STATES and the like would hide jobs.
+        .list = "unset $(env | grep -o '^SQUEUE_[A-Z_]*'); squeue --noheader --all --array --format=%F --jobs={ids}",
+        .live_pattern = R"(^(\d+)$)",
+        .forgotten_pattern = "Invalid job id",
+        .withdraw = "scancel {ids}",
+    },
+    Scheduler{
+        .name = "lsf",
+        .detect = "command -v bsub",
+        .directives = "#BSUB -n {ranks}\n#BSUB -R \"span[hosts=1]\"\n#BSUB -o {name}.%J.%I.out",
+        .array_directive = "#BSUB -J \"{name}[1-{jobs}]\"",
+        .single_directive = "#BSUB -J {name}",
+        .submit = "bsub {options}",
+        .id_pattern = R"(^Job <(\d+)>)",
+        .list = "bjobs -noheader -o stat {ids}",
+        .live_pattern = "^(?!DONE|EXIT)[A-Z]{3}",
+        .forgotten_pattern = "is not found",
+        .withdraw = "bkill {ids}",
+    },
+    Scheduler{
+        .name = "sge",
+        .detect = "command -v qconf",
+        .directives = "#$ -N {name} -S /bin/sh -V -cwd -j y",
+        .array_directive = "#$ -t 1-{jobs} -o {name}.$JOB_ID.$TASK_ID.out",
+        .single_directive = "#$ -o {name}.$JOB_ID.out",
+        .submit = "qsub -terse {options}",
+        .id_pattern = R"(^(\d+)(?:\.\S+)?$)",
+        .ranks_option = "-pe",
+        .list = "qstat -g d -s prs -u \"$(id -un)\"",
+        .live_pattern = R"(^(\d+)\s)",
+        .withdraw = "qdel {ids}",
+    },
+    Scheduler{
+        .name = "pbs",
+        .detect = "command -v pbs_rstat",
+        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l select=1:ncpus={ranks}",
+        .array_directive = "#PBS -J 1-{jobs}\n#PBS -r y",
+        .submit = "qsub {options}",
+        .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
+        .list = "qstat -t {ids}",
+        .live_pattern = R"(^\d+(?![\d]|\[\]).*\s[EHMQRSTUW]\s+\S+$)",
+        .forgotten_pattern = "Job has finished|Unknown Job Id",
+        .withdraw = "qdel {ids}",
+    },
+    Scheduler{
+        .name = "torque",
+        .detect = "command -v pbsnodes",
+        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l nodes=1:ppn={ranks}",
+        .array_directive = "#PBS -t 1-{jobs}",
+        .submit = "qsub {options}",
+        .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
+        .list = "qstat -t {ids}",
+        .live_pattern = R"(^\d+(?![\d]|\[\]).*\s[EHQRSTW]\s+\S+$)",
+        .forgotten_pattern = "Unknown Job Id",
+        .withdraw = "qdel {ids}",
+    },
+};
+
+/// For each line that matches, the pattern's first group, or "" if it has none.
+std::vector<std::string> find_in_lines(std::string_view pattern, std::string_view text) {
+    constexpr std::size_t longest_line = 1000; // std::regex recurses for each character.
+    const std::regex expression(pattern.begin(), pattern.end());
+    std::vector<std::string> found;
+    for (const auto whole_line : split(text, '\n')) {
+        const std::string line(trim(whole_line).substr(0, longest_line));
+        if (std::smatch match; !pattern.empty() && std::regex_search(line, match, expression)) {
+            found.push_back(match.str(1));
+        }
+    }
+    return found;
+}
+
+} // namespace
+
+std::span<const Scheduler> schedulers() {
+    return table;
+}
+
+const Scheduler* find_scheduler(std::string_view name) {
+    const auto* found = std::ranges::find(table, name, &Scheduler::name);
+    return found != table.end() ? found : nullptr;
+}
+
+std::string scheduler_names() {
+    std::string names;
+    for (const auto& scheduler : table) {
+        names.append(names.empty() ? "" : ", ").append(scheduler.name);
+    }
+    return names;
+}
+
+std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_view output) {
+    return find_in_lines(scheduler.id_pattern, output);
+}
+
+std::optional<std::size_t> count_live_jobs(const Scheduler& scheduler, const std::vector<std::string>& ids,
+                                           const Outcome& listing) {
+    if (listing.status != 0 && find_in_lines(scheduler.forgotten_pattern, listing.errors).empty()) {
+        return std::nullopt;
+    }
+    const auto is_ours = [&](const std::string& id) { return id.empty() || std::ranges::count(ids, id) > 0; };
+    return std::ranges::count_if(find_in_lines(scheduler.live_pattern, listing.output), is_ours);
+}
+
+} // namespace rdv::submit

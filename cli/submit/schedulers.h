@@ -1,0 +1,60 @@
+// How to submit to each scheduler, ask it, and withdraw from it. Runs nothing.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdv::submit {
+
+/// Commands are for /bin/sh. They and the directives may hold the placeholders of script.h.
+struct Scheduler {
+    std::string_view name;
+    /// A command that succeeds where this is the scheduler to use.
+    std::string_view detect;
+
+    /// Lines for the top of the script, where the user's options on the command line override them.
+    std::string_view directives;
+    /// One more for several jobs, and one for a single job: not every scheduler has arrays of one.
+    std::string_view array_directive;
+    std::string_view single_directive;
+    /// Gets the script on its stdin, unless it holds {script}.
+    std::string_view submit;
+    /// Finds an id, as its first group, in a line that `submit` printed.
+    std::string_view id_pattern;
+    /// The option with which a job gets more than one CPU, where only the user can know its value.
+    std::string_view ranks_option;
+
+    std::string_view list;
+    /// Finds the lines of `list` that each stand for a job that is queued or runs. A group in it must be one of the
+    /// ids.
+    std::string_view live_pattern;
+    /// Finds the complaint of `list` about jobs that ended long ago.
+    std::string_view forgotten_pattern;
+    std::string_view withdraw;
+};
+
+/// In the order in which they are tried when the user names none.
+[[nodiscard]] std::span<const Scheduler> schedulers();
+/// Null if there is none.
+[[nodiscard]] const Scheduler* find_scheduler(std::string_view name);
+/// "flux, slurm, ...".
+[[nodiscard]] std::string scheduler_names();
+
+/// What a command did.
+struct Outcome {
+    int status = 0;
+    std::string output;
+    std::string errors;
+};
+
+[[nodiscard]] std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_view output);
+
+/// Nothing if the scheduler gave no answer.
+[[nodiscard]] std::optional<std::size_t> count_live_jobs(const Scheduler& scheduler,
+                                                         const std::vector<std::string>& ids, const Outcome& listing);
+
+} // namespace rdv::submit

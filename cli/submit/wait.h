@@ -1,0 +1,15 @@
+// `rdv submit --wait`.
+#pragma once
+
+#include <chrono>
+
+#include "cli/submit/submission.h"
+
+namespace rdv::submit {
+
+/// Reports progress until the submission's group has ended, and returns the program's exit status.
+/// Cancels the group, and throws, if it can no longer gather or has not within `timeout` (0: no limit).
+[[nodiscard]] int wait_for_group(Registry& registry, const Plan& plan, const Submission& submission,
+                                 std::chrono::milliseconds timeout);
+
+} // namespace rdv::submit

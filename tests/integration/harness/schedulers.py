@@ -1,0 +1,197 @@
+"""A real Slurm and a real Grid Engine on test hosts.
+
+Debian's packages are unpacked, never installed, so that they start no daemon and add no user or mail server.
+They are laid over /usr in the test run's own mount namespace.
+"""
+
+import contextlib
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from .cluster import Cluster
+from .hosts import require_real_root
+from .paths import MPI_DIR
+from .process import wait_until
+
+UNPACKED = MPI_DIR / "schedulers"
+
+
+@contextlib.contextmanager
+def schedulers_mounted() -> Iterator[None]:
+    require_real_root()
+    if not (UNPACKED / ".complete").exists():
+        pytest.skip("the schedulers are not unpacked under RDV_TEST_MPI_DIR; .ci/run does that")
+    subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={UNPACKED}/usr:/usr", "overlay", "/usr"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755,X-mount.mkdir", "tmpfs", "/run"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", "/run", "/usr"], check=True)
+
+
+class Scheduler:
+    """Three hosts, node1 to node3, each of which runs one job at a time."""
+
+    name: str
+    daemons: tuple[str, ...]
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.hosts = cluster.hosts(3)
+        self.state = cluster.folder / f".{self.name}"
+        self.state.mkdir()
+
+    def ask(self, *command: object, stdin: str | None = None) -> str:
+        process = self.cluster.head.run(*command, stdin=stdin).succeeds()
+        answer = process.stdout
+        process.stdout_path.write_text("")  # Polling would bury a failure's report.
+        return answer
+
+    def queue(self) -> list[str]:
+        """A line for each job that is queued or runs."""
+        raise NotImplementedError
+
+    def close_host(self, host: str) -> None:
+        raise NotImplementedError
+
+    def open_host(self, host: str) -> None:
+        raise NotImplementedError
+
+    def requeue(self, scheduler_job: str) -> None:
+        raise NotImplementedError
+
+    def wait_until_empty(self) -> None:
+        wait_until(lambda: not self.queue(), "an empty queue")
+
+    def shut_down(self) -> None:
+        for entry in self.cluster.processes():
+            if entry.name in self.daemons:
+                entry.signal(signal.SIGKILL)
+
+
+_SLURM_CONF = """\
+ClusterName=test
+SlurmctldHost=head
+SlurmUser=root
+AuthInfo=cred_expire=5
+StateSaveLocation={state}
+SlurmdSpoolDir={state}/spool-%n
+SlurmctldPidFile={state}/head.pid
+SlurmdPidFile={state}/%n.pid
+SlurmctldLogFile={state}/head.log
+SlurmdLogFile={state}/%n.log
+MailProg=/bin/true
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SlurmdParameters=config_overrides
+GresTypes=gpu
+NodeName=node[1-3] CPUs=2 Gres=gpu:2
+PartitionName=all Nodes=ALL Default=YES LLN=YES
+"""
+
+
+class Slurm(Scheduler):
+    """Each host has two CPUs and two fake GPUs."""
+
+    name = "slurm"
+    daemons = ("munged", "slurmctld", "slurmd")
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        cluster.env["SLURM_CONF"] = self.state / "slurm.conf"
+        (self.state / "slurm.conf").write_text(_SLURM_CONF.format(state=self.state))
+        (self.state / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
+        Path("/run/munge").mkdir(exist_ok=True)
+        self.ask("mungekey", "--force", "--keyfile=/run/munge/key")
+        self.ask("munged", "--force", *(f"--{kind}-file=/run/munge/{kind}" for kind in ("key", "log", "seed")))
+        self.ask("slurmctld")
+        for host in self.hosts:
+            host.run("slurmd").succeeds()
+        wait_until(lambda: self.ask("sinfo", "-h", "-t", "idle", "-o", "%D %T").split() == ["3", "idle"], "Slurm")
+
+    def queue(self) -> list[str]:
+        return self.ask("squeue", "--noheader", "--array").splitlines()
+
+    def close_host(self, host: str) -> None:
+        self.ask("scontrol", "update", f"NodeName={host}", "State=DRAIN", "Reason=test")
+
+    def open_host(self, host: str) -> None:
+        self.ask("scontrol", "update", f"NodeName={host}", "State=UNDRAIN")
+
+    def requeue(self, scheduler_job: str) -> None:
+        # The last element has the array's own id, which would requeue them all.
+        elements = dict(line.split() for line in self.ask("squeue", "-h", "--array", "-o", "%A %i").splitlines())
+        self.ask("scontrol", "requeue", elements[scheduler_job])
+
+
+def _with_settings(text: str, **settings: object) -> str:
+    """Grid Engine's files have a line for each setting: its name, then its value."""
+    for name, value in settings.items():
+        text = re.sub(rf"^{name}\s.*$", f"{name} {value}", text, flags=re.MULTILINE)
+    return text
+
+
+class GridEngine(Scheduler):
+    name = "sge"
+    daemons = ("sge_qmaster", "sge_execd")
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        cluster.env.update(SGE_ROOT=self.state, SGE_QMASTER_PORT=6444, SGE_EXECD_PORT=6445)
+        self._create_cell()
+        self.ask("sge_qmaster")
+        wait_until(lambda: cluster.head.run("qconf", "-sh").returncode == 0, "Grid Engine's master")
+        names = [host.name for host in self.hosts]
+        self.ask("qconf", "-as", ",".join(["head", *names]))
+        self.ask("qconf", "-ah", ",".join(names))
+        self._configure("-ssconf", "-Msconf", schedule_interval="0:0:1", flush_submit_sec=1, flush_finish_sec=1)
+        self._configure(
+            "-sq", "-Aq", qname="all.q", hostlist=" ".join(names), load_thresholds="NONE", pe_list="NONE", rerun="TRUE"
+        )
+        for host in self.hosts:
+            host.run("sge_execd").succeeds()
+
+    def _create_cell(self) -> None:
+        shared, programs = Path("/usr/share/gridengine"), Path("/usr/lib/gridengine")
+        for folder in ("default/common", "spooldb", "qmaster/job_scripts", "execd"):
+            (self.state / folder).mkdir(parents=True)
+        for folder in ("bin", "lib", "util", "utilbin"):
+            (self.state / folder).symlink_to(UNPACKED / "var/lib/gridengine" / folder)
+
+        def default(name: str, **settings: object) -> str:
+            text = (shared / f"default-{name}").read_text().replace("/var/spool/gridengine", str(self.state))
+            return _with_settings(text, **settings)
+
+        (self.state / "default/common/act_qmaster").write_text("head\n")
+        (self.state / "default/common/bootstrap").write_text(default("bootstrap", admin_user="none"))
+        settings = default("configuration", min_uid=0, min_gid=0, mailer="/bin/true", load_report_time="0:0:2")
+        (self.state / "global").write_text(settings)
+        self.ask(programs / "spoolinit", "berkeleydb", "libspoolb", self.state / "spooldb", "init")
+        self.ask(programs / "spooldefaults", "configuration", self.state / "global")
+        self.ask(programs / "spooldefaults", "complexes", shared / "util/resources/centry")
+        self.ask(programs / "spooldefaults", "usersets", shared / "util/resources/usersets")
+        self.ask(programs / "spooldefaults", "managers", "root")
+
+    def _configure(self, show: str, change: str, **settings: object) -> None:
+        (self.state / "change").write_text(_with_settings(self.ask("qconf", show), **settings))
+        self.ask("qconf", change, self.state / "change")
+
+    def queue(self) -> list[str]:
+        return self.ask("qstat", "-g", "d").splitlines()[2:]
+
+    def close_host(self, host: str) -> None:
+        self.ask("qmod", "-d", f"all.q@{host}")
+
+    def open_host(self, host: str) -> None:
+        self.ask("qmod", "-e", f"all.q@{host}")
+
+    def requeue(self, scheduler_job: str) -> None:
+        self.ask("qmod", "-rj", scheduler_job)

@@ -1,0 +1,130 @@
+"""rdv submit and rdv cancel with --submit-command, whose "scheduler" is a folder of scripts that the test starts."""
+
+import re
+import signal
+
+import pytest
+from harness import wait_until
+
+QUEUE = ["--submit-command", "cat >job.{index}; env >environment"]
+
+
+def start_job(cluster, index, host=None):
+    """With nothing of the submitter's environment."""
+    return (host or cluster.host()).start("sh", f"job.{index}", env={"RDV_URI": None})
+
+
+def submit_and_wait(cluster, *arguments):
+    submit = cluster.head.start("rdv", "submit", "--wait", *QUEUE, *arguments)
+    submit.wait_for("0 of . jobs have arrived")
+    return submit
+
+
+def test_arguments_arrive_as_typed_and_the_status_comes_back(cluster):
+    cluster.server()
+    words = ["", "it's $HOME `id` \\", "a\r\n#$ b", "ƒ*", "--", "{script}", "\udcff"]
+    script = 'printf "%s\\0" "$@" >arguments; exit 7'
+    submit = submit_and_wait(cluster, "--jobs", 1, "--group=-it's $a\ngroup", "--", "sh", "-c", script, "sh", *words)
+    assert start_job(cluster, 1).wait() == 7
+    submit.fails("failed: .*status 7", 7)
+    assert (cluster.folder / "arguments").read_bytes().decode(errors="surrogateescape").split("\0")[:-1] == words
+
+
+def test_neither_the_secret_nor_the_submitters_job_reaches_the_scheduler(cluster):
+    server = cluster.server()
+    outer = {"RDV_URI": server.uri, "SLURM_ARRAY_TASK_ID": 4, "RDV_INDEX": 4, "KEPT": "yes"}
+    submit = cluster.rdv("submit", "--jobs", 2, *QUEUE, "--label", "--", "echo", "hello", env=outer).succeeds()
+    assert submit.stdout == "echo\n"
+    handed_over = (cluster.folder / "job.1").read_text() + (cluster.folder / "environment").read_text()
+    assert server.secret not in handed_over + submit.output
+    assert re.findall("^(SLURM_|RDV_INDEX|KEPT)", handed_over, re.MULTILINE) == ["KEPT"]
+    assert [path.stat().st_mode & 0o777 for path in (cluster.folder / ".rdv").iterdir()] == [0o600]
+    for job in [start_job(cluster, 1), start_job(cluster, 2)]:
+        assert re.fullmatch(r".*[01].* hello\n", job.succeeds().stdout)
+
+
+@pytest.mark.needs_hosts
+def test_the_jobs_do_without_the_submit_host(cluster):
+    login = cluster.host()
+    login.run("rdv", "submit", "--jobs", 2, *QUEUE, "--", "echo", "hello", env={"RDV_URI": None}).succeeds()
+    assert len(login.processes("rdv-server")) == 1
+    login.crash()
+    for job in [start_job(cluster, 1), start_job(cluster, 2)]:
+        assert job.succeeds().stdout == "hello\n"
+    cluster.rdv("stop", "--uri", ".rdv/uri").succeeds()
+
+
+@pytest.mark.ci
+@pytest.mark.needs_hosts
+def test_wait_learns_the_end_although_the_server_died(cluster):
+    submit = submit_and_wait(cluster, "--jobs", 1, "--", "true")
+    submit.signal(signal.SIGSTOP)
+    cluster.processes("rdv-server")[0].signal(signal.SIGKILL)
+    host = cluster.host()
+    start_job(cluster, 1, host).succeeds()
+    host.crash()
+    submit.signal(signal.SIGCONT)
+    submit.succeeds()
+    cluster.rdv("stop").succeeds()
+
+
+def test_cancel_releases_waiting_jobs_and_refuses_queued_ones(cluster):
+    cluster.server()
+    submit = submit_and_wait(cluster, "--jobs", 3, "--", "true")
+    waiting = start_job(cluster, 1)
+    submit.wait_for("1 of 3 jobs have arrived")
+    assert "released 1 job" in cluster.rdv("cancel", "true").succeeds().stderr
+    waiting.fails("cancelled")
+    submit.fails("cancelled", 1)
+    start_job(cluster, 2).fails("too late")
+    cluster.rdv("cancel", "true").fails('no group "true" is queued', 1)
+
+
+def test_two_submissions_never_share_a_group(cluster):
+    cluster.server()
+    submit = ["submit", "--jobs", 1, *QUEUE]
+    assert [cluster.rdv(*submit, "--", "true").succeeds().stdout for _ in range(2)] == ["true\n", "true-2\n"]
+    cluster.rdv(*submit, "--group", "true-2", "--", "true").fails("is queued or runs already.*rdv cancel true-2", 1)
+    start_job(cluster, 1).succeeds()
+    wait_until(lambda: cluster.group("true-2")["state"] == "finished", "the group's end")
+    cluster.rdv(*submit, "--group", "true-2", "--", "true").succeeds()
+
+
+def test_jobs_of_a_submission_that_failed_halfway_do_not_wait(cluster):
+    cluster.server()
+    half = "test {index} = 1 && cp {script} job.1 || { echo queue is full >&2; exit 3; }"
+    cluster.rdv("submit", "--jobs", 2, "--submit-command", half, "--", "true").fails("status 3: queue is full", 1)
+    start_job(cluster, 1).fails("too late")
+
+
+def test_a_timeout_bounds_the_wait_for_the_start(cluster):
+    cluster.server()
+    cluster.rdv("submit", "--jobs", 2, *QUEUE, "--wait", "--timeout", 1, "--", "true").fails("has not started", 1)
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "sge", "lsf", "pbs", "torque", "flux"])
+def test_a_dry_run_prints_a_script_and_leaves_nothing(cluster, scheduler):
+    options = ["--scheduler", scheduler, "-o", "-q 'a b'", "--dry-run", "--jobs", 2]
+    submit = cluster.rdv("submit", *options, "--", "true", env={"RDV_URI": None}).succeeds()
+    assert "-q 'a b'" in submit.stderr
+    assert re.search(r"^exec \S+rdv run --group=true --jobs 2 .* -- true$", submit.stdout, re.MULTILINE)
+    assert [path.name for path in cluster.folder.iterdir()] == [".output"]
+
+
+def test_submit_takes_every_option_of_run(cluster):
+    run, submit = (set(re.findall(r"--[a-z-]+", cluster.rdv(name, "--help").stdout)) for name in ("run", "submit"))
+    assert "--stage" in run
+    assert run <= submit
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--jobs", "3:2", *QUEUE], "--jobs takes"),
+        (["--jobs", 2, "--scheduler", "rtda"], "one of .*slurm.*--submit-command"),
+        (["--jobs", 2, "--scheduler", "sge", "-o", "-N 'x"], "left open"),
+        (["--jobs", 2, *QUEUE, "-o", "-x"], "{options}"),
+    ],
+)
+def test_wrong_usage_is_refused_before_anything_is_submitted(cluster, options, complaint):
+    cluster.rdv("submit", *options, "--", "true").fails(complaint, 2)
