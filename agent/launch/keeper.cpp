@@ -47,6 +47,11 @@ void Keeper::start(Rank local_rank, const std::string& path, const Variables& va
     }
 }
 
+void Keeper::remove_at_end(const std::filesystem::path& path) {
+    temporary_paths_.push_back(path);
+    send_order(orders_.get(), {KeeperOrder::Kind::remove_at_end}, path);
+}
+
 void Keeper::signal(Rank local_rank, int signal) {
     send_order(orders_.get(), {KeeperOrder::Kind::signal, local_rank, signal});
 }

@@ -27,6 +27,7 @@ public:
                const RankDescriptors& descriptors);
     /// Reaches the rank's process group, unless the rank has exited.
     void signal(Rank local_rank, int signal);
+    void remove_at_end(const std::filesystem::path& path);
     /// Has the keeper end what is left, and exit.
     void dismiss() { orders_.reset(); }
 

@@ -80,8 +80,10 @@ void become_rank(pid_t keeper, bool reads_stdin, const RankDescriptors& descript
 
 class KeeperProcess {
 public:
-    KeeperProcess(Descriptor orders, Descriptor reports, std::vector<std::string> command)
-        : orders_(std::move(orders)), reports_(std::move(reports)), command_(std::move(command)) {
+    KeeperProcess(Descriptor orders, Descriptor reports, std::vector<std::string> command,
+                  std::vector<std::filesystem::path> temporary_paths)
+        : orders_(std::move(orders)), reports_(std::move(reports)), command_(std::move(command)),
+          temporary_paths_(std::move(temporary_paths)) {
         sigset_t signals{};
         ::sigemptyset(&signals);
         ::sigaddset(&signals, SIGCHLD);
@@ -112,6 +114,8 @@ public:
         }
     }
 
+    void remove_files() const { remove_paths(temporary_paths_); }
+
 private:
     bool take_order() {
         KeeperOrder order{};
@@ -131,7 +135,11 @@ private:
         if (::recv(orders_.get(), payload.data(), payload.size(), MSG_WAITALL) != std::ssize(payload)) {
             return false;
         }
-        start_rank(order, payload, {Descriptor(raw[0]), Descriptor(raw[1]), Descriptor(raw[2])});
+        if (order.kind == KeeperOrder::Kind::start) {
+            start_rank(order, payload, {Descriptor(raw[0]), Descriptor(raw[1]), Descriptor(raw[2])});
+        } else {
+            temporary_paths_.emplace_back(payload);
+        }
         return true;
     }
 
@@ -205,6 +213,7 @@ private:
     Descriptor reports_;
     Descriptor child_signals_;
     std::vector<std::string> command_;
+    std::vector<std::filesystem::path> temporary_paths_;
     std::map<pid_t, Rank> ranks_;
 };
 
@@ -235,7 +244,7 @@ void remove_paths(const std::vector<std::filesystem::path>& paths) {
 }
 
 void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> command,
-                const std::vector<std::filesystem::path>& temporary_paths) {
+                std::vector<std::filesystem::path> temporary_paths) {
     // A scheduler signals every process of a job, and this one has to be the last to go.
     sigset_t all{};
     ::sigfillset(&all);
@@ -243,14 +252,14 @@ void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> 
     ::prctl(PR_SET_NAME, "rank-keeper");
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     leave_job_control();
-    KeeperProcess keeper(std::move(orders), std::move(reports), std::move(command));
+    KeeperProcess keeper(std::move(orders), std::move(reports), std::move(command), std::move(temporary_paths));
     try {
         keeper.serve();
     } catch (const std::exception& error) {
         tell_user(error.what());
     }
     keeper.end_descendants();
-    remove_paths(temporary_paths);
+    keeper.remove_files();
     ::_exit(0);
 }
 

@@ -19,7 +19,9 @@ struct KeeperOrder {
     enum class Kind : std::uint32_t {
         /// Comes with RankDescriptors. The payload is the program's path and its variables, each ended by NUL.
         start,
-        signal
+        signal,
+        /// The payload is one more temporary path.
+        remove_at_end
     };
     Kind kind;
     Rank local_rank;
@@ -46,6 +48,6 @@ bool send_order(int socket, KeeperOrder order, const std::string& payload = {},
 void remove_paths(const std::vector<std::filesystem::path>& paths);
 
 [[noreturn]] void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> command,
-                             const std::vector<std::filesystem::path>& temporary_paths);
+                             std::vector<std::filesystem::path> temporary_paths);
 
 } // namespace rdv::launch

@@ -165,6 +165,9 @@ private:
         pmix_.emplace(group, ranks, pmix_server_, std::move(world), options_.timeout_ms);
         auto& output =
             output_.emplace(loop_, options_.label, options_.capture ? &capture_.emplace(loop_, group) : nullptr);
+        for (const auto& segment : mpich_segments(group.id(), group.job())) {
+            keeper_.remove_at_end(segment);
+        }
         // The PMIx library must know all local ranks before the first enters a fence.
         std::vector<Variables> pmix_variables;
         for (Rank rank = 0; rank < group.ranks(); ++rank) {

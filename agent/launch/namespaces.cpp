@@ -61,6 +61,15 @@ std::vector<std::uint64_t> groups_named_in(std::string_view text) {
     return groups;
 }
 
+std::vector<std::string> mpich_segments(std::uint64_t group_id, std::uint32_t job) {
+    std::uint32_t fnv_1a = 0x811c9dc5U;
+    for (const char letter : world_name(group_id)) {
+        fnv_1a = (fnv_1a ^ static_cast<std::uint32_t>(letter)) * 0x1000193U;
+    }
+    return {fmt::format("/dev/shm/mpich_shm_{:x}_{}", fnv_1a, job),
+            fmt::format("/dev/shm/mpich_vci_{:x}_{}", fnv_1a, job)};
+}
+
 bool JobIds::add(std::uint64_t group_id) {
     const auto id_4 = one_at_a_time(namespace_of(group_id)) & ~0x8000U;
     const auto hash = one_at_a_time(world_name(group_id));

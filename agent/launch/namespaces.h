@@ -1,4 +1,4 @@
-// The PMIx namespace of a group, and the job ids that Open MPI makes of namespaces.
+// The names that a group has towards MPI, and what the MPIs make of them.
 // Open MPI takes two namespaces with one job id for the same job, and then hangs or computes wrongly.
 #pragma once
 
@@ -22,6 +22,9 @@ namespace rdv::launch {
 
 /// The groups whose namespaces stand anywhere in `text`.
 [[nodiscard]] std::vector<std::uint64_t> groups_named_in(std::string_view text);
+
+/// The files in /dev/shm that MPICH 5 removes only when it finalizes.
+[[nodiscard]] std::vector<std::string> mpich_segments(std::uint64_t group_id, std::uint32_t job);
 
 /// The job ids of all groups that this job's ranks have met. Open MPI never forgets one.
 class JobIds {

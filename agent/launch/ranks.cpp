@@ -61,7 +61,8 @@ void Ranks::finalized(Rank rank) {
 }
 
 void Ranks::aborted(Rank rank, int status, std::string_view message) {
-    if (!trim(message).empty() && message != "N/A" && !group_.failure()) {
+    const bool is_filler = trim(message).empty() || message == "N/A" || message == "abort";
+    if (!is_filler && !group_.failure()) {
         tell_user(blamed(rank, fmt::format("says: {}", trim(message))));
     }
     fail(rank, describe_abort(status));
