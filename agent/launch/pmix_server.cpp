@@ -299,6 +299,8 @@ PmixServer::PmixServer(EventLoop& loop, std::filesystem::path folder) : folder_(
     settings.add(PMIX_SERVER_TMPDIR, folder_.string());
     settings.add(PMIX_SYSTEM_TMPDIR, folder_.string());
     settings.add(PMIX_HOSTNAME, node_name(host_name()));
+    // The hardware is then explored once, before the wait, instead of by each rank after it.
+    settings.add(PMIX_SERVER_SHARE_TOPOLOGY, true);
     static auto functions = host_functions();
     check(PMIx_server_init(&functions, settings.data(), settings.size()), "start its server");
 }
