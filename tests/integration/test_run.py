@@ -16,7 +16,7 @@ LITTER = "sleep 1000 & setsid sleep 1000 & echo started; wait"
 
 @pytest.fixture
 def server(cluster):
-    return cluster.server()
+    return cluster.server("--resume-grace", 0.2)
 
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -202,7 +202,9 @@ def test_a_range_starts_with_what_came_and_a_surplus_job_leaves(cluster):
 def test_export_forwards_the_first_jobs_matching_variables(cluster):
     def start(index, **env):
         command = ["sh", "-c", 'echo "$CASE_A|$CASE_B|$OTHER"']
-        return start_job(cluster.host(), *command, jobs=2, flags=["--export", "CASE_*"], env={"RDV_INDEX": index, **env})
+        return start_job(
+            cluster.host(), *command, jobs=2, flags=["--export", "CASE_*"], env={"RDV_INDEX": index, **env}
+        )
 
     first = start(0, CASE_A="a = 1", OTHER="first")
     second = start(1, CASE_A="old", CASE_B="b", OTHER="second")

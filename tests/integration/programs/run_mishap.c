@@ -1,0 +1,37 @@
+/* Uses MPI alone. The last rank does what the argument names, while the others wait for it in MPI.
+ * With "pause" it says so and waits for the file "go". */
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "checks.h"
+
+static void misbehave(const char* how) {
+    if (strcmp(how, "abort") == 0) {
+        MPI_Abort(MPI_COMM_WORLD, 7);
+    } else if (strcmp(how, "crash") == 0) {
+        raise(SIGKILL);
+    } else if (strcmp(how, "exit") == 0) {
+        exit(0);
+    } else if (strcmp(how, "spawn") == 0) {
+        MPI_Comm children = MPI_COMM_NULL;
+        MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &children, MPI_ERRCODES_IGNORE);
+    } else if (strcmp(how, "pause") == 0) {
+        puts("paused");
+        fflush(stdout);
+        while (access("go", F_OK) != 0) {
+            usleep(10000);
+        }
+    }
+}
+
+int main(int argc, char** argv) {
+    MPI_Init(&argc, &argv);
+    require(argc == 2, "usage: run_mishap HOW");
+    check_allreduce(MPI_COMM_WORLD);
+    if (rank_in(MPI_COMM_WORLD) == size_of(MPI_COMM_WORLD) - 1) {
+        misbehave(argv[1]);
+    }
+    check_allreduce(MPI_COMM_WORLD);
+    return MPI_Finalize();
+}

@@ -1,0 +1,144 @@
+"""Programs that connect and accept by themselves: between groups of `rdv run`, by `rdv exec`, and with hydra."""
+
+import signal
+
+import pytest
+from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, wait_until
+from harness.launch import on_mpis_by_tier, start_group, start_job
+
+long = pytest.mark.long
+
+
+@pytest.fixture
+def program(mpi):
+    return mpi.compile("run_ports.c", rdv=False)
+
+
+@pytest.fixture
+def env(mpi):
+    return {**mpi.env, **mpi.connect_env}
+
+
+@on_mpis_by_tier(CONNECTING_MPIS)
+def test_groups_of_several_jobs_connect_and_merge(cluster, program, env):
+    cluster.server()
+    hosts = cluster.hosts(3)
+    jobs = start_group(hosts[:2], program, "gather", 1, group="first", env=env)
+    jobs[0].wait_for("published")
+    jobs += start_group(hosts[1:], program, "join", 1, group="second", ranks=[1, 2], env=env)
+    for job in jobs:
+        assert "merged 5 ranks" in job.succeeds().stdout
+
+
+@on_mpis_by_tier(CONNECTING_MPIS)
+def test_workers_come_one_after_the_other(cluster, program, env):
+    cluster.server()
+    master = start_job(cluster.host(), program, "master", 2, group="master", env=env)
+    master.wait_for("published")
+    for _ in range(2):
+        start_job(cluster.host(), program, "worker", group="worker", env=env).succeeds()
+    master.succeeds()
+
+
+@on_mpis_by_tier(OPEN_MPIS)
+@pytest.mark.parametrize("times", [1, pytest.param(10, marks=long)])
+def test_eight_connectors_at_once_merge(cluster, program, env, times):
+    cluster.server()
+    head, *hosts = cluster.hosts(9)
+    for _ in range(times):
+        jobs = [start_job(head, program, "gather", 8, group="head", env=env)]
+        jobs[0].wait_for("published")
+        jobs += [start_job(host, program, "join", 8, group=f"g{n}", env=env) for n, host in enumerate(hosts)]
+        for job in jobs:
+            assert "merged 9 ranks" in job.succeeds().stdout
+
+
+@on_mpis_by_tier(OPEN_MPIS)
+@pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=[long, pytest.mark.timeout(600)])])
+def test_a_job_manager_leaves_no_growth_in_the_server(cluster, program, env, rounds):
+    cluster.server()
+    head, *hosts = cluster.hosts(4)
+    master = start_job(head, program, "master", 3 * rounds + 1, group="master", env=env)
+    master.wait_for("published")
+
+    def at_rest():
+        """What the server holds once the workers are gone and the master waits in accept."""
+        status = cluster.wait_for_status(lambda now: now["leases"] == 2 and len(now["fences"]) == 1, "rest")
+        return len(status["names"]), status["waiting_calls"]
+
+    first = None
+    for _ in range(rounds):
+        for worker in [start_job(host, program, "worker", group=f"w{n}", env=env) for n, host in enumerate(hosts)]:
+            worker.succeeds()
+        first = first or at_rest()
+        assert at_rest() == first
+    start_job(hosts[0], program, "worker", env=env).succeeds()
+    assert f"served {3 * rounds + 1}" in master.succeeds().stdout
+
+
+def test_a_connector_that_died_in_the_queue_is_skipped(cluster, program, env):
+    # For as long as a lease lasts, a new server expects every client that it does not know.
+    cluster.server("--lease", 3, "--resume-grace", 0.1)
+    master = start_job(cluster.host(), program, "master", 1, group="master", env=env)
+    master.wait_for("published")
+    cluster.wait_for_status(lambda now: now["fences"], "the master to accept")
+    # Stopped, the master keeps the dead connector's meeting from being confirmed.
+    master.signal(signal.SIGSTOP)
+    doomed = start_job(cluster.host(), program, "worker", group="doomed", env=env)
+    cluster.wait_for_status(lambda now: now["fences"] and "accept" not in now["fences"][0]["name"], "the meeting")
+    doomed.kill()
+    wait_until(lambda: cluster.group("doomed").get("failure"), "the server to notice")
+    master.signal(signal.SIGCONT)
+    start_job(cluster.host(), program, "worker", group="worker", env=env).succeeds()
+    master.succeeds()
+
+
+def test_a_dead_publishers_name_disappears(cluster, program, env):
+    cluster.server("--resume-grace", 0.1)
+    host = cluster.host()
+    master = start_job(host, program, "master", 1, group="master", env=env)
+    master.wait_for("published")
+    assert start_job(host, program, "lookup", env=env).succeeds().stdout == cluster.rdv("lookup", "ocean").stdout
+    master.kill()
+    wait_until(lambda: cluster.rdv("lookup", "ocean").returncode == 1, "the name to go")
+    assert start_job(host, program, "lookup", env=env).succeeds().stdout == "not found\n"
+
+
+@on_mpis_by_tier(OPEN_MPIS)
+def test_exec_lets_stock_mpiruns_connect(cluster, mpi, program, env):
+    def start(*arguments):
+        command = ["rdv", "exec", "--uri", "uri", "--", *mpi.launcher, "-n", 2, program, *arguments]
+        return cluster.host().start(*command, env={**env, "RDV_URI": None})
+
+    cluster.server()
+    first = start("gather", 1)
+    first.wait_for("published")
+    assert "merged 4 ranks" in start("join", 1).succeeds().stdout
+    first.succeeds()
+
+
+def test_exec_passes_on_the_status_and_reports_a_missing_program(cluster):
+    assert cluster.rdv("exec", "--", "sh", "-c", "exit 9").returncode == 9
+    cluster.rdv("exec", "--", "no-such-mpirun").fails("not on PATH", 127)
+
+
+@pytest.fixture
+def start_with_hydra(cluster, mpi, program, env):
+    address = f"{cluster.head.address}:6392"
+    cluster.server("--hydra-listen", address)
+    return lambda *words: cluster.host().start(*mpi.launcher, "-nameserver", address, "-n", 1, program, *words, env=env)
+
+
+@on_mpis("mpich4")
+def test_stock_mpiexec_keeps_its_names_apart(cluster, start_with_hydra):
+    start_with_hydra("advertise").succeeds()
+    assert start_with_hydra("lookup").succeeds().stdout == "tag#0$made#up$\n"
+    cluster.rdv("lookup", "ocean").fails("ocean", 1)
+
+
+@on_mpis_by_tier(["mpich5", "mvapich", "impi"])
+def test_stock_mpiexecs_connect_through_the_hydra_listener(cluster, start_with_hydra):
+    master = start_with_hydra("master", 1)
+    master.wait_for("published")
+    start_with_hydra("worker").succeeds()
+    master.succeeds()
