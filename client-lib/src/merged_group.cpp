@@ -38,7 +38,8 @@ std::vector<Process> processes_of(const Team& job) {
 } // namespace
 
 MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, const Options& options)
-    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable) {
+    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable),
+      ends_on_death_(options.death_policy().ends_process) {
     const auto processes = processes_of(job_);
     seat_ = to_seat(job_.from_root([&] {
         application.ranks = static_cast<std::uint32_t>(job_.size());

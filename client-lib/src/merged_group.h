@@ -38,6 +38,7 @@ private:
     Comm local_;
     Team job_;
     bool growable_;
+    bool ends_on_death_;
     Seat seat_;
     /// On the job's root, and on every rank that wants to hear of a death.
     std::optional<Membership> membership_;
