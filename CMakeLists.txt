@@ -49,6 +49,8 @@ foreach(folder client-lib examples)
   endif()
 endforeach()
 
+add_subdirectory(deploy)
+
 if(RDV_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
