@@ -4,7 +4,9 @@
 #include <dlfcn.h>
 
 #include "client-lib/bridge/bridge.h"
+#include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_calls.h"
+#include "support/system.h"
 
 namespace rdv::bridge {
 namespace {
@@ -72,6 +74,12 @@ pmix_status_t intercept(const RealPmix& (*real_pmix)(const void*), const void* c
     pmix_status_t status = PMIX_ERR_NOT_SUPPORTED;
     const auto failure = client::guarded([&] {
         const auto& real = real_pmix(caller);
+        // `rdv run` serves connect by itself, but cannot do this from outside the process.
+        if constexpr (std::is_same_v<decltype(Real), decltype(&RealPmix::connect)>) {
+            if (Real == &RealPmix::connect && environment("RDV_GROUP")) {
+                open_mpi::skip_barriers_at_finalize();
+            }
+        }
         if (real.*Real != nullptr) {
             status = is_init || Bridge::active() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
         }
