@@ -32,6 +32,12 @@ struct RunArguments {
     launch::Options options;
 };
 
+/// The client library of the installation that this program belongs to.
+fs::path client_library() {
+    std::error_code ignored;
+    return (fs::read_symlink("/proc/self/exe", ignored).parent_path() / RDV_CLIENT_LIBRARY).lexically_normal();
+}
+
 int run(const RunArguments& arguments) {
     auto options = arguments.options;
     checked_name(options.group, "group");
@@ -45,6 +51,7 @@ int run(const RunArguments& arguments) {
     }
     options.timeout_ms = arguments.server.timeout_ms();
     options.uri = arguments.server.uri();
+    options.client_library = client_library();
     return launch::run(options);
 }
 
@@ -73,33 +80,16 @@ void add_run(CommandLine& rdv) {
     command.action([arguments] { return run(*arguments); });
 }
 
-/// The client library of the installation that this program belongs to.
-std::string client_library() {
-    const auto library = (fs::read_symlink("/proc/self/exe").parent_path() / RDV_CLIENT_LIBRARY).lexically_normal();
-    if (!fs::exists(library)) {
-        throw std::runtime_error("cannot find the library to preload, " + in_quotes(library.string()));
-    }
-    return library;
-}
-
-void prepend(launch::Variables& variables, const std::string& name, const std::string& entry) {
-    auto& list = variables[name];
-    list = list.empty() ? entry : entry + ":" + list;
-}
-
 int exec(const ServerOptions& server, std::vector<std::string> command) {
     auto variables = launch::parse_variables(environ);
     if (const auto timeout_ms = server.timeout_ms(); timeout_ms != 0) {
         variables["RDV_TIMEOUT"] = fmt::format("{:.3f}", static_cast<double>(timeout_ms) / 1000);
     }
     variables["RDV_URI"] = launch::portable_uri(server.uri());
-    // A space would split the path in LD_PRELOAD, but does not in LD_LIBRARY_PATH.
-    const fs::path library = client_library();
-    const bool has_space = library.string().find(' ') != std::string::npos;
-    if (has_space) {
-        prepend(variables, "LD_LIBRARY_PATH", library.parent_path());
+    if (!fs::exists(client_library())) {
+        throw std::runtime_error("cannot find the library to preload, " + in_quotes(client_library().string()));
     }
-    prepend(variables, "LD_PRELOAD", has_space ? library.filename() : library);
+    launch::preload(variables, client_library());
     try {
         const auto path = launch::find_program(command.front(), launch::parse_variables(environ));
         auto entries = launch::assignments(variables);

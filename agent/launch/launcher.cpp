@@ -156,6 +156,10 @@ private:
         }
         const bool checked = !checked_program_.empty() && setting.inherited == variables_;
         const auto path = checked ? checked_program_ : find_program(options_.command.front(), setting.inherited);
+        // Open MPI 4 dies in MPI_Finalize if a communicator across groups is left; the library prevents that.
+        if (connects_with_open_mpi(path) && fs::exists(options_.client_library)) {
+            preload(setting.inherited, options_.client_library);
+        }
         start_ranks(group, setting, path, describe_world(group.layout(), cards));
     }
 

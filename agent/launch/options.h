@@ -21,6 +21,7 @@ struct Options {
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;
     std::vector<std::string> export_patterns;
+    std::filesystem::path client_library;
     bool label = false;
     bool capture = false;
     bool share_devices = false;

@@ -19,6 +19,9 @@ public:
 /// none, or if its interpreter or one of its shared libraries is missing.
 [[nodiscard]] std::string find_program(const std::string& name, const Variables& variables);
 
+/// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
+[[nodiscard]] bool connects_with_open_mpi(const std::string& path);
+
 /// The strings as the null-terminated array that exec takes. They must outlive it.
 [[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);
 

@@ -1,7 +1,6 @@
 #include "agent/launch/rank_environment.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <initializer_list>
 #include <string_view>
 
@@ -120,6 +119,19 @@ bool belongs_to_a_launcher(const std::string& name) {
 std::string portable_uri(const std::string& uri) {
     const auto source = parse_uri_source(uri);
     return source.literal ? uri : std::filesystem::absolute(source.path).string();
+}
+
+void preload(Variables& variables, const std::filesystem::path& library) {
+    const auto prepend = [&](const std::string& name, const std::string& entry) {
+        auto& list = variables[name];
+        list = list.empty() ? entry : entry + ":" + list;
+    };
+    // A space would split the path in LD_PRELOAD, but does not in LD_LIBRARY_PATH.
+    const bool has_space = library.string().find(' ') != std::string::npos;
+    if (has_space) {
+        prepend("LD_LIBRARY_PATH", library.parent_path());
+    }
+    prepend("LD_PRELOAD", has_space ? library.filename() : library);
 }
 
 Variables rank_environment(const JobSetting& setting, Rank local_rank, const Variables& pmix) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -24,6 +25,8 @@ using Variables = std::map<std::string, std::string>;
 
 /// `uri`, with a relative path made absolute: a program may change its folder before it reads RDV_URI.
 [[nodiscard]] std::string portable_uri(const std::string& uri);
+
+void preload(Variables& variables, const std::filesystem::path& library);
 
 /// Where torch.distributed's rank 0 listens.
 struct TorchMaster {

@@ -41,7 +41,7 @@ def test_workers_come_one_after_the_other(cluster, program, env):
 
 
 @on_mpis_by_tier(OPEN_MPIS)
-@pytest.mark.parametrize("times", [1, pytest.param(10, marks=long)])
+@pytest.mark.parametrize("times", [1, pytest.param(10, marks=[long, pytest.mark.timeout(600)])])
 def test_eight_connectors_at_once_merge(cluster, program, env, times):
     cluster.server()
     head, *hosts = cluster.hosts(9)

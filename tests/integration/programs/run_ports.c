@@ -1,5 +1,5 @@
 /* Uses MPI alone, with one published port. The first argument is the role:
- *   gather N    accepts N jobs one by one into a growing communicator
+ *   gather N    accepts N jobs one by one into a growing communicator; like many programs, it frees none
  *   join N      is one of those
  *   master N    serves N workers one after the other
  *   worker      answers the master's messages
@@ -44,7 +44,6 @@ static MPI_Comm connect_to_service(char* port) {
 static MPI_Comm merge(MPI_Comm inter, int is_newcomer, int* joined) {
     MPI_Comm merged = MPI_COMM_NULL;
     MPI_Intercomm_merge(inter, is_newcomer, &merged);
-    MPI_Comm_free(&inter);
     ++*joined;
     MPI_Bcast(joined, 1, MPI_INT, 0, merged);
     return merged;
@@ -54,13 +53,11 @@ static void accept_until(int jobs, int joined, MPI_Comm all, const char* port) {
     while (joined < jobs) {
         MPI_Comm inter = MPI_COMM_NULL;
         MPI_Comm_accept(port, MPI_INFO_NULL, 0, all, &inter);
-        MPI_Comm_free(&all);
         all = merge(inter, 0, &joined);
     }
     check_allreduce(all);
     check_alltoall(all);
     printf("merged %d ranks\n", size_of(all));
-    MPI_Comm_free(&all);
 }
 
 static void serve(const char* port) {
@@ -91,10 +88,8 @@ int main(int argc, char** argv) {
     const int count = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0;
     char port[MPI_MAX_PORT_NAME] = "";
     if (strcmp(argv[1], "gather") == 0) {
-        MPI_Comm own = MPI_COMM_NULL;
-        MPI_Comm_dup(MPI_COMM_WORLD, &own);
         publish(port);
-        accept_until(count, 0, own, port);
+        accept_until(count, 0, MPI_COMM_WORLD, port);
         withdraw(port);
     } else if (strcmp(argv[1], "join") == 0) {
         int joined = 0;
