@@ -1,7 +1,8 @@
 #include "server/grpc_front.h"
 
+#include <array>
+
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -43,6 +44,74 @@ private:
     bool finishing_ = false;
 };
 
+/// grpc.health.v1.Health. gRPC's own would start the callback API's pool, whose threads take the sockets' events
+/// away from the completion queue's thread, and then have to wake it.
+class HealthService : public grpc::Service {
+public:
+    HealthService() {
+        // On the wire, a single response is a stream of one.
+        for (const auto* name : {"/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"}) {
+            auto* method =
+                new grpc::internal::RpcServiceMethod(name, grpc::internal::RpcMethod::SERVER_STREAMING, nullptr);
+            method->SetServerApiType(grpc::internal::RpcServiceMethod::ApiType::RAW);
+            AddMethod(method);
+        }
+    }
+
+    ~HealthService() override {
+        // gRPC never returns the tag of a call that did not begin.
+        for (const auto& [call, on_done] : awaited_) {
+            if (!call.expired()) {
+                delete static_cast<Transport::Pump::Completion*>(on_done);
+            }
+        }
+    }
+
+    void start(grpc::ServerCompletionQueue* queue) {
+        await_call(queue, check);
+        await_call(queue, watch);
+    }
+
+private:
+    enum Method { check, watch };
+    struct Call {
+        grpc::ServerContext context;
+        grpc::ByteBuffer request;
+        grpc::ServerAsyncWriter<grpc::ByteBuffer> writer{&context};
+    };
+
+    void await_call(grpc::ServerCompletionQueue* queue, Method method) {
+        const auto call = std::make_shared<Call>();
+        // Keeps a Watch open until its client or the server ends it.
+        awaited_.at(method) = {call, Transport::Pump::tag([call](bool) {})};
+        call->context.AsyncNotifyWhenDone(awaited_.at(method).second);
+        RequestAsyncServerStreaming(method, &call->context, &call->request, &call->writer, queue, queue,
+                                    Transport::Pump::tag([this, queue, method, call](bool ok) {
+                                        if (ok) {
+                                            await_call(queue, method);
+                                            answer(call, method);
+                                        }
+                                    }));
+    }
+
+    static void answer(const std::shared_ptr<Call>& call, Method method) {
+        // An empty request asks about the whole server, which is all that there is to ask about.
+        const bool is_known = call->request.Length() == 0;
+        const grpc::Slice serving(std::string("\x08\x01"));
+        const grpc::Slice service_unknown(std::string("\x08\x03"));
+        auto* sent = Transport::Pump::tag([call](bool) {});
+        if (method == watch) {
+            call->writer.Write({is_known ? &serving : &service_unknown, 1}, sent);
+        } else if (is_known) {
+            call->writer.WriteAndFinish({&serving, 1}, {}, grpc::Status::OK, sent);
+        } else {
+            call->writer.Finish({grpc::NOT_FOUND, "service name unknown"}, sent);
+        }
+    }
+
+    std::array<std::pair<std::weak_ptr<Call>, void*>, 2> awaited_;
+};
+
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {
     if (certificate.empty()) {
         return grpc::InsecureServerCredentials();
@@ -70,6 +139,7 @@ struct GrpcFront::State {
 
     std::function<void(std::unique_ptr<Wire>)> on_stream;
     Service service;
+    HealthService health;
     std::shared_ptr<Transport::Pump> pump;
     std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
     std::unique_ptr<grpc::Server> server;
@@ -78,7 +148,6 @@ struct GrpcFront::State {
 GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
                      std::function<void(std::unique_ptr<Wire>)> on_stream)
     : state_(std::make_unique<State>()) {
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : common_channel_arguments()) {
@@ -92,6 +161,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std:
     // Reflection is a synchronous service, and would take a thread for each of any number of callers.
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(4));
     builder.RegisterService(&state_->service);
+    builder.RegisterService(&state_->health);
     state_->acceptor = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials(certificate, key));
     state_->pump = std::make_shared<Transport::Pump>(loop, builder.AddCompletionQueue());
@@ -101,6 +171,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std:
     }
     state_->on_stream = std::move(on_stream);
     state_->pump->start();
+    state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
     constexpr int streams_per_turn = 32;
     for (int i = 0; i < streams_per_turn; ++i) {
         state_->await_stream();
