@@ -1,5 +1,6 @@
 #include "proto/wire_grpc.h"
 
+#include <absl/synchronization/mutex.h>
 #include <arpa/inet.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -89,6 +90,8 @@ std::vector<std::pair<const char*, int>> common_channel_arguments() {
 }
 
 void Transport::Pump::start() {
+    // Debian builds Abseil with this debugging aid on. It records every lock in one graph of all connections' mutexes.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     thread_ = std::thread([this, weak = weak_from_this()] {
         void* tag = nullptr;
         bool ok = false;

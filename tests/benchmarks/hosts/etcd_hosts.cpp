@@ -1,4 +1,5 @@
 // Simulated hosts that wire up through etcd's gRPC API. It cannot append, so a key's records share a prefix.
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/impl/codegen/client_unary_call.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
@@ -82,5 +83,6 @@ private:
 } // namespace rdv::bench
 
 int main(int argc, char** argv) {
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore); // As rdv does.
     rdv::bench::play_store_hosts<rdv::bench::Etcd>({argc, argv});
 }

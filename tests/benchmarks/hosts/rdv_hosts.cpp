@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint32_t peers_per_host = 8;
 /// Real hosts dial with a processor each. These share one, and would run out of patience all at once.
-constexpr std::size_t most_dialling = 256;
+constexpr std::size_t most_dialling = 32;
 
 struct Host {
     Host(Transport& transport, const std::string& uri, std::uint32_t host_number)
