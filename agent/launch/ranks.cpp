@@ -14,6 +14,8 @@ namespace rdv::launch {
 namespace {
 
 constexpr std::chrono::milliseconds time_to_end{700};
+/// MPI aborts a rank whose peer has died. The peer's launcher gets this long to report the real cause.
+constexpr std::chrono::milliseconds abort_delay{500};
 
 /// A job in the background must not take what is typed for the shell.
 bool may_read_stdin() {
@@ -25,7 +27,7 @@ bool may_read_stdin() {
 
 Ranks::Ranks(EventLoop& loop, Keeper& keeper, Group& group, std::string program)
     : keeper_(keeper), group_(group), program_(std::move(program)), processes_(group.ranks()),
-      reports_(loop, keeper.take_reports()), kill_timer_(loop) {
+      reports_(loop, keeper.take_reports()), abort_timer_(loop), kill_timer_(loop) {
     reports_.read([this](std::string_view bytes) { read_reports(bytes); }, [this] { handle_keeper_end(); });
 }
 
@@ -44,7 +46,7 @@ void Ranks::end_all() {
     for (Rank rank = 0; rank < processes_.size(); ++rank) {
         // One that has finalized is about to exit, and still has output to flush.
         if (processes_[rank].mpi != Mpi::finalized) {
-            keeper_.signal(rank, SIGTERM);
+            keeper_.signal(rank, processes_[rank].abort_status ? SIGKILL : SIGTERM);
         }
     }
     kill_timer_.start(time_to_end, [this] { keeper_.dismiss(); });
@@ -65,9 +67,12 @@ void Ranks::aborted(Rank rank, int status, std::string_view message) {
     if (!is_filler && !group_.failure()) {
         tell_user(blamed(rank, fmt::format("says: {}", trim(message))));
     }
-    fail(rank, describe_abort(status));
-    // MPICH 5 would otherwise return from MPI_Abort.
-    keeper_.signal(rank, SIGKILL);
+    processes_.at(rank).abort_status = status;
+    // MPICH 5 would return from MPI_Abort. Unlike a killed rank, a stopped one does not make its peers abort too.
+    keeper_.signal(rank, group_.failure() ? SIGKILL : SIGSTOP);
+    if (!abort_timer_.pending()) {
+        abort_timer_.start(abort_delay, [this, rank, status] { fail(rank, describe_abort(status)); });
+    }
 }
 
 void Ranks::refused(Rank rank, std::string_view what) {
@@ -116,7 +121,9 @@ void Ranks::judge_exit(Rank rank, int wait_status) {
     if (before_exit_) {
         before_exit_(rank);
     }
-    if (const auto what = describe_exit(wait_status)) {
+    if (const auto status = processes_[rank].abort_status) {
+        fail(rank, describe_abort(*status));
+    } else if (const auto what = describe_exit(wait_status)) {
         fail(rank, *what);
     } else if (processes_[rank].mpi == Mpi::initialized) {
         fail(rank, "exited without calling MPI_Finalize");

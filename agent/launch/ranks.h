@@ -2,6 +2,7 @@
 // A rank that fails fails the group. Ranks are counted within the job.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,7 @@ private:
         pid_t pid = 0;
         bool exited = false;
         Mpi mpi = Mpi::unused;
+        std::optional<int> abort_status;
     };
 
     void read_reports(std::string_view bytes);
@@ -56,6 +58,7 @@ private:
     std::function<void(Rank)> before_exit_;
     Channel reports_;
     std::string unread_;
+    Timer abort_timer_;
     Timer kill_timer_;
     std::size_t started_ = 0;
     std::size_t running_ = 0;
