@@ -27,6 +27,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 
 # What every target of the project links: headers by their path from the top, warnings, the version.
 add_library(rdv_settings INTERFACE)

@@ -1,3 +1,4 @@
+add_subdirectory(http)
 add_subdirectory(store)
 
 add_library(rdv_core STATIC
@@ -45,6 +46,7 @@ target_link_libraries(rdv-server PRIVATE
   rdv_command_line
   rdv_core
   rdv_grpc_service
+  rdv_http
   rdv_hydra_protocol
   rdv_store
   rdv_wire

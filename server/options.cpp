@@ -18,7 +18,7 @@ constexpr auto autostart_idle_exit = std::chrono::minutes(1);
 /// The flags as typed, where they need checking or depend on each other.
 struct Typed {
     Options options;
-    Text report_uri, state, listen, hydra_listen, log_file;
+    Text report_uri, state, listen, hydra_listen, http, log_file;
     Text lease, resume_grace, death_after, idle_exit;
     std::vector<std::string> advertise;
     std::optional<std::int64_t> memory_mib;
@@ -85,6 +85,9 @@ Options resolve(const Typed& typed) {
     if (typed.hydra_listen) {
         options.hydra_listen = to_address("--hydra-listen", *typed.hydra_listen, hydra_port);
     }
+    if (typed.http) {
+        options.http = to_address("--http", *typed.http, 0);
+    }
     for (const auto& list : typed.advertise) {
         for (const auto text : split(list, ',')) {
             options.advertise.push_back(to_address("--advertise", std::string(text), 0));
@@ -125,6 +128,7 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
     command.flag("--tls", options.tls, "Encrypt, with a certificate that the URI pins");
     command.option("--hydra-listen", "ADDR:PORT", typed->hydra_listen,
                    "Also serve `mpiexec -nameserver`, which shows no secret");
+    command.option("--http", "ADDR:PORT", typed->http, "Also serve a live page and Prometheus metrics, unencrypted");
     command.flag("--daemonize", options.daemonize, "Go to the background, and return once the server serves");
     command.flag("--no-daemonize", typed->no_daemonize, "Stay in the foreground (the default)");
     command.flag("-d,--debug", options.debug, "Log every change, not only those of groups");

@@ -21,6 +21,7 @@ struct Options {
     std::vector<Address> advertise;
     std::vector<std::string> interfaces;
     std::optional<Address> hydra_listen;
+    std::optional<Address> http;
 
     core::Settings settings;
     std::optional<core::Duration> idle_exit;

@@ -1,8 +1,9 @@
 #include "server/peer.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
+
+#include "server/same_secret.h"
 
 namespace rdv::server {
 namespace {
@@ -16,10 +17,6 @@ constexpr std::size_t bytes_per_message = limits::mebibyte;
 constexpr std::size_t slow_backlog_bytes = 16 * limits::mebibyte;
 constexpr std::size_t hopeless_backlog_bytes = 2 * limits::fence_bytes;
 constexpr std::size_t bookkeeping_bytes = 64;
-
-bool same_secret(const std::string& given, const std::string& secret) {
-    return given.size() == secret.size() && ::CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
-}
 
 /// The start of one element of Downstream.replies. Its body follows as it is, because protobuf reads
 /// two serialized halves of a message as one.

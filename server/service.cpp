@@ -7,6 +7,7 @@
 
 #include "server/daemon.h"
 #include "server/grpc_front.h"
+#include "server/http/site.h"
 #include "server/hydra_front.h"
 #include "server/premises.h"
 #include "server/store/file_store.h"
@@ -45,6 +46,12 @@ public:
             hydra_address_ = listener.address;
             hydra_.emplace(loop, hub_, std::move(listener.socket));
         }
+        if (options.http) {
+            auto listener = listen_on(*options.http);
+            http_address_ = listener.address;
+            http_.emplace(loop, std::move(listener.socket),
+                          http::make_site(premises.uri().secret, [this] { return hub_.core().status(); }));
+        }
     }
 
     int run() {
@@ -54,6 +61,9 @@ public:
         if (hydra_) {
             spdlog::info("it serves hydra clients at {}, without a secret", hydra_address_.text());
         }
+        if (http_) {
+            spdlog::info("it serves its page and metrics at http://{}/, without encryption", http_address_.text());
+        }
         if (descriptor_limit_ < descriptors_for_most_jobs) {
             spdlog::warn("it may open only {} descriptors, and needs one for each host; see ulimit -n",
                          descriptor_limit_);
@@ -61,6 +71,7 @@ public:
         watch_idleness();
         loop_.run_until([this] { return !ending_.empty() || hub_.verdict(); });
         acceptor_.reset();
+        http_.reset();
         hub_.finish_storing();
         return say_farewell();
     }
@@ -122,6 +133,8 @@ private:
     std::optional<Acceptor> acceptor_;
     Address hydra_address_;
     std::optional<HydraFront> hydra_;
+    Address http_address_;
+    std::optional<http::Listener> http_;
     SignalWatch signals_;
     Timer idle_timer_;
     Timer complaint_pause_;
