@@ -58,6 +58,7 @@ void add_submit_commands(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
 void add_name_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
+void add_doctor_command(CommandLine& rdv);
 void add_service_commands(CommandLine& rdv);
 
 } // namespace rdv::cli

@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "support/variables.h"
 
 int main(int argc, char** argv) {
     std::signal(SIGPIPE, SIG_IGN);
@@ -9,6 +10,11 @@ int main(int argc, char** argv) {
     rdv::cli::add_run_commands(rdv);
     rdv::cli::add_name_commands(rdv);
     rdv::cli::add_status_commands(rdv);
+    rdv::cli::add_doctor_command(rdv);
     rdv::cli::add_service_commands(rdv);
+    // The doctor has them in its report.
+    if (argc < 2 || std::string_view(argv[1]) != "doctor") {
+        rdv::warn_of_unknown_variables();
+    }
     return rdv.run(argc, argv);
 }

@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "server/service.h"
+#include "support/variables.h"
 
 int main(int argc, char** argv) {
     std::signal(SIGPIPE, SIG_IGN);
@@ -8,5 +9,6 @@ int main(int argc, char** argv) {
     std::signal(SIGXFSZ, SIG_IGN);
     rdv::CommandLine command("rdv-server", "The meeting place of separately started MPI jobs");
     rdv::server::define_command(command, rdv::server::serve);
+    rdv::warn_of_unknown_variables();
     return command.run(argc, argv);
 }

@@ -79,7 +79,8 @@ function lane(member, start, end) {
 function timeline(group, now) {
   const jobs = [...group.members, ...group.late_jobs].sort((a, b) => a.arrived_ms - b.arrived_ms);
   const [start, end] = [jobs[0].arrived_ms, group.ended_ms ?? now];
-  const axis = element("div", "axis", ...[clock(start), duration(end - start), clock(end)].map((text) => element("span", "", text)));
+  const marks = [clock(start), `← ${duration(end - start)} →`, clock(end)];
+  const axis = element("div", "axis", ...marks.map((text) => element("span", "", text)));
   if (jobs.length > MOST_LABELLED_JOBS) {
     const step = Math.ceil(jobs.length / MOST_LANES);
     const sample = jobs.filter((_, i) => i % step === 0 || i === jobs.length - 1);
@@ -88,7 +89,7 @@ function timeline(group, now) {
   const cells = jobs.flatMap((job) => [
     element("span", "job", jobName(job)),
     lane(job, start, end),
-    element("span", jobState(group, job), `${clock(job.arrived_ms)} ${jobState(group, job)}`),
+    element("span", jobState(group, job), `arrived ${clock(job.arrived_ms)}, ${jobState(group, job)}`),
   ]);
   return element("div", "timeline", ...cells, axis);
 }

@@ -1,0 +1,118 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "agent/autostart.h"
+#include "agent/session.h"
+#include "cli/doctor/doctor.h"
+#include "proto/dial.h"
+#include "support/text.h"
+
+namespace rdv::doctor {
+namespace {
+
+namespace fs = std::filesystem;
+using std::chrono::milliseconds;
+
+constexpr std::size_t largest_uri_file = 65536;
+/// As long as a client ever waits for one address.
+constexpr milliseconds patience_for_an_address{8000};
+
+void no_server(Report& report, const std::string& topic, const std::string& text, bool can_autostart) {
+    if (can_autostart && Autostart::is_enabled()) {
+        report.warn(topic, text + "; RDV_AUTOSTART is set, so the first job will start a server");
+    } else {
+        report.fail(topic, text + "; start one with `rdv-server --report-uri FILE --daemonize`, or if it runs, look "
+                                  "at its log and at --interface");
+    }
+}
+
+std::optional<Uri> read_uri_file(Report& report, const std::string& path) {
+    refresh_folder_of(path);
+    const auto content = read_file(path, largest_uri_file);
+    if (!content) {
+        no_server(report, "URI", fmt::format("no server has written {}", in_quotes(path)), true);
+        return std::nullopt;
+    }
+    try {
+        auto uri = parse_uri(*content);
+        if ((fs::status(path).permissions() & (fs::perms::group_read | fs::perms::others_read)) != fs::perms::none) {
+            report.warn("URI", fmt::format("others may read the secret in {}; chmod 600 it", in_quotes(path)));
+        } else {
+            report.ok("URI", "read from " + in_quotes(path));
+        }
+        return uri;
+    } catch (const UriError& error) {
+        report.fail("URI", fmt::format("cannot use the file {}: {}", in_quotes(path), error.what()));
+        return std::nullopt;
+    }
+}
+
+/// Tries all at once. Returns whether any leads to the server.
+bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
+    EventLoop loop;
+    Transport transport(loop);
+    std::vector<Dial::Result> results(uri.addresses.size());
+    std::vector<std::unique_ptr<Dial>> dials;
+    std::size_t answered = 0;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+        auto single = uri;
+        single.addresses = {uri.addresses[i]};
+        dials.push_back(std::make_unique<Dial>(transport, single, patience, [&, i](Dial::Result result) {
+            results[i] = std::move(result);
+            ++answered;
+        }));
+    }
+    loop.run_until([&] { return answered == results.size(); });
+    for (const auto& [wire, address, greeting, trouble] : results) {
+        if (wire) {
+            report.ok("address", fmt::format("{}: the server on {}, pid {}{}", address.text(), greeting.host(),
+                                             greeting.pid(), uri.certificate.empty() ? "" : ", over TLS"));
+        } else {
+            report.warn("address", trouble);
+        }
+    }
+    return std::ranges::any_of(results, [](const Dial::Result& result) { return result.wire != nullptr; });
+}
+
+void check_secret(Report& report, const Uri& uri, milliseconds patience) {
+    EventLoop loop;
+    Session session(loop, uri.text());
+    v1::Request request;
+    request.set_timeout_ms(static_cast<std::uint64_t>(patience.count()));
+    request.mutable_get_status();
+    const auto reply = session.call_and_wait(request);
+    session.close();
+    if (reply.has_error()) {
+        report.fail("secret", reply.error().message());
+    } else {
+        report.ok("secret", "the server accepts it");
+    }
+}
+
+bool is_loopback(const Address& address) {
+    return address.host.starts_with("127.") || address.host == "::1";
+}
+
+} // namespace
+
+void check_server(Report& report, const std::string& source, milliseconds patience) {
+    const auto [literal, path] = parse_uri_source(source);
+    if (literal) {
+        report.ok("URI", "given in full");
+    }
+    const auto uri = literal ? literal : read_uri_file(report, path);
+    if (!uri) {
+        return;
+    }
+    if (!check_addresses(report, *uri, std::min(patience, patience_for_an_address))) {
+        no_server(report, "server", "no address leads to the server from this host", !literal);
+        return;
+    }
+    if (std::ranges::all_of(uri->addresses, is_loopback)) {
+        report.warn("address", "only loopback is advertised, which jobs on other hosts cannot reach; see --listen");
+    }
+    check_secret(report, *uri, patience);
+}
+
+} // namespace rdv::doctor

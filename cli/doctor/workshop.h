@@ -1,0 +1,51 @@
+// A temporary folder and the programs that run in it. None of them outlives it.
+#pragma once
+
+#include <list>
+
+#include "agent/launch/rank_environment.h"
+#include "support/event_loop.h"
+
+namespace rdv::doctor {
+
+struct Command {
+    std::vector<std::string> words;
+    launch::Variables variables;
+};
+
+struct Outcome {
+    bool succeeded = false;
+    /// Both streams of the program that failed first, or else of the first program.
+    std::string output;
+};
+
+/// Waiting throws std::runtime_error on SIGINT, SIGTERM or SIGHUP.
+class Workshop {
+public:
+    explicit Workshop(std::chrono::milliseconds patience);
+    ~Workshop();
+
+    [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+
+    /// Runs them side by side, until all have succeeded, one has failed, or patience runs out.
+    [[nodiscard]] Outcome run(const std::vector<Command>& commands);
+    /// Leaves it running, and returns once it has written `file`.
+    [[nodiscard]] Outcome serve(const Command& command, const std::filesystem::path& file);
+
+private:
+    class Child;
+
+    /// False if patience ran out.
+    bool wait_until(const std::function<bool()>& condition);
+    Child& start(std::list<Child>& among, const Command& command);
+
+    std::chrono::milliseconds patience_;
+    EventLoop loop_;
+    bool interrupted_ = false;
+    SignalWatch signals_;
+    std::filesystem::path folder_;
+    unsigned started_ = 0;
+    std::list<Child> servers_;
+};
+
+} // namespace rdv::doctor
