@@ -1,5 +1,8 @@
 #include "client-lib/src/preflight.h"
 
+#include <algorithm>
+#include <array>
+
 #include "client-lib/bridge/bridge.h"
 #include "client-lib/src/session.h"
 
@@ -43,6 +46,17 @@ void check_bridge() {
                 "program itself with -lrdvclient, start it with `rdv exec -- mpirun ...`, or use `rdv run`");
 }
 
+/// A singleton of MPICH 5.0 opens a port, and only fails once its peer has come.
+void check_has_launcher(const Mpi& mpi) {
+    const auto is_set = [](const char* name) { return environment(name).has_value(); };
+    if (mpi.name().starts_with("MPICH Version: 5.0") &&
+        std::ranges::none_of(std::array{"PMI_FD", "PMI_PORT", "PMI_RANK", "PMIX_RANK"}, is_set)) {
+        throw Error(RDV_UNSUPPORTED, "this MPI (" + mpi.name() +
+                                         ") cannot connect to other jobs without a launcher: start each job with "
+                                         "`mpiexec -n 1`, or with `rdv run`");
+    }
+}
+
 std::string way_out(std::string_view failure) {
     if (failure.find("port_name tag") != std::string_view::npos) {
         return "set MPIR_CVAR_CH4_NETMOD=ofi (or UCX_TLS=tcp) in every job, or start the jobs with `rdv run`";
@@ -69,6 +83,7 @@ void preflight(const Mpi& mpi) {
         check_bridge();
     }
     try_port(mpi);
+    check_has_launcher(mpi);
 }
 
 std::string way_in(const Mpi& mpi) {
