@@ -27,10 +27,10 @@ struct ProcessName {
 [[nodiscard]] bool saw_initialization();
 
 /// While it lives, this thread's connect or accept is known to have a ready peer, and fails if one of
-/// `leases` ends.
+/// `needed` ends.
 class ArrangedMeeting {
 public:
-    ArrangedMeeting(std::vector<LeaseId> leases, Waiting waiting);
+    ArrangedMeeting(std::vector<LeaseId> needed, Waiting how);
     ArrangedMeeting(const ArrangedMeeting&) = delete;
     ArrangedMeeting& operator=(const ArrangedMeeting&) = delete;
     ~ArrangedMeeting();

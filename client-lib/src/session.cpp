@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 /// A wait shorter than this is not worth a word.
 constexpr auto silent_wait = 1s;
 constexpr auto longest_nap = 100ms;
+/// Most replies come sooner, and a poll that enters MPI may give up the processor.
+constexpr auto shortest_poll = 20ms;
 /// An agent that ends this often in a row, each time this soon, is taken for broken.
 constexpr int most_brief_agents = 8;
 constexpr auto brief_life = 1s;
@@ -101,7 +103,7 @@ Reply Session::call(Operation operation, const Waiting& waiting, std::vector<Lea
         [promise](Reply reply) { promise->set_value(std::move(reply)); });
     bool cancelled = false;
     bool explained = waiting.purpose.empty();
-    while (future.wait_for(waiting.poll ? std::max<Clock::duration>(nap_after(started), 1ms) : silent_wait) !=
+    while (future.wait_for(waiting.poll ? std::max<Clock::duration>(nap_after(started), shortest_poll) : silent_wait) !=
            std::future_status::ready) {
         if (waiting.audible && Clock::now() - started >= silent_wait) {
             say_notice();

@@ -63,7 +63,7 @@ typedef struct rdv_options {
 
     /* Bounds the wait for other jobs. Default: the variable RDV_TIMEOUT, else RDV_NO_TIMEOUT. */
     double timeout_seconds;
-    /* The waiting thread asks this ten times a second. Not 0 ends the wait with RDV_CANCELLED. */
+    /* The waiting thread asks this often: at least ten times a second. Not 0 ends the wait with RDV_CANCELLED. */
     int (*interrupted)(void* context);
     /* Passed to `interrupted` and `death_handler`. */
     void* context;
