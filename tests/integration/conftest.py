@@ -3,12 +3,12 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import MPIS, Cluster, Mpi, hosts, isolation
+from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
 
 TIERS = ["default", "ci", "long"]
 ALL_SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt
@@ -97,3 +97,14 @@ def mpi(request: pytest.FixtureRequest) -> Mpi:
     chosen = MPIS[getattr(request, "param", "openmpi4")]
     chosen.require()
     return chosen
+
+
+@pytest.fixture
+def member(cluster: Cluster, mpi: Mpi) -> Callable[..., Process]:
+    """Starts an MPI job that follows `commands`, the words that programs/member_script.c understands."""
+    program = mpi.compile("member_script.c")
+
+    def start(commands: str, ranks: int | None = 1, host: Host | None = None, **env: str) -> Process:
+        return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
+
+    return start

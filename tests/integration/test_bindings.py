@@ -136,6 +136,7 @@ def test_python_says_what_to_do_if_mpi_was_initialized_before_the_import(python)
     python("from mpi4py import MPI; import rdv; rdv.join('g', 2)").fails("put `import rdv` before")
 
 
+@pytest.mark.ci
 def test_the_workers_of_a_dask_cluster_become_mpi_ranks(cluster, mpi):
     pytest.importorskip("distributed")
     cluster.server()

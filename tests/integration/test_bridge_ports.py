@@ -1,9 +1,10 @@
 """Plain MPI programs with ports and service names, under Open MPI's own mpirun and through the bridge."""
 
 import re
+import subprocess
 
 import pytest
-from harness import on_mpis, wait_until
+from harness import BUILD, PROGRAMS, on_mpis, wait_until
 
 on_open_mpis = on_mpis("openmpi4", pytest.param("openmpi5", marks=pytest.mark.ci))
 
@@ -136,3 +137,28 @@ def test_spawning_still_works(cluster, mpi, plain, child_is_linked):
 
 def test_without_rdv_uri_the_bridge_stays_out_of_the_way(plain):
     assert ranks_of(plain("parent", plain.program, RDV_URI="")) == world_of(3)
+
+
+CMAKE_PROJECT = """
+cmake_minimum_required(VERSION 3.16)
+project(plain C)
+find_package(rdv REQUIRED)
+add_executable(plain "{source}")
+target_link_libraries(plain PRIVATE rdv::rdvclient)
+"""
+
+
+def test_pkg_config_and_cmake_keep_the_library_in_a_program_that_never_calls_it(cluster, mpi):
+    def run(*command, **env):
+        return cluster.head.run(*command, env=env).succeeds().stdout
+
+    subprocess.run(["cmake", "--install", BUILD / "client-lib", "--prefix", cluster.folder / "first"], check=True)
+    prefix = (cluster.folder / "first").rename(cluster.folder / "moved")
+    source = PROGRAMS / "bridged_ports.c"
+    flags = run("pkg-config", "--cflags", "--libs", "rdvclient", PKG_CONFIG_PATH=prefix / "lib/pkgconfig").split()
+    run(*mpi.compiler, "-Wl,--as-needed", source, *flags, "-o", "plain")
+    (cluster.folder / "CMakeLists.txt").write_text(CMAKE_PROJECT.format(source=source))
+    run("cmake", "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", CC=mpi.compiler[0], LDFLAGS="-Wl,--as-needed")
+    run("cmake", "--build", "build")
+    for program in ("./plain", "build/plain"):
+        assert re.search(f"librdvclient.so.0 => {re.escape(str(prefix))}/", run("ldd", program))

@@ -27,10 +27,6 @@ def state_of(cluster, group):
     return cluster.group(group).get("state", "").lower()
 
 
-def wait_for_waiting_call(cluster):
-    cluster.wait_for_status(lambda status: status["waiting_calls"], "a waiting call")
-
-
 def test_the_library_exports_only_its_own_names_and_links_no_mpi_or_grpc():
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", LIBRARY], text=True).split()
     assert "rdv_last_error" in symbols
@@ -155,16 +151,6 @@ def test_a_survivor_can_ask_to_be_notified_instead(cluster, script):
     assert re.search("check: GROUP_FAILED .*tired.*\nmeet: GROUP_FAILED", survivor.succeeds().stdout)
 
 
-@pytest.fixture
-def member(cluster, mpi):
-    program = mpi.compile("member_script.c")
-
-    def start(commands, ranks=1, host=None, **env):
-        return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
-
-    return start
-
-
 @on_mpis(*ELSEWHERE_IN_CI)
 def test_the_death_of_an_mpi_job_ends_the_others_and_is_named(cluster, member):
     cluster.server()
@@ -217,6 +203,27 @@ def test_a_merged_program_computes_disconnects_and_ends_without_its_server(clust
     (cluster.folder / "go").touch()
     assert sum(job.succeeds().stdout.count("show: rank") for job in jobs) == 3
     cluster.server()  # The agents stay until they have delivered the goodbyes.
+
+
+@pytest.mark.ci
+@on_mpis("mpich5")
+def test_an_mpich_5_singleton_is_refused_before_it_waits(member):
+    member("join 2", ranks=None).fails("UNSUPPORTED: .*mpiexec -n 1")
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize(("policy", "words"), [("end", "ending this job|GROUP_FAILED"), ("notify", "^GROUP_FAILED: ")])
+def test_a_job_that_dies_during_the_merge_releases_the_others(cluster, member, policy, words):
+    cluster.server()
+    victim = member("join 3", RDV_INDEX="2")
+    cluster.wait_for_jobs("g", 1)
+    (rank,) = cluster.processes("member_script")
+    rank.signal(signal.SIGSTOP)
+    survivors = [member("join 3", ranks=1 + index, RDV_INDEX=str(index), RDV_ON_DEATH=policy) for index in range(2)]
+    wait_until(lambda: state_of(cluster, "g") == "running", "the seal")
+    victim.kill_tree()
+    for survivor in survivors:
+        survivor.fails(words)
 
 
 def test_the_ranks_of_one_launch_can_join_as_jobs_of_their_own(cluster, member):

@@ -8,16 +8,6 @@ from harness import CONNECTING_MPIS, SOURCE, on_mpis, wait_until
 on_connecting_mpis = on_mpis("openmpi4", *(pytest.param(name, marks=pytest.mark.ci) for name in CONNECTING_MPIS[1:]))
 
 
-@pytest.fixture
-def member(cluster, mpi):
-    program = mpi.compile("member_script.c")
-
-    def start(commands, ranks=1, host=None, **env):
-        return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
-
-    return start
-
-
 def lines_of(job):
     return sorted(job.succeeds().stdout.splitlines())
 
