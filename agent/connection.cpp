@@ -228,9 +228,12 @@ void Connection::settle(std::uint64_t lease, std::uint64_t id) {
 }
 
 void Connection::flush() {
-    if (!wire_ || outgoing_.empty() || !wire_->can_send()) {
-        return;
+    while (wire_ && !outgoing_.empty() && wire_->can_send()) {
+        send_next();
     }
+}
+
+void Connection::send_next() {
     auto& message = outgoing_.front().message;
     // A call that is settled ahead of its own repeat would take effect twice.
     if (outgoing_.size() == 1) {

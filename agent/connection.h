@@ -62,6 +62,7 @@ private:
     void beat();
     v1::Upstream& next_message(std::size_t bytes);
     void flush();
+    void send_next();
 
     Transport& transport_;
     std::string uri_text_;

@@ -96,7 +96,10 @@ void Transport::Pump::start() {
         void* tag = nullptr;
         bool ok = false;
         while (queue_->Next(&tag, &ok)) {
-            std::unique_ptr<Completion> completion(static_cast<Completion*>(tag));
+            std::unique_ptr<Tag> completion(static_cast<Tag*>(tag));
+            if (completion->is_needed && !completion->is_needed(ok)) {
+                continue;
+            }
             std::unique_lock lock(mutex_);
             if (discarding_) {
                 continue;
@@ -121,7 +124,7 @@ void Transport::Pump::run_completed() {
         batch.swap(completed_);
     }
     for (const auto& [completion, ok] : batch) {
-        (*completion)(ok);
+        completion->completion(ok);
     }
 }
 
@@ -155,7 +158,7 @@ std::unique_ptr<Wire> Transport::connect(const Address& address, const std::stri
     return std::make_unique<Wire>(std::move(stream));
 }
 
-void* Wire::Stream::then(Transport::Pump::Completion completion) {
+Transport::Pump::Tag* Wire::Stream::then(Transport::Pump::Completion completion) {
     return Transport::Pump::tag([self = shared_from_this(), completion = std::move(completion)](bool ok) {
         if (!self->over_) {
             completion(ok);
@@ -210,25 +213,32 @@ void Wire::set_reading(bool reading) {
     stream_->read_next();
 }
 
-bool Wire::can_send() const {
-    return stream_->opened_ && !stream_->writing_ && !stream_->over_;
+bool Wire::can_send() {
+    auto writing = Stream::Writing::busy;
+    stream_->writing_.compare_exchange_strong(writing, Stream::Writing::awaited);
+    return stream_->opened_ && writing == Stream::Writing::idle && !stream_->over_;
 }
 
 void Wire::send(const std::vector<Piece>& message) {
     std::vector<grpc::Slice> slices;
     std::ranges::transform(message, std::back_inserter(slices), to_slice);
     auto* stream = stream_.get();
-    stream->writing_ = true;
-    stream->start_write({slices.data(), slices.size()}, stream->then([stream](bool ok) {
+    stream->writing_ = Stream::Writing::busy;
+    auto* tag = stream->then([stream](bool ok) {
         if (ok) {
-            stream->writing_ = false;
+            stream->writing_ = Stream::Writing::idle;
             std::shared_ptr(stream->handlers_)->sent();
         } else {
             // Reading tells why.
             stream->wants_input_ = true;
             stream->read_next();
         }
-    }));
+    });
+    tag->is_needed = [stream](bool ok) {
+        auto writing = Stream::Writing::busy;
+        return !ok || !stream->writing_.compare_exchange_strong(writing, Stream::Writing::idle);
+    };
+    stream->start_write({slices.data(), slices.size()}, tag);
 }
 
 void Wire::finish(const Ending& ending) {
@@ -237,7 +247,7 @@ void Wire::finish(const Ending& ending) {
                                                              : grpc::UNAVAILABLE;
     const grpc::Status status(code, ending.text);
     auto* stream = stream_.get();
-    stream->writing_ = true;
+    stream->writing_ = Stream::Writing::busy;
     stream->start_finish(status, stream->then([stream, status](bool) { stream->end(status); }));
 }
 

@@ -1,6 +1,7 @@
 // The gRPC side of wire.h, for the two files that make streams: the client's and the server's.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -26,12 +27,17 @@ public:
     /// Every operation must have been cancelled. No completion runs afterwards.
     void stop();
 
-    [[nodiscard]] static void* tag(Completion completion) { return new Completion(std::move(completion)); }
+    /// `is_needed` runs first, on the queue's thread. If it says no, the loop is not woken for the completion.
+    struct Tag {
+        Completion completion;
+        std::function<bool(bool ok)> is_needed;
+    };
+    [[nodiscard]] static Tag* tag(Completion completion) { return new Tag{std::move(completion), {}}; }
     [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
     [[nodiscard]] EventLoop& loop() const { return loop_; }
 
 private:
-    using Completed = std::vector<std::pair<std::unique_ptr<Completion>, bool>>;
+    using Completed = std::vector<std::pair<std::unique_ptr<Tag>, bool>>;
 
     void run_completed();
 
@@ -59,12 +65,14 @@ protected:
     virtual void cancel() = 0;
 
     /// The completion is skipped if the Wire has gone or the stream has ended.
-    [[nodiscard]] void* then(Transport::Pump::Completion completion);
+    [[nodiscard]] Transport::Pump::Tag* then(Transport::Pump::Completion completion);
     /// Reading may begin.
     void opened();
     void end(const grpc::Status& status);
 
 private:
+    enum class Writing { idle, busy, awaited };
+
     void read_next();
 
     std::shared_ptr<const Handlers> handlers_;
@@ -72,7 +80,8 @@ private:
     bool opened_ = false;
     bool wants_input_ = true;
     bool reading_ = false;
-    bool writing_ = false;
+    /// `awaited` is busy, and somebody wants to hear when that is over.
+    std::atomic<Writing> writing_ = Writing::idle;
     bool over_ = false;
 };
 

@@ -62,7 +62,7 @@ public:
         // gRPC never returns the tag of a call that did not begin.
         for (const auto& [call, on_done] : awaited_) {
             if (!call.expired()) {
-                delete static_cast<Transport::Pump::Completion*>(on_done);
+                delete on_done;
             }
         }
     }
@@ -109,7 +109,7 @@ private:
         }
     }
 
-    std::array<std::pair<std::weak_ptr<Call>, void*>, 2> awaited_;
+    std::array<std::pair<std::weak_ptr<Call>, Transport::Pump::Tag*>, 2> awaited_;
 };
 
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {

@@ -125,15 +125,16 @@ void Peer::flush_soon() {
 }
 
 void Peer::flush() {
-    if (!wire_->can_send()) {
-        return;
-    }
-    if (!control_ && replies_.empty()) {
-        if (ending_) {
+    while ((control_ || !replies_.empty() || ending_) && wire_->can_send()) {
+        if (control_ || !replies_.empty()) {
+            send_next();
+        } else if (ending_) {
             wire_->finish(*ending_);
         }
-        return;
     }
+}
+
+void Peer::send_next() {
     std::vector<Wire::Piece> pieces{to_piece(control_ ? control_->SerializeAsString() : "")};
     control_.reset();
     std::size_t bytes = 0;

@@ -40,6 +40,7 @@ private:
     v1::Downstream& control();
     void flush_soon();
     void flush();
+    void send_next();
 
     std::unique_ptr<Wire> wire_;
     const Credentials& credentials_;
