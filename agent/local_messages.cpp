@@ -17,6 +17,24 @@ std::string to_line(const v1::Downstream& message) {
     return line + "\n";
 }
 
+/// The outcomes that are frequent or large, without protobuf's converter, which is slow.
+std::optional<std::string> plain_outcome(const v1::Reply& reply) {
+    if (reply.outcome_case() == v1::Reply::OUTCOME_NOT_SET) {
+        return "";
+    }
+    if (reply.has_value()) {
+        return R"(,"value":")" + to_base64(reply.value()) + '"';
+    }
+    if (reply.fence().data().empty() || !reply.fence().blocks().empty()) {
+        return std::nullopt;
+    }
+    std::string json = R"(,"fence":{"data":[)";
+    for (const auto& entry : reply.fence().data()) {
+        json.append(json.ends_with('[') ? "\"" : ",\"").append(to_base64(entry)) += '"';
+    }
+    return json + "]}";
+}
+
 } // namespace
 
 std::optional<v1::Request> RequestReader::next() {
@@ -41,6 +59,9 @@ std::optional<v1::Request> RequestReader::next() {
 }
 
 std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
+    if (const auto outcome = plain_outcome(reply)) {
+        return fmt::format(R"({{"replies":[{{"calls":[{{"lease":"{}","id":"{}"}}]{}}}]}})", lease, id, *outcome) + "\n";
+    }
     v1::Downstream message;
     auto& call = *(*message.add_replies() = reply).add_calls();
     call.set_lease(lease);
