@@ -15,6 +15,8 @@ constexpr std::size_t worth_packing_bytes = 4096;
 /// Small enough to unpack within the processor's cache, large enough to find the repeats.
 constexpr std::size_t block_bytes = std::size_t{128} << 10;
 constexpr int compression_level = 1;
+/// Every host pays for each match when it unpacks, and endpoints have no short ones that are worth it.
+constexpr int shortest_match = 7;
 
 void add_block(v1::FenceResult& result, const v1::FenceResult& entries, ZSTD_CCtx* context) {
     const auto plain = entries.SerializeAsString();
@@ -22,7 +24,7 @@ void add_block(v1::FenceResult& result, const v1::FenceResult& entries, ZSTD_CCt
     block.set_count(static_cast<std::uint32_t>(entries.data_size()));
     auto& frame = *block.mutable_frame();
     frame.resize(ZSTD_compressBound(plain.size()));
-    frame.resize(ZSTD_compressCCtx(context, frame.data(), frame.size(), plain.data(), plain.size(), compression_level));
+    frame.resize(ZSTD_compress2(context, frame.data(), frame.size(), plain.data(), plain.size()));
 }
 
 /// Opens block after block with one context and one buffer.
@@ -67,6 +69,8 @@ void pack(v1::FenceResult& result) {
         return;
     }
     const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(), ZSTD_freeCCtx);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, compression_level);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_minMatch, shortest_match);
     v1::FenceResult entries;
     std::size_t bytes = 0;
     for (auto& data : *result.mutable_data()) {
