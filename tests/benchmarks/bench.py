@@ -48,7 +48,7 @@ def choose_setting(arguments: argparse.Namespace, folder: Path) -> Setting:
         folder=folder,
         runs=arguments.runs or (1 if small else 3),
         start_hosts=3 if small else 64,
-        waiting_seconds=1 if small else 10,
+        waiting_seconds=1 if small else 5,
         lookups=100 if small else 2000,
         wire_up_hosts=(8, 160) if small else (32, 128, 512, 2048),
         ranks_per_host=2 if small else 32,

@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from figures import Figure, heading, show_ratio, show_target
 from harness import BUILD, MPIS, Cluster, Host, Process, wait_until
@@ -15,6 +16,10 @@ MPICH = MPIS["mpich4"]
 OMPI_SERVER = Path("/usr/bin/ompi-server")
 NAMESERVER = Path("/usr/bin/hydra_nameserver")
 NO_RDV = {"RDV_URI": None}
+
+# Waiting ranks yield the processor, which Linux honours only within a session. In sessions of their own, 64 ranks
+# on a few cores would each spin away whole time slices, which measures only the crowding.
+CROWDED: dict[str, Any] = {"own_session": False}
 
 # Begins the jobs that come early, and returns what starts the last.
 Way = Callable[[Cluster, list[Host]], Callable[[], Process]]
@@ -42,8 +47,16 @@ def _by_mpirun(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
     )
     shell.chmod(0o755)
     env = {**NO_RDV, "OMPI_MCA_plm_rsh_agent": shell, "OMPI_MCA_plm_rsh_no_tree_spawn": 1}
-    command = ["--host", ",".join(host.name for host in hosts), _start_program(), "launch", 0, len(hosts)]
-    return lambda: OPEN_MPI.start(cluster.head, *command, ranks=len(hosts), env=env)
+    command = [
+        "--leave-session-attached",
+        "--host",
+        ",".join(host.name for host in hosts),
+        _start_program(),
+        "launch",
+        0,
+        len(hosts),
+    ]
+    return lambda: OPEN_MPI.start(cluster.head, *command, ranks=len(hosts), env=env, **CROWDED)
 
 
 def _first_process(host: Host) -> int:
@@ -59,7 +72,7 @@ def _by_ompi_server(way: str, cluster: Cluster, hosts: list[Host]) -> Callable[[
     flags = _start_ompi_server(cluster)
 
     def start(job: int) -> Process:
-        return OPEN_MPI.start(hosts[job], *flags, _start_program(), way, job, len(hosts), env=NO_RDV)
+        return OPEN_MPI.start(hosts[job], *flags, _start_program(), way, job, len(hosts), env=NO_RDV, **CROWDED)
 
     for job in [start(job) for job in range(len(hosts) - 1)]:
         job.wait_for("^waiting", PATIENCE)
@@ -76,12 +89,12 @@ def _once_others_wait(cluster: Cluster, hosts: list[Host], start: Callable[[Host
 
 def _by_join(cluster: Cluster, hosts: list[Host], ranks: int = 1) -> Callable[[], Process]:
     command = [_start_program(rdv=True), "join", 0, len(hosts)]
-    return _once_others_wait(cluster, hosts, lambda host: OPEN_MPI.start(host, *command, ranks=ranks))
+    return _once_others_wait(cluster, hosts, lambda host: OPEN_MPI.start(host, *command, ranks=ranks, **CROWDED))
 
 
 def _by_rdv_run(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
     command = ["rdv", "run", "--group", "start", "--jobs", len(hosts), "--", _start_program(), "launch", 0, len(hosts)]
-    return _once_others_wait(cluster, hosts, lambda host: host.start(*command, env=OPEN_MPI.env))
+    return _once_others_wait(cluster, hosts, lambda host: host.start(*command, env=OPEN_MPI.env, **CROWDED))
 
 
 def _time_start(setting: Setting, label: str, way: Way, present: bool = True) -> Figure:

@@ -13,8 +13,6 @@ from simulation import ETCD, RDV, REDIS, TCPSTORE, Simulation, System
 # In a timed round, each host compares the bytes of every 64th sender; in a checking round, of all.
 _SAMPLED, _ALL = 64, 1
 _FORMS = {"plain": "plain blobs", "unpacked": "compressed, all unpacked", "packed": "compressed, left packed"}
-# One round takes etcd as long as all rounds take the others.
-_MOST_ETCD_RUNS = 1
 
 Figures = dict[tuple[System, str], Figure]
 
@@ -34,12 +32,14 @@ def _wire_up_through(system: System, setting: Setting, hosts: int, payload: byte
         with setting.cluster() as cluster:
             simulation = Simulation(cluster, system, hosts, payload)
             apart = [Figure("    apart: connecting", "s", [simulation.step("connect").seconds])]
-            for form in [form for form in forms if form != "packed"]:
+            # etcd takes so long that it gets a single round, in which the check weighs little.
+            runs, stride = (1, _ALL) if system is ETCD else (setting.runs, _SAMPLED)
+            for form in [form for form in forms if form != "packed" and stride != _ALL]:
                 label = f"    apart: a round that checks every byte, {form}"
                 apart.append(Figure(label, "s", [simulation.step(form, _ALL).seconds]))
             server = Figure(f"    the server's CPU time in a round, {forms[0]}", "s")
-            for form in forms * (_MOST_ETCD_RUNS if system is ETCD else setting.runs):
-                cost = simulation.step(form, _SAMPLED)
+            for form in forms * runs:
+                cost = simulation.step(form, stride)
                 figures[form].samples.append(cost.seconds)
                 server.samples += [cost.server_seconds] if form == forms[0] else []
         shown = [*figures.values(), *([server, *apart] if in_full else [])]

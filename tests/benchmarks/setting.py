@@ -1,7 +1,9 @@
 """What every measure is given: its sizes, fresh clusters, and meters for their processes."""
 
 import contextlib
+import os
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -9,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import Cluster
+from harness import Cluster, wait_until
 
 HERE = Path(__file__).resolve().parent
 # Seconds that any one step may take.
@@ -41,7 +43,23 @@ class Setting:
                 print(cluster.report()[-4000:], file=sys.stderr)
                 raise
             finally:
+                _kill_and_reap(cluster)
                 cluster.close()
+
+
+def _kill_and_reap(cluster: Cluster) -> None:
+    """A host cannot end while an orphan that entered it from outside, as mpirun's daemons do, is not reaped."""
+
+    def all_gone() -> bool:
+        remaining = cluster.processes()
+        for entry in remaining:
+            entry.signal(signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        return not remaining
+
+    wait_until(all_gone, "killed processes to end")
 
 
 def cpu_seconds(pid: int) -> float:

@@ -55,8 +55,9 @@ class Host:
         env: Environment | None = None,
         stdin: str | bytes | int | None = None,
         open_files: int | None = None,
+        own_session: bool = True,
     ) -> Process:
-        """Starts `command` in the shared folder and in a session of its own.
+        """Starts `command` in the shared folder and, by default, in a session of its own.
 
         `env` is laid over the cluster's, and None unsets a variable. `stdin` is the input, or subprocess.PIPE.
         """
@@ -84,7 +85,7 @@ class Host:
                 stdin=given if isinstance(given, int) else stdin_file,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,
+                start_new_session=own_session,
                 preexec_fn=prepare,
             )
         process = Process(f"{self.name}: {shlex.join(words)[:300]}", popen, output)
