@@ -22,5 +22,5 @@ rdv_add_fuzzer(uri rdv_uri)
 # librdvclient hides its reader, so the target takes it as source.
 target_include_directories(fuzz_local_messages PRIVATE ../../client-lib/include)
 if(RDV_FUZZ)
-  target_sources(fuzz_local_messages PRIVATE ../../client-lib/src/messages.cpp)
+  target_sources(fuzz_local_messages PRIVATE ../../client-lib/src/error.cpp ../../client-lib/src/messages.cpp)
 endif()
