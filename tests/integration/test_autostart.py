@@ -59,7 +59,7 @@ def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster)
     cluster.rdv("stop").succeeds()
 
 
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_server_that_started_by_itself_ends_when_idle_and_keeps_its_names(cluster):
     cluster.rdv("publish", "port", "kept", env=AUTOSTART).succeeds()
     server = the_only_server(cluster)
