@@ -163,7 +163,7 @@ class Cluster:
             "RDV_URI": self.uri_file,
             "ASAN_OPTIONS": log,
             "UBSAN_OPTIONS": log,
-            "TSAN_OPTIONS": f"{log} {os.environ.get('TSAN_OPTIONS', '')}",
+            "TSAN_OPTIONS": f"{log} atexit_sleep_ms=0 suppressions='{SOURCE}/tests/integration/tsan.supp'",
             **({} if isolated() else _ON_LOOPBACK),
         }
 
