@@ -1,6 +1,7 @@
 #include "server/grpc_front.h"
 
 #include <array>
+#include <unordered_map>
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
@@ -112,6 +113,47 @@ private:
     std::array<std::pair<std::weak_ptr<Call>, Transport::Pump::Tag*>, 2> awaited_;
 };
 
+/// Closes connections that have fallen silent, such as those that never open a stream. gRPC's own idle limit keeps a
+/// timer for each connection, and with thousands of them its timers' pool gains a thread every second.
+class Sweeper {
+public:
+    Sweeper(EventLoop& loop, std::chrono::milliseconds longest_silence)
+        : longest_silence_(longest_silence), timer_(loop) {
+        sweep();
+    }
+
+    void watch(int socket) { cookies_[socket] = cookie_of(socket); }
+
+private:
+    /// Tells a socket from a later one with the same descriptor. 0 if it is closed.
+    static std::uint64_t cookie_of(int socket) {
+        std::uint64_t cookie = 0;
+        socklen_t size = sizeof cookie;
+        ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+        return cookie;
+    }
+
+    static std::chrono::milliseconds silence_of(int socket) {
+        tcp_info info{};
+        socklen_t size = sizeof info;
+        ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+        return std::chrono::milliseconds(info.tcpi_last_data_recv);
+    }
+
+    void sweep() {
+        for (const auto& [socket, cookie] : cookies_) {
+            if (silence_of(socket) > longest_silence_ && cookie != 0 && cookie_of(socket) == cookie) {
+                ::shutdown(socket, SHUT_RDWR); // gRPC owns the descriptor, and closes it when it reads the end.
+            }
+        }
+        timer_.start(longest_silence_ / 4, [this] { sweep(); });
+    }
+
+    std::chrono::milliseconds longest_silence_;
+    std::unordered_map<int, std::uint64_t> cookies_;
+    Timer timer_;
+};
+
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {
     if (certificate.empty()) {
         return grpc::InsecureServerCredentials();
@@ -140,22 +182,21 @@ struct GrpcFront::State {
     std::function<void(std::unique_ptr<Wire>)> on_stream;
     Service service;
     HealthService health;
+    std::optional<Sweeper> sweeper;
     std::shared_ptr<Transport::Pump> pump;
     std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
     std::unique_ptr<grpc::Server> server;
 };
 
 GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
-                     std::function<void(std::unique_ptr<Wire>)> on_stream)
+                     std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
     : state_(std::make_unique<State>()) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : common_channel_arguments()) {
         builder.AddChannelArgument(name, value);
     }
-    // A connection that opens no stream does not keep its descriptor for long.
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 20'000);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16);
     builder.SetMaxReceiveMessageSize(static_cast<int>(limits::request_bytes + 2 * limits::mebibyte));
     // Reflection is a synchronous service, and would take a thread for each of any number of callers.
@@ -170,6 +211,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std:
         throw std::runtime_error("gRPC did not start");
     }
     state_->on_stream = std::move(on_stream);
+    state_->sweeper.emplace(loop, longest_silence);
     state_->pump->start();
     state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
     constexpr int streams_per_turn = 32;
@@ -188,6 +230,7 @@ GrpcFront::~GrpcFront() {
 void GrpcFront::adopt(Descriptor connection) {
     const int on = 1;
     ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    state_->sweeper->watch(connection.get());
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = connection.release();
     state_->acceptor->HandleNewConnection(&parameters);

@@ -10,8 +10,9 @@ namespace rdv::server {
 class GrpcFront {
 public:
     /// The certificate and key are in PEM, or empty for no TLS. The wires must go before this does.
+    /// A connection that brings nothing for `longest_silence` is closed.
     GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
-              std::function<void(std::unique_ptr<Wire>)> on_stream);
+              std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream);
     GrpcFront(const GrpcFront&) = delete;
     GrpcFront& operator=(const GrpcFront&) = delete;
     ~GrpcFront();

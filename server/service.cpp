@@ -33,6 +33,7 @@ public:
     Service(EventLoop& loop, const Options& options, Premises& premises)
         : loop_(loop), options_(options), premises_(premises), descriptor_limit_(raise_descriptor_limit()),
           grpc_(loop, certificate_pem(premises.uri().certificate), premises.tls_key(),
+                options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
           hub_(loop, options.settings, credentials_of(premises.uri(), options.settings), premises.store(),
                premises.take_records(), premises.first_revision()),

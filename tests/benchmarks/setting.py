@@ -15,7 +15,7 @@ from harness import Cluster, wait_until
 
 HERE = Path(__file__).resolve().parent
 # Seconds that any one step may take.
-PATIENCE = 300
+PATIENCE = 150
 
 
 @dataclass(frozen=True)

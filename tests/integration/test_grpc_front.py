@@ -1,4 +1,8 @@
-"""The server answers grpc.health.v1, as load balancers and Kubernetes ask it."""
+"""The server answers grpc.health.v1, as load balancers and Kubernetes ask it, and closes silent connections."""
+
+import socket
+
+import pytest
 
 SERVING = "\0\0\0\0\2\x08\1"
 
@@ -27,3 +31,21 @@ def test_a_watch_stays_open_and_does_not_keep_the_server_from_ending(cluster):
     assert watch.running and "grpc-status" not in watch.stdout
     assert server.stop() == 0
     watch.wait()
+
+
+@pytest.mark.ci
+def test_a_connection_without_a_stream_is_closed_and_a_waiter_keeps_its_own(cluster):
+    server = cluster.server("--lease", 6)
+    waiter = cluster.head.start("rdv", "lookup", "--wait", "late")
+    cluster.wait_for_status(lambda status: status.get("leases") == 2, "the waiter")
+    connections = ["ss", "-Htn", "state", "established", f"dport = :{server.port}"]
+    before = cluster.head.run(*connections).stdout.split()[2::4]
+    with socket.create_connection((cluster.head.address, server.port), timeout=60) as idle:
+        empty_settings = b"\0\0\0\4\0\0\0\0\0"
+        idle.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + empty_settings)
+        while idle.recv(4096):
+            pass
+    after = cluster.head.run(*connections).stdout.split()[2::4]
+    assert after and set(after) <= set(before)
+    cluster.rdv("publish", "late", "here").succeeds()
+    assert waiter.succeeds().stdout == "here\n"
