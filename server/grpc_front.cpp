@@ -233,6 +233,8 @@ void GrpcFront::adopt(Descriptor connection) {
     state_->sweeper->watch(connection.get());
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = connection.release();
+    // Newer gRPCs drop the connection unless this is some descriptor, though they only pass it along.
+    parameters.listener_fd = parameters.fd;
     state_->acceptor->HandleNewConnection(&parameters);
 }
 
