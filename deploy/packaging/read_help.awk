@@ -23,7 +23,8 @@ function finish_entry(    name, value) {
 }
 
 /^ *$/ { next }
-/^Usage: / { print "usage\t" substr($0, 8); kind = "none"; next }
+# Newer CLI11s leave out the word "Usage".
+kind == "" && / \[OPTIONS\]/ { sub(/^Usage: /, ""); print "usage\t" $0; kind = "none"; next }
 /^[A-Za-z]+: *$/ {
     finish_entry()
     heading = tolower($1)
@@ -33,7 +34,7 @@ function finish_entry(    name, value) {
 kind == "" { print "about\t" trimmed($0); next }
 kind == "example" { print "example\t" trimmed($0); next }
 # An entry's text starts in this column, on the same line if there is room.
-substr($0, 1, 30) ~ /^ *$/ { help = help (help == "" ? "" : ". ") trimmed($0); next }
+substr($0, 1, 30) ~ /^ *$/ { help = help ($0 ~ /^ *The / && help != "" ? ". " : " ") trimmed($0); next }
 {
     finish_entry()
     has_text = substr($0, 32, 1) == " " && length($0) > 32 && substr($0, 33) !~ /^[A-Z|:_. -]+$/
