@@ -377,6 +377,9 @@ void Runs::check_silence(Run& run) {
     const auto heard = run.active - run.silent.size();
     if (heard == 0 && !run.all_silent_since) {
         run.all_silent_since = context_.now();
+    } else if (heard == 0 && context_.now() - *run.all_silent_since >= remembered_for) {
+        forget(run);
+        return;
     }
     // When the server is cut off, its members fall silent up to a heartbeat apart. So a silence is
     // counted only from the end of the lease, however short `death_after` is.
