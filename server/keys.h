@@ -1,7 +1,7 @@
 // The server's secret and its certificate.
 #pragma once
 
-#include <string>
+#include "proto/uri.h"
 
 namespace rdv::server {
 
@@ -13,7 +13,8 @@ struct Certificate {
 /// A new self-signed certificate. Clients trust it because their URI holds it, so it never expires.
 [[nodiscard]] Certificate make_certificate();
 
-/// The URI's secret for a --secret-file, whatever characters that holds.
-[[nodiscard]] std::string secret_from_file(const std::string& path);
+/// The secret for a --secret-file, whatever characters that holds. If it holds a whole URI, that
+/// gives the identity too, so that clients can know the URI before the server starts.
+[[nodiscard]] Uri read_secret_file(const std::string& path);
 
 } // namespace rdv::server
