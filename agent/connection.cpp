@@ -14,6 +14,7 @@ constexpr std::size_t largest_uri_file = 65536;
 constexpr unsigned beats_until_silent = 3;
 /// A restart that is over sooner is not worth a word.
 constexpr auto quiet_outage = 1500ms;
+constexpr auto retell_after = 5min;
 constexpr auto stopped_message = "the server has been stopped";
 
 std::chrono::milliseconds doubled(std::chrono::milliseconds first, unsigned times, std::chrono::milliseconds most) {
@@ -102,7 +103,9 @@ void Connection::search_failed(const std::string& obstacle, bool worth_telling_n
         autostart_->try_to_start();
     }
     const bool has_lasted = searching_since_ && Clock::now() - *searching_since_ >= quiet_outage;
-    if (standing_notice_.empty() && ((worth_telling_now && !starts_server) || has_lasted)) {
+    const bool has_changed = standing_notice_ != "waiting for " + obstacle_ && Clock::now() - told_at_ >= retell_after;
+    if (standing_notice_.empty() ? (worth_telling_now && !starts_server) || has_lasted : has_changed) {
+        told_at_ = Clock::now();
         standing_notice_ = "waiting for " + obstacle_;
         handlers_.notice(standing_notice_);
     }

@@ -76,6 +76,7 @@ private:
     Timer search_timer_;
     std::string obstacle_;
     std::string standing_notice_;
+    Clock::time_point told_at_;
     std::string last_server_notice_;
 
     std::unique_ptr<Wire> wire_;

@@ -9,12 +9,6 @@ namespace {
 
 constexpr std::chrono::milliseconds stagger{150};
 
-/// gRPC puts the cause last, behind its own account of how it got there.
-std::string cause_of(const Ending& ending) {
-    const auto colon = ending.text.rfind(": ");
-    return printable(colon == std::string::npos ? ending.text : ending.text.substr(colon + 2));
-}
-
 } // namespace
 
 Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
@@ -34,7 +28,7 @@ void Dial::try_next() {
     const auto index = attempts_.size();
     auto wire = transport_.connect(uri_.addresses.at(index), certificate_pem(uri_.certificate));
     wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
-                        .ended = [this, index](const Ending& ending) { failed(index, cause_of(ending)); }});
+                        .ended = [this, index](const Ending& ending) { failed(index, ending.text); }});
     attempts_.push_back({std::move(wire)});
     if (attempts_.size() < uri_.addresses.size()) {
         timer_.start(stagger, [this] { try_next(); });
@@ -49,6 +43,8 @@ void Dial::greeted(std::size_t index, const std::string& message) {
         failed(index, "not an rdv-server");
     } else if (!uri_.identity.empty() && first.greeting().server_id() != uri_.identity) {
         failed(index, "another rdv-server has this port now");
+    } else if (!first.notice().empty()) {
+        failed(index, printable(first.notice()));
     } else {
         finish({std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()});
     }

@@ -21,35 +21,8 @@ grpc::Slice to_slice(const Wire::Piece& piece) {
             [](void* owner) { delete static_cast<Wire::Piece*>(owner); }, new Wire::Piece(piece)};
 }
 
-std::string to_string(const grpc::ByteBuffer& buffer) {
-    std::vector<grpc::Slice> slices;
-    std::string bytes;
-    if (buffer.Dump(&slices).ok()) {
-        bytes.reserve(buffer.Length());
-        for (const auto& slice : slices) {
-            bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
-        }
-    }
-    return bytes;
-}
-
-/// Numeric addresses skip gRPC's resolver.
-std::string target_of(const Address& address) {
-    in_addr parsed{};
-    const bool is_ipv4 = ::inet_pton(AF_INET, address.host.c_str(), &parsed) == 1;
-    return (address.is_ipv6() ? "ipv6:" : is_ipv4 ? "ipv4:" : "dns:///") + address.text();
-}
-
 std::shared_ptr<grpc::Channel> make_channel(const Address& address, const std::string& certificate) {
-    grpc::ChannelArguments arguments;
-    for (const auto& [name, value] : common_channel_arguments()) {
-        arguments.SetInt(name, value);
-    }
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-    // Otherwise a new attempt would inherit the last one's connection, or its back-off.
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetMaxReceiveMessageSize(-1);
+    auto arguments = client_channel_arguments();
     if (certificate.empty()) {
         return grpc::CreateCustomChannel(target_of(address), grpc::InsecureChannelCredentials(), arguments);
     }
@@ -87,6 +60,42 @@ std::vector<std::pair<const char*, int>> common_channel_arguments() {
             {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * limits::mebibyte)},
             {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(limits::mebibyte)},
             {GRPC_ARG_ENABLE_CHANNELZ, 0}};
+}
+
+grpc::ChannelArguments client_channel_arguments() {
+    grpc::ChannelArguments arguments;
+    for (const auto& [name, value] : common_channel_arguments()) {
+        arguments.SetInt(name, value);
+    }
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    // Otherwise a new attempt would inherit the last one's connection, or its back-off.
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetMaxReceiveMessageSize(-1);
+    return arguments;
+}
+
+std::string target_of(const Address& address) {
+    in_addr parsed{};
+    const bool is_ipv4 = ::inet_pton(AF_INET, address.host.c_str(), &parsed) == 1;
+    return (address.is_ipv6() ? "ipv6:" : is_ipv4 ? "ipv4:" : "dns:///") + address.text();
+}
+
+std::string to_string(const grpc::ByteBuffer& buffer) {
+    std::vector<grpc::Slice> slices;
+    std::string bytes;
+    if (buffer.Dump(&slices).ok()) {
+        bytes.reserve(buffer.Length());
+        for (const auto& slice : slices) {
+            bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+        }
+    }
+    return bytes;
+}
+
+std::string last_clause(const std::string& message) {
+    const auto colon = message.rfind(": ");
+    return printable(colon == std::string::npos ? message : message.substr(colon + 2));
 }
 
 void Transport::Pump::start() {
@@ -194,7 +203,7 @@ void Wire::Stream::end(const grpc::Status& status) {
     const auto kind = status.error_code() == grpc::UNAUTHENTICATED ? Ending::Kind::denied
                       : status.error_code() == grpc::ABORTED       ? Ending::Kind::retired
                                                                    : Ending::Kind::unavailable;
-    std::shared_ptr(handlers_)->ended({kind, status.error_message()});
+    std::shared_ptr(handlers_)->ended({kind, last_clause(status.error_message())});
 }
 
 Wire::~Wire() {

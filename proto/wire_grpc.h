@@ -1,4 +1,4 @@
-// The gRPC side of wire.h, for the two files that make streams: the client's and the server's.
+// The gRPC side of wire.h, for the few files that speak gRPC themselves.
 #pragma once
 
 #include <atomic>
@@ -8,6 +8,7 @@
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/channel_arguments.h>
 
 #include "proto/wire.h"
 
@@ -87,5 +88,12 @@ private:
 
 /// Settings that both ends share, as gRPC channel arguments.
 [[nodiscard]] std::vector<std::pair<const char*, int>> common_channel_arguments();
+[[nodiscard]] grpc::ChannelArguments client_channel_arguments();
+
+/// A numeric address skips gRPC's resolver.
+[[nodiscard]] std::string target_of(const Address& address);
+[[nodiscard]] std::string to_string(const grpc::ByteBuffer& buffer);
+/// gRPC puts the cause of a failure last, behind its own account of how it got there.
+[[nodiscard]] std::string last_clause(const std::string& message);
 
 } // namespace rdv

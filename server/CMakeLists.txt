@@ -41,10 +41,12 @@ add_executable(rdv-server
   peer.cpp
   premises.cpp
   service.cpp
+  standby.cpp
 )
 target_link_libraries(rdv-server PRIVATE
   rdv_command_line
   rdv_core
+  rdv_etcd
   rdv_grpc_service
   rdv_http
   rdv_hydra_protocol

@@ -227,6 +227,10 @@ GrpcFront::~GrpcFront() {
     state_->pump->stop();
 }
 
+void GrpcFront::report_not_serving() {
+    state_->server->GetHealthCheckService()->SetServingStatus(false);
+}
+
 void GrpcFront::adopt(Descriptor connection) {
     const int on = 1;
     ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

@@ -18,6 +18,8 @@ public:
     ~GrpcFront();
 
     void adopt(Descriptor connection);
+    /// For gRPC health checks.
+    void report_not_serving();
 
 private:
     struct State;

@@ -13,6 +13,7 @@ namespace {
 using Text = std::optional<std::string>;
 
 constexpr std::uint16_t hydra_port = 6392;
+constexpr std::uint16_t etcd_port = 2379;
 constexpr auto autostart_idle_exit = std::chrono::minutes(1);
 
 /// The flags as typed, where they need checking or depend on each other.
@@ -21,6 +22,7 @@ struct Typed {
     Text report_uri, state, listen, hydra_listen, http, log_file;
     Text lease, resume_grace, death_after, idle_exit;
     std::vector<std::string> advertise;
+    etcd::Settings etcd;
     std::optional<std::int64_t> memory_mib;
     bool no_daemonize = false;
 };
@@ -75,10 +77,41 @@ void choose_files(const Typed& typed, Options& options) {
     }
 }
 
+std::optional<etcd::Settings> choose_etcd(const Options& options, etcd::Settings settings) {
+    if (!options.state.starts_with(etcd::scheme)) {
+        if (!(settings.ca_file + settings.certificate_file + settings.key_file + settings.user + settings.password_file)
+                 .empty() ||
+            options.state.find("://") != std::string::npos) {
+            throw UsageError("a state in etcd is given as --state etcd://HOST:PORT[,...]/PREFIX");
+        }
+        return std::nullopt;
+    }
+    const auto text = std::string_view(options.state).substr(etcd::scheme.size());
+    const auto slash = std::min(text.find('/'), text.size());
+    settings.prefix = text.substr(slash, text.find_last_not_of('/') + 1 - slash);
+    for (const auto endpoint : split(text.substr(0, slash), ',')) {
+        const auto address = parse_address(endpoint, etcd_port);
+        if (!address || settings.prefix.empty()) {
+            throw UsageError("--state takes etcd://HOST:PORT[,...]/PREFIX, with a prefix that is rdv's alone");
+        }
+        settings.endpoints.push_back(*address);
+    }
+    settings.prefix += '/';
+    if (settings.certificate_file.empty() != settings.key_file.empty() ||
+        settings.user.empty() != settings.password_file.empty()) {
+        throw UsageError("--etcd-cert goes with --etcd-key, and --etcd-user with --etcd-password-file");
+    }
+    if (options.autostart) {
+        throw UsageError("--autostart needs its state in a file");
+    }
+    return settings;
+}
+
 Options resolve(const Typed& typed) {
     auto options = typed.options;
     options.daemonize = options.daemonize && !typed.no_daemonize;
     choose_files(typed, options);
+    options.etcd = choose_etcd(options, typed.etcd);
     if (typed.listen) {
         options.listen = to_address("--listen", *typed.listen, 0);
     }
@@ -118,13 +151,14 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
     auto& options = typed->options;
     command.option("-r,--report-uri", "FILE", typed->report_uri,
                    "Write the URI here; - is stdout (the default), + is stderr");
-    command.option("--state", "PATH", typed->state, "Keep the state here, or `none` (default: FILE.state)");
+    command.option("--state", "PATH", typed->state,
+                   "Keep the state in this file, at etcd://HOST:PORT[,...]/PREFIX, or `none` (default: FILE.state)");
     command.option("--listen", "ADDR:PORT", typed->listen, "Listen here (default: every interface, a free port)");
     command.option("--advertise", "ADDR[:PORT]", typed->advertise, "Put this address in the URI; may be repeated");
     command.option("--interface", "NAME", options.interfaces,
                    "Put this interface's addresses in the URI; may be repeated");
     command.option("--secret-file", "FILE", options.secret_file,
-                   "Take the secret from this file (default: a random one)");
+                   "Take the secret, or a URI's identity and secret, from this file");
     command.flag("--tls", options.tls, "Encrypt, with a certificate that the URI pins");
     command.option("--hydra-listen", "ADDR:PORT", typed->hydra_listen,
                    "Also serve `mpiexec -nameserver`, which shows no secret");
@@ -144,6 +178,11 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
                    "The most that clients may make it hold (default: 2048)");
     command.flag("--autostart", options.autostart,
                  "Do as RDV_AUTOSTART does: exit quietly if another serves FILE, or after 60 idle seconds");
+    command.option("--etcd-cacert", "FILE", typed->etcd.ca_file, "Speak TLS to etcd, and trust this authority");
+    command.option("--etcd-cert", "FILE", typed->etcd.certificate_file, "Show etcd this client certificate");
+    command.option("--etcd-key", "FILE", typed->etcd.key_file, "The key of that certificate");
+    command.option("--etcd-user", "NAME", typed->etcd.user, "Log in to etcd as this user");
+    command.option("--etcd-password-file", "FILE", typed->etcd.password_file, "That user's password");
     command.examples(
         {"rdv-server --report-uri ~/rdv.uri --daemonize", "rdv-server -r ~/rdv.uri --interface ib0 --tls"});
     command.action([typed, serve = std::move(serve)] { return serve(resolve(*typed)); });

@@ -3,6 +3,7 @@
 
 #include "proto/uri.h"
 #include "server/core/effects.h"
+#include "server/store/etcd/settings.h"
 #include "support/command_line.h"
 
 namespace rdv::server {
@@ -13,6 +14,8 @@ struct Options {
     std::string uri_file;
     /// Empty: none.
     std::string state;
+    /// Set if `state` is in etcd.
+    std::optional<etcd::Settings> etcd;
     std::optional<std::string> secret_file;
     bool tls = false;
 

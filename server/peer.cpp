@@ -2,6 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include "server/same_secret.h"
 
@@ -39,6 +40,14 @@ Wire::Piece to_piece(std::string bytes) {
 }
 
 } // namespace
+
+Credentials credentials_of(const Uri& uri, const core::Settings& settings) {
+    Credentials credentials{{}, uri.secret, settings.heartbeat()};
+    credentials.greeting.set_server_id(uri.identity);
+    credentials.greeting.set_host(host_name());
+    credentials.greeting.set_pid(static_cast<std::uint32_t>(::getpid()));
+    return credentials;
+}
 
 Peer::Peer(EventLoop& loop, std::unique_ptr<Wire> wire, const Credentials& credentials, Handlers handlers)
     : wire_(std::move(wire)), credentials_(credentials), handlers_(std::move(handlers)), flush_timer_(loop),
@@ -116,6 +125,11 @@ void Peer::close(Ending ending) {
         deadline_.start(time_to_close, handlers_.ended);
         flush_soon();
     }
+}
+
+void Peer::turn_away(const std::string& why) {
+    control().set_notice(why);
+    close({Ending::Kind::unavailable, why});
 }
 
 void Peer::flush_soon() {

@@ -13,6 +13,8 @@ struct Credentials {
     std::chrono::milliseconds heartbeat{};
 };
 
+[[nodiscard]] Credentials credentials_of(const Uri& uri, const core::Settings& settings);
+
 class Peer {
 public:
     struct Handlers {
@@ -29,6 +31,8 @@ public:
     void notify(const std::string& notice);
     /// Ends the stream once what is queued has gone out, or after a short while. Takes no more input.
     void close(Ending ending);
+    /// For a new peer: says with the greeting why this server does not serve, and closes.
+    void turn_away(const std::string& why);
 
 private:
     struct Outgoing {

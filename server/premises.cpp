@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include "proto/dial.h"
 #include "records.pb.h"
 #include "server/keys.h"
+#include "server/store/etcd/election.h"
 #include "server/store/file_store.h"
 #include "support/text.h"
 
@@ -14,14 +16,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::size_t most_addresses = 32;
 constexpr auto server_key = "server";
 constexpr std::chrono::seconds patience_with_another_server{5};
+
+std::string server_name(const std::string& host, std::int64_t pid) {
+    return fmt::format("the rdv-server on {} (pid {})", printable(host), pid);
+}
 
 } // namespace
 
 Premises::Premises(EventLoop& loop, const Options& options) : loop_(loop), options_(options) {
     if (options.secret_file) {
-        uri_.secret = secret_from_file(*options.secret_file);
+        uri_ = read_secret_file(*options.secret_file);
+    }
+    if (options.etcd) {
+        take_port();
+        choose_addresses();
+        join_election();
+        check_uri_file();
+        return;
     }
     check_uri_file();
     // A port that was asked for comes first, so that a server that cannot have it leaves no state behind.
@@ -37,6 +51,8 @@ Premises::Premises(EventLoop& loop, const Options& options) : loop_(loop), optio
     store_uri();
 }
 
+Premises::~Premises() = default;
+
 std::optional<std::string> Premises::who_answers(const Uri& uri) {
     if (uri == dead_uri_) {
         return std::nullopt;
@@ -47,7 +63,7 @@ std::optional<std::string> Premises::who_answers(const Uri& uri) {
         dead_uri_ = uri;
         return std::nullopt;
     }
-    return fmt::format("the rdv-server on {} (pid {})", printable(result.greeting.host()), result.greeting.pid());
+    return server_name(result.greeting.host(), result.greeting.pid());
 }
 
 std::optional<Uri> Premises::uri_in_file() const {
@@ -71,7 +87,8 @@ void Premises::check_uri_file() {
     }
     uri_file_existed_ = fs::exists(options_.uri_file);
     const auto uri = uri_in_file();
-    if (const auto other = uri ? who_answers(*uri) : std::nullopt) {
+    const bool is_a_fellows = uri && election_ && uri->identity == uri_.identity;
+    if (const auto other = uri && !is_a_fellows ? who_answers(*uri) : std::nullopt) {
         throw store::InUse(fmt::format("the URI file {} belongs to {}, which is serving; use that server, end it with "
                                        "`rdv stop`, or report to another file",
                                        in_quotes(options_.uri_file), *other));
@@ -84,6 +101,10 @@ std::optional<Uri> Premises::open_state() {
     }
     const auto answers = [this](const std::string& uri) { return who_answers(parse_uri(uri)).has_value(); };
     store_ = store::open_file_store({options_.state, answers, options_.autostart});
+    return load_state();
+}
+
+std::optional<Uri> Premises::load_state() {
     records_ = store_->load();
     const auto found = records_.find(server_key);
     if (found == records_.end()) {
@@ -95,6 +116,57 @@ std::optional<Uri> Premises::open_state() {
     earlier_starts_ = record.server().starts();
     earlier_port_ = static_cast<std::uint16_t>(record.server().port());
     return parse_uri(record.server().uri());
+}
+
+void Premises::join_election() {
+    const auto given = uri_;
+    choose_keys(std::nullopt);
+    election_ = std::make_unique<etcd::Election>(
+        *options_.etcd,
+        etcd::Election::Candidate{server_name(host_name(), ::getpid()), uri_.addresses, server_record()},
+        [](const std::string& why) { spdlog::warn("waiting: {}", why); },
+        [this] { loop_.post([this] { list_all_servers(); }); });
+    stored::Record common;
+    common.ParseFromString(election_->keys());
+    uri_ = parse_uri(common.server().uri());
+    tls_key_ = common.server().tls_key();
+    if ((!given.secret.empty() && given.secret != uri_.secret) ||
+        (!given.identity.empty() && given.identity != uri_.identity) || (options_.tls && tls_key_.empty())) {
+        throw std::runtime_error(
+            fmt::format("the servers on {} share the first one's secret and TLS setting, and this one's "
+                        "--secret-file or --tls differs; make it the same, or use another prefix",
+                        in_quotes(options_.state)));
+    }
+    list_all_servers();
+}
+
+void Premises::list_all_servers() {
+    auto addresses = election_->view().addresses;
+    // Every host has a loopback address, so those of the others come last.
+    std::ranges::stable_partition(addresses, [](const Address& address) { return !address.host.starts_with("127."); });
+    addresses.resize(std::min(addresses.size(), most_addresses));
+    if (addresses.empty() || std::exchange(uri_.addresses, addresses) == addresses || !is_reported_ ||
+        !fs::is_regular_file(options_.uri_file)) {
+        return;
+    }
+    try {
+        report_uri();
+    } catch (const std::exception& error) {
+        spdlog::warn("{}", error.what());
+    }
+}
+
+bool Premises::begin_term() {
+    try {
+        store_ = election_->open_store();
+        if (store_) {
+            load_state();
+            store_uri();
+        }
+    } catch (const store::Deposed&) {
+        store_.reset();
+    }
+    return store_ != nullptr;
 }
 
 void Premises::take_port() {
@@ -129,7 +201,9 @@ void Premises::choose_addresses() {
 }
 
 void Premises::choose_keys(const std::optional<Uri>& earlier) {
-    uri_.identity = earlier ? earlier->identity : to_hex(random_bytes(Uri::identity_digits / 2));
+    if (uri_.identity.empty()) {
+        uri_.identity = earlier ? earlier->identity : to_hex(random_bytes(Uri::identity_digits / 2));
+    }
     if (uri_.secret.empty()) {
         uri_.secret = earlier ? earlier->secret : to_hex(random_bytes(Uri::secret_digits / 2));
     }
@@ -142,15 +216,19 @@ void Premises::choose_keys(const std::optional<Uri>& earlier) {
     }
 }
 
+std::string Premises::server_record() const {
+    stored::Record record;
+    auto& server = *record.mutable_server();
+    server.set_uri(uri_.text());
+    server.set_tls_key(tls_key_);
+    server.set_starts(earlier_starts_ + 1);
+    server.set_port(listener_.address.port);
+    return record.SerializeAsString();
+}
+
 void Premises::store_uri() {
     if (store_) {
-        stored::Record record;
-        auto& server = *record.mutable_server();
-        server.set_uri(uri_.text());
-        server.set_tls_key(tls_key_);
-        server.set_starts(earlier_starts_ + 1);
-        server.set_port(listener_.address.port);
-        store_->commit({{server_key, record.SerializeAsString()}});
+        store_->commit({{server_key, server_record()}});
         store_->announce(uri_.text());
     }
 }
@@ -173,13 +251,20 @@ void Premises::report_uri() {
         }
         replace_file(fs::weakly_canonical(options_.uri_file), line);
     }
+    is_reported_ = true;
+}
+
+Descriptor Premises::listener() const {
+    return Descriptor(::fcntl(listener_.socket.get(), F_DUPFD_CLOEXEC, 0));
 }
 
 void Premises::give_up() {
+    listener_.socket.reset();
+    is_reported_ = false;
     if (store_) {
         store_->retire();
     }
-    if (uri_in_file() == uri_) {
+    if (const auto reported = uri_in_file(); reported && reported->identity == uri_.identity) {
         std::error_code ignored;
         fs::remove(fs::weakly_canonical(options_.uri_file), ignored);
     }

@@ -7,17 +7,31 @@
 #include "server/options.h"
 #include "server/store/store.h"
 
+namespace rdv::etcd {
+class Election;
+} // namespace rdv::etcd
+
 namespace rdv::server {
 
 class Premises {
 public:
     /// Throws store::InUse, naming the other server, if one of the three is taken. Runs the loop.
     Premises(EventLoop& loop, const Options& options);
+    Premises(const Premises&) = delete;
+    Premises& operator=(const Premises&) = delete;
+    ~Premises();
 
     /// Only when the server is ready to serve.
     void report_uri();
-    /// Removes the state and the URI file, so that the URI leads nowhere ever again.
+    /// Frees the port and removes the state and the URI file, so that the URI leads nowhere ever again.
     void give_up();
+
+    /// Null unless the state is in etcd.
+    [[nodiscard]] etcd::Election* election() const { return election_.get(); }
+    /// With etcd: lets go of the state.
+    void end_term() { store_.reset(); }
+    /// With etcd: takes up the state for the term that has begun. False if that has ended again.
+    [[nodiscard]] bool begin_term();
 
     [[nodiscard]] const Uri& uri() const { return uri_; }
     [[nodiscard]] const std::string& tls_key() const { return tls_key_; }
@@ -25,22 +39,28 @@ public:
     /// Null without a state.
     [[nodiscard]] store::Store* store() const { return store_.get(); }
     [[nodiscard]] store::Records take_records() { return std::move(records_); }
-    [[nodiscard]] Descriptor take_listener() { return std::move(listener_.socket); }
+    /// Another descriptor of the listening socket.
+    [[nodiscard]] Descriptor listener() const;
 
 private:
     /// "the rdv-server on HOST (pid N)" if the URI leads to a server.
     [[nodiscard]] std::optional<std::string> who_answers(const Uri& uri);
     [[nodiscard]] std::optional<Uri> uri_in_file() const;
     void check_uri_file();
-    /// Returns the URI of the last start, if there was one.
+    /// These return the URI of the last start, if there was one.
     std::optional<Uri> open_state();
+    std::optional<Uri> load_state();
+    void join_election();
+    void list_all_servers();
     void take_port();
     void choose_addresses();
     void choose_keys(const std::optional<Uri>& earlier);
+    [[nodiscard]] std::string server_record() const;
     void store_uri();
 
     EventLoop& loop_;
     const Options& options_;
+    std::unique_ptr<etcd::Election> election_;
     std::unique_ptr<store::Store> store_;
     store::Records records_;
     Listener listener_;
@@ -49,6 +69,7 @@ private:
     std::uint32_t earlier_starts_ = 0;
     std::uint16_t earlier_port_ = 0;
     bool uri_file_existed_ = false;
+    bool is_reported_ = false;
     /// A URI that was found to lead nowhere, and need not be tried again.
     std::optional<Uri> dead_uri_;
 };

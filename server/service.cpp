@@ -3,13 +3,13 @@
 #include <csignal>
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include "server/daemon.h"
 #include "server/grpc_front.h"
 #include "server/http/site.h"
 #include "server/hydra_front.h"
 #include "server/premises.h"
+#include "server/standby.h"
 #include "server/store/file_store.h"
 #include "support/text.h"
 
@@ -19,14 +19,6 @@ namespace {
 /// Kept free of connections, for the state, the URI file and the log.
 constexpr std::uint64_t reserved_descriptors = 16;
 constexpr std::uint64_t descriptors_for_most_jobs = 1024;
-
-Credentials credentials_of(const Uri& uri, const core::Settings& settings) {
-    Credentials credentials{{}, uri.secret, settings.heartbeat()};
-    credentials.greeting.set_server_id(uri.identity);
-    credentials.greeting.set_host(host_name());
-    credentials.greeting.set_pid(static_cast<std::uint32_t>(::getpid()));
-    return credentials;
-}
 
 class Service {
 public:
@@ -38,7 +30,7 @@ public:
           hub_(loop, options.settings, credentials_of(premises.uri(), options.settings), premises.store(),
                premises.take_records(), premises.first_revision()),
           acceptor_(
-              std::in_place, loop, premises.take_listener(), [this](Descriptor socket) { accept(std::move(socket)); },
+              std::in_place, loop, premises.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
               [this](const std::string& cause) { complain_of_descriptors(cause); }),
           signals_(loop, {SIGINT, SIGTERM}, [this](int signal) { ending_ = signal == SIGINT ? "SIGINT" : "SIGTERM"; }),
           idle_timer_(loop), complaint_pause_(loop) {
@@ -55,7 +47,8 @@ public:
         }
     }
 
-    int run() {
+    /// The exit status; nothing if another server has taken over.
+    std::optional<int> run() {
         spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", premises_.uri().where(),
                      premises_.tls_key().empty() ? "" : " over TLS",
                      options_.state.empty() ? "no state" : "its state in " + in_quotes(options_.state));
@@ -78,12 +71,12 @@ public:
     }
 
 private:
-    int say_farewell() {
+    std::optional<int> say_farewell() {
         const auto verdict = hub_.verdict();
         if (verdict && verdict->kind != Hub::Verdict::Kind::stop_requested) {
-            spdlog::error("ending: {}", verdict->text);
-            hub_.say_see_you("the server is ending: " + verdict->text);
-            return verdict->kind == Hub::Verdict::Kind::deposed ? 0 : 1;
+            spdlog::error("no longer serving: {}", verdict->text);
+            hub_.say_see_you("the server no longer serves: " + verdict->text);
+            return verdict->kind == Hub::Verdict::Kind::deposed ? std::nullopt : std::optional(1);
         }
         const auto why = verdict ? verdict->text : "the server was stopped by " + ending_;
         spdlog::info("ending: {}", why);
@@ -91,7 +84,7 @@ private:
             premises_.give_up();
             hub_.say_goodbye(why);
         } else {
-            hub_.say_see_you(why + " and keeps its state; waiting for it to be started again");
+            hub_.say_see_you(why + " and keeps its state; waiting for it, or another, to serve again");
         }
         return 0;
     }
@@ -141,6 +134,27 @@ private:
     Timer complaint_pause_;
 };
 
+int serve_alone(EventLoop& loop, const Options& options, Premises& premises, Daemon& daemon) {
+    Service service(loop, options, premises);
+    premises.report_uri();
+    daemon.serving();
+    return service.run().value_or(0);
+}
+
+int serve_in_turns(EventLoop& loop, const Options& options, Premises& premises, Daemon& daemon) {
+    premises.report_uri();
+    daemon.serving();
+    for (;;) {
+        if (!Standby(loop, premises).await_term()) {
+            return 0;
+        }
+        if (const auto status = Service(loop, options, premises).run()) {
+            return *status;
+        }
+        premises.end_term();
+    }
+}
+
 } // namespace
 
 int serve(const Options& options) {
@@ -149,10 +163,7 @@ int serve(const Options& options) {
     try {
         Premises premises(loop, options);
         daemon.open_log();
-        Service service(loop, options, premises);
-        premises.report_uri();
-        daemon.serving();
-        return service.run();
+        return (options.etcd ? serve_in_turns : serve_alone)(loop, options, premises, daemon);
     } catch (const store::InUse&) {
         if (!options.autostart) {
             throw;

@@ -3,3 +3,5 @@ target_link_libraries(rdv_records PUBLIC rdv_messages)
 
 add_library(rdv_store STATIC file_store.cpp sqlite_file.cpp writer.cpp)
 target_link_libraries(rdv_store PUBLIC rdv_event_loop PRIVATE SQLite::SQLite3 ZLIB::ZLIB)
+
+add_subdirectory(etcd)

@@ -10,9 +10,11 @@ Writer::~Writer() {
     {
         const std::lock_guard lock(mutex_);
         stopping_ = true;
+        if (committing_) {
+            store_.interrupt();
+        }
     }
     wake_.notify_one();
-    store_.interrupt();
     thread_.join();
 }
 
@@ -34,6 +36,7 @@ void Writer::work() {
                 return;
             }
             const auto batch = std::exchange(batch_, std::nullopt);
+            committing_ = batch.has_value();
             lock.unlock();
             batch ? store(*batch) : store_.check_standing();
         }
@@ -54,6 +57,10 @@ void Writer::store(const Changes& changes) {
 }
 
 void Writer::report(std::function<void(const Handlers&)> outcome) {
+    {
+        const std::lock_guard lock(mutex_);
+        committing_ = false;
+    }
     loop_.post([weak = std::weak_ptr(handlers_), outcome = std::move(outcome)] {
         if (const auto handlers = weak.lock()) {
             outcome(*handlers);

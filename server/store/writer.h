@@ -24,6 +24,7 @@ public:
     Writer(EventLoop& loop, Store& store, Handlers handlers);
     Writer(const Writer&) = delete;
     Writer& operator=(const Writer&) = delete;
+    /// Interrupts a commit that is under way.
     ~Writer();
 
     /// One batch at a time: the next may follow when a handler has been called.
@@ -40,6 +41,7 @@ private:
     std::mutex mutex_;
     std::condition_variable wake_;
     std::optional<Changes> batch_;
+    bool committing_ = false;
     bool stopping_ = false;
     std::thread thread_;
 };

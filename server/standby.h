@@ -1,0 +1,32 @@
+// A server that shares its state in etcd and does not lead. It tells whoever calls why it does not
+// serve, and its gRPC health is NOT_SERVING.
+#pragma once
+
+#include "server/grpc_front.h"
+#include "server/peer.h"
+#include "server/premises.h"
+
+namespace rdv::server {
+
+class Standby {
+public:
+    Standby(EventLoop& loop, Premises& premises);
+
+    /// Runs the loop. True when this server's term has begun; false when it should end.
+    [[nodiscard]] bool await_term();
+
+private:
+    void turn_away(std::unique_ptr<Wire> wire);
+
+    EventLoop& loop_;
+    Premises& premises_;
+    const Credentials credentials_;
+    bool signalled_ = false;
+    GrpcFront grpc_;
+    std::map<std::uint64_t, Peer> callers_;
+    std::uint64_t last_caller_ = 0;
+    Acceptor acceptor_;
+    SignalWatch signals_;
+};
+
+} // namespace rdv::server

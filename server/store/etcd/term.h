@@ -1,0 +1,58 @@
+// One server's time as the leader. The election keeps it going; the store works only while it lasts.
+#pragma once
+
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace rdv::etcd {
+
+/// Below the prefix. Its value changes with every write, and every write is conditional on it.
+inline constexpr const char* leader_key = "cluster/leader";
+
+/// Safe from any thread.
+class Term {
+public:
+    using Clock = std::chrono::steady_clock;
+
+    Term(std::int64_t held, std::string token, Clock::time_point valid_until)
+        : lease(held), first_token(std::move(token)), valid_until_(valid_until) {}
+
+    /// A term that has run out stays over.
+    void extend(Clock::time_point until) {
+        const std::lock_guard lock(mutex_);
+        if (Clock::now() < valid_until_) {
+            valid_until_ = until;
+            trouble_.clear();
+        }
+    }
+    void note_trouble(const std::string& trouble) {
+        const std::lock_guard lock(mutex_);
+        trouble_ = trouble;
+    }
+    void end(const std::string& why) {
+        const std::lock_guard lock(mutex_);
+        valid_until_ = {};
+        trouble_ = why;
+    }
+
+    [[nodiscard]] bool is_over() const {
+        const std::lock_guard lock(mutex_);
+        return Clock::now() >= valid_until_;
+    }
+    [[nodiscard]] std::string trouble() const {
+        const std::lock_guard lock(mutex_);
+        return trouble_.empty() ? "etcd has no quorum or is slow" : trouble_;
+    }
+
+    const std::int64_t lease;
+    const std::string first_token;
+
+private:
+    mutable std::mutex mutex_;
+    Clock::time_point valid_until_;
+    std::string trouble_;
+};
+
+} // namespace rdv::etcd
