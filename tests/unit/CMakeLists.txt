@@ -4,6 +4,11 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rdv_unit_tests ${sources})
 target_link_libraries(rdv_unit_tests PRIVATE
   Catch2::Catch2
+  rdv_core
+  rdv_etcd
+  rdv_store
+  rdv_hydra_protocol
+  rdv_local_messages
   rdv_proto
   rdv_launch_logic
   rdv_stage
