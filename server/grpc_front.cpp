@@ -73,6 +73,8 @@ public:
         await_call(queue, watch);
     }
 
+    bool is_serving = true;
+
 private:
     enum Method { check, watch };
     struct Call {
@@ -95,16 +97,16 @@ private:
                                     }));
     }
 
-    static void answer(const std::shared_ptr<Call>& call, Method method) {
+    void answer(const std::shared_ptr<Call>& call, Method method) const {
         // An empty request asks about the whole server, which is all that there is to ask about.
         const bool is_known = call->request.Length() == 0;
-        const grpc::Slice serving(std::string("\x08\x01"));
+        const grpc::Slice health(std::string(is_serving ? "\x08\x01" : "\x08\x02"));
         const grpc::Slice service_unknown(std::string("\x08\x03"));
         auto* sent = Transport::Pump::tag([call](bool) {});
         if (method == watch) {
-            call->writer.Write({is_known ? &serving : &service_unknown, 1}, sent);
+            call->writer.Write({is_known ? &health : &service_unknown, 1}, sent);
         } else if (is_known) {
-            call->writer.WriteAndFinish({&serving, 1}, {}, grpc::Status::OK, sent);
+            call->writer.WriteAndFinish({&health, 1}, {}, grpc::Status::OK, sent);
         } else {
             call->writer.Finish({grpc::NOT_FOUND, "service name unknown"}, sent);
         }
@@ -228,7 +230,7 @@ GrpcFront::~GrpcFront() {
 }
 
 void GrpcFront::report_not_serving() {
-    state_->server->GetHealthCheckService()->SetServingStatus(false);
+    state_->health.is_serving = false;
 }
 
 void GrpcFront::adopt(Descriptor connection) {
