@@ -101,18 +101,8 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
     const bridge::ArrangedMeeting arranged(fields.numbers(), waiting);
     const bool accept = seat_.position < halves.middle;
     std::optional<Comm> merged;
-    try {
-        job_.together_or_alone(
-            [&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); });
-    } catch (const LoneError& error) {
-        // Were the error returned, the program would hang in its next collective call or in MPI_Finalize.
-        if (ends_on_death_) {
-            tell_user(std::string("could not merge, and other ranks are stuck in MPI; ending this job: ") +
-                      error.what());
-            end_process();
-        }
-        throw;
-    }
+    job_.together_or_alone([&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); },
+                           ends_on_death_);
     return std::move(merged).value();
 }
 
@@ -123,6 +113,11 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
     const auto name = "rdv/merge/" + std::to_string(halves.begin) + "-" + std::to_string(halves.end - 1);
     auto quiet = waiting;
     quiet.purpose = "merging with the other jobs";
+    // MPI may still hold this rank's last message of the round before, which a peer needs to get here.
+    quiet.poll = [this] {
+        mpi_.check(mpi_->iprobe(local_.get()), "MPI_Iprobe");
+        return false;
+    };
     const auto entries = session
                              ->call(operation::enter_fence({name, halves.end - halves.begin,
                                                             seat_.position - halves.begin, entry, seat_.group}),

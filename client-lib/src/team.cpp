@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "client-lib/src/fields.h"
+#include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
 #include "support/text.h"
 
@@ -48,6 +49,12 @@ bool sleep_until_done(const Mpi& mpi, int request, Clock::time_point deadline = 
     }
     return false;
 }
+
+/// An error of one rank alone, whose fellow ranks are stuck inside MPI.
+class LoneError : public Error {
+public:
+    explicit LoneError(const Error& error) : Error(error) {}
+};
 
 int byte_count(std::size_t bytes) {
     if (bytes > INT_MAX) {
@@ -189,8 +196,18 @@ void Team::together(const std::function<void()>& step) const {
     agree(step, false);
 }
 
-void Team::together_or_alone(const std::function<void()>& step) const {
-    agree(step, true);
+void Team::together_or_alone(const std::function<void()>& step, bool ends_if_alone) const {
+    try {
+        agree(step, true);
+    } catch (const LoneError& error) {
+        // Were the error returned, the program would hang in its next collective call or in MPI_Finalize.
+        if (ends_if_alone) {
+            tell_user(std::string("could not connect, and other ranks are stuck in MPI; ending this job: ") +
+                      error.what());
+            end_process();
+        }
+        throw;
+    }
 }
 
 std::string Team::from_root(const std::function<std::string()>& step) const {

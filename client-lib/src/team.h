@@ -69,12 +69,6 @@ private:
     std::string name_;
 };
 
-/// An error of one rank alone, whose fellow ranks are stuck inside MPI.
-class LoneError : public Error {
-public:
-    explicit LoneError(const Error& error) : Error(error) {}
-};
-
 /// Collective steps among the ranks of an intracommunicator. Ranks that wait in them sleep.
 class Team {
 public:
@@ -91,8 +85,8 @@ public:
     /// Every rank runs `step`. If it throws on any, all throw the error of the first such rank.
     void together(const std::function<void()>& step) const;
     /// The same for a step that can fail on one rank and leave the others stuck inside MPI.
-    /// That rank gives them a few seconds and then throws a LoneError.
-    void together_or_alone(const std::function<void()>& step) const;
+    /// That rank gives them a few seconds and then throws, or with `ends_if_alone` ends its process.
+    void together_or_alone(const std::function<void()>& step, bool ends_if_alone) const;
     /// The root runs `step`, and all get its result or its error.
     std::string from_root(const std::function<std::string()>& step) const;
 

@@ -49,6 +49,8 @@ typedef struct rdv_mpi_calls {
     int (*intercomm_merge)(int inter, int high, int* merged);
     /* Arranges that MPI_Finalize begins by calling rdv_mpi_finalizing. */
     int (*watch_finalize)(void);
+    /* For any source and tag; only to let MPI make progress. */
+    int (*iprobe)(int comm);
 } rdv_mpi_calls;
 
 RDV_API rdv_status rdv_mpi_join(const rdv_mpi_calls* mpi, const char* group, int jobs, int local,

@@ -101,6 +101,12 @@ static inline int rdv_glue_test(int request, int* done) {
     return MPI_Test(&object, done, &status);
 }
 
+static inline int rdv_glue_iprobe(int comm) {
+    int found = 0;
+    MPI_Status status;
+    return MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_Comm_f2c(comm), &found, &status);
+}
+
 static inline int rdv_glue_open_port(char* text) {
     return MPI_Open_port(MPI_INFO_NULL, text);
 }
@@ -179,6 +185,7 @@ static inline rdv_mpi_calls rdv_glue_calls(void) {
     mpi.comm_connect = rdv_glue_comm_connect;
     mpi.intercomm_merge = rdv_glue_intercomm_merge;
     mpi.watch_finalize = rdv_glue_watch_finalize;
+    mpi.iprobe = rdv_glue_iprobe;
     return mpi;
 }
 

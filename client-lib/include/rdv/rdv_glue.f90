@@ -10,7 +10,7 @@ module rdv_glue
   type, bind(C) :: rdv_mpi_calls
     integer(c_size_t) :: struct_size = 0
     integer(c_int) :: running = 0, comm_null = 0, comm_world = 0, comm_self = 0, errors_return = 0
-    type(c_funptr) :: callbacks(20) = c_null_funptr
+    type(c_funptr) :: callbacks(21) = c_null_funptr
   end type
 
   interface
@@ -52,6 +52,7 @@ contains
     calls%callbacks(18) = c_funloc(rdv_f_comm_connect)
     calls%callbacks(19) = c_funloc(rdv_f_intercomm_merge)
     calls%callbacks(20) = c_funloc(rdv_f_watch_finalize)
+    calls%callbacks(21) = c_funloc(rdv_f_iprobe)
   end function
 
   function from_c(text) result(string)
@@ -170,6 +171,13 @@ contains
     object = MPI_Request(request)
     call MPI_Test(object, flag, status, code)
     done = merge(1, 0, flag)
+  end function
+
+  integer(c_int) function rdv_f_iprobe(comm) result(code) bind(C)
+    integer(c_int), value :: comm
+    type(MPI_Status) :: status
+    logical :: found
+    call MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_Comm(comm), found, status, code)
   end function
 
   integer(c_int) function rdv_f_open_port(text) result(code) bind(C)

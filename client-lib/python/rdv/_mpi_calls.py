@@ -164,6 +164,11 @@ def watch_finalize() -> None:
     atexit.register(_at_exit)
 
 
+@_callback(c_int)
+def iprobe(comm: int) -> None:
+    MPI.Comm.f2py(comm).Iprobe()
+
+
 def _leave_groups() -> None:
     with held_signal_exceptions():
         library.rdv_mpi_finalizing()
