@@ -96,7 +96,7 @@ void Leases::open(LeaseId id, StreamId stream, const v1::Client& client) {
 
 void Leases::expect(LeaseId id) {
     if (leases_.try_emplace(id).second) {
-        await_return(id, context_.started + context_.settings.lease);
+        await_return(id, context_.started + (ended_since_start_.contains(id) ? Duration{} : context_.settings.lease));
     }
 }
 
@@ -108,6 +108,11 @@ void Leases::end(LeaseId id, const std::string& how) {
     }
     observer_.ended(id, how);
     leases_.erase(id);
+    if (context_.just_started()) {
+        ended_since_start_.insert(id);
+        start_is_over_ =
+            context_.agenda.at(context_.started + context_.settings.lease, [this] { ended_since_start_.clear(); });
+    }
 }
 
 void Leases::pin(LeaseId id) {

@@ -78,6 +78,9 @@ private:
     std::unordered_map<LeaseId, Lease> leases_;
     std::unordered_map<StreamId, Stream> streams_;
     std::uint64_t roll_calls_ = 0;
+    /// While earlier clients may still come back: the leases that are known not to.
+    std::set<LeaseId> ended_since_start_;
+    Alarm start_is_over_;
 };
 
 } // namespace rdv::core

@@ -137,7 +137,7 @@ TEST_CASE("a call that depends on a peer ends when the peer does") {
     auto& peer = world.client("node2");
     const auto request = fmt::format("depends_on: {} lookup {{name: 'n' wait: true}}", peer.lease);
     const auto call = waiter.call(request);
-    world.pass(1min);
+    world.pass(GENERATE(1s, 60s));
     REQUIRE(waiter.waits(call));
     peer.exit();
     CHECK_THAT(waiter.answers.at(call).error().message(), Contains("app on node2") && Contains("exited"));
