@@ -118,7 +118,7 @@ void Hub::call(const v1::Client& client, v1::Request request, std::function<void
 void Hub::answer_local_call(core::StreamId stream, const core::Body& body) {
     if (const auto call = local_calls_.extract(stream)) {
         v1::Reply reply;
-        reply.ParseFromString(*body);
+        static_cast<void>(reply.ParseFromString(*body));
         call.mapped()(reply);
     }
 }

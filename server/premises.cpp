@@ -20,6 +20,15 @@ constexpr std::size_t most_addresses = 32;
 constexpr auto server_key = "server";
 constexpr std::chrono::seconds patience_with_another_server{5};
 
+stored::Server read_server_record(const std::string& bytes) {
+    stored::Record record;
+    if (!record.ParseFromString(bytes) || !record.has_server()) {
+        throw std::runtime_error(
+            "the state's record of the server's identity is damaged; put back a copy, or start afresh");
+    }
+    return record.server();
+}
+
 std::string server_name(const std::string& host, std::int64_t pid) {
     return fmt::format("the rdv-server on {} (pid {})", printable(host), pid);
 }
@@ -110,12 +119,11 @@ std::optional<Uri> Premises::load_state() {
     if (found == records_.end()) {
         return std::nullopt;
     }
-    stored::Record record;
-    record.ParseFromString(found->second);
-    tls_key_ = record.server().tls_key();
-    earlier_starts_ = record.server().starts();
-    earlier_port_ = static_cast<std::uint16_t>(record.server().port());
-    return parse_uri(record.server().uri());
+    const auto server = read_server_record(found->second);
+    tls_key_ = server.tls_key();
+    earlier_starts_ = server.starts();
+    earlier_port_ = static_cast<std::uint16_t>(server.port());
+    return parse_uri(server.uri());
 }
 
 void Premises::join_election() {
@@ -126,10 +134,9 @@ void Premises::join_election() {
         etcd::Election::Candidate{server_name(host_name(), ::getpid()), uri_.addresses, server_record()},
         [](const std::string& why) { spdlog::warn("waiting: {}", why); },
         [this] { loop_.post([this] { list_all_servers(); }); });
-    stored::Record common;
-    common.ParseFromString(election_->keys());
-    uri_ = parse_uri(common.server().uri());
-    tls_key_ = common.server().tls_key();
+    const auto common = read_server_record(election_->keys());
+    uri_ = parse_uri(common.uri());
+    tls_key_ = common.tls_key();
     if ((!given.secret.empty() && given.secret != uri_.secret) ||
         (!given.identity.empty() && given.identity != uri_.identity) || (options_.tls && tls_key_.empty())) {
         throw std::runtime_error(

@@ -117,8 +117,7 @@ std::string Client::call_logged_in(const char* method, const std::string& reques
                 fail(status);
             }
             Token token;
-            token.ParseFromString(answer);
-            token_ = token.token();
+            token_ = token.ParseFromString(answer) ? token.token() : "";
         }
         const auto status = exchange(method, request, answer);
         if (status.ok()) {
