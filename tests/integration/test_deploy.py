@@ -43,7 +43,7 @@ def test_a_real_api_server_accepts_the_manifests(cluster):
 
     wait_until(lambda: kubectl("get", "--raw=/readyz").returncode == 0, "the API server", timeout=200)
     kubectl("label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted").succeeds()
-    manifests = [path.read_text() for path in sorted((DEPLOY / "kubernetes").glob("*.yaml"))]
+    manifests = [path.read_text() for path in sorted((DEPLOY / "kubernetes").rglob("*.yaml"))]
     for text in [host.run(DEPLOY / "kubernetes/secret.sh").succeeds().stdout, *manifests]:
         assert dry_run(text).succeeds().stdout.count("(server dry run)") == len(list(yaml.safe_load_all(text)))
     dry_run((DEPLOY / "kubernetes/job.yaml").read_text().replace("Indexed", "Numbered")).fails("completionMode")

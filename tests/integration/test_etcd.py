@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import BUILD, SOURCE, on_mpis, wait_until
 from harness.etcd import Etcd
+from harness.health import NOT_SERVING, SERVING, ask_health
 
 pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts]
 
@@ -195,3 +196,9 @@ def test_a_newer_format_in_etcd_is_refused_untouched(cluster, etcd):
     etcd.control("put", "/rdv/cluster/format", "99").succeeds()
     cluster.head.run("rdv-server", "--state", etcd.state).fails("has format 99", 1)
     assert etcd.control("get", "--prefix", "/rdv/").succeeds().stdout == "/rdv/cluster/format\n99\n"
+
+
+def test_only_the_leader_is_healthy(cluster, etcd):
+    leader, standby = start_servers(cluster, etcd, 2)
+    assert SERVING in ask_health(cluster, leader.host.address + ":7000", "Check").succeeds().stdout
+    assert NOT_SERVING in ask_health(cluster, standby.host.address + ":7000", "Check").succeeds().stdout
