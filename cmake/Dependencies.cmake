@@ -32,6 +32,7 @@ function(rdv_add_proto target proto)
     COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} ${arg_IMPORTS} --cpp_out=${out} ${proto}
     DEPENDS ${proto})
   add_library(${target} STATIC ${stem}.cc ${stem}.h)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
   target_include_directories(${target} SYSTEM PUBLIC ${out})
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()

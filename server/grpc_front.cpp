@@ -16,8 +16,6 @@
 #include "rdv/v1/rdv.grpc.pb.h"
 
 namespace rdv::server {
-namespace {
-
 /// Raw, so that an answer for thousands is serialized once.
 using Service = v1::Rendezvous::WithRawMethod_Attach<v1::Rendezvous::Service>;
 
@@ -155,6 +153,8 @@ private:
     std::unordered_map<int, std::uint64_t> cookies_;
     Timer timer_;
 };
+
+namespace {
 
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {
     if (certificate.empty()) {

@@ -7,7 +7,7 @@
 namespace rdv::server {
 namespace {
 
-constexpr std::string_view prefix = "rdv/hydra/";
+constexpr std::string_view hydra_prefix = "rdv/hydra/";
 constexpr std::size_t most_names = 4096;
 constexpr std::size_t most_callers = 256;
 constexpr std::chrono::seconds time_per_caller{30};
@@ -44,7 +44,7 @@ void HydraFront::receive(std::uint64_t id, std::string_view bytes) {
 }
 
 void HydraFront::serve(std::uint64_t id, const HydraRequest& asked) {
-    const auto name = std::string(prefix) + printable(asked.name);
+    const auto name = std::string(hydra_prefix) + printable(asked.name);
     v1::Request request;
     if (asked.verb == HydraRequest::Verb::lookup) {
         request.mutable_lookup()->set_name(name);
@@ -76,8 +76,8 @@ void HydraFront::answer(std::uint64_t id, std::string_view text) {
 bool HydraFront::has_room_for_a_name() {
     if (room_ == 0) {
         const auto status = hub_.core().status();
-        const auto used =
-            std::ranges::count_if(status.names(), [](const auto& name) { return name.name().starts_with(prefix); });
+        const auto used = std::ranges::count_if(status.names(),
+                                                [](const auto& name) { return name.name().starts_with(hydra_prefix); });
         room_ = most_names - std::min(static_cast<std::size_t>(used), most_names);
     }
     if (room_ == 0) {

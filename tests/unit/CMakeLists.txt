@@ -2,6 +2,7 @@ find_package(Catch2 2 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rdv_unit_tests ${sources})
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(rdv_unit_tests PRIVATE
   Catch2::Catch2
   rdv_core
