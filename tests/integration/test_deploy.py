@@ -1,6 +1,8 @@
 """The files in deploy/, as far as they can be run here."""
 
+import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -12,6 +14,35 @@ DEPLOY = SOURCE / "deploy"
 KUBERNETES = MPI_DIR / "kubernetes/bin"
 
 pytestmark = pytest.mark.needs_hosts
+
+
+def container_in(manifest):
+    *_, workload = yaml.safe_load_all((DEPLOY / "kubernetes" / manifest).read_text())
+    return workload["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.ci
+def test_the_kubernetes_pods_commands_work_together(cluster, mpi):
+    """Test hosts stand in for pods, and /tmp for their volumes."""
+    secret = yaml.safe_load(cluster.head.run(DEPLOY / "kubernetes/secret.sh").succeeds().stdout)
+    program = mpi.compile(SOURCE / "examples/rolling_start.c")
+    cluster.env.update(mpi.env, PATH=f"{program.parent}:{cluster.env['PATH']}")
+
+    def start_pod(host, container, **env):
+        host.run("mkdir", "-p", "/tmp/etc/rdv", "/tmp/var/lib/rdv").succeeds()
+        host.run("tee", "/tmp/etc/rdv/uri", stdin=secret["stringData"]["uri"]).succeeds()
+        env.update({each["name"]: "/tmp" + each["value"] for each in container.get("env", [])})
+        return host.start(*(word.replace("=/", "=/tmp/") for word in container["command"]), env=env)
+
+    service = cluster.host("rdv")
+    pods = []
+    for index, host in enumerate(cluster.hosts(4)):
+        with host.etc_hosts.open("a") as names:
+            names.write(f"{service.address} rdv\n")
+        pods.append(start_pod(host, container_in("job.yaml"), JOB_COMPLETION_INDEX=3 - index))
+    server = start_pod(service, container_in("server.yaml"))
+    assert [pod.succeeds().stdout[:7] for pod in pods] == ["", "", "", "8 ranks"]
+    assert server.stop() == 0
 
 
 @pytest.mark.long
@@ -49,6 +80,29 @@ def test_a_real_api_server_accepts_the_manifests(cluster):
     dry_run((DEPLOY / "kubernetes/job.yaml").read_text().replace("Indexed", "Numbered")).fails("completionMode")
     api_server.kill()
     etcd.kill()
+
+
+def test_the_azure_task_runs_on_hosts_that_share_no_files(cluster):
+    """The test does what Batch documents: the coordination command on every node, then the task's on the first."""
+    task = json.loads((DEPLOY / "azure-batch/task.json").read_text())
+    hosts = cluster.hosts(2)
+    env = {each["name"]: each["value"] for each in task["environmentSettings"]}
+    env.update(OCEAN_KEY=f"{'a' * 16}/{'b' * 32}", AZ_BATCH_JOB_ID="job", AZ_BATCH_TASK_ID=task["id"], RDV_URI=None)
+    env.update(AZ_BATCH_HOST_LIST=",".join(host.address for host in hosts))
+    env.update(AZ_BATCH_MASTER_NODE=f"{hosts[1].address}:6000")
+
+    def run(host, command_line):
+        is_primary = {"AZ_BATCH_IS_CURRENT_NODE_MASTER": str(host is hosts[1]).lower()}
+        return host.run("env", "--chdir=/tmp/wd", *shlex.split(command_line), env={**env, **is_primary}).succeeds()
+
+    for host in hosts:
+        host.run("sh", "-c", 'mkdir /tmp/wd && cp "$0" /tmp', DEPLOY / "azure-batch/node.sh").succeeds()
+    solver = f'#!/bin/sh\nhostname >>"{cluster.folder}/ran"\n'
+    hosts[1].run("install", "-D", "/dev/stdin", "/tmp/wd/case/solver", stdin=solver).succeeds()
+    for host in hosts:
+        run(host, task["multiInstanceSettings"]["coordinationCommandLine"])
+    run(hosts[1], task["commandLine"])
+    assert sorted((cluster.folder / "ran").read_text().split()) == ["node1", "node1", "node2", "node2"]
 
 
 def test_the_systemd_unit_is_valid_and_its_commands_serve(cluster):
