@@ -54,9 +54,9 @@ install_tool() {
     echo "$*" >"$prefix/.complete"
 }
 
-# Unpacks the schedulers of scripts/packages.txt in $tools/schedulers. Installing them would start their daemons.
-unpack_schedulers() {
-  local root=$tools/schedulers packages file
+# Unpacks the `unpack` packages of scripts/packages.txt in $tools/servers. Installing them would start their daemons.
+unpack_servers() {
+  local root=$tools/servers packages file
   mapfile -t packages < <(sed -n 's/^unpack //p' scripts/packages.txt)
   [[ $(cat "$root/.complete" 2>/dev/null) != "${packages[*]}" ]] || return 0
   rm -rf "$root" && mkdir -p "$root" && (cd "$root" && apt-get -qq download "${packages[@]}") || return
@@ -66,6 +66,8 @@ unpack_schedulers() {
   for file in "$root"/usr/sbin/*-wlm; do
     ln -s "${file##*/}" "${file%-wlm}"
   done
+  # redis-tools holds the server, which takes its role from the name that it is called by.
+  ln -s /usr/bin/redis-check-rdb "$root/usr/bin/redis-server"
   echo "${packages[*]}" >"$root/.complete"
 }
 

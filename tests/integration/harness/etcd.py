@@ -1,22 +1,24 @@
 """A real etcd cluster, each member on a test host of its own."""
 
 import json
-import shutil
 import signal
 
 import pytest
 
 from .cluster import Cluster
 from .hosts import require_hosts
+from .paths import MPI_DIR
 from .process import Process, wait_until
+
+_PROGRAMS = MPI_DIR / "servers/usr/bin"
 
 
 class Etcd:
     def __init__(self, cluster: Cluster, size: int = 3, *flags: object, client_flags: tuple[str, ...] = ()) -> None:
         """With `client_flags` for etcdctl, clients speak TLS."""
         require_hosts()
-        if not (shutil.which("etcd") and shutil.which("etcdctl")):
-            pytest.skip("etcd is not installed")
+        if not (_PROGRAMS / "etcdctl").exists():
+            pytest.skip("etcd is not unpacked under RDV_TEST_MPI_DIR; docs/testing.md says how")
         self._cluster = cluster
         self._flags = flags
         self._client_flags = client_flags
@@ -40,11 +42,11 @@ class Etcd:
             "logger": "zap",
             "log-level": "error",
         }
-        return host.start("etcd", *(f"--{name}={value}" for name, value in settings.items()), *self._flags)
+        return host.start(_PROGRAMS / "etcd", *(f"--{name}={value}" for name, value in settings.items()), *self._flags)
 
     def control(self, *arguments: object, endpoints: str | None = None) -> Process:
         urls = ",".join(f"{self._scheme}://{member}" for member in (endpoints or self.endpoints).split(","))
-        return self._cluster.head.run("etcdctl", f"--endpoints={urls}", *self._client_flags, *arguments)
+        return self._cluster.head.run(_PROGRAMS / "etcdctl", f"--endpoints={urls}", *self._client_flags, *arguments)
 
     def leader(self) -> int:
         """The index of the member that leads, once one does."""

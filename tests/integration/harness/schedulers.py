@@ -18,7 +18,7 @@ from .hosts import require_real_root
 from .paths import MPI_DIR
 from .process import wait_until
 
-UNPACKED = MPI_DIR / "schedulers"
+UNPACKED = MPI_DIR / "servers"
 
 
 @contextlib.contextmanager
