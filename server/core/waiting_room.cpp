@@ -178,6 +178,7 @@ void WaitingRoom::ask(Place& place) {
 void WaitingRoom::call_roll() {
     if (!roll_called_) {
         roll_called_ = context_.now();
+        arrivals_before_roll_ = arrivals_;
         for (auto& [call, place] : places_) {
             ask(place);
         }
@@ -205,7 +206,11 @@ std::vector<Applicant> WaitingRoom::take_confirmed(std::size_t count) {
     // A slow roll call is repeated only once, so that a server under load still seals.
     const bool is_stale =
         roll_called_ && !roll_repeated_ && context_.now() - *roll_called_ > context_.settings.heartbeat();
-    if (is_stale || std::ranges::any_of(chosen, [&](CallId call) { return leases_.stream_of(call.lease) == 0; })) {
+    // All must have confirmed after the last of them came, and none may have lost its stream since.
+    const auto raises_doubt = [&](CallId call) {
+        return places_.at(call).sequence > arrivals_before_roll_ || leases_.stream_of(call.lease) == 0;
+    };
+    if (is_stale || std::ranges::any_of(chosen, raises_doubt)) {
         end_roll_call();
         call_roll();
         roll_repeated_ = is_stale;

@@ -86,6 +86,7 @@ private:
     std::uint64_t ranks_ = 0;
 
     std::optional<Time> roll_called_;
+    std::uint64_t arrivals_before_roll_ = 0;
     bool roll_repeated_ = false;
     std::size_t confirmed_ = 0;
 };

@@ -90,6 +90,15 @@ TEST_CASE("a roster holds nobody who had already gone") {
     CHECK(third.seat().position() == 1);
 }
 
+TEST_CASE("a confirmation from before the last job came does not count") {
+    World world;
+    const Joiner dead(world, "jobs: 2");
+    dead.client.silent = true;
+    const Joiner dying(world, "jobs: 2");
+    dying.client.silent = true;
+    CHECK(Joiner(world, "jobs: 2").waits());
+}
+
 TEST_CASE("a dead job's replacement takes its index as soon as the death is certain") {
     World world;
     const Joiner other(world, "jobs: 2", "index: 1");
