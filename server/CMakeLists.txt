@@ -13,6 +13,7 @@ add_library(rdv_core STATIC
   core/names.cpp
   core/roster.cpp
   core/runs.cpp
+  core/runs_records.cpp
   core/waiting_room.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_proto rdv_records)

@@ -90,6 +90,7 @@ private:
     void forget(Run& run);
     void save(const Run& run);
     void save(const Run& run, LeaseId lease);
+    void erase_records(const Run& run);
 
     Context& context_;
     Leases& leases_;
