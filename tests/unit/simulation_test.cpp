@@ -149,13 +149,17 @@ private:
              fmt::format("makes call {} with operation {}", call.id, static_cast<int>(request.operation_case())));
         made_[call] = {request, step_};
         tokens_[token] = call;
+        first_sent_on_[call] = client.stream;
         client.call(request);
     }
 
     void observe(const core::Delivery& delivery, const v1::Reply& reply) {
         const auto call = delivery.call;
         const auto& request = made_.at(call).first;
-        guarantee("one answer per call", answered_on_.emplace(delivery.stream, call).second);
+        // An answer can cross the call's repeat on a new stream, and then goes out again.
+        const auto [first, is_first] = answered_on_.try_emplace({delivery.stream, call}, *delivery.body);
+        guarantee("one answer per call",
+                  is_first || (first->second == *delivery.body && delivery.stream != first_sent_on_.at(call)));
         // A success has changed something, so no retry may get anything else.
         if (const auto earlier = successes_.find(call); earlier != successes_.end() && !orphaned_.contains(call)) {
             guarantee("one answer per call", earlier->second == *delivery.body);
@@ -289,7 +293,8 @@ private:
     std::map<core::CallId, std::pair<v1::Request, int>> made_;
     std::map<std::string, core::CallId> tokens_;
     std::set<core::CallId> orphaned_;
-    std::set<std::pair<core::StreamId, core::CallId>> answered_on_;
+    std::map<core::CallId, core::StreamId> first_sent_on_;
+    std::map<std::pair<core::StreamId, core::CallId>, std::string> answered_on_;
     std::map<core::CallId, std::string> successes_;
     std::map<std::string, core::CallId> takers_;
     std::map<core::CallId, std::vector<std::string>> released_in_;
