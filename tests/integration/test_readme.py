@@ -1,0 +1,54 @@
+"""Every command in the README, as it stands there."""
+
+import re
+
+import pytest
+from harness import BUILD, SOURCE
+
+BLOCKS = [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", (SOURCE / "README.md").read_text(), re.S)]
+
+
+def test_ci_runs_the_first_two_commands():
+    commands = [line.split("#")[0].strip() for line in BLOCKS[0]]
+    steps = re.findall(r"^step .* (\S+)$", (SOURCE / ".ci/run").read_text(), re.M)
+    assert commands and set(commands) <= set(steps)
+
+
+@pytest.mark.needs_hosts
+def test_the_other_commands_do_what_it_says(cluster, mpi):
+    _, server, (run,), (build, launch), (master, worker), (status, doctor, stop) = BLOCKS
+    folder = cluster.folder
+    cluster.head.run("cmake", "--install", BUILD, "--prefix", "prefix").succeeds()
+    (folder / "examples").symlink_to(SOURCE / "examples")
+    ports = mpi.compile("run_ports.c", rdv=False)
+    programs = {
+        "solver": mpi.compile("run_world.c", rdv=False),
+        "master": f"{ports} master 1",
+        "worker": f"{ports} worker",
+        "prefix/bin/mpicc": " ".join(mpi.compiler),
+        "prefix/bin/mpirun": " ".join(mpi.launcher),
+    }
+    for name, command in programs.items():
+        (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / name).chmod(0o755)
+    cluster.env |= {**mpi.env, "PATH": f"{folder}/prefix/bin:/usr/bin:/bin", "RDV_URI": None}
+    cluster.env |= {"PKG_CONFIG_PATH": folder / "prefix/lib/pkgconfig", "LD_LIBRARY_PATH": folder / "prefix/lib"}
+    cluster.head.run("bash", "-ec", "\n".join(server)).succeeds()
+
+    def start(line, host=cluster.head):
+        return host.start("bash", "-ec", f"{server[-1]}\n{line}")
+
+    def output_of(jobs):
+        return "".join(job.succeeds().stdout for job in jobs)
+
+    hosts = cluster.hosts(2)
+    assert "3 of 4" in output_of([start(run, host) for host in hosts])
+    start(build).succeeds()
+    assert "4 ranks" in output_of([start(launch, host) for host in hosts])
+    serving = start(master, hosts[0])
+    start("rdv lookup --wait ocean").succeeds()
+    assert "served 1" in output_of([start(worker, hosts[1]), serving])
+    assert "tide" in start(status).succeeds().stdout
+    start(doctor).succeeds()
+    start(stop).succeeds()
+    assert not (folder / "rdv.uri").exists()
