@@ -167,12 +167,13 @@ def test_the_death_of_an_mpi_job_ends_the_others_and_is_named(cluster, member):
 def test_every_rank_of_a_notified_mpi_job_hears_of_a_death(cluster, member):
     cluster.server()
     host = cluster.host()
-    survivor = member("join 2 await-death", ranks=2, RDV_ON_DEATH="notify")
+    survivor = member("join 2 await-death until all-heard", ranks=2, RDV_ON_DEATH="notify")
     victim = member("join 2 until never", host=host)
     survivor.wait_for("(join: rank.*\n){2}")
     victim.kill_tree()
+    survivor.wait_for(f"(.*heard: .*{host.name}.*\n){{2}}")
+    (cluster.folder / "all-heard").touch()
     status = survivor.wait()
-    assert len(re.findall(f"heard: .*{host.name}", survivor.stdout)) == 2
     assert status == 0 or "Socket closed" in survivor.stderr  # Open MPI 5 itself aborts, in MPI_Finalize.
 
 
