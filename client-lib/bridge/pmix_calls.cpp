@@ -9,6 +9,7 @@
 #include "client-lib/bridge/pmix_values.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/launch.h"
+#include "client-lib/src/membership.h"
 #include "support/text.h"
 
 namespace rdv::bridge::calls {
@@ -300,6 +301,11 @@ pmix_status_t spawn(const RealPmix& real, const pmix_info_t* info, size_t ninfo,
 }
 
 pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_proc_t* procs, size_t nprocs) {
+    // Open MPI 5 aborts like this when a peer's socket closes, before rdv knows, and without naming the peer.
+    constexpr int mpi_err_unknown = 14;
+    if (status == mpi_err_unknown) {
+        client::await_news_of_a_death();
+    }
     auto known = for_launcher(Procs(procs, nprocs));
     return real.abort(status, message, known.data(), known.size());
 }

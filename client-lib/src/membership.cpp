@@ -1,5 +1,6 @@
 #include "client-lib/src/membership.h"
 
+#include <atomic>
 #include <csignal>
 #include <future>
 
@@ -12,11 +13,17 @@ using namespace std::chrono_literals;
 
 constexpr auto time_to_clean_up = 2s;
 constexpr auto time_to_say_goodbye = 2s;
+/// A little more than the server's default time for a broken connection to come back.
+constexpr auto time_to_hear_of_a_death = 7s;
+
+std::atomic<bool> may_hear_of_a_death{false};
+std::atomic<bool> has_heard_of_a_death{false};
 
 void react_to_failure(const std::string& message, const DeathPolicy& policy, bool speaker) {
     if (speaker) {
         tell_user(policy.ends_process ? message + "; ending this job" : message);
     }
+    has_heard_of_a_death = true;
     if (policy.ends_process) {
         background_thread(end_process).detach();
     } else if (policy.handler) {
@@ -30,6 +37,17 @@ void end_process() {
     ::kill(::getpid(), SIGTERM);
     std::this_thread::sleep_for(time_to_clean_up);
     ::kill(::getpid(), SIGKILL);
+}
+
+void expect_news_of_deaths() {
+    may_hear_of_a_death = true;
+}
+
+void await_news_of_a_death() {
+    const auto start = Clock::now();
+    while (may_hear_of_a_death && !has_heard_of_a_death && Clock::now() - start < time_to_hear_of_a_death) {
+        std::this_thread::sleep_for(nap_after(start));
+    }
 }
 
 /// Shared with the handlers of parked calls, which may outlive the membership.

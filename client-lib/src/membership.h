@@ -8,6 +8,11 @@ namespace rdv::client {
 /// SIGTERM to this process, and SIGKILL a little later.
 void end_process();
 
+/// Says that this process's job is in a group.
+void expect_news_of_deaths();
+/// For a process that MPI is about to end over a lost peer: gives its job a few seconds to say who died.
+void await_news_of_a_death();
+
 class Membership {
 public:
     /// Starts to listen for the group's failure. `speaker` is the process that joined for its job.

@@ -57,6 +57,7 @@ MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, con
         }
         return to_bytes(seat);
     }));
+    expect_news_of_deaths();
 }
 
 Comm MergedGroup::merge(const Options& options) {

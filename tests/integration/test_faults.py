@@ -88,7 +88,7 @@ def test_a_death_in_a_merged_group_ends_the_survivors_and_is_named(cluster, mpi,
     else:
         hosts[1].crash()
     for job in (first, last):
-        job.fails(f"^rdv: .*{hosts[1].name}")
+        job.fails(f"^\0?rdv: .*{hosts[1].name}")  # Open MPI 5 ends its own message with a NUL.
     assert doomed.wait() != 0
 
 
