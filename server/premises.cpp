@@ -150,7 +150,8 @@ void Premises::join_election() {
 void Premises::list_all_servers() {
     auto addresses = election_->view().addresses;
     // Every host has a loopback address, so those of the others come last.
-    std::ranges::stable_partition(addresses, [](const Address& address) { return !address.host.starts_with("127."); });
+    std::stable_partition(addresses.begin(), addresses.end(),
+                          [](const Address& address) { return !address.host.starts_with("127."); });
     addresses.resize(std::min(addresses.size(), most_addresses));
     if (addresses.empty() || std::exchange(uri_.addresses, addresses) == addresses || !is_reported_ ||
         !fs::is_regular_file(options_.uri_file)) {

@@ -70,7 +70,7 @@ def test_a_gathering_and_its_names_survive_a_fault(cluster, etcd, mpi, fault):
     hosts = cluster.hosts(8)
     jobs = [mpi.start(host, program, "ocean", 8) for host in hosts[:5]]
     cluster.wait_for_jobs("ocean", 5)
-    publishers = {who: host.start("sh", "-c", PUBLISHER, who) for who, host in zip("ab", hosts)}
+    publishers = {who: host.start("sh", "-c", PUBLISHER, who) for who, host in zip("ab", hosts[:2], strict=True)}
 
     def acknowledged():
         return sum(len(publisher.stdout.split()) for publisher in publishers.values())
@@ -114,7 +114,9 @@ def test_a_gathering_and_its_names_survive_a_fault(cluster, etcd, mpi, fault):
 def test_without_a_quorum_writes_wait_and_programs_go_on(cluster, etcd, mpi):
     servers = start_servers(cluster, etcd, 2)
     script = 'echo running; until [ -e go ]; do sleep 0.1; done; echo "computed"'
-    running = [host.start("rdv", "run", "--group", "old", "--jobs", 2, "--", "sh", "-c", script) for host in cluster.hosts(2)]
+    running = [
+        host.start("rdv", "run", "--group", "old", "--jobs", 2, "--", "sh", "-c", script) for host in cluster.hosts(2)
+    ]
     program = mpi.compile(SOURCE / "examples/rolling_start.c")
     first = mpi.start(cluster.host(), program, "ocean", 2)
     cluster.wait_for_jobs("ocean", 1)
@@ -147,7 +149,7 @@ def test_etcd_with_tls_and_a_user(cluster):
     etcd = Etcd(
         cluster,
         1,
-        *"--cert-file=tls.crt --key-file=tls.key --trusted-ca-file=tls.crt --client-cert-auth --auth-token=simple".split(),
+        *"--cert-file=tls.crt --key-file=tls.key --trusted-ca-file=tls.crt --client-cert-auth".split(),
         client_flags=("--cacert=tls.crt", "--cert=tls.crt", "--key=tls.key"),
     )
     for command in (

@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-
 from harness.health import SERVING, ask_health
 
 
