@@ -9,8 +9,21 @@
 #include "proto/limits.h"
 #include "support/text.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace rdv {
 namespace {
+
+// gRPC orders the making of a tag before its completion, but ThreadSanitizer cannot see into gRPC.
+#ifdef __SANITIZE_THREAD__
+constexpr auto note_handed_over = __tsan_release;
+constexpr auto note_taken_over = __tsan_acquire;
+#else
+void note_handed_over(void* /*tag*/) {}
+void note_taken_over(void* /*tag*/) {}
+#endif
 
 grpc::Slice to_slice(const Wire::Piece& piece) {
     constexpr std::size_t cheaper_to_copy = 512;
@@ -98,6 +111,12 @@ std::string last_clause(const std::string& message) {
     return printable(colon == std::string::npos ? message : message.substr(colon + 2));
 }
 
+Transport::Pump::Tag* Transport::Pump::tag(Completion completion, Filter is_needed) {
+    auto* made = new Tag{std::move(completion), std::move(is_needed)};
+    note_handed_over(made);
+    return made;
+}
+
 void Transport::Pump::start() {
     // Debian builds Abseil with this debugging aid on. It records every lock in one graph of all connections' mutexes.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
@@ -105,6 +124,7 @@ void Transport::Pump::start() {
         void* tag = nullptr;
         bool ok = false;
         while (queue_->Next(&tag, &ok)) {
+            note_taken_over(tag);
             std::unique_ptr<Tag> completion(static_cast<Tag*>(tag));
             if (completion->is_needed && !completion->is_needed(ok)) {
                 continue;
@@ -167,12 +187,14 @@ std::unique_ptr<Wire> Transport::connect(const Address& address, const std::stri
     return std::make_unique<Wire>(std::move(stream));
 }
 
-Transport::Pump::Tag* Wire::Stream::then(Transport::Pump::Completion completion) {
-    return Transport::Pump::tag([self = shared_from_this(), completion = std::move(completion)](bool ok) {
-        if (!self->over_) {
-            completion(ok);
-        }
-    });
+Transport::Pump::Tag* Wire::Stream::then(Transport::Pump::Completion completion, Transport::Pump::Filter is_needed) {
+    return Transport::Pump::tag(
+        [self = shared_from_this(), completion = std::move(completion)](bool ok) {
+            if (!self->over_) {
+                completion(ok);
+            }
+        },
+        std::move(is_needed));
 }
 
 void Wire::Stream::opened() {
@@ -233,20 +255,21 @@ void Wire::send(const std::vector<Piece>& message) {
     std::ranges::transform(message, std::back_inserter(slices), to_slice);
     auto* stream = stream_.get();
     stream->writing_ = Stream::Writing::busy;
-    auto* tag = stream->then([stream](bool ok) {
-        if (ok) {
-            stream->writing_ = Stream::Writing::idle;
-            std::shared_ptr(stream->handlers_)->sent();
-        } else {
-            // Reading tells why.
-            stream->wants_input_ = true;
-            stream->read_next();
-        }
-    });
-    tag->is_needed = [stream](bool ok) {
-        auto writing = Stream::Writing::busy;
-        return !ok || !stream->writing_.compare_exchange_strong(writing, Stream::Writing::idle);
-    };
+    auto* tag = stream->then(
+        [stream](bool ok) {
+            if (ok) {
+                stream->writing_ = Stream::Writing::idle;
+                std::shared_ptr(stream->handlers_)->sent();
+            } else {
+                // Reading tells why.
+                stream->wants_input_ = true;
+                stream->read_next();
+            }
+        },
+        [stream](bool ok) {
+            auto writing = Stream::Writing::busy;
+            return !ok || !stream->writing_.compare_exchange_strong(writing, Stream::Writing::idle);
+        });
     stream->start_write({slices.data(), slices.size()}, tag);
 }
 

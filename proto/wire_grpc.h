@@ -29,11 +29,12 @@ public:
     void stop();
 
     /// `is_needed` runs first, on the queue's thread. If it says no, the loop is not woken for the completion.
+    using Filter = std::function<bool(bool ok)>;
     struct Tag {
         Completion completion;
-        std::function<bool(bool ok)> is_needed;
+        Filter is_needed;
     };
-    [[nodiscard]] static Tag* tag(Completion completion) { return new Tag{std::move(completion), {}}; }
+    [[nodiscard]] static Tag* tag(Completion completion, Filter is_needed = {});
     [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
     [[nodiscard]] EventLoop& loop() const { return loop_; }
 
@@ -66,7 +67,8 @@ protected:
     virtual void cancel() = 0;
 
     /// The completion is skipped if the Wire has gone or the stream has ended.
-    [[nodiscard]] Transport::Pump::Tag* then(Transport::Pump::Completion completion);
+    [[nodiscard]] Transport::Pump::Tag* then(Transport::Pump::Completion completion,
+                                             Transport::Pump::Filter is_needed = {});
     /// Reading may begin.
     void opened();
     void end(const grpc::Status& status);
