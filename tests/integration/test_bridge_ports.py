@@ -56,6 +56,11 @@ def test_a_master_serves_round_after_round_of_workers_and_the_server_does_not_gr
         idle = status["leases"] == 2 and status["waiting_calls"] == 1  # The master's lease, and the asker's.
         return idle and (len(status["names"]), len(status["fences"]), int(status["held_bytes"]))
 
+    def is_back_to_first_load():
+        load = load_between_rounds()
+        # The number of the master's waiting call takes another byte as it grows. Anything left behind takes hundreds.
+        return load and load[:2] <= first_load[:2] and load[2] <= first_load[2] + 8
+
     cluster.server()
     hosts = cluster.hosts(3)
     master = plain("master", rounds)
@@ -67,7 +72,7 @@ def test_a_master_serves_round_after_round_of_workers_and_the_server_does_not_gr
         master.wait_for(f"round {done} done")
         if done < rounds:
             first_load = first_load or wait_until(load_between_rounds, "the workers' leases to end")
-            wait_until(lambda first=first_load: (load := load_between_rounds()) and load <= first, "the first load")
+            wait_until(is_back_to_first_load, "the first load")
     master.succeeds()
 
 
