@@ -116,6 +116,7 @@ def test_ctrl_c_interrupts_a_wait_in_python_and_frees_the_place(cluster, python,
             print("interrupted")
         rdv.Client().lookup("end", wait=True)
     """
+    cluster.env["TMPDIR"] = cluster.folder  # The head has the machine's /tmp, where Open MPI's folder may be root's.
     job = python(code, host=cluster.head)
     cluster.wait_for_jobs("g", 1)
     job.signal(signal.SIGINT)
