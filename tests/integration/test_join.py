@@ -40,7 +40,11 @@ def test_jobs_that_arrive_at_once_are_ranked_by_index(cluster, mpi, count):
 def test_256_jobs_merge(cluster, mpi):
     cluster.server()
     hosts = cluster.hosts(64)
-    jobs = [start_join(mpi, hosts[i % 64], 256, "allreduce-only", env={"RDV_INDEX": i}) for i in range(256)]
+    # Linux shares the cores among sessions first, so only within one can spinning ranks yield to each other.
+    jobs = [
+        start_join(mpi, hosts[i % 64], 256, "allreduce-only", env={"RDV_INDEX": i}, own_session=False)
+        for i in range(256)
+    ]
     expect_merged(jobs, timeout=1000)
 
 

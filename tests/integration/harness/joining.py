@@ -11,9 +11,15 @@ GROUP = "ocean"
 
 
 def start_join(
-    mpi: Mpi, host: Host, jobs: int, *options: str, ranks: int | None = 1, env: Environment | None = None
+    mpi: Mpi,
+    host: Host,
+    jobs: int,
+    *options: str,
+    ranks: int | None = 1,
+    env: Environment | None = None,
+    own_session: bool = True,
 ) -> Process:
-    return mpi.start(host, mpi.compile("join.c"), GROUP, jobs, *options, ranks=ranks, env=env)
+    return mpi.start(host, mpi.compile("join.c"), GROUP, jobs, *options, ranks=ranks, env=env, own_session=own_session)
 
 
 def expect_merged(jobs: Sequence[Process], ranks: Sequence[int] | None = None, timeout: float = PATIENCE) -> None:
