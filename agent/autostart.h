@@ -17,7 +17,7 @@ public:
     void try_to_start();
 
 private:
-    void spawn();
+    void start_server();
     void attempt_ended();
 
     EventLoop& loop_;

@@ -12,7 +12,6 @@ namespace rdv {
 namespace {
 
 constexpr std::string_view hex_digits = "0123456789abcdef";
-constexpr std::size_t most_addresses = 64;
 
 bool consists_of(std::string_view text, std::string_view allowed) {
     return text.find_first_not_of(allowed) == std::string_view::npos;
@@ -89,8 +88,8 @@ std::vector<Address> parse_addresses(std::string_view text) {
         }
         addresses.push_back(*address);
     }
-    if (addresses.size() > most_addresses) {
-        throw UriError(fmt::format("it has {} addresses; the limit is {}", addresses.size(), most_addresses));
+    if (addresses.size() > Uri::most_addresses) {
+        throw UriError(fmt::format("it has {} addresses; the limit is {}", addresses.size(), Uri::most_addresses));
     }
     return addresses;
 }

@@ -18,6 +18,11 @@ struct Address {
     /// "10.0.0.1:7000" or "[fd00::1]:7000".
     [[nodiscard]] std::string text() const;
     [[nodiscard]] bool is_ipv6() const { return host.find(':') != std::string::npos; }
+    [[nodiscard]] bool is_loopback() const { return host.starts_with("127.") || host == "::1"; }
+    /// Such an address means nothing without the caller's own name for the link.
+    [[nodiscard]] bool is_link_local() const { return host.starts_with("fe80:"); }
+    /// To a listener, it stands for every interface.
+    [[nodiscard]] bool is_everywhere() const { return host.empty() || host == "::" || host == "0.0.0.0"; }
     bool operator==(const Address&) const = default;
 };
 
@@ -29,6 +34,9 @@ struct Uri {
     static constexpr std::string_view scheme = "rdv://";
     static constexpr std::size_t identity_digits = 16;
     static constexpr std::size_t secret_digits = 32;
+    static constexpr std::size_t most_addresses = 64;
+    /// How much of a URI file is read.
+    static constexpr std::size_t largest_file = 65536;
 
     std::vector<Address> addresses;
     std::string identity;

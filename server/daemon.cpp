@@ -1,13 +1,12 @@
 #include "server/daemon.h"
 
-#include <array>
-
 #include <fcntl.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/descriptors.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::server {
@@ -18,8 +17,7 @@ namespace {
     if (::read(word_from_child, &word, 1) == 1) {
         std::_Exit(0);
     }
-    int status = 0;
-    std::_Exit(::waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : 1);
+    std::_Exit(await_exit(child).value_or(1));
 }
 
 } // namespace
@@ -33,19 +31,15 @@ Daemon::Daemon(const Options& options) : log_file_(options.log_file) {
     if (!options.daemonize) {
         return;
     }
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-        throw_errno("cannot go to the background");
-    }
-    const Descriptor read_end(ends[0]);
-    parent_.reset(ends[1]);
+    auto pipe = make_pipe();
+    parent_ = std::move(pipe.writer);
     const int child = ::fork();
     if (child < 0) {
         throw_errno("cannot go to the background");
     }
     if (child > 0) {
         parent_.reset();
-        await_child(child, read_end.get());
+        await_child(child, pipe.reader.get());
     }
     ::setsid();
 }

@@ -51,7 +51,7 @@ Certificate make_certificate() {
 }
 
 Uri read_secret_file(const std::string& path) {
-    const auto content = read_file(path, 65536);
+    const auto content = read_file(path, Uri::largest_file);
     if (!content) {
         throw std::runtime_error(fmt::format("the secret file {} does not exist", in_quotes(path)));
     }

@@ -37,7 +37,7 @@ Address numeric(const sockaddr* address) {
 
 /// Lower is tried first. Bridges for containers have the same address on every host.
 int preference(const Address& address, std::string_view interface) {
-    if (address.host.starts_with("127.")) {
+    if (address.is_loopback()) {
         return 4;
     }
     const bool is_local_bridge = std::ranges::any_of(std::array{"docker", "virbr", "br-", "cni", "podman"},
@@ -74,7 +74,7 @@ Listener listen_on(const Address& address) {
 }
 
 std::vector<Address> addresses_of(const Address& listener, const std::vector<std::string>& interfaces) {
-    if (listener.host != "::" && listener.host != "0.0.0.0") {
+    if (!listener.is_everywhere()) {
         return {listener};
     }
     ifaddrs* first = nullptr;
@@ -87,8 +87,7 @@ std::vector<Address> addresses_of(const Address& listener, const std::vector<std
         const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
         if ((entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || (family == AF_INET6 && listener.is_ipv6()))) {
             const Address address{numeric(entry->ifa_addr).host, listener.port};
-            // A link-local address means nothing without the client's own name for the link.
-            if (!address.host.starts_with("fe80:") && address.host != "::1") {
+            if (!address.is_link_local() && address.host != "::1") {
                 usable.emplace_back(entry->ifa_name, address);
             }
         }

@@ -126,8 +126,7 @@ Options resolve(const Typed& typed) {
             options.advertise.push_back(to_address("--advertise", std::string(text), 0));
         }
     }
-    if (!options.interfaces.empty() && !options.listen.host.empty() && options.listen.host != "0.0.0.0" &&
-        options.listen.host != "::") {
+    if (!options.interfaces.empty() && !options.listen.is_everywhere()) {
         throw UsageError("--interface chooses among all addresses, so it does not go with one address in --listen");
     }
     auto& settings = options.settings;

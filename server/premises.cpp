@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_addresses = 32;
+constexpr std::size_t most_listed_addresses = 32;
 constexpr auto server_key = "server";
 constexpr std::chrono::seconds patience_with_another_server{5};
 
@@ -27,10 +27,6 @@ stored::Server read_server_record(const std::string& bytes) {
             "the state's record of the server's identity is damaged; put back a copy, or start afresh");
     }
     return record.server();
-}
-
-std::string server_name(const std::string& host, std::int64_t pid) {
-    return fmt::format("the rdv-server on {} (pid {})", printable(host), pid);
 }
 
 } // namespace
@@ -72,13 +68,13 @@ std::optional<std::string> Premises::who_answers(const Uri& uri) {
         dead_uri_ = uri;
         return std::nullopt;
     }
-    return server_name(result.greeting.host(), result.greeting.pid());
+    return store::server_name(result.greeting.host(), result.greeting.pid());
 }
 
 std::optional<Uri> Premises::uri_in_file() const {
     try {
         return fs::is_regular_file(options_.uri_file)
-                   ? std::optional(parse_uri(read_file(options_.uri_file, 65536).value_or("")))
+                   ? std::optional(parse_uri(read_file(options_.uri_file, Uri::largest_file).value_or("")))
                    : std::nullopt;
     } catch (const UriError&) {
         return std::nullopt;
@@ -131,7 +127,7 @@ void Premises::join_election() {
     choose_keys(std::nullopt);
     election_ = std::make_unique<etcd::Election>(
         *options_.etcd,
-        etcd::Election::Candidate{server_name(host_name(), ::getpid()), uri_.addresses, server_record()},
+        etcd::Election::Candidate{store::server_name(host_name(), ::getpid()), uri_.addresses, server_record()},
         [](const std::string& why) { spdlog::warn("waiting: {}", why); },
         [this] { loop_.post([this] { list_all_servers(); }); });
     const auto common = read_server_record(election_->keys());
@@ -151,8 +147,8 @@ void Premises::list_all_servers() {
     auto addresses = election_->view().addresses;
     // Every host has a loopback address, so those of the others come last.
     std::stable_partition(addresses.begin(), addresses.end(),
-                          [](const Address& address) { return !address.host.starts_with("127."); });
-    addresses.resize(std::min(addresses.size(), most_addresses));
+                          [](const Address& address) { return !address.is_loopback(); });
+    addresses.resize(std::min(addresses.size(), most_listed_addresses));
     if (addresses.empty() || std::exchange(uri_.addresses, addresses) == addresses || !is_reported_ ||
         !fs::is_regular_file(options_.uri_file)) {
         return;
@@ -191,8 +187,8 @@ void Premises::take_port() {
                          earlier_port_);
             return;
         }
-        const bool is_everywhere = wanted.host.empty() || wanted.host == "::" || wanted.host == "0.0.0.0";
-        const auto other = who_answers({.addresses = {{is_everywhere ? "127.0.0.1" : wanted.host, wanted.port}}});
+        const auto other =
+            who_answers({.addresses = {{wanted.is_everywhere() ? "127.0.0.1" : wanted.host, wanted.port}}});
         throw store::InUse(fmt::format("port {} is in use by {}; end that, or choose another port in --listen",
                                        wanted.port, other.value_or("another program, or by an rdv-server with --tls")));
     }

@@ -9,6 +9,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "proto/uri.h"
+#include "support/boot_id.h"
 #include "support/devices.h"
 #include "support/text.h"
 
@@ -22,8 +24,8 @@ std::optional<std::string> reachable_address(const sockaddr* address) {
         ::getnameinfo(address, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
         return std::nullopt;
     }
-    const std::string host = text.data();
-    return host.starts_with("127.") || host == "::1" || host.starts_with("fe80:") ? std::nullopt : std::optional(host);
+    const Address own{text.data()};
+    return own.is_loopback() || own.is_link_local() ? std::nullopt : std::optional(own.host);
 }
 
 sockaddr* as_address(void* storage) {
@@ -125,10 +127,11 @@ void check_own_devices(const Options& options) {
 }
 
 wire::Card own_card(const Options& options, const Variables& variables, const Group& group) {
-    constexpr const char* boot_id = "/proc/sys/kernel/random/boot_id";
+    // Every job gets every card, and half of the id is enough.
+    const auto machine = boot_id().substr(0, 18);
     wire::Card card;
     card.set_host(host_name());
-    card.set_machine(printable(::access(boot_id, R_OK) == 0 ? read_file(boot_id, 18).value_or("") : host_name()));
+    card.set_machine(machine.empty() ? host_name() : machine);
     card.set_lease(group.session().lease());
     card.set_staged_paths(static_cast<std::uint32_t>(options.stage.size()));
     card.set_wants_torch(options.torch);

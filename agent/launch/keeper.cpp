@@ -4,8 +4,8 @@
 
 #include <sys/wait.h>
 
-#include "agent/launch/pipes.h"
 #include "agent/launch/program.h"
+#include "support/descriptors.h"
 
 namespace rdv::launch {
 

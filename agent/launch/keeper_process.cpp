@@ -11,8 +11,8 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include "agent/launch/pipes.h"
-#include "agent/launch/program.h"
+#include "support/descriptors.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::launch {

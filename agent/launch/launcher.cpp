@@ -4,7 +4,6 @@
 #include <csignal>
 #include <cstring>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@
 #include "agent/launch/pmix_service.h"
 #include "agent/launch/program.h"
 #include "agent/launch/staging.h"
+#include "support/descriptors.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -284,15 +284,6 @@ private:
     std::optional<Capture> capture_;
     std::optional<Output> output_;
 };
-
-/// A stream that was closed would have its number taken by the next file that is opened.
-void open_standard_streams() {
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
-        if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) {
-            throw_errno("cannot open /dev/null");
-        }
-    }
-}
 
 bool lies_in(const fs::path& path, const fs::path& root) {
     const auto relative =

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "agent/launch/lines.h"
-#include "agent/launch/pipes.h"
+#include "support/descriptors.h"
 
 namespace rdv::launch {
 namespace {

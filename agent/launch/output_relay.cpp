@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "agent/launch/lines.h"
-#include "agent/launch/pipes.h"
+#include "support/descriptors.h"
 
 namespace rdv::launch {
 

@@ -1,8 +1,8 @@
 #include "agent/launch/pmi_service.h"
 
 #include "agent/launch/namespaces.h"
-#include "agent/launch/pipes.h"
 #include "agent/launch/service_names.h"
+#include "support/descriptors.h"
 
 namespace rdv::launch {
 

@@ -5,14 +5,11 @@
 #include <cstring>
 #include <filesystem>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <link.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/launch/pipes.h"
+#include "support/descriptors.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -78,18 +75,12 @@ std::optional<std::string> loader_of(std::string_view head) {
 std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
                                          const Variables& variables) {
     auto [reader, writer] = make_pipe();
-    std::vector<std::string> words{loader, "--list", std::filesystem::canonical(path)};
-    auto entries = assignments(variables);
-    posix_spawn_file_actions_t actions{};
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    ::posix_spawn_file_actions_adddup2(&actions, writer.get(), STDERR_FILENO);
+    const std::string program = std::filesystem::canonical(path);
     pid_t pid = 0;
-    const int error =
-        ::posix_spawn(&pid, loader.c_str(), &actions, nullptr, exec_array(words).data(), exec_array(entries).data());
-    ::posix_spawn_file_actions_destroy(&actions);
-    if (error != 0) {
-        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), std::strerror(error)), missing};
+    try {
+        pid = spawn({{loader, "--list", program}, assignments(variables), {null_device, null_device, writer.get()}});
+    } catch (const std::system_error& error) {
+        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), missing};
     }
     writer.reset();
     std::string said;
@@ -97,11 +88,11 @@ std::optional<Obstacle> loader_complaint(const std::string& loader, const std::s
     for (ssize_t count = 0; (count = ::read(reader.get(), piece.data(), piece.size())) > 0;) {
         said.append(piece.data(), static_cast<std::size_t>(count));
     }
-    ::waitpid(pid, nullptr, 0);
+    await_exit(pid);
     for (const auto line : split(said, '\n')) {
         const auto holds = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
         if (holds("rror while loading") || holds("rror loading") || (holds("' not found") && !holds("weak version"))) {
-            const auto cause = line.starts_with(words[2] + ": ") ? line.substr(words[2].size() + 2) : line;
+            const auto cause = line.starts_with(program + ": ") ? line.substr(program.size() + 2) : line;
             return Obstacle{printable(cause) + "; check LD_LIBRARY_PATH", missing};
         }
     }
@@ -177,16 +168,6 @@ bool connects_with_open_mpi(const std::string& path) {
     return head.starts_with(ELFMAG) && names_any({"libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_usempif08.so.40"}) &&
            names_any({"MPI_Comm_accept", "MPI_Comm_connect", "mpi_comm_accept", "mpi_comm_connect"}) &&
            !names_any({"libasan.so"});
-}
-
-std::vector<char*> exec_array(std::vector<std::string>& strings) {
-    std::vector<char*> array;
-    array.reserve(strings.size() + 1);
-    for (auto& text : strings) {
-        array.push_back(text.data());
-    }
-    array.push_back(nullptr);
-    return array;
 }
 
 std::vector<std::string> assignments(const Variables& variables) {

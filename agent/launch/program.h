@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/launch/rank_environment.h"
+#include "support/spawn.h"
 
 namespace rdv::launch {
 
@@ -22,8 +23,7 @@ public:
 /// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
 [[nodiscard]] bool connects_with_open_mpi(const std::string& path);
 
-/// The strings as the null-terminated array that exec takes. They must outlive it.
-[[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);
+using rdv::exec_array;
 
 /// NAME=VALUE for each.
 [[nodiscard]] std::vector<std::string> assignments(const Variables& variables);

@@ -6,12 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "support/local_socket.h"
 #include "support/system.h"
 
 namespace rdv::client {
-
-/// Where `rdv agent` expects its listening socket.
-inline constexpr int listener_descriptor = 3;
 
 /// Arguments or variables, in the form that exec takes.
 class Words {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "server/store/sqlite_file.h"
+#include "support/boot_id.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -30,16 +31,9 @@ struct Claim {
     [[nodiscard]] std::string get(const std::string& key) const { return lines.contains(key) ? lines.at(key) : ""; }
     [[nodiscard]] bool has_ended() const { return lines.empty() || lines.contains("ended"); }
     [[nodiscard]] std::string server() const {
-        return lines.empty()
-                   ? "another rdv-server"
-                   : fmt::format("the rdv-server on {} (pid {})", printable(get("host")), printable(get("pid")));
+        return lines.empty() ? "another rdv-server" : server_name(get("host"), parse_integer(get("pid")).value_or(0));
     }
 };
-
-/// Two hosts can have one name, but not one kernel.
-std::string boot_id() {
-    return std::string(trim(read_file("/proc/sys/kernel/random/boot_id", 64).value_or("")));
-}
 
 /// A lock says nothing about other hosts, but on this one it is held exactly as long as its server lives.
 Descriptor lock_unless_held(const fs::path& path) {
@@ -262,6 +256,10 @@ private:
 };
 
 } // namespace
+
+std::string server_name(std::string_view host, std::int64_t pid) {
+    return fmt::format("the rdv-server on {} (pid {})", printable(host), pid);
+}
 
 std::unique_ptr<Store> open_file_store(const FileStoreOptions& options) {
     auto store = std::make_unique<FileStore>(options);

@@ -20,6 +20,9 @@ public:
     using std::runtime_error::runtime_error;
 };
 
+/// "the rdv-server on HOST (pid N)".
+[[nodiscard]] std::string server_name(std::string_view host, std::int64_t pid);
+
 struct FileStoreOptions {
     std::filesystem::path path;
     /// Whether the server that announced this URI still answers.

@@ -9,10 +9,7 @@ function(rdv_add_hosts name)
 endfunction()
 
 rdv_add_hosts(rdv rdv_agent)
-
-rdv_add_proto(etcd_messages hosts/etcd.proto)
-set_target_properties(etcd_messages PROPERTIES EXCLUDE_FROM_ALL ON)
-rdv_add_hosts(etcd etcd_messages absl::synchronization gRPC::grpc++)
+rdv_add_hosts(etcd rdv_etcd_messages absl::synchronization gRPC::grpc++)
 
 pkg_check_modules(hiredis QUIET IMPORTED_TARGET hiredis)
 if(hiredis_FOUND)

@@ -5,7 +5,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/sync_stream.h>
 
-#include "hosts/etcd.pb.h"
+#include "etcd.pb.h"
 #include "tests/benchmarks/hosts/store_hosts.h"
 
 namespace rdv::bench {
@@ -24,17 +24,17 @@ public:
     void enter(const std::string& round, const std::string& key, std::uint32_t host, const std::string& record,
                std::uint32_t hosts) {
         grpc::ClientContext context;
-        const std::unique_ptr<grpc::ClientReaderWriter<etcd::Watch, etcd::Nothing>> watch(
-            grpc::internal::ClientReaderWriterFactory<etcd::Watch, etcd::Nothing>::Create(
+        const std::unique_ptr<grpc::ClientReaderWriter<etcd::Watch, etcd::Unread>> watch(
+            grpc::internal::ClientReaderWriterFactory<etcd::Watch, etcd::Unread>::Create(
                 channel_.get(), {"/etcdserverpb.Watch/Watch", grpc::internal::RpcMethod::BIDI_STREAMING}, &context));
         etcd::Watch start;
         start.mutable_start()->set_key(round + "/all");
-        etcd::Nothing news;
+        etcd::Unread news;
         const bool watching = watch->Write(start) && watch->Read(&news);
         if (put_and_count(key + std::to_string(host), record, round + "/count") == hosts) {
             etcd::Put all;
             all.set_key(round + "/all");
-            call<etcd::Nothing>("/etcdserverpb.KV/Put", all);
+            call<etcd::Unread>("/etcdserverpb.KV/Put", all);
         }
         if (!watching || !watch->Read(&news)) {
             fail("the watch ended: " + watch->Finish().error_message());
@@ -47,7 +47,7 @@ public:
         range.set_key(key);
         range.set_end(key + "~");
         range.set_serializable(true);
-        const auto found = call<etcd::Pairs>("/etcdserverpb.KV/Range", range);
+        const auto found = call<etcd::RangeResult>("/etcdserverpb.KV/Range", range);
         for (const auto& pair : found.pairs()) {
             on_records(pair.value());
         }
@@ -56,12 +56,12 @@ public:
 private:
     std::int64_t put_and_count(const std::string& key, const std::string& value, const std::string& counter) {
         etcd::Transaction transaction;
-        auto& put = *transaction.add_operations()->mutable_put();
+        auto& put = *transaction.add_then()->mutable_put();
         put.set_key(key);
         put.set_value(value);
-        transaction.add_operations()->mutable_put()->set_key(counter);
-        transaction.add_operations()->mutable_range()->set_key(counter);
-        return call<etcd::Outcomes>("/etcdserverpb.KV/Txn", transaction).outcomes(2).range().pairs(0).version();
+        transaction.add_then()->mutable_put()->set_key(counter);
+        transaction.add_then()->mutable_read()->set_key(counter);
+        return call<etcd::TransactionResult>("/etcdserverpb.KV/Txn", transaction).results(2).read().pairs(0).version();
     }
 
     template <typename Response, typename Request> Response call(const char* method, const Request& request) {

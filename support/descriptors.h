@@ -1,4 +1,4 @@
-// Connected pairs of descriptors, which exec closes. These throw std::system_error.
+// Makes descriptors: connected pairs, which exec closes, and the standard three. These throw std::system_error.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 #include "support/system.h"
 
-namespace rdv::launch {
+namespace rdv {
 
 struct Pipe {
     Descriptor reader;
@@ -32,4 +32,13 @@ struct Pipe {
     return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-} // namespace rdv::launch
+/// For the start of a program: a stream that was closed would have its number taken by the next file that is opened.
+inline void open_standard_streams() {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+        if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) {
+            throw_errno("cannot open /dev/null");
+        }
+    }
+}
+
+} // namespace rdv

@@ -1,0 +1,36 @@
+// Starts another program, and waits for its end. Safe in a process that has threads.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <sys/types.h>
+
+namespace rdv {
+
+/// In SpawnPlan::descriptors, stands for /dev/null.
+inline constexpr int null_device = -1;
+
+struct SpawnPlan {
+    /// The program and its arguments. A name without a slash is sought on this process's PATH.
+    std::vector<std::string> words;
+    /// NAME=VALUE for each. Nothing: this process's own.
+    std::optional<std::vector<std::string>> variables;
+    /// What the child gets as 0, 1, 2 and so on. It inherits no other.
+    std::vector<int> descriptors;
+    /// Gives the child a session of its own, and no ignored signal. Otherwise only SIGPIPE is restored.
+    bool detached = false;
+};
+
+/// Throws std::system_error.
+[[nodiscard]] pid_t spawn(SpawnPlan plan);
+
+/// The status as a shell gives it, so 128 plus the number of a signal. Nothing if it has been collected
+/// elsewhere, as where SIGCHLD is ignored.
+std::optional<int> await_exit(pid_t child);
+
+/// The strings as the null-terminated array that exec takes. They must outlive it.
+[[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);
+
+} // namespace rdv
