@@ -18,14 +18,14 @@ public:
 
 private:
     void start_server();
-    void attempt_ended();
+    /// `complaint` is empty after a success.
+    void end_attempt(const std::string& complaint);
 
     EventLoop& loop_;
     std::string uri_path_;
     std::function<void(const std::string&)> notice_;
-    int pid_ = 0;
-    std::unique_ptr<Channel> complaints_;
-    std::string complaint_;
+    /// Open while an attempt is under way.
+    std::unique_ptr<Channel> server_stderr_;
     std::string last_complaint_;
     Timer pause_;
 };

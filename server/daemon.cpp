@@ -12,22 +12,30 @@
 namespace rdv::server {
 namespace {
 
+spdlog::level::level_enum log_level(bool debug) {
+    return debug ? spdlog::level::debug : spdlog::level::info;
+}
+
 [[noreturn]] void await_child(int child, int word_from_child) {
     char word = 0;
     if (::read(word_from_child, &word, 1) == 1) {
         std::_Exit(0);
     }
-    std::_Exit(await_exit(child).value_or(1));
+    const int status = await_exit(child).value_or(1);
+    if (status > status_after_signal) {
+        throw std::runtime_error(
+            fmt::format("the server was killed by signal {} before it served", status - status_after_signal));
+    }
+    std::_Exit(status);
 }
 
 } // namespace
 
-Daemon::Daemon(const Options& options) : log_file_(options.log_file) {
+Daemon::Daemon(const Options& options) : log_file_(options.log_file), debug_(options.debug) {
     spdlog::set_default_logger(spdlog::stderr_logger_mt("rdv-server"));
     spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
-    // Whoever autostarts a server takes any word from it for a failure.
-    level_ = options.debug ? spdlog::level::debug : spdlog::level::info;
-    spdlog::set_level(options.autostart ? spdlog::level::off : static_cast<spdlog::level::level_enum>(level_));
+    // Of the many servers that may be autostarted at once, all but one are to leave without a word.
+    spdlog::set_level(options.autostart ? spdlog::level::off : log_level(debug_));
     if (!options.daemonize) {
         return;
     }
@@ -58,7 +66,7 @@ void Daemon::serving() {
     if (log_ || parent_) {
         ::dup2(log_ ? log_.get() : nothing.get(), STDERR_FILENO);
     }
-    spdlog::set_level(static_cast<spdlog::level::level_enum>(level_));
+    spdlog::set_level(log_level(debug_));
     if (parent_) {
         ::dup2(nothing.get(), STDIN_FILENO);
         ::dup2(nothing.get(), STDOUT_FILENO);

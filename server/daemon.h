@@ -19,7 +19,7 @@ public:
 
 private:
     std::string log_file_;
-    int level_ = 0;
+    bool debug_;
     Descriptor log_;
     Descriptor parent_;
 };

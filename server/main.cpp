@@ -1,9 +1,11 @@
 #include <csignal>
 
 #include "server/service.h"
+#include "support/descriptors.h"
 #include "support/variables.h"
 
 int main(int argc, char** argv) {
+    rdv::open_standard_streams();
     std::signal(SIGPIPE, SIG_IGN);
     // Past a quota on file sizes, a write must fail rather than end the server.
     std::signal(SIGXFSZ, SIG_IGN);

@@ -63,6 +63,9 @@ void choose_files(const Typed& typed, Options& options) {
             throw UsageError(fmt::format("--report-uri takes the name of a file, not {}", in_quotes(report)));
         }
     }
+    if (typed.state == "") {
+        throw UsageError("--state is empty; give it a path, or `none` to keep no state");
+    }
     const bool is_file = !options.uri_file.empty() && !std::filesystem::is_other(options.uri_file);
     const auto beside_uri = [&](const char* suffix) { return is_file ? options.uri_file + suffix : ""; };
     options.state = typed.state == "none" ? "" : typed.state.value_or(beside_uri(".state"));
@@ -107,11 +110,7 @@ std::optional<etcd::Settings> choose_etcd(const Options& options, etcd::Settings
     return settings;
 }
 
-Options resolve(const Typed& typed) {
-    auto options = typed.options;
-    options.daemonize = options.daemonize && !typed.no_daemonize;
-    choose_files(typed, options);
-    options.etcd = choose_etcd(options, typed.etcd);
+void choose_addresses(const Typed& typed, Options& options) {
     if (typed.listen) {
         options.listen = to_address("--listen", *typed.listen, 0);
     }
@@ -126,9 +125,16 @@ Options resolve(const Typed& typed) {
             options.advertise.push_back(to_address("--advertise", std::string(text), 0));
         }
     }
+    if (options.advertise.size() > Uri::most_addresses) {
+        throw UsageError(fmt::format("--advertise names {} addresses; a URI holds {} at most", options.advertise.size(),
+                                     Uri::most_addresses));
+    }
     if (!options.interfaces.empty() && !options.listen.is_everywhere()) {
         throw UsageError("--interface chooses among all addresses, so it does not go with one address in --listen");
     }
+}
+
+void choose_limits(const Typed& typed, Options& options) {
     auto& settings = options.settings;
     settings.lease = to_duration("--lease", typed.lease).value_or(settings.lease);
     settings.resume_grace = to_duration("--resume-grace", typed.resume_grace).value_or(settings.resume_grace);
@@ -140,6 +146,15 @@ Options resolve(const Typed& typed) {
     if (options.autostart && !options.idle_exit) {
         options.idle_exit = autostart_idle_exit;
     }
+}
+
+Options resolve(const Typed& typed) {
+    auto options = typed.options;
+    options.daemonize = options.daemonize && !typed.no_daemonize;
+    choose_files(typed, options);
+    options.etcd = choose_etcd(options, typed.etcd);
+    choose_addresses(typed, options);
+    choose_limits(typed, options);
     return options;
 }
 

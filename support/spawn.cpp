@@ -94,7 +94,6 @@ pid_t spawn(SpawnPlan plan) {
 }
 
 std::optional<int> await_exit(pid_t child) {
-    constexpr int status_after_signal = 128;
     int status = 0;
     if (TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) != child) {
         return std::nullopt;

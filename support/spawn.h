@@ -26,8 +26,10 @@ struct SpawnPlan {
 /// Throws std::system_error.
 [[nodiscard]] pid_t spawn(SpawnPlan plan);
 
-/// The status as a shell gives it, so 128 plus the number of a signal. Nothing if it has been collected
-/// elsewhere, as where SIGCHLD is ignored.
+/// A shell adds this to the number of the signal that ended a program.
+inline constexpr int status_after_signal = 128;
+
+/// The status as a shell gives it. Nothing if it has been collected elsewhere, as where SIGCHLD is ignored.
 std::optional<int> await_exit(pid_t child);
 
 /// The strings as the null-terminated array that exec takes. They must outlive it.

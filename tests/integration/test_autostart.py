@@ -59,6 +59,24 @@ def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster)
     cluster.rdv("stop").succeeds()
 
 
+def test_a_warning_from_the_server_is_not_taken_for_its_failure(cluster):
+    # The command outlasts the start, and says a warning of its own.
+    waiter = cluster.rdv("lookup", "--wait", "port", "--timeout", 2, env={**AUTOSTART, "RDV_COLOUR": 1})
+    assert waiter.fails('"port"').stderr.count("RDV_COLOUR") == 1
+    cluster.rdv("stop").succeeds()
+
+
+def test_a_server_that_cannot_start_is_explained(cluster):
+    (cluster.folder / "uri.state").write_text("These are someone's notes.\n")
+    cluster.rdv("publish", "port", "x", "--timeout", 1, env=AUTOSTART).fails("could not start a server.*is damaged")
+
+
+@pytest.mark.parametrize("no", ["0", "False", " OFF\r"])
+def test_no_server_starts_when_the_variable_says_no(cluster, no):
+    cluster.rdv("publish", "port", "x", "--timeout", 0.5, env={"RDV_AUTOSTART": no}).fails("timed out")
+    assert not list(cluster.folder.glob("uri*"))
+
+
 @pytest.mark.long
 def test_a_server_that_started_by_itself_ends_when_idle_and_keeps_its_names(cluster):
     cluster.rdv("publish", "port", "kept", env=AUTOSTART).succeeds()

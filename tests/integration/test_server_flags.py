@@ -1,5 +1,6 @@
 """How rdv-server starts, reports its URI, refuses to start, and ends."""
 
+import os
 import re
 import signal
 import stat
@@ -38,6 +39,21 @@ def test_a_daemon_serves_when_the_command_returns(cluster):
     wait_until(lambda: not daemon.running, "the daemon to end")
 
 
+@pytest.mark.parametrize("closing", ["<&-", "<&- >&- 2>&-"])
+def test_a_daemon_that_was_started_with_closed_streams_serves(cluster, closing):
+    cluster.head.run("sh", "-c", f"rdv-server --daemonize -r uri --listen 127.0.0.1:0 {closing}").succeeds()
+    cluster.rdv("publish", "port", "value", "--timeout", 10).succeeds()
+    cluster.rdv("stop").succeeds()
+
+
+def test_a_daemon_that_is_killed_before_it_serves_is_reported(cluster):
+    os.mkfifo(cluster.folder / "unread")
+    parent = cluster.head.start("rdv-server", "--daemonize", "-r", "unread", *ON_LOOPBACK)
+    [child] = wait_until(lambda: [e for e in cluster.processes("rdv-server") if e.parent == parent.pid], "the fork")
+    child.signal(signal.SIGKILL)
+    parent.fails("killed by signal 9 before it served", status=1)
+
+
 @pytest.mark.parametrize("flags", [[], ["--daemonize"]], ids=["foreground", "daemon"])
 def test_a_uri_file_that_cannot_be_written_is_reported(cluster, flags):
     cluster.head.run("rdv-server", "-r", "absent/uri", *ON_LOOPBACK, *flags).fails("absent", status=1)
@@ -73,10 +89,12 @@ def test_wrong_usage_exits_with_2(cluster):
         ("--lease", "soon"),
         ("--lease", "0"),
         ("--max-memory", "-1"),
+        ("--state", ""),
+        ("--advertise", ",".join(f"127.0.0.{number}" for number in range(1, 66))),
         ("--bogus", "1"),
     ):
         listen = () if flag == "--listen" else ON_LOOPBACK
-        cluster.head.run("rdv-server", "-r", "uri", *listen, flag, value).fails(flag, status=2)
+        cluster.head.run("rdv-server", "-r", "uri", *listen, flag, value, timeout=10).fails(flag, status=2)
 
 
 @pytest.mark.parametrize("shared", ["port", "uri file", "state"])
