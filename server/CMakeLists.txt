@@ -27,6 +27,9 @@ add_custom_command(
 add_library(rdv_grpc_service STATIC ${service_stem}.cc ${service_stem}.h)
 target_link_libraries(rdv_grpc_service PUBLIC rdv_messages gRPC::grpc++)
 
+add_library(rdv_callers STATIC callers.cpp)
+target_link_libraries(rdv_callers PUBLIC rdv_event_loop)
+
 add_library(rdv_hydra_protocol STATIC hydra_protocol.cpp)
 target_link_libraries(rdv_hydra_protocol PUBLIC rdv_support)
 
@@ -45,6 +48,7 @@ add_executable(rdv-server
   standby.cpp
 )
 target_link_libraries(rdv-server PRIVATE
+  rdv_callers
   rdv_command_line
   rdv_core
   rdv_etcd

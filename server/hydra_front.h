@@ -2,8 +2,7 @@
 // of names under a prefix of their own.
 #pragma once
 
-#include <map>
-
+#include "server/callers.h"
 #include "server/hub.h"
 #include "server/hydra_protocol.h"
 
@@ -14,28 +13,14 @@ public:
     HydraFront(EventLoop& loop, Hub& hub, Descriptor listener);
 
 private:
-    struct Caller {
-        Caller(EventLoop& loop, Descriptor socket) : channel(loop, std::move(socket)), deadline(loop) {}
-
-        Channel channel;
-        Timer deadline;
-        std::string bytes;
-    };
-
-    void accept(Descriptor socket);
-    void receive(std::uint64_t id, std::string_view bytes);
-    void serve(std::uint64_t id, const HydraRequest& asked);
-    void answer(std::uint64_t id, std::string_view text);
+    bool receive(Callers::Id caller, const std::string& bytes);
+    void serve(Callers::Id caller, const HydraRequest& asked);
     [[nodiscard]] bool has_room_for_a_name();
 
-    EventLoop& loop_;
     Hub& hub_;
-    /// Oldest first.
-    std::map<std::uint64_t, Caller> callers_;
-    std::uint64_t last_id_ = 0;
     /// Publishes that cannot pass the limit, even if all succeed.
     std::size_t room_ = 0;
-    Acceptor acceptor_;
+    Callers callers_;
 };
 
 } // namespace rdv::server

@@ -5,7 +5,6 @@
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/write.hpp>
-#include <sys/socket.h>
 
 namespace rdv::server::http {
 namespace {
@@ -13,10 +12,8 @@ namespace {
 namespace beast = boost::beast::http;
 using Parser = beast::request_parser<beast::empty_body>;
 
-constexpr std::size_t most_callers = 64;
+constexpr Callers::Limits http_limits{.callers = 64, .time_to_ask = std::chrono::seconds(10)};
 constexpr std::uint32_t largest_request = 16384;
-constexpr std::chrono::seconds time_to_ask{10};
-constexpr std::chrono::seconds time_to_read{30};
 
 /// The page may use its own script and style and ask its own server, and nothing else.
 constexpr auto content_policy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -66,48 +63,16 @@ std::optional<std::string> respond(const std::string& bytes, const Handler& hand
 
 } // namespace
 
-struct Listener::Caller {
-    Caller(EventLoop& loop, Descriptor socket, Action on_done)
-        : channel(loop, std::move(socket)), deadline(loop), drop(std::move(on_done)) {}
-
-    Channel channel;
-    Timer deadline;
-    Action drop;
-    std::string bytes;
-    bool answered = false;
-};
-
 Listener::Listener(EventLoop& loop, Descriptor socket, Handler handler)
-    : loop_(loop), handler_(std::move(handler)),
-      acceptor_(loop, std::move(socket), [this](Descriptor connection) { accept(std::move(connection)); }) {}
+    : handler_(std::move(handler)),
+      callers_(loop, std::move(socket), http_limits, std::bind_front(&Listener::serve, this)) {}
 
-Listener::~Listener() = default;
-
-void Listener::accept(Descriptor socket) {
-    // A real caller asks at once, so the oldest is the one that has stalled.
-    if (callers_.size() >= most_callers) {
-        callers_.erase(callers_.begin());
+bool Listener::serve(Callers::Id caller, const std::string& bytes) {
+    auto response = respond(bytes, handler_);
+    if (response) {
+        callers_.answer(caller, std::move(*response));
     }
-    const auto id = ++last_id_;
-    auto& caller =
-        *(callers_[id] = std::make_unique<Caller>(loop_, std::move(socket), [this, id] { callers_.erase(id); }));
-    caller.deadline.start(time_to_ask, caller.drop);
-    caller.channel.read([this, &caller](std::string_view bytes) { receive(caller, bytes); }, caller.drop);
-}
-
-void Listener::receive(Caller& caller, std::string_view bytes) {
-    auto response = caller.answered ? std::nullopt : respond(caller.bytes.append(bytes), handler_);
-    if (!response) {
-        return;
-    }
-    caller.answered = true;
-    caller.deadline.start(time_to_read, caller.drop);
-    caller.channel.pause_reading();
-    caller.channel.write(std::move(*response), [&caller] {
-        // Closing with input unread would reset the connection, and could take the response with it.
-        ::shutdown(caller.channel.fd(), SHUT_WR);
-        caller.channel.resume_reading();
-    });
+    return response.has_value();
 }
 
 } // namespace rdv::server::http

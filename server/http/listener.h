@@ -2,9 +2,7 @@
 // a request are all bounded.
 #pragma once
 
-#include <map>
-
-#include "support/event_loop.h"
+#include "server/callers.h"
 
 namespace rdv::server::http {
 
@@ -25,20 +23,12 @@ using Handler = std::function<Response(const Request&)>;
 class Listener {
 public:
     Listener(EventLoop& loop, Descriptor socket, Handler handler);
-    ~Listener();
 
 private:
-    struct Caller;
+    bool serve(Callers::Id caller, const std::string& bytes);
 
-    void accept(Descriptor socket);
-    void receive(Caller& caller, std::string_view bytes);
-
-    EventLoop& loop_;
     Handler handler_;
-    /// Oldest first.
-    std::map<std::uint64_t, std::unique_ptr<Caller>> callers_;
-    std::uint64_t last_id_ = 0;
-    Acceptor acceptor_;
+    Callers callers_;
 };
 
 } // namespace rdv::server::http
