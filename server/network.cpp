@@ -45,6 +45,27 @@ int preference(const Address& address, std::string_view interface) {
     return (is_local_bridge ? 2 : 0) + (address.is_ipv6() ? 1 : 0);
 }
 
+/// With the name of each one's interface, the likeliest first.
+std::vector<std::pair<std::string, Address>> usable_addresses(const Address& listener) {
+    ifaddrs* first = nullptr;
+    if (::getifaddrs(&first) != 0) {
+        throw_errno("cannot list this host's addresses; name one with --advertise");
+    }
+    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> all(first, ::freeifaddrs);
+    std::vector<std::pair<std::string, Address>> usable;
+    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+        if ((entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || (family == AF_INET6 && listener.is_ipv6()))) {
+            const Address address{numeric(entry->ifa_addr).host, listener.port};
+            if (!address.is_link_local() && address.host != "::1") {
+                usable.emplace_back(entry->ifa_name, address);
+            }
+        }
+    }
+    std::ranges::stable_sort(usable, {}, [](const auto& entry) { return preference(entry.second, entry.first); });
+    return usable;
+}
+
 } // namespace
 
 Listener listen_on(const Address& address) {
@@ -77,23 +98,7 @@ std::vector<Address> addresses_of(const Address& listener, const std::vector<std
     if (!listener.is_everywhere()) {
         return {listener};
     }
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) {
-        throw_errno("cannot list this host's addresses; name one with --advertise");
-    }
-    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> all(first, ::freeifaddrs);
-    std::vector<std::pair<std::string, Address>> usable;
-    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-        if ((entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || (family == AF_INET6 && listener.is_ipv6()))) {
-            const Address address{numeric(entry->ifa_addr).host, listener.port};
-            if (!address.is_link_local() && address.host != "::1") {
-                usable.emplace_back(entry->ifa_name, address);
-            }
-        }
-    }
-    std::ranges::stable_sort(usable, {}, [](const auto& entry) { return preference(entry.second, entry.first); });
-
+    const auto usable = usable_addresses(listener);
     std::vector<Address> chosen;
     std::string known;
     for (const auto& [name, address] : usable) {

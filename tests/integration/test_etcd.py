@@ -194,10 +194,11 @@ def test_a_batch_that_a_dead_leader_left_half_done_is_whole_or_absent(cluster, e
         assert etcd.control("get", "--prefix", "/rdv/pending/").succeeds().stdout == ""
 
 
-def test_a_newer_format_in_etcd_is_refused_untouched(cluster, etcd):
-    etcd.control("put", "/rdv/cluster/format", "99").succeeds()
-    cluster.head.run("rdv-server", "--state", etcd.state).fails("has format 99", 1)
-    assert etcd.control("get", "--prefix", "/rdv/").succeeds().stdout == "/rdv/cluster/format\n99\n"
+@pytest.mark.parametrize(("version", "complaint"), [("99", "has format 99"), ("1", "has lost its keys")])
+def test_a_newer_or_damaged_state_in_etcd_is_refused_untouched(cluster, etcd, version, complaint):
+    etcd.control("put", "/rdv/cluster/format", version).succeeds()
+    cluster.head.run("rdv-server", "--state", etcd.state).fails(complaint, 1)
+    assert etcd.control("get", "--prefix", "/rdv/").succeeds().stdout == f"/rdv/cluster/format\n{version}\n"
 
 
 def test_only_the_leader_is_healthy(cluster, etcd):

@@ -73,12 +73,17 @@ void Election::agree_on_keys() {
         return pairs.empty() ? "" : pairs[0].value();
     };
     keys_ = value(1);
-    if (const auto format = parse_integer(value(0));
-        !format || *format > store::state_format_version || keys_.empty()) {
+    if (const auto format = parse_integer(value(0)); !format || *format > store::state_format_version) {
         throw std::runtime_error(
             fmt::format("the state under {} in etcd has format {}, and this rdv-server reads only up to {}; "
                         "it has been left as it is: use the newer rdv-server, or another prefix",
                         in_quotes(settings_.prefix), printable(value(0)), store::state_format_version));
+    }
+    if (keys_.empty()) {
+        throw std::runtime_error(
+            fmt::format("the state under {} in etcd has lost its keys, and has been left as it is; "
+                        "delete all under that prefix to start afresh, or use another",
+                        in_quotes(settings_.prefix)));
     }
 }
 
@@ -91,7 +96,7 @@ void Election::work() {
             take_turn(view);
         } catch (const std::runtime_error& trouble) {
             view.reason = trouble.what();
-            view.leads = term_ && !term_->is_over();
+            view.leads = has_term();
             if (term_) {
                 term_->note_trouble(view.reason);
             }
@@ -168,7 +173,7 @@ void Election::take_turn(View& view) {
     } else if (leader == 0 && !view.retired) {
         campaign(valid_until);
     }
-    view.leads = term_ && !term_->is_over();
+    view.leads = has_term();
     view.reason = leader != 0 && leader != lease_ ? names[leader] + " leads" : "a leader is being elected";
 }
 
@@ -188,19 +193,23 @@ void Election::set_term(std::shared_ptr<Term> term) {
     term_ = std::move(term);
 }
 
+bool Election::has_term() const {
+    return term_ && !term_->is_over();
+}
+
 Election::View Election::view() const {
     const std::lock_guard lock(mutex_);
     auto view = view_;
     if (term_ && term_->is_over()) {
         view.reason = term_->trouble();
     }
-    view.leads = term_ && !term_->is_over();
+    view.leads = has_term();
     return view;
 }
 
 std::unique_ptr<store::Store> Election::open_store() {
     const std::lock_guard lock(mutex_);
-    return term_ && !term_->is_over() ? etcd::open_store(settings_, term_) : nullptr;
+    return has_term() ? etcd::open_store(settings_, term_) : nullptr;
 }
 
 } // namespace rdv::etcd

@@ -56,6 +56,8 @@ private:
     void take_turn(View& view);
     void hold_lease();
     void campaign(Term::Clock::time_point valid_until);
+    /// Off the election's thread, only with the mutex held.
+    [[nodiscard]] bool has_term() const;
     void set_term(std::shared_ptr<Term> term);
 
     const Settings settings_;

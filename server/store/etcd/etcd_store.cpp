@@ -160,7 +160,9 @@ private:
         });
         Transaction whole;
         if (is_whole && !whole.ParseFromString(bytes)) {
-            throw std::runtime_error(fmt::format("the state under {} in etcd is damaged", in_quotes(pending_)));
+            throw std::runtime_error(fmt::format(
+                "the batch under {} in etcd is damaged; delete all under {} to start afresh, or use another prefix",
+                in_quotes(pending_), in_quotes(prefix_)));
         }
         if (!bytes.empty()) {
             carry_out(within_limits(whole));
