@@ -49,12 +49,7 @@ add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(agent)
 add_subdirectory(cli)
-foreach(folder client-lib examples)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
-
+add_subdirectory(client-lib)
 add_subdirectory(deploy)
 
 if(RDV_BUILD_TESTS)

@@ -1,5 +1,3 @@
-find_package(ZLIB REQUIRED)
-
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
   failure.cpp layout.cpp lines.cpp namespaces.cpp pmi_engine.cpp rank_environment.cpp)
@@ -25,8 +23,10 @@ add_library(rdv_launch STATIC
   pmix_service.cpp
   program.cpp
   ranks.cpp
+  scratch.cpp
   service_names.cpp
   staging.cpp
+  torch.cpp
   worlds.cpp
 )
 target_link_libraries(rdv_launch

@@ -1,15 +1,10 @@
 #include "agent/launch/cards.h"
 
-#include <array>
-#include <memory>
-
-#include <arpa/inet.h>
 #include <fmt/core.h>
-#include <netdb.h>
 #include <sched.h>
 #include <unistd.h>
 
-#include "proto/uri.h"
+#include "agent/launch/torch.h"
 #include "support/boot_id.h"
 #include "support/devices.h"
 #include "support/text.h"
@@ -17,63 +12,14 @@
 namespace rdv::launch {
 namespace {
 
-/// Nothing for loopback, and for what is not IP.
-std::optional<std::string> reachable_address(const sockaddr* address) {
-    std::array<char, NI_MAXHOST> text{};
-    if (address == nullptr ||
-        ::getnameinfo(address, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
-        return std::nullopt;
-    }
-    const Address own{text.data()};
-    return own.is_loopback() || own.is_link_local() ? std::nullopt : std::optional(own.host);
-}
-
-sockaddr* as_address(void* storage) {
-    return static_cast<sockaddr*>(storage);
-}
-
-/// The address from which this host reaches the server. All jobs reach that, so they likely reach this.
-std::optional<std::string> address_towards(const std::string& server) {
-    const addrinfo wish{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_DGRAM};
-    addrinfo* found = nullptr;
-    if (::getaddrinfo(server.c_str(), "9", &wish, &found) != 0) {
-        return std::nullopt;
-    }
-    const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> target(found, &::freeaddrinfo);
-    // Connecting a datagram socket picks a route and sends nothing.
-    const Descriptor probe(::socket(target->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    sockaddr_storage own{};
-    socklen_t size = sizeof own;
-    const bool routed = ::connect(probe.get(), target->ai_addr, target->ai_addrlen) == 0 &&
-                        ::getsockname(probe.get(), as_address(&own), &size) == 0;
-    return routed ? reachable_address(as_address(&own)) : std::nullopt;
-}
-
-std::string free_port() {
-    const Descriptor probe(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    sockaddr_in address{.sin_family = AF_INET};
-    socklen_t size = sizeof address;
-    if (::bind(probe.get(), as_address(&address), size) != 0 ||
-        ::getsockname(probe.get(), as_address(&address), &size) != 0) {
-        throw_errno("cannot find a free port for MASTER_PORT");
-    }
-    return std::to_string(ntohs(address.sin_port));
-}
-
-void add_torch_master(wire::Card& card, const Session& session) {
-    const auto address = environment("MASTER_ADDR");
-    const auto port = environment("MASTER_PORT");
-    card.set_torch_address(address ? *address : address_towards(session.server_address()).value_or(host_name()));
-    card.set_torch_port(port ? *port : free_port());
-}
-
 /// GPUs that a machine merely has are no reason to refuse a program that may not use them.
 bool devices_were_given() {
     return environment("CUDA_VISIBLE_DEVICES") || environment("ROCR_VISIBLE_DEVICES");
 }
 
 /// Nothing if the GPUs are too few and nobody asked for them.
-std::optional<std::vector<std::size_t>> assign(const Options& options, const std::vector<DeviceList>& ranks) {
+std::optional<std::vector<std::size_t>> assign_if_asked_for(const Options& options,
+                                                            const std::vector<DeviceList>& ranks) {
     try {
         return assign_devices(host_name(), ranks, options.share_devices);
     } catch (const TooFewDevices& error) {
@@ -99,7 +45,7 @@ std::vector<std::uint32_t> own_devices(const Options& options, const Group& grou
                          DeviceList(card.devices().begin(), card.devices().end()));
         }
     }
-    const auto assigned = assign(options, ranks);
+    const auto assigned = assign_if_asked_for(options, ranks);
     std::vector<std::uint32_t> devices;
     for (Rank rank = 0; assigned && rank < group.ranks(); ++rank) {
         devices.push_back(static_cast<std::uint32_t>(assigned->at(own_start + rank)));
@@ -122,7 +68,7 @@ bool is_oversubscribed(const Group& group, const Cards& cards) {
 
 void check_own_devices(const Options& options) {
     if (const auto devices = visible_devices(); !devices.empty()) {
-        assign(options, std::vector(options.ranks, devices));
+        assign_if_asked_for(options, std::vector(options.ranks, devices));
     }
 }
 
@@ -146,7 +92,9 @@ wire::Card own_card(const Options& options, const Variables& variables, const Gr
         }
     }
     if (group.job() == 0 && options.torch) {
-        add_torch_master(card, group.session());
+        const auto master = choose_torch_master(group.session().server_address());
+        card.set_torch_address(master.address);
+        card.set_torch_port(master.port);
     }
     return card;
 }
@@ -167,7 +115,8 @@ Cards read_cards(const Group::Entries& entries) {
         }
         if (card.wants_torch() && !first.wants_torch()) {
             throw std::runtime_error(
-                fmt::format("the job on {} has --torch and the first job, on {}, has not", card.host(), first.host()));
+                fmt::format("the job on {} has --torch and the first job, on {}, has not; give it to both", card.host(),
+                            first.host()));
         }
     }
     return cards;

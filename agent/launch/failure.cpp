@@ -7,12 +7,12 @@
 #include <fmt/core.h>
 #include <sys/wait.h>
 
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::launch {
 namespace {
 
-constexpr int shell_signal_base = 128;
 constexpr int status_mask = 0xff;
 
 std::string signal_name(int signal) {
@@ -60,7 +60,7 @@ std::string describe_abort(int status) {
 }
 
 std::string describe_signal(int signal) {
-    return fmt::format("{} (status {})", signal_name(signal), shell_signal_base + signal);
+    return fmt::format("{} (status {})", signal_name(signal), status_after_signal + signal);
 }
 
 int exit_status_of(std::string_view failure) {

@@ -10,6 +10,10 @@
 
 namespace rdv::launch {
 
+/// What a shell gives for a program that it cannot start.
+inline constexpr int status_if_missing = 127;
+inline constexpr int status_if_unusable = 126;
+
 /// "rank 3 on node2 WHAT".
 [[nodiscard]] std::string blame(Rank rank, std::string_view host, std::string_view what);
 

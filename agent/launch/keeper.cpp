@@ -2,10 +2,9 @@
 
 #include <csignal>
 
-#include <sys/wait.h>
-
 #include "agent/launch/program.h"
 #include "support/descriptors.h"
+#include "support/spawn.h"
 
 namespace rdv::launch {
 
@@ -30,7 +29,7 @@ Keeper::Keeper(const std::vector<std::string>& command, std::vector<std::filesys
 
 Keeper::~Keeper() {
     dismiss();
-    TEMP_FAILURE_RETRY(::waitpid(pid_, nullptr, 0));
+    await_exit(pid_);
     // The keeper has done this, unless it was killed.
     remove_paths(temporary_paths_);
 }

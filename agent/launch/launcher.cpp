@@ -1,11 +1,9 @@
 #include "agent/launch/launcher.h"
 
-#include <algorithm>
 #include <csignal>
 #include <cstring>
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/launch/cards.h"
@@ -14,6 +12,7 @@
 #include "agent/launch/pmi_service.h"
 #include "agent/launch/pmix_service.h"
 #include "agent/launch/program.h"
+#include "agent/launch/scratch.h"
 #include "agent/launch/staging.h"
 #include "support/descriptors.h"
 #include "support/text.h"
@@ -27,31 +26,10 @@ namespace fs = std::filesystem;
 /// How long a job that is done waits for an absent server, which would otherwise take it for dead.
 constexpr auto patience_after_success = 60s;
 constexpr auto patience_after_failure = 1s;
+/// For the server to take the last lines of a job that has succeeded.
+constexpr auto patience_with_capture = 10s;
 /// Lets a failed rank's last words reach the server before `rdv logs` is told that the group has ended.
 constexpr auto time_for_last_words = 150ms;
-
-/// This job's own folders. They are named before they are made, so that the keeper never misses one.
-struct Scratch {
-    static fs::path first_writable(std::initializer_list<fs::path> folders) {
-        const auto* found =
-            std::ranges::find_if(folders, [](const auto& path) { return ::access(path.c_str(), W_OK) == 0; });
-        return fs::absolute(found != folders.end() ? *found : ".");
-    }
-
-    /// Returns `files`.
-    [[nodiscard]] fs::path make() const {
-        for (const auto& folder : {files, shared_memory}) {
-            if (::mkdir(folder.c_str(), S_IRWXU) != 0) {
-                throw_errno("cannot make the folder " + in_quotes(folder.string()) + " (TMPDIR chooses where)");
-            }
-        }
-        return files;
-    }
-
-    std::string name = "rdv-run-" + to_hex(random_bytes(6));
-    fs::path files = first_writable({environment("TMPDIR").value_or(""), "/tmp"}) / name;
-    fs::path shared_memory = first_writable({"/dev/shm", files.parent_path()}) / (name + "-shm");
-};
 
 std::vector<fs::path> temporary_paths(const Scratch& scratch, const StageWriter& writer) {
     auto paths = writer.draft_paths();
@@ -90,7 +68,7 @@ public:
           stage_writer_(options.stage, "." + scratch_.name),
           keeper_(options.command, temporary_paths(scratch_, stage_writer_)),
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
-          pmix_server_(loop_, scratch_.make()), session_(loop_, options.uri, program_label()), timer_(loop_) {
+          pmix_server_(loop_, scratch_.make()), session_(loop_, options.uri, program_label()), leave_timer_(loop_) {
         raise_descriptor_limit();
     }
 
@@ -215,7 +193,8 @@ private:
         }
         if (capture_) {
             capture_->hurry();
-            wait_for([this] { return capture_->delivered(); }, group.failure() ? patience_after_failure : 10s);
+            wait_for([this] { return capture_->delivered(); },
+                     group.failure() ? patience_after_failure : patience_with_capture);
         }
     }
 
@@ -223,8 +202,8 @@ private:
         bool expired = false;
         Timer limit(loop_);
         limit.start(patience, [&expired] { expired = true; });
-        const int signals_before = ending_signals_;
-        loop_.run_until([&] { return expired || condition() || ending_signals_ != signals_before; });
+        const int signals_before = ending_signal_count_;
+        loop_.run_until([&] { return expired || condition() || ending_signal_count_ != signals_before; });
         return condition();
     }
 
@@ -235,7 +214,7 @@ private:
         if (capture_) {
             capture_->hurry();
         }
-        timer_.start(capture_ ? time_for_last_words : 0ms, [this] {
+        leave_timer_.start(capture_ ? time_for_last_words : 0ms, [this] {
             if (group_) {
                 group_->leave();
             }
@@ -247,7 +226,7 @@ private:
         const bool insists = signal == SIGINT && ending_signal_ == SIGINT;
         if (ends) {
             ending_signal_ = signal;
-            ++ending_signals_;
+            ++ending_signal_count_;
         }
         if (ranks_) {
             ranks_->signal_all(signal == SIGTSTP ? SIGSTOP : signal);
@@ -271,9 +250,9 @@ private:
     SignalWatch signals_;
     PmixServer pmix_server_;
     Session session_;
-    Timer timer_;
+    Timer leave_timer_;
     int ending_signal_ = 0;
-    int ending_signals_ = 0;
+    int ending_signal_count_ = 0;
 
     std::optional<Group> group_;
     Group::Entries card_entries_;
@@ -285,34 +264,6 @@ private:
     std::optional<Output> output_;
 };
 
-bool lies_in(const fs::path& path, const fs::path& root) {
-    const auto relative =
-        fs::absolute(path).lexically_normal().lexically_relative(fs::absolute(root).lexically_normal());
-    return !relative.empty() && *relative.begin() != "..";
-}
-
-/// Empty if what the first job sends may yet provide the program, or a library of it.
-std::string check_program(const Options& options, const Variables& variables) {
-    const auto& name = options.command.front();
-    const auto staged = [&](const fs::path& path) {
-        return std::ranges::any_of(options.stage, [&](const auto& root) { return lies_in(path, root); });
-    };
-    if (name.find('/') != std::string::npos && staged(name)) {
-        return {};
-    }
-    try {
-        return find_program(name, variables);
-    } catch (const CannotStart& error) {
-        const bool searched = name.find('/') == std::string::npos;
-        const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}}, options.export_patterns).empty();
-        if (!(searched || fs::exists(name)) || (options.stage.empty() && !may_be_found)) {
-            throw;
-        }
-        tell_user(fmt::format("{}; going on, since the first job may provide what is missing", error.what()));
-        return {};
-    }
-}
-
 } // namespace
 
 int run(const Options& options) {
@@ -321,7 +272,7 @@ int run(const Options& options) {
     auto variables = parse_variables(environ);
     std::string program;
     try {
-        program = check_program(options, variables);
+        program = find_program_early(options, variables);
     } catch (const CannotStart& error) {
         tell_user(error.what());
         return exit_status_of(error.what());

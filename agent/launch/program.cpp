@@ -9,6 +9,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include "agent/launch/failure.h"
 #include "support/descriptors.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -16,8 +17,8 @@
 namespace rdv::launch {
 namespace {
 
-constexpr int missing = 127;
-constexpr int unusable = 126;
+namespace fs = std::filesystem;
+
 /// The kernel gives up on a longer chain of interpreters.
 constexpr int deepest_interpreter = 4;
 
@@ -28,7 +29,7 @@ struct Obstacle {
 
 bool is_runnable(const std::string& path) {
     std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
+    return fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
 }
 
 std::optional<std::string> locate(const std::string& name, const Variables& variables) {
@@ -75,12 +76,12 @@ std::optional<std::string> loader_of(std::string_view head) {
 std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
                                          const Variables& variables) {
     auto [reader, writer] = make_pipe();
-    const std::string program = std::filesystem::canonical(path);
+    const std::string program = fs::canonical(path);
     pid_t pid = 0;
     try {
         pid = spawn({{loader, "--list", program}, assignments(variables), {null_device, null_device, writer.get()}});
     } catch (const std::system_error& error) {
-        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), missing};
+        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), status_if_missing};
     }
     writer.reset();
     std::string said;
@@ -93,7 +94,7 @@ std::optional<Obstacle> loader_complaint(const std::string& loader, const std::s
         const auto holds = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
         if (holds("rror while loading") || holds("rror loading") || (holds("' not found") && !holds("weak version"))) {
             const auto cause = line.starts_with(program + ": ") ? line.substr(program.size() + 2) : line;
-            return Obstacle{printable(cause) + "; check LD_LIBRARY_PATH", missing};
+            return Obstacle{printable(cause) + "; check LD_LIBRARY_PATH", status_if_missing};
         }
     }
     return std::nullopt;
@@ -115,7 +116,7 @@ std::optional<Obstacle> obstacle_to_interpreter(std::string_view line, const Var
         argument.find_first_of(" \t=") == std::string_view::npos) {
         const auto found = locate(std::string(argument), variables);
         if (!found) {
-            return Obstacle{fmt::format("its interpreter {} is not on PATH", in_quotes(argument)), missing};
+            return Obstacle{fmt::format("its interpreter {} is not on PATH", in_quotes(argument)), status_if_missing};
         }
         interpreter = *found;
     }
@@ -129,10 +130,10 @@ std::optional<Obstacle> obstacle_to_interpreter(std::string_view line, const Var
 // NOLINTNEXTLINE(misc-no-recursion): see above
 std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& variables, int depth) {
     if (::access(path.c_str(), F_OK) != 0) {
-        return Obstacle{std::strerror(errno), missing};
+        return Obstacle{std::strerror(errno), status_if_missing};
     }
     if (!is_runnable(path)) {
-        return Obstacle{"it is not an executable file", unusable};
+        return Obstacle{"it is not an executable file", status_if_unusable};
     }
     if (depth > deepest_interpreter || ::access(path.c_str(), R_OK) != 0) {
         return std::nullopt;
@@ -145,17 +146,45 @@ std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& va
     return loader ? loader_complaint(*loader, path, variables) : std::nullopt;
 }
 
+bool lies_in(const fs::path& path, const fs::path& root) {
+    const auto relative =
+        fs::absolute(path).lexically_normal().lexically_relative(fs::absolute(root).lexically_normal());
+    return !relative.empty() && *relative.begin() != "..";
+}
+
 } // namespace
 
 std::string find_program(const std::string& name, const Variables& variables) {
     const auto path = locate(name, variables);
     const auto hint = is_runnable(name) ? "; for the one in this folder, write ./" + printable(name) : "";
-    const auto obstacle = path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, missing};
+    const auto obstacle =
+        path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
     if (obstacle) {
         throw CannotStart(fmt::format("cannot start {} on {}: {} (status {})", in_quotes(name), host_name(),
                                       obstacle->what, obstacle->status));
     }
     return path.value_or(name);
+}
+
+std::string find_program_early(const Options& options, const Variables& variables) {
+    const auto& name = options.command.front();
+    const auto staged = [&](const fs::path& path) {
+        return std::ranges::any_of(options.stage, [&](const auto& root) { return lies_in(path, root); });
+    };
+    if (name.find('/') != std::string::npos && staged(name)) {
+        return {};
+    }
+    try {
+        return find_program(name, variables);
+    } catch (const CannotStart& error) {
+        const bool searched = name.find('/') == std::string::npos;
+        const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}}, options.export_patterns).empty();
+        if (!(searched || fs::exists(name)) || (options.stage.empty() && !may_be_found)) {
+            throw;
+        }
+        tell_user(fmt::format("{}; going on, since the first job may provide what is missing", error.what()));
+        return {};
+    }
 }
 
 bool connects_with_open_mpi(const std::string& path) {

@@ -106,8 +106,9 @@ void Ranks::handle(const KeeperReport& report) {
     }
     process.exited = true;
     if (report.kind == KeeperReport::Kind::not_started) {
-        fail(report.local_rank, fmt::format("could not start {}: {} (status {})", in_quotes(program_),
-                                            std::strerror(report.value), report.value == ENOENT ? 127 : 126));
+        fail(report.local_rank,
+             fmt::format("could not start {}: {} (status {})", in_quotes(program_), std::strerror(report.value),
+                         report.value == ENOENT ? status_if_missing : status_if_unusable));
     } else {
         judge_exit(report.local_rank, report.value);
     }

@@ -1,0 +1,21 @@
+// One job's own folders. They are named before they are made, so that the keeper never misses one.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace rdv::launch {
+
+struct Scratch {
+    Scratch();
+
+    /// Returns `files`. Throws std::system_error.
+    [[nodiscard]] std::filesystem::path make() const;
+
+    /// No other process has the same.
+    std::string name;
+    std::filesystem::path files;
+    std::filesystem::path shared_memory;
+};
+
+} // namespace rdv::launch
