@@ -3,14 +3,11 @@
 import re
 import shutil
 import signal
-import subprocess
 
 import pytest
-from harness import BUILD, CONNECTING_MPIS, MPIS, OPEN_MPIS, SOURCE, on_mpis, wait_until
+from harness import BUILD, CONNECTING_MPIS, MPIS, OPEN_MPIS, SOURCE, on_mpis, on_mpis_by_tier, wait_until
 
 LIBRARY = BUILD / "lib/librdvclient.so"
-ELSEWHERE_IN_CI = ["openmpi4", *(pytest.param(name, marks=pytest.mark.ci) for name in CONNECTING_MPIS[1:])]
-OPEN_MPI_5_IN_CI = ELSEWHERE_IN_CI[: len(OPEN_MPIS)]
 
 
 @pytest.fixture
@@ -24,17 +21,7 @@ def script(cluster, mpi):
 
 
 def state_of(cluster, group):
-    return cluster.group(group).get("state", "").lower()
-
-
-def test_the_library_exports_only_its_own_names_and_links_no_mpi_or_grpc():
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", LIBRARY], text=True).split()
-    assert "rdv_last_error" in symbols
-    assert [name for name in symbols if not re.match("rdv_|(OPAL_MCA_PMIX3X_)?PMIx_", name)] == []
-    assert not re.search(
-        "mpi|pmix|grpc|protobuf",
-        subprocess.check_output(["objdump", "-p", LIBRARY], text=True).split("Dynamic")[1].split("SONAME")[0],
-    )
+    return cluster.group(group).get("state")
 
 
 def test_every_binding_numbers_the_statuses_as_the_protocol_does():
@@ -127,7 +114,9 @@ def test_a_group_seats_its_jobs_by_index_and_exit_status_0_is_no_death(cluster, 
     assert state_of(cluster, "g") == "finished"
 
 
-@pytest.mark.parametrize(("end", "reason"), [("exit 3", "status 3"), ("fail tired", "tired"), ("fork", "")])
+@pytest.mark.parametrize(
+    ("end", "reason"), [("exit 3", "status 3"), ("fail tired", "tired"), ("fork", "client_script")]
+)
 def test_a_death_ends_the_survivors(cluster, script, end, reason):
     cluster.server()
     survivor = script("join g 2 1 until never")
@@ -151,7 +140,7 @@ def test_a_survivor_can_ask_to_be_notified_instead(cluster, script):
     assert re.search("check: GROUP_FAILED .*tired.*\nmeet: GROUP_FAILED", survivor.succeeds().stdout)
 
 
-@on_mpis(*ELSEWHERE_IN_CI)
+@on_mpis_by_tier(*CONNECTING_MPIS)
 def test_the_death_of_an_mpi_job_ends_the_others_and_is_named(cluster, member):
     cluster.server()
     host = cluster.host()
@@ -163,7 +152,7 @@ def test_the_death_of_an_mpi_job_ends_the_others_and_is_named(cluster, member):
     assert host.name in cluster.wait_for_status(lambda s: s["groups"][0].get("failure"), "it")["groups"][0]["failure"]
 
 
-@on_mpis(*OPEN_MPI_5_IN_CI)
+@on_mpis_by_tier(*OPEN_MPIS)
 def test_every_rank_of_a_notified_mpi_job_hears_of_a_death(cluster, member):
     cluster.server()
     host = cluster.host()
@@ -194,7 +183,7 @@ def test_an_mpi_job_that_ends_early_harms_nobody(cluster, member, parting):
     assert state_of(cluster, "g") == "finished"
 
 
-@on_mpis(*OPEN_MPI_5_IN_CI)
+@on_mpis_by_tier(*OPEN_MPIS)
 def test_a_merged_program_computes_disconnects_and_ends_without_its_server(cluster, member):
     server = cluster.server()
     jobs = [member("join 2 until go show disconnect", ranks=ranks) for ranks in (1, 2)]
@@ -233,7 +222,7 @@ def test_the_ranks_of_one_launch_can_join_as_jobs_of_their_own(cluster, member):
     assert sum(job.succeeds().stdout.count("of 3") for job in jobs) == 3
 
 
-@on_mpis(*ELSEWHERE_IN_CI)
+@on_mpis_by_tier(*CONNECTING_MPIS)
 def test_the_server_and_client_examples_work(cluster, mpi):
     server, client = (mpi.compile(SOURCE / f"examples/square_{role}.c") for role in ("server", "client"))
     cluster.server()

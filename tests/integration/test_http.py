@@ -9,6 +9,7 @@ import socket
 
 import pytest
 from harness import wait_until
+from harness.launch import start_job
 from harness.process import PATIENCE
 
 MARKUP = '<img src=x onerror="document.title=1">\\\n'
@@ -32,8 +33,8 @@ def connect(site):
     return socket.create_connection(("127.0.0.1", site.http_port), timeout=PATIENCE)
 
 
-def start_job(host, group, index, jobs):
-    return host.start("rdv", "run", "--group", group, "--jobs", jobs, "-n", 2, "--", "true", env={"RDV_INDEX": index})
+def start_member(host, group, index, jobs):
+    return start_job(host, "true", group=group, jobs=jobs, flags=["-n", 2], env={"RDV_INDEX": index})
 
 
 def test_the_data_needs_the_secret_and_takes_it_from_the_header_only(cluster, site):
@@ -53,7 +54,7 @@ def test_the_data_needs_the_secret_and_takes_it_from_the_header_only(cluster, si
 
 def test_metrics_count_what_the_server_holds(cluster, site):
     cluster.rdv("publish", "port", "x").succeeds()
-    first = start_job(cluster.head, 'a"b\\', 0, 2)
+    first = start_member(cluster.head, 'a"b\\', 0, 2)
     cluster.wait_for_jobs('a"b\\', 1)
 
     def samples():
@@ -71,7 +72,7 @@ def test_metrics_count_what_the_server_holds(cluster, site):
         f"rdv_group_ranks{{{group}}}": "2",
     }
     assert samples().items() >= expected.items()
-    start_job(cluster.head, 'a"b\\', 1, 2).succeeds()
+    start_member(cluster.head, 'a"b\\', 1, 2).succeeds()
     first.succeeds()
     assert samples()[f'rdv_group_state{{{group},state="finished"}}'] == "1"
     assert float(samples()[f'rdv_group_phase_seconds{{{group},phase="gathering"}}']) > 0
@@ -149,7 +150,7 @@ def test_the_page_asks_for_the_secret_and_then_follows_a_group(cluster, site, br
 
     cluster.rdv("publish", MARKUP, "x").succeeds()
     hosts = cluster.hosts(3)
-    jobs = [start_job(hosts[0], MARKUP, 0, 3)]
+    jobs = [start_member(hosts[0], MARKUP, 0, 3)]
     address = f"http://127.0.0.1:{site.http_port}/"
     browser.get(address)
     browser.find_element("id", "secret").send_keys("wrong\n")
@@ -158,12 +159,12 @@ def test_the_page_asks_for_the_secret_and_then_follows_a_group(cluster, site, br
     browser.find_element("id", "secret").send_keys(site.uri + "\n")
     wait_for_text("1 of 3 jobs; 2 missing: index 1-2")
 
-    jobs.append(start_job(hosts[2], MARKUP, 2, 3))
+    jobs.append(start_member(hosts[2], MARKUP, 2, 3))
     wait_for_text("2 of 3 jobs; 1 missing: index 1")
     wait_for_text(f"2 · {hosts[2].name}")
     lefts = browser.execute_script("return [...document.querySelectorAll('.lane .waiting')].map(b => b.offsetLeft)")
     assert len(lefts) == 2 and lefts[0] < lefts[1]
-    jobs.append(start_job(hosts[1], MARKUP, 1, 3))
+    jobs.append(start_member(hosts[1], MARKUP, 1, 3))
     for job in jobs:
         job.succeeds()
     wait_for_text("ago: 3 jobs and 6 ranks")

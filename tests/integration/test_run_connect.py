@@ -3,8 +3,8 @@
 import signal
 
 import pytest
-from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, wait_until
-from harness.launch import on_mpis_by_tier, start_group, start_job
+from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness.launch import start_group, start_job
 
 long = pytest.mark.long
 
@@ -19,7 +19,7 @@ def env(mpi):
     return {**mpi.env, **mpi.connect_env}
 
 
-@on_mpis_by_tier(CONNECTING_MPIS)
+@on_mpis_by_tier(*CONNECTING_MPIS)
 def test_groups_of_several_jobs_connect_and_merge(cluster, program, env):
     cluster.server()
     hosts = cluster.hosts(3)
@@ -30,7 +30,7 @@ def test_groups_of_several_jobs_connect_and_merge(cluster, program, env):
         assert "merged 5 ranks" in job.succeeds().stdout
 
 
-@on_mpis_by_tier(CONNECTING_MPIS)
+@on_mpis_by_tier(*CONNECTING_MPIS)
 def test_workers_come_one_after_the_other(cluster, program, env):
     cluster.server()
     master = start_job(cluster.host(), program, "master", 2, group="master", env=env)
@@ -40,7 +40,7 @@ def test_workers_come_one_after_the_other(cluster, program, env):
     master.succeeds()
 
 
-@on_mpis_by_tier(OPEN_MPIS)
+@on_mpis_by_tier(*OPEN_MPIS)
 @pytest.mark.parametrize("times", [1, pytest.param(10, marks=[long, pytest.mark.timeout(600)])])
 def test_eight_connectors_at_once_merge(cluster, program, env, times):
     cluster.server()
@@ -53,7 +53,7 @@ def test_eight_connectors_at_once_merge(cluster, program, env, times):
             assert "merged 9 ranks" in job.succeeds().stdout
 
 
-@on_mpis_by_tier(OPEN_MPIS)
+@on_mpis_by_tier(*OPEN_MPIS)
 @pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=[long, pytest.mark.timeout(600)])])
 def test_a_job_manager_leaves_no_growth_in_the_server(cluster, program, env, rounds):
     cluster.server()
@@ -104,7 +104,7 @@ def test_a_dead_publishers_name_disappears(cluster, program, env):
     assert start_job(host, program, "lookup", env=env).succeeds().stdout == "not found\n"
 
 
-@on_mpis_by_tier(OPEN_MPIS)
+@on_mpis_by_tier(*OPEN_MPIS)
 def test_exec_lets_stock_mpiruns_connect(cluster, mpi, program, env):
     def start(*arguments):
         command = ["rdv", "exec", "--uri", "uri", "--", *mpi.launcher, "-n", 2, program, *arguments]
@@ -136,7 +136,7 @@ def test_stock_mpiexec_keeps_its_names_apart(cluster, start_with_hydra):
     cluster.rdv("lookup", "ocean").fails("ocean", 1)
 
 
-@on_mpis_by_tier(["mpich5", "mvapich", "impi"])
+@on_mpis_by_tier("mpich5", "mvapich", "impi")
 def test_stock_mpiexecs_connect_through_the_hydra_listener(cluster, start_with_hydra):
     master = start_with_hydra("master", 1)
     master.wait_for("published")

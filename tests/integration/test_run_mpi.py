@@ -1,8 +1,8 @@
 """Unchanged MPI programs as one world under `rdv run`."""
 
 import pytest
-from harness import MPIS, on_mpis, wait_until
-from harness.launch import on_mpis_by_tier, start_group, start_job
+from harness import ALL_MPIS, MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness.launch import start_group, start_job
 
 ci = pytest.mark.ci
 
@@ -26,13 +26,13 @@ def check_world(cluster, mpi, hosts, ranks):
             job.succeeds()
 
 
-@on_mpis_by_tier()
+@on_mpis_by_tier(*ALL_MPIS)
 @pytest.mark.parametrize(("hosts", "ranks"), [(2, [2]), (4, [1, 3, 2]), pytest.param(16, [1], marks=ci)])
 def test_hosts_form_one_world(cluster, mpi, hosts, ranks):
     check_world(cluster, mpi, cluster.hosts(hosts), ranks)
 
 
-@on_mpis_by_tier()
+@on_mpis_by_tier(*ALL_MPIS)
 def test_two_launchers_share_a_host(cluster, mpi):
     shared, other = cluster.hosts(2)
     check_world(cluster, mpi, [shared, shared] if mpi.name == "mpich4" else [shared, other, shared], [2, 1])
@@ -53,7 +53,7 @@ def test_an_outer_launcher_does_not_confuse_the_ranks(cluster, mpi):
     assert sorted(line.split(" on ")[0] for line in lines) == ["0 of 2", "1 of 2"]
 
 
-@on_mpis_by_tier()
+@on_mpis_by_tier(*ALL_MPIS)
 @pytest.mark.parametrize(
     ("how", "what", "status"),
     [
@@ -72,7 +72,7 @@ def test_a_failed_rank_ends_the_group_and_is_named(cluster, mpi, how, what, stat
         assert hosts[1].run("ls", "-A", "/dev/shm").succeeds().stdout == ""
 
 
-@on_mpis_by_tier()
+@on_mpis_by_tier(*ALL_MPIS)
 def test_spawn_fails_at_once_with_a_message(cluster, mpi):
     program = mpi.compile("run_mishap.c", rdv=False)
     cluster.server()
@@ -81,7 +81,7 @@ def test_spawn_fails_at_once_with_a_message(cluster, mpi):
     job.fails("Error in spawn call" if mpi.name == "mpich4" else "MPI_Comm_spawn, which rdv run does not serve")
 
 
-@on_mpis_by_tier(["mpich4", "mpich5", "mvapich", "openmpi5"])
+@on_mpis_by_tier("mpich4", "mpich5", "mvapich", "openmpi5")
 def test_sessions_work_or_fail_at_once_with_a_message(cluster, mpi):
     program = mpi.compile("run_session.c", rdv=False)
     cluster.server()
@@ -142,7 +142,7 @@ def test_mpi4py_ringtest(cluster, mpi):
     assert "(3 processes" in "".join(job.succeeds().stdout for job in jobs)
 
 
-@on_mpis_by_tier(["impi"])
+@on_mpis_by_tier("impi")
 def test_intel_mpi_benchmarks(cluster, mpi):
     cluster.server()
     benchmarks = ["PingPong", "Allreduce", "Alltoall"]

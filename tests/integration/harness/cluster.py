@@ -90,9 +90,7 @@ class Cluster:
         return self.head.run("rdv", *arguments, **options)
 
     def status(self) -> Json:
-        command = self.rdv("status", "--json").succeeds()
-        status: Json = json.loads(command.stdout)
-        command.stdout_path.write_text("")  # Polling would bury a failure's report.
+        status: Json = json.loads(self.rdv("status", "--json").succeeds().take_stdout())
         return status
 
     def wait_for_status(self, condition: Callable[[Json], object], what: str, timeout: float = PATIENCE) -> Json:

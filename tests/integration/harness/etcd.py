@@ -1,16 +1,15 @@
 """A real etcd cluster, each member on a test host of its own."""
 
 import json
-import signal
 
 import pytest
 
 from .cluster import Cluster
 from .hosts import require_hosts
-from .paths import MPI_DIR
+from .paths import SERVERS
 from .process import Process, wait_until
 
-_PROGRAMS = MPI_DIR / "servers/usr/bin"
+_PROGRAMS = SERVERS / "usr/bin"
 
 
 class Etcd:
@@ -64,8 +63,7 @@ class Etcd:
         return bool(status.get("leader") == status["header"]["member_id"])
 
     def kill(self, index: int) -> None:
-        self.members[index].signal(signal.SIGKILL)
-        self.members[index].wait()
+        self.members[index].kill()
 
     def restart(self, index: int) -> None:
         self.members[index] = self._start(index)

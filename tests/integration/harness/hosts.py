@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from .isolation import isolated, join_namespace
+from .isolation import UNSHARE, isolated, join_namespace
 from .process import PATIENCE, Process, ProcessEntry, descendants
 
 MOST_HOSTS = 128
@@ -150,9 +150,8 @@ class PrivateHost(Host):
         self.etc_hosts = site.folder / f".hosts{number}"
         self.etc_hosts.write_text(f"{self.address} {name}\n{_known_names()}")
         in_tmp = {path.parts[2] for path in visible if path.is_relative_to("/tmp")}
-        unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
         self._keeper = subprocess.Popen(
-            [*unshare, "sh", "-c", _BOOT, "sh", name, self.etc_hosts, *in_tmp],
+            [*UNSHARE, "sh", "-c", _BOOT, "sh", name, self.etc_hosts, *in_tmp],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
         )

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+UNSHARE = ("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc")
+
 _INSIDE = "RDV_TEST_INSIDE_NAMESPACES"
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -21,7 +23,7 @@ def enter_namespaces() -> None:
     """Starts this program again inside namespaces. Returns only if they are not allowed."""
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
-    unshare = ["unshare", *as_root, "--net", "--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]
+    unshare = [*UNSHARE, *as_root]
     if subprocess.run([*unshare, "sh", "-c", _TRIAL], capture_output=True, check=False).returncode != 0:
         return
     os.environ[_INSIDE] = "1"

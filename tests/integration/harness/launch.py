@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pytest
-
 from .hosts import Host
-from .mpis import ALL_MPIS, MPIS
 from .process import Process
 
 
@@ -36,9 +33,3 @@ def start_group(
         )
         for index, host in enumerate(hosts)
     ]
-
-
-def on_mpis_by_tier(names: Sequence[str] = ALL_MPIS) -> pytest.MarkDecorator:
-    """Like on_mpis, but only Debian's are in the default tier."""
-    cases = [pytest.param(name, marks=[pytest.mark.ci] if MPIS[name].prefix else []) for name in names]
-    return pytest.mark.parametrize("mpi", cases, indirect=True)

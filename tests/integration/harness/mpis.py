@@ -98,3 +98,9 @@ CONNECTING_MPIS = tuple(name for name in MPIS if name != "mpich4")
 def on_mpis(*names: str) -> pytest.MarkDecorator:
     """Runs a test once for each of these MPIs, which it gets as the fixture `mpi`."""
     return pytest.mark.parametrize("mpi", names, indirect=True)
+
+
+def on_mpis_by_tier(*names: str) -> pytest.MarkDecorator:
+    """Like on_mpis, but only Debian's are in the default tier."""
+    cases = [pytest.param(name, marks=[pytest.mark.ci] if MPIS[name].prefix else []) for name in names]
+    return pytest.mark.parametrize("mpi", cases, indirect=True)

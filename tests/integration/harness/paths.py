@@ -8,3 +8,5 @@ PROGRAMS = SOURCE / "tests/integration/programs"
 INCLUDE = SOURCE / "client-lib/include"
 BUILD = Path(os.environ.get("RDV_TEST_BUILD_DIR") or SOURCE / "build").resolve()
 MPI_DIR = Path(os.environ.get("RDV_TEST_MPI_DIR") or SOURCE / "build-tools").resolve()
+# Debian's schedulers and etcd, unpacked.
+SERVERS = MPI_DIR / "servers"

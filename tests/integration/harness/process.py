@@ -54,6 +54,12 @@ class Process:
     def output(self) -> str:
         return self.stdout + self.stderr
 
+    def take_stdout(self) -> str:
+        """Leaves it out of a failure's report, which polling would bury."""
+        text = self.stdout
+        self.stdout_path.write_text("")
+        return text
+
     @property
     def returncode(self) -> int | None:
         """None while it runs; negative if a signal ended it."""

@@ -8,6 +8,7 @@ import contextlib
 import re
 import signal
 import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,18 +16,16 @@ import pytest
 
 from .cluster import Cluster
 from .hosts import require_real_root
-from .paths import MPI_DIR
+from .paths import SERVERS
 from .process import wait_until
-
-UNPACKED = MPI_DIR / "servers"
 
 
 @contextlib.contextmanager
 def schedulers_mounted() -> Iterator[None]:
     require_real_root()
-    if not (UNPACKED / ".complete").exists():
+    if not (SERVERS / ".complete").exists():
         pytest.skip("the schedulers are not unpacked under RDV_TEST_MPI_DIR; .ci/run does that")
-    subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={UNPACKED}/usr:/usr", "overlay", "/usr"], check=True)
+    subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={SERVERS}/usr:/usr", "overlay", "/usr"], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755,X-mount.mkdir", "tmpfs", "/run"], check=True)
     try:
         yield
@@ -34,7 +33,7 @@ def schedulers_mounted() -> Iterator[None]:
         subprocess.run(["umount", "--lazy", "/run", "/usr"], check=True)
 
 
-class Scheduler:
+class Scheduler(ABC):
     """Three hosts, node1 to node3, each of which runs one job at a time."""
 
     name: str
@@ -47,23 +46,20 @@ class Scheduler:
         self.state.mkdir()
 
     def ask(self, *command: object, stdin: str | None = None) -> str:
-        process = self.cluster.head.run(*command, stdin=stdin).succeeds()
-        answer = process.stdout
-        process.stdout_path.write_text("")  # Polling would bury a failure's report.
-        return answer
+        return self.cluster.head.run(*command, stdin=stdin).succeeds().take_stdout()
 
+    @abstractmethod
     def queue(self) -> list[str]:
         """A line for each job that is queued or runs."""
-        raise NotImplementedError
 
-    def close_host(self, host: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def close_host(self, host: str) -> None: ...
 
-    def open_host(self, host: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def open_host(self, host: str) -> None: ...
 
-    def requeue(self, scheduler_job: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def requeue(self, scheduler_job: str) -> None: ...
 
     def wait_until_empty(self) -> None:
         wait_until(lambda: not self.queue(), "an empty queue")
@@ -164,7 +160,7 @@ class GridEngine(Scheduler):
         for folder in ("default/common", "spooldb", "qmaster/job_scripts", "execd"):
             (self.state / folder).mkdir(parents=True)
         for folder in ("bin", "lib", "util", "utilbin"):
-            (self.state / folder).symlink_to(UNPACKED / "var/lib/gridengine" / folder)
+            (self.state / folder).symlink_to(SERVERS / "var/lib/gridengine" / folder)
 
         def default(name: str, **settings: object) -> str:
             text = (shared / f"default-{name}").read_text().replace("/var/spool/gridengine", str(self.state))

@@ -1,20 +1,11 @@
 /* A program that knows nothing of rdv, and uses MPI's own ports and service names. See main for its roles. */
 #include <string.h>
-#include <unistd.h>
 
-#include <mpi.h>
-
-#include "expect.h"
+#include "checks.h"
 
 enum { messages = 200 };
 
 static char port[MPI_MAX_PORT_NAME];
-
-static int rank_in(MPI_Comm comm) {
-    int rank;
-    MPI_Comm_rank(comm, &rank);
-    return rank;
-}
 
 static void offer(MPI_Info info) {
     if (rank_in(MPI_COMM_WORLD) == 0) {
@@ -52,19 +43,9 @@ static MPI_Comm merged(MPI_Comm inter, int high) {
     return all;
 }
 
-static void check_alltoall(MPI_Comm all) {
-    int size;
-    int sent[64];
-    int received[64];
-    MPI_Comm_size(all, &size);
-    for (int other = 0; other < size; ++other) {
-        sent[other] = rank_in(all) * 100 + other;
-    }
-    MPI_Alltoall(sent, 1, MPI_INT, received, 1, MPI_INT, all);
-    for (int other = 0; other < size; ++other) {
-        EXPECT(received[other] == other * 100 + rank_in(all));
-    }
-    printf("rank %d of %d\n", rank_in(all), size);
+static void check_and_show(MPI_Comm all) {
+    check_alltoall(all);
+    printf("rank %d of %d\n", rank_in(all), size_of(all));
 }
 
 /* All that have come accept the next connector together. Nothing is freed. */
@@ -74,7 +55,7 @@ static void take_in(MPI_Comm all, int missing) {
         int still_missing = missing - 1;
         MPI_Bcast(&still_missing, 1, MPI_INT, 0, all);
     }
-    check_alltoall(all);
+    check_and_show(all);
 }
 
 static void be_taken_in(void) {
@@ -118,7 +99,7 @@ static void introduce(int connects) {
         roots = merged(connects ? dial(MPI_COMM_SELF) : answer(MPI_COMM_SELF), connects);
     }
     MPI_Intercomm_create(MPI_COMM_WORLD, 0, roots, !connects, 7, &inter);
-    check_alltoall(merged(inter, connects));
+    check_and_show(merged(inter, connects));
 }
 
 static void use_names(const char* key, const char* value) {
@@ -137,7 +118,7 @@ static void use_names(const char* key, const char* value) {
 
 static void check_and_part(MPI_Comm inter, int high) {
     MPI_Comm all = merged(inter, high);
-    check_alltoall(all);
+    check_and_show(all);
     MPI_Comm_free(&all);
     MPI_Comm_disconnect(&inter);
 }
@@ -147,12 +128,6 @@ static void spawn(char* program) {
     MPI_Comm children;
     MPI_Comm_spawn(program, arguments, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
     check_and_part(children, 0);
-}
-
-static void wait_for_file(const char* path) {
-    while (access(path, F_OK) != 0) {
-        usleep(10000);
-    }
 }
 
 int main(int argc, char** argv) {

@@ -2,15 +2,8 @@
 #pragma once
 
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-static inline void require(int holds, const char* what) {
-    if (!holds) {
-        fprintf(stderr, "WRONG: %s\n", what);
-        exit(3);
-    }
-}
+#include "expect.h"
 
 static inline int rank_in(MPI_Comm comm) {
     int rank = 0;
@@ -29,21 +22,21 @@ static inline void check_allreduce(MPI_Comm comm) {
     long square = (long)(rank_in(comm) + 1) * (rank_in(comm) + 1);
     long sum = 0;
     MPI_Allreduce(&square, &sum, 1, MPI_LONG, MPI_SUM, comm);
-    require(sum == size * (size + 1) * (2 * size + 1) / 6, "Allreduce");
+    EXPECT(sum == size * (size + 1) * (2 * size + 1) / 6);
 }
 
 static inline void check_alltoall(MPI_Comm comm) {
     const int rank = rank_in(comm);
     const int size = size_of(comm);
     int* sent = calloc(2 * (size_t)size, sizeof *sent);
-    require(sent != NULL, "calloc");
+    EXPECT(sent != NULL);
     int* received = sent + size;
     for (int peer = 0; peer < size; ++peer) {
         sent[peer] = rank * size + peer;
     }
     MPI_Alltoall(sent, 1, MPI_INT, received, 1, MPI_INT, comm);
     for (int peer = 0; peer < size; ++peer) {
-        require(received[peer] == peer * size + rank, "Alltoall");
+        EXPECT(received[peer] == peer * size + rank);
     }
     free(sent);
 }

@@ -7,6 +7,8 @@
 
 #include <rdv/rdv.h>
 
+#include "expect.h"
+
 static rdv_options options = RDV_OPTIONS_INIT;
 static rdv_client* client;
 static rdv_group* group;
@@ -98,9 +100,7 @@ static int call(const char* command, char** word) {
 
 static int control(const char* command, char** word) {
     if (!strcmp(command, "until")) {
-        while (access(word[0], F_OK) != 0) {
-            usleep(10000);
-        }
+        wait_for_file(word[0]);
         return 1;
     }
     if (!strcmp(command, "exit")) {

@@ -1,7 +1,9 @@
+/* What all test programs share. checks.h adds what needs MPI. */
 #pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define EXPECT(condition)                                                                                              \
     do {                                                                                                               \
@@ -10,3 +12,9 @@
             exit(1);                                                                                                   \
         }                                                                                                              \
     } while (0)
+
+static inline void wait_for_file(const char* path) {
+    while (access(path, F_OK) != 0) {
+        usleep(10000);
+    }
+}

@@ -41,7 +41,7 @@ static void check(MPI_Comm merged) {
 static void report_place(MPI_Comm merged) {
     int first = rank_in(merged);
     MPI_Bcast(&first, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    require(rank_in(merged) == first + rank_in(MPI_COMM_WORLD), "the order of a job's ranks");
+    EXPECT(rank_in(merged) == first + rank_in(MPI_COMM_WORLD));
     if (rank_in(MPI_COMM_WORLD) == 0) {
         printf("merged %d+%d of %d\n", first, size_of(MPI_COMM_WORLD), size_of(merged));
         fflush(stdout);
@@ -58,7 +58,7 @@ static void wait_for_go(MPI_Comm comm) {
 }
 
 int main(int argc, char** argv) {
-    require(argc >= 3, "usage");
+    EXPECT(argc >= 3);
     options = argv + 3;
     MPI_Init(NULL, NULL);
     MPI_Comm merged = MPI_COMM_NULL;

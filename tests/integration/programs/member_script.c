@@ -4,22 +4,10 @@
 
 #include <rdv/mpi.h>
 
-#include "expect.h"
+#include "checks.h"
 
 static rdv_options options = RDV_OPTIONS_INIT;
 static MPI_Comm comm;
-
-static int rank_in(MPI_Comm which) {
-    int rank;
-    MPI_Comm_rank(which, &rank);
-    return rank;
-}
-
-static int size_of(MPI_Comm which) {
-    int size;
-    MPI_Comm_size(which, &size);
-    return size;
-}
 
 static void must(rdv_status status) {
     if (status != RDV_OK) {
@@ -87,9 +75,7 @@ static int run(const char* command, const char* argument) {
     } else if (!strcmp(command, "grow")) {
         grow_by(atoi(argument));
     } else if (!strcmp(command, "until")) {
-        while (access(argument, F_OK) != 0) {
-            usleep(10000);
-        }
+        wait_for_file(argument);
     } else if (!strcmp(command, "poll-until")) {
         poll_until(argument);
     } else if (!strcmp(command, "device")) {

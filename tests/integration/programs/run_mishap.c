@@ -2,7 +2,6 @@
  * With "pause" it says so and waits for the file "go". */
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "checks.h"
 
@@ -19,15 +18,13 @@ static void misbehave(const char* how) {
     } else if (strcmp(how, "pause") == 0) {
         puts("paused");
         fflush(stdout);
-        while (access("go", F_OK) != 0) {
-            usleep(10000);
-        }
+        wait_for_file("go");
     }
 }
 
 int main(int argc, char** argv) {
     MPI_Init(&argc, &argv);
-    require(argc == 2, "usage: run_mishap HOW");
+    EXPECT(argc == 2);
     check_allreduce(MPI_COMM_WORLD);
     if (rank_in(MPI_COMM_WORLD) == size_of(MPI_COMM_WORLD) - 1) {
         misbehave(argv[1]);

@@ -66,7 +66,7 @@ static void serve(const char* port) {
     for (int question = 0; question < messages; ++question) {
         int answer = 0;
         MPI_Sendrecv(&question, 1, MPI_INT, 0, 0, &answer, 1, MPI_INT, 0, 0, worker, MPI_STATUS_IGNORE);
-        require(answer == -question, "the worker's answer");
+        EXPECT(answer == -question);
     }
     MPI_Comm_disconnect(&worker);
 }
@@ -84,7 +84,7 @@ static void work(MPI_Comm master) {
 int main(int argc, char** argv) {
     MPI_Init(&argc, &argv);
     setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
-    require(argc > 1, "usage: run_ports ROLE [N]");
+    EXPECT(argc > 1);
     const int count = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 0;
     char port[MPI_MAX_PORT_NAME] = "";
     if (strcmp(argv[1], "gather") == 0) {

@@ -9,13 +9,14 @@ int main(void) {
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
     const int error = MPI_Comm_create_from_group(group, "rdv.test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-    require(error == MPI_SUCCESS, "MPI_Comm_create_from_group");
+    EXPECT(error == MPI_SUCCESS);
     check_allreduce(comm);
     printf("%d ranks\n", size_of(comm));
     MPI_Comm_free(&comm);
     MPI_Group_free(&group);
     return MPI_Session_finalize(&session);
 #else
-    require(0, "this MPI has no sessions");
+    fputs("this MPI has no sessions\n", stderr);
+    return 1;
 #endif
 }

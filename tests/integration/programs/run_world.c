@@ -18,7 +18,7 @@ static int check_shared_window(void) {
         int unit = 0;
         int* theirs = NULL;
         MPI_Win_shared_query(window, neighbour, &bytes, &unit, (void*)&theirs);
-        require(*theirs == first + neighbour, "the shared window");
+        EXPECT(*theirs == first + neighbour);
     }
     MPI_Win_free(&window);
     MPI_Comm_free(&node);
