@@ -11,21 +11,19 @@ import pytest
 from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
 
 TIERS = ["default", "ci", "long"]
+# Not an option: pytest reads this file's options only after it has found the test paths, which it then may not.
+TIER = os.environ.get("RDV_TEST_TIER") or "default"
 ALL_SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt
 
 cluster_key = pytest.StashKey[Cluster]()
 passed_key = pytest.StashKey[bool]()
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    tier = os.environ.get("RDV_TEST_TIER") or "default"
-    parser.addoption("--tier", choices=TIERS, default=tier, help="also run the tests marked ci, or ci and long")
-    parser.addoption("--loopback", action="store_true", help="run as on a system that allows no namespaces")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    if not isolation.isolated() and not config.option.loopback:
+    if TIER not in TIERS:
+        raise pytest.UsageError(f"RDV_TEST_TIER is {TIER!r}, but must be one of {', '.join(TIERS)}")
+    if not isolation.isolated() and os.environ.get("RDV_TEST_LOOPBACK") != "1":
         capture = config.pluginmanager.getplugin("capturemanager")
         capture.stop_global_capturing()
         isolation.enter_namespaces()
@@ -38,14 +36,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
-def pytest_report_header(config: pytest.Config) -> str:
-    return f"tier: {config.option.tier}; " + ("on test hosts" if isolation.isolated() else "on loopback")
+def pytest_report_header() -> str:
+    return f"tier: {TIER}; " + ("on test hosts" if isolation.isolated() else "on loopback")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    for tier in reversed(TIERS[TIERS.index(item.config.option.tier) + 1 :]):
+    for tier in reversed(TIERS[TIERS.index(TIER) + 1 :]):
         if item.get_closest_marker(tier):
-            pytest.skip(f"runs with --tier {tier}")
+            pytest.skip(f"runs with RDV_TEST_TIER={tier}")
     if item.get_closest_marker("needs_hosts"):
         hosts.require_hosts()
 
