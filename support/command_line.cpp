@@ -12,6 +12,32 @@
 #include "support/text.h"
 
 namespace rdv {
+namespace {
+
+constexpr std::size_t help_column = 32;
+
+class FormatterWithProgram : public CLI::Formatter {
+public:
+    FormatterWithProgram() { column_width(help_column); }
+
+    std::string make_usage(const CLI::App* app, std::string name) const override {
+        auto usage = CLI::Formatter::make_usage(app, std::move(name));
+        return usage.insert(usage.rfind(']') + 1, " -- PROGRAM [ARG...]");
+    }
+};
+
+/// For a command line that does not begin with one of the program's commands.
+void refuse_all_but_help(const std::vector<std::string>& words) {
+    if (words.empty()) {
+        throw UsageError("a command is required");
+    }
+    if (const auto& first = words.front(); first != "-h" && first != "--help" && first != "--version") {
+        throw UsageError(fmt::format("{} is not a command{}", in_quotes(first),
+                                     first.starts_with('-') ? "; the command comes before its options" : ""));
+    }
+}
+
+} // namespace
 
 struct CommandLine::State {
     /// Takes values as typed: CLI11's own conversions read "[a,b]" as a list and "010" as octal.
@@ -22,6 +48,23 @@ struct CommandLine::State {
             return true;
         };
         return app->add_option(names, store_all, help)->type_name(names.starts_with('-') ? value : "");
+    }
+
+    /// Words that the parser had no use for.
+    [[nodiscard]] std::vector<std::string> leftovers() const {
+        // What follows a needless "--" goes back to the program's own parser.
+        auto words = (app->get_parent() != nullptr ? app->get_parent() : app)->remaining(true);
+        std::erase(words, "--");
+        return words;
+    }
+
+    /// A misspelt option is the likely cause of any other complaint, such as that a required one is missing.
+    [[nodiscard]] std::optional<std::string> unknown_option() const {
+        const auto words = leftovers();
+        if (words.empty() || !words.front().starts_with('-')) {
+            return std::nullopt;
+        }
+        return fmt::format("{} is not an option of this command", in_quotes(words.front()));
     }
 
     std::unique_ptr<CLI::App> root;
@@ -35,7 +78,9 @@ CommandLine::CommandLine(const std::string& program, const std::string& summary)
     state_->root = std::make_unique<CLI::App>(summary, program);
     state_->app = state_->root.get();
     state_->app->set_version_flag("--version", program + " " RDV_VERSION);
-    state_->app->get_formatter()->column_width(32);
+    state_->app->get_formatter()->column_width(help_column);
+    state_->app->get_formatter()->label("SUBCOMMAND", "COMMAND");
+    state_->app->allow_extras();
 }
 
 CommandLine::CommandLine(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -81,6 +126,9 @@ void CommandLine::option(const std::string& names, const std::string& value, std
 void CommandLine::number(const std::string& names, const std::string& value, std::optional<std::int64_t>& target,
                          std::int64_t least, std::int64_t most, const std::string& help, Need need) {
     const auto store = [&target, least, most, name = std::string(split(names, ',').back())](const std::string& word) {
+        if (name == "--ranks" && word == "p") {
+            throw UsageError("mpirun's -np is -n here");
+        }
         target = parse_integer(trim(word));
         if (!target || *target < least || *target > most) {
             throw UsageError(
@@ -92,9 +140,7 @@ void CommandLine::number(const std::string& names, const std::string& value, std
 
 void CommandLine::program(std::vector<std::string>& target) {
     state_->program = &target;
-    state_->app->allow_extras();
-    state_->app->description(
-        fmt::format("{}\nThe program comes last: -- PROGRAM [ARG...]", state_->app->get_description()));
+    state_->app->formatter(std::make_shared<FormatterWithProgram>());
 }
 
 void CommandLine::action(std::function<int()> run) {
@@ -103,6 +149,10 @@ void CommandLine::action(std::function<int()> run) {
 
 int CommandLine::run(int argc, const char* const* argv) {
     std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+    if (!state_->subcommands.empty() && !words.empty() && words.front() == "help") {
+        words.erase(words.begin());
+        words.emplace_back("--help");
+    }
     const auto named = std::ranges::find_if(state_->subcommands, [&](const auto& command) {
         return !words.empty() && command->state_->app->get_name() == words.front();
     });
@@ -115,6 +165,9 @@ int CommandLine::run(int argc, const char* const* argv) {
     };
 
     CommandLine& chosen = has_subcommand ? **named : *this;
+    const auto misuse = [&](const std::exception& error) {
+        return fail(2, chosen.state_->unknown_option().value_or(error.what()) + hint);
+    };
     std::optional<std::vector<std::string>> words_after_dashes;
     if (const auto dashes = std::ranges::find(words, "--");
         chosen.state_->program != nullptr && dashes != words.end()) {
@@ -122,31 +175,30 @@ int CommandLine::run(int argc, const char* const* argv) {
         words.erase(dashes, words.end());
     }
     try {
+        if (!state_->subcommands.empty() && !has_subcommand) {
+            refuse_all_but_help(words);
+        }
         std::ranges::reverse(words);
         state_->app->parse(words);
         return chosen.run_chosen(words_after_dashes);
     } catch (const CLI::ParseError& error) {
-        return error.get_exit_code() == 0 ? state_->app->exit(error) : fail(2, error.what() + hint);
+        return error.get_exit_code() == 0 ? state_->app->exit(error) : misuse(error);
     } catch (const UsageError& error) {
-        return fail(2, error.what() + hint);
+        return misuse(error);
     } catch (const std::exception& error) {
         return fail(1, error.what());
     }
 }
 
 int CommandLine::run_chosen(const std::optional<std::vector<std::string>>& words_after_dashes) {
-    if (!state_->action) {
-        throw UsageError("a command is required");
-    }
     if (state_->program != nullptr) {
-        const auto extras = state_->app->remaining();
-        if (!extras.empty() && (words_after_dashes || extras.front().starts_with('-'))) {
-            throw UsageError(fmt::format("{} is not an option of this command", in_quotes(extras.front())));
-        }
         if (!words_after_dashes || words_after_dashes->empty()) {
             throw UsageError("the program to run must come last, after --");
         }
         *state_->program = *words_after_dashes;
+    }
+    if (const auto words = state_->leftovers(); !words.empty()) {
+        throw UsageError(fmt::format("{} is an argument too many", in_quotes(words.front())));
     }
     return state_->action();
 }

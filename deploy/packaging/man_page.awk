@@ -23,9 +23,8 @@ BEGIN {
     escapes["~"] = "\\(ti"
     print ".TH " toupper(page) " 1 \"\" \"rdv " version "\" \"User Commands\"\n.nh\n.ad l"
 }
-$1 == "about" && current == "" { section("NAME"); print page " \\- " roff($2); next }
-$1 == "about" { notes = notes ".PP\n" roff($2) "\n" }
-$1 == "usage" { section("SYNOPSIS"); printf "%s\n%s", roff($2), notes }
+$1 == "about" { section("NAME"); print page " \\- " roff($2) }
+$1 == "usage" { section("SYNOPSIS"); print roff($2) }
 $1 == "argument" { section("ARGUMENTS"); print ".TP\n\\fI" roff($2) "\\fR\n" roff($3) }
 $1 == "command" { section("COMMANDS"); print ".TP\n\\fB" roff(page "-" $2) "\\fR(1)\n" roff($3) }
 $1 == "option" {

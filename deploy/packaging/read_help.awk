@@ -34,7 +34,7 @@ kind == "" && / \[OPTIONS\]/ { sub(/^Usage: /, ""); print "usage\t" $0; kind = "
 kind == "" { print "about\t" trimmed($0); next }
 kind == "example" { print "example\t" trimmed($0); next }
 # An entry's text starts in this column, on the same line if there is room.
-substr($0, 1, 30) ~ /^ *$/ { help = help ($0 ~ /^ *The / && help != "" ? ". " : " ") trimmed($0); next }
+substr($0, 1, 30) ~ /^ *$/ { help = help " " trimmed($0); next }
 {
     finish_entry()
     has_text = substr($0, 32, 1) == " " && length($0) > 32 && substr($0, 33) !~ /^[A-Z|:_. -]+$/
