@@ -17,6 +17,10 @@ void ServerOptions::add_to(CommandLine& command) {
 
 std::string ServerOptions::uri() const {
     const auto uri = uri_ ? uri_ : environment("RDV_URI");
+    if (!uri && has_default_server()) {
+        throw std::runtime_error("RDV_URI is not set; set it, or pass --uri FILE. The server of `rdv submit` is "
+                                 "--uri ~/.rdv/uri");
+    }
     if (!uri) {
         throw std::runtime_error("RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
                                  "file's path or pass --uri FILE");
@@ -40,6 +44,22 @@ std::uint64_t ServerOptions::timeout_ms(std::chrono::milliseconds otherwise) con
     }
     // On the wire, 0 means no limit.
     return static_cast<std::uint64_t>(std::max<std::int64_t>(timeout->count(), 1));
+}
+
+std::optional<std::string> ServerOptions::timeout_seconds() const {
+    const auto limit = timeout_ms();
+    return limit == 0 ? std::nullopt : std::optional(fmt::format("{}.{:03}", limit / 1000, limit % 1000));
+}
+
+std::optional<std::filesystem::path> default_uri_file() {
+    const auto home = environment("HOME");
+    return home ? std::optional(std::filesystem::absolute(*home) / ".rdv/uri") : std::nullopt;
+}
+
+bool has_default_server() {
+    const auto file = default_uri_file();
+    std::error_code ignored;
+    return file && std::filesystem::exists(*file, ignored);
 }
 
 v1::Reply expect_success(v1::Reply reply) {

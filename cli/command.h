@@ -2,20 +2,13 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
+#include <filesystem>
 #include <optional>
 #include <stdexcept>
 #include <string>
 
 #include "rdv/v1/rdv.pb.h"
 #include "support/command_line.h"
-
-namespace rdv {
-class Session;
-namespace launch {
-struct Options;
-} // namespace launch
-} // namespace rdv
 
 namespace rdv::cli {
 
@@ -27,13 +20,20 @@ public:
     /// Throws std::runtime_error, saying what to set, if there is none.
     [[nodiscard]] std::string uri() const;
     [[nodiscard]] bool has_uri() const;
+    [[nodiscard]] bool has_uri_option() const { return uri_.has_value(); }
     /// For Request.timeout_ms. Throws UsageError if it is no number.
     [[nodiscard]] std::uint64_t timeout_ms(std::chrono::milliseconds otherwise = {}) const;
+    /// For another program's --timeout or RDV_TIMEOUT; nothing if there is no limit.
+    [[nodiscard]] std::optional<std::string> timeout_seconds() const;
 
 private:
     std::optional<std::string> uri_;
     std::optional<std::string> timeout_;
 };
+
+/// Where `rdv submit` keeps a server if the user names none; nothing without HOME.
+[[nodiscard]] std::optional<std::filesystem::path> default_uri_file();
+[[nodiscard]] bool has_default_server();
 
 /// How long a command that only looks at the server, or stops it, waits for one by default.
 inline constexpr std::chrono::seconds patience_for_queries{10};
@@ -47,18 +47,17 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
 /// Throws UsageError unless `text`, which is the command's `what`, can be the name of something.
 const std::string& checked_name(const std::string& text, const std::string& what);
 
-/// Puts `--jobs N|MIN:MAX` and `--last-call` into `options`, or throws UsageError.
-void read_size(const std::string& jobs, const std::optional<std::string>& last_call_text, launch::Options& options);
-
 /// Writes to stdout. Throws if that fails, as on a full disk.
 void print(std::string_view text);
 
 // Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
-void add_submit_commands(CommandLine& rdv);
+void add_submit_command(CommandLine& rdv);
+void add_cancel_command(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
-void add_name_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
+void add_logs_command(CommandLine& rdv);
 void add_doctor_command(CommandLine& rdv);
+void add_name_commands(CommandLine& rdv);
 void add_service_commands(CommandLine& rdv);
 
 } // namespace rdv::cli

@@ -6,13 +6,16 @@
 int main(int argc, char** argv) {
     std::signal(SIGPIPE, SIG_IGN);
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
-    rdv::cli::add_submit_commands(rdv);
+    rdv::cli::add_submit_command(rdv);
+    rdv::cli::add_cancel_command(rdv);
     rdv::cli::add_run_commands(rdv);
-    rdv::cli::add_name_commands(rdv);
     rdv::cli::add_status_commands(rdv);
+    rdv::cli::add_logs_command(rdv);
     rdv::cli::add_doctor_command(rdv);
+    rdv::cli::add_name_commands(rdv);
     rdv::cli::add_service_commands(rdv);
-    // The doctor has them in its report.
+    rdv.examples({"rdv submit --jobs 8 -n 16 --wait -- ./solver", "rdv status", "rdv run --help"});
+    // The doctor lists unknown variables in its own report.
     if (argc < 2 || std::string_view(argv[1]) != "doctor") {
         rdv::warn_of_unknown_variables();
     }

@@ -1,6 +1,7 @@
 // rdv publish, lookup, unpublish and fence.
 #include "cli/command.h"
 #include "proto/limits.h"
+#include "support/text.h"
 
 namespace rdv::cli {
 namespace {
@@ -18,6 +19,13 @@ struct NameOptions {
     std::optional<std::int64_t> rank;
 };
 
+const std::string& unreserved_name(const std::string& name) {
+    if (name.starts_with("rdv/")) {
+        throw UsageError("the name " + in_quotes(name) + " begins with \"rdv/\", which rdv keeps for itself");
+    }
+    return checked_name(name, "NAME");
+}
+
 void add_publish(CommandLine& rdv) {
     auto& command = rdv.subcommand("publish", "Publish a value under a name, until it is unpublished");
     const auto options = std::make_shared<NameOptions>();
@@ -29,7 +37,7 @@ void add_publish(CommandLine& rdv) {
     command.action([options] {
         v1::Request request;
         auto& publish = *request.mutable_publish();
-        publish.set_name(checked_name(options->name, "NAME"));
+        publish.set_name(unreserved_name(options->name));
         publish.set_value(options->value);
         publish.set_persistent(true);
         publish.set_replace(options->replace);
@@ -74,7 +82,7 @@ void add_unpublish(CommandLine& rdv) {
 int enter_fence(const NameOptions& options) {
     v1::Request request;
     auto& fence = *request.mutable_enter_fence();
-    fence.set_name(checked_name(options.name, "NAME"));
+    fence.set_name(unreserved_name(options.name));
     fence.set_size(static_cast<std::uint32_t>(options.size.value_or(0)));
     auto& entry = *fence.add_entries();
     entry.set_data(options.value);

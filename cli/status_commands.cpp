@@ -5,8 +5,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "agent/session.h"
+#include "cli/client.h"
 #include "cli/command.h"
+#include "cli/submit/registry.h"
+#include "cli/submit/server_file.h"
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "proto/status_json.h"
@@ -15,15 +17,11 @@
 namespace rdv::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
 /// Ages, entries into fences and a member's reports change without an event.
 constexpr std::uint64_t refresh_ms = 2000;
-/// Keeps a storm of arrivals from costing the server a snapshot for each.
-constexpr auto between_frames = 200ms;
 constexpr std::uint64_t oldest_kept = UINT64_MAX;
 
-struct Options {
+struct ViewOptions {
     ServerOptions server;
     std::optional<std::string> subject;
     bool json = false;
@@ -35,140 +33,143 @@ struct Options {
     [[nodiscard]] std::string name() const { return subject ? checked_name(*subject, "the name") : ""; }
 };
 
-v1::Request status_request(const std::string& group) {
-    v1::Request request;
-    request.mutable_get_status()->set_group(group);
-    return request;
-}
-
-/// A client that follows the server for a long time, through restarts, until it is stopped.
-class Follower {
-public:
-    explicit Follower(const ServerOptions& server)
-        : session_(loop_, server.uri()), timeout_ms_(server.timeout_ms(patience_for_queries)),
-          later_timeout_ms_(server.timeout_ms()) {}
-
-    /// Nothing if the server has been stopped.
-    std::optional<v1::Status> status(const std::string& group) {
-        auto reply = call(status_request(group), std::exchange(timeout_ms_, later_timeout_ms_));
-        return has_stopped(reply) ? std::nullopt : std::optional(expect_success(std::move(reply)).status());
-    }
-
-    v1::Reply changes_after(std::uint64_t revision, std::optional<std::uint64_t> timeout_ms = {}) {
-        v1::Request request;
-        request.mutable_watch()->set_after_revision(revision);
-        return call(std::move(request), timeout_ms.value_or(later_timeout_ms_));
-    }
-
-    void pause(std::chrono::milliseconds time) {
-        Timer timer(loop_);
-        bool is_over = false;
-        timer.start(time, [&] { is_over = true; });
-        loop_.run_until([&] { return is_over; });
-    }
-
-    /// Tells the user if so.
-    static bool has_stopped(const v1::Reply& reply) {
-        if (reply.error().code() == v1::Error::STOPPED) {
-            tell_user(reply.error().message());
-        }
-        return reply.error().code() == v1::Error::STOPPED;
-    }
-
-    int finish(int status) {
-        session_.close();
-        return status;
-    }
-
-private:
-    v1::Reply call(v1::Request request, std::uint64_t timeout_ms) {
-        request.set_timeout_ms(timeout_ms);
-        return session_.call_and_wait(std::move(request));
-    }
-
-    EventLoop loop_;
-    Session session_;
-    std::uint64_t timeout_ms_;
-    std::uint64_t later_timeout_ms_;
+/// A status, and the submissions that it does not show because none of their jobs has come.
+struct Picture {
+    v1::Status status;
+    std::map<std::string, submit::Submission> queued;
 };
 
-v1::Status fetch_status(const Options& options) {
-    auto status = call_server(options.server, status_request(options.name()), patience_for_queries).status();
-    if (options.subject && status.groups().empty()) {
-        throw std::runtime_error(fmt::format("the server knows no group {}; `rdv status` lists those that it does",
-                                             in_quotes(*options.subject)));
+/// Waits only briefly for the server at first.
+Client connect_to(const ServerOptions& server) {
+    const auto timeout_ms = server.timeout_ms(patience_for_queries);
+    return {submit::named_or_default_server(server), timeout_ms};
+}
+
+/// Tells the user if so.
+bool has_stopped(const v1::Reply& reply) {
+    if (reply.error().code() == v1::Error::STOPPED) {
+        tell_user(reply.error().message());
+    }
+    return reply.error().code() == v1::Error::STOPPED;
+}
+
+/// For a command that follows the server, through restarts from here on. Nothing if the server has been stopped.
+std::optional<v1::Status> follow_status(Client& client, const std::string& group, const ServerOptions& server) {
+    auto reply = client.status(group);
+    client.set_timeout(server.timeout_ms());
+    return has_stopped(reply) ? std::nullopt : std::optional(expect_success(std::move(reply)).status());
+}
+
+Picture picture_of(v1::Status status, Client& client, const ViewOptions& options) {
+    submit::Registry registry(client);
+    Picture picture{std::move(status)};
+    if (!options.subject) {
+        picture.queued = options.json ? picture.queued : registry.all_queued(picture.status);
+    } else if (const auto submission = registry.queued(*options.subject, picture.status)) {
+        picture.queued.emplace(*options.subject, *submission);
+        // An earlier group of that name would pass for this one.
+        picture.status.clear_groups();
+    }
+    return picture;
+}
+
+Picture fetch_picture(const ViewOptions& options) {
+    const auto group = options.name();
+    auto client = connect_to(options.server);
+    auto picture = picture_of(expect_success(client.status(group)).status(), client, options);
+    if (options.subject && picture.status.groups().empty() && picture.queued.empty()) {
+        throw std::runtime_error(
+            fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(group)));
+    }
+    return picture;
+}
+
+/// Has exactly one group.
+v1::Status fetch_group(const ViewOptions& options) {
+    auto [status, queued] = fetch_picture(options);
+    if (!queued.empty()) {
+        throw std::runtime_error(queued.begin()->second.nobody_has_come(options.name()));
     }
     return status;
 }
 
-std::string render(const v1::Status& status, const Options& options) {
+std::string render(const Picture& picture, const ViewOptions& options) {
     if (options.json) {
-        return status_json(status);
+        return status_json(picture.status);
     }
-    if (options.subject && status.groups().empty()) {
+    if (options.subject && picture.status.groups().empty() && picture.queued.empty()) {
         return fmt::format("Group {}: no job has come yet\n", printable(*options.subject));
     }
-    return views::status_text(status, {.all = options.all || options.subject, .progress_bars = options.watch});
+    std::vector<views::QueuedGroup> queued;
+    queued.reserve(picture.queued.size());
+    for (const auto& [group, submission] : picture.queued) {
+        queued.push_back({group, submission.describe(), submission.submitted_ms});
+    }
+    return views::status_text(picture.status, {.all = options.all || options.subject, .progress_bars = options.watch},
+                              queued);
 }
 
 /// Repaints a terminal. Anything else gets a frame only when it has news.
-void show_frame(v1::Status status, const Options& options, std::optional<std::string>& last_shown) {
-    const auto text = render(status, options);
+void show_frame(const Picture& picture, const ViewOptions& options, std::optional<std::string>& last_shown) {
+    const auto text = render(picture, options);
     winsize size{};
     if (!options.json && environment("TERM") != "dumb" && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0) {
         print(views::repaint(text, size.ws_row == 0 ? 24 : size.ws_row));
         return;
     }
+    auto status = picture.status;
     status.set_now_ms(0);
     status.clear_revision();
     status.clear_leases();
     status.clear_waiting_calls();
     status.clear_held_bytes();
-    if (auto news = status.SerializeAsString(); news != last_shown) {
+    if (auto news = status.SerializeAsString() + std::to_string(picture.queued.size()); news != last_shown) {
         print(last_shown && !options.json ? "\n" + text : text);
         last_shown = std::move(news);
     }
 }
 
-int watch_status(const Options& options) {
+int watch_status(const ViewOptions& options) {
     const auto group = options.name();
-    Follower follower(options.server);
+    auto client = connect_to(options.server);
     std::optional<std::string> last_shown;
-    while (const auto status = follower.status(group)) {
-        show_frame(*status, options, last_shown);
-        if (options.subject && !status->groups().empty() && status->groups(0).ended_ms() != 0) {
-            return follower.finish(status->groups(0).state() == v1::GroupStatus::FAILED ? 1 : 0);
+    while (auto status = follow_status(client, group, options.server)) {
+        const auto picture = picture_of(std::move(*status), client, options);
+        show_frame(picture, options, last_shown);
+        const auto& groups = picture.status.groups();
+        if (options.subject && !groups.empty() && submit::has_ended(groups[0])) {
+            return groups[0].state() == v1::GroupStatus::FAILED ? 1 : 0;
         }
-        if (Follower::has_stopped(follower.changes_after(status->revision(), refresh_ms))) {
+        if (has_stopped(client.changes_after(picture.status.revision(), refresh_ms))) {
             break;
         }
-        follower.pause(between_frames);
+        client.pause();
     }
-    return follower.finish(options.subject ? 1 : 0);
+    return options.subject ? 1 : 0;
 }
 
-int show_status(const Options& options) {
+int show_status(const ViewOptions& options) {
     if (options.watch) {
         return watch_status(options);
     }
-    print(render(fetch_status(options), options));
+    print(render(fetch_picture(options), options));
     return 0;
 }
 
-int show_processes(const Options& options) {
-    const auto status = fetch_status(options);
+int show_processes(const ViewOptions& options) {
+    const auto status = fetch_group(options);
     print(options.json ? processes_json(status.groups(0)) : views::processes_text(status.groups(0)));
     return 0;
 }
 
-int show_timing(const Options& options) {
-    const auto status = fetch_status(options);
+int show_timing(const ViewOptions& options) {
+    const auto status = fetch_group(options);
     const auto& group = status.groups(0);
     print(options.json ? timing_json(group, status.now_ms()) : views::timing_text(group, status.now_ms()));
     return 0;
 }
 
-void print_events(const v1::Events& events, const Options& options) {
+void print_events(const v1::Events& events, const ViewOptions& options) {
     std::string text;
     for (const auto& event : events.events()) {
         if (!options.subject || event.subject() == *options.subject) {
@@ -178,7 +179,7 @@ void print_events(const v1::Events& events, const Options& options) {
     print(text);
 }
 
-void report_gap(std::uint64_t after, const Options& options) {
+void report_gap(std::uint64_t after, const ViewOptions& options) {
     const auto text = fmt::format("history has been dropped: some changes after revision {} are lost, because the "
                                   "server has restarted or many have come since; going on with the oldest it has",
                                   after);
@@ -188,24 +189,24 @@ void report_gap(std::uint64_t after, const Options& options) {
     }
 }
 
-int follow_events(const Options& options) {
+int follow_events(const ViewOptions& options) {
     // Any one group will do to learn the revision, and spares the server a full snapshot.
     const auto group = options.subject ? options.name() : "rdv/";
-    Follower follower(options.server);
+    auto client = connect_to(options.server);
     auto after = static_cast<std::uint64_t>(options.after.value_or(0));
-    auto status = follower.status(group);
+    auto status = follow_status(client, group, options.server);
     bool is_caught_up = status && after == status->revision();
     while (status && !(options.no_follow && is_caught_up)) {
-        auto reply = follower.changes_after(after);
+        auto reply = client.changes_after(after);
         if (reply.error().code() == v1::Error::HISTORY_DROPPED) {
             report_gap(after, options);
-            if (status = follower.status(group); !status) {
+            if (status = follow_status(client, group, options.server); !status) {
                 break;
             }
             after = status->revision();
-            reply = follower.changes_after(oldest_kept);
+            reply = client.changes_after(oldest_kept);
         }
-        if (Follower::has_stopped(reply)) {
+        if (has_stopped(reply)) {
             break;
         }
         const auto events = expect_success(std::move(reply)).events();
@@ -213,11 +214,11 @@ int follow_events(const Options& options) {
         after = events.events().empty() ? after : events.events().rbegin()->revision();
         is_caught_up = after >= status->revision();
     }
-    return follower.finish(0);
+    return 0;
 }
 
 CommandLine& add_view(CommandLine& rdv, const std::string& name, const std::string& summary,
-                      const std::shared_ptr<Options>& options, int (*show)(const Options&)) {
+                      const std::shared_ptr<ViewOptions>& options, int (*show)(const ViewOptions&)) {
     auto& command = rdv.subcommand(name, summary);
     command.flag("--json", options->json, "Print JSON");
     options->server.add_to(command);
@@ -228,7 +229,7 @@ CommandLine& add_view(CommandLine& rdv, const std::string& name, const std::stri
 } // namespace
 
 void add_status_commands(CommandLine& rdv) {
-    const auto options = std::make_shared<Options>();
+    const auto options = std::make_shared<ViewOptions>();
     auto& status = add_view(rdv, "status", "Show the groups, names and open fences", options, show_status);
     status.option("GROUP", "", options->subject, "Show only this group, with all its jobs");
     status.flag("-w,--watch", options->watch, "Keep the view up to date; with GROUP, until that has ended");
@@ -236,7 +237,7 @@ void add_status_commands(CommandLine& rdv) {
     status.examples({"rdv status", "rdv status --watch ocean", "rdv status --json | jq '.groups[].missing'"});
 
     const auto add_group_view = [&](const std::string& name, const std::string& summary, auto show) {
-        const auto own = std::make_shared<Options>();
+        const auto own = std::make_shared<ViewOptions>();
         auto& command = add_view(rdv, name, summary, own, show);
         command.option("GROUP", "", own->subject.emplace(), "The group", CommandLine::Need::required);
         command.examples({fmt::format("rdv {} ocean", name)});

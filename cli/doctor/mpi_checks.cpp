@@ -1,11 +1,14 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <unistd.h>
 
 #include "agent/launch/program.h"
 #include "cli/doctor/doctor.h"
 #include "cli/doctor/workshop.h"
+#include "support/installation.h"
 #include "support/scheduler.h"
 #include "support/text.h"
 
@@ -58,6 +61,21 @@ Variables on_loopback(const Variables& variables) {
                                                                 {"FI_PROVIDER", "tcp"},
                                                                 {"I_MPI_OFI_PROVIDER", "tcp"},
                                                                 {"FI_TCP_IFACE", "lo"}});
+}
+
+bool has_only_loopback() {
+    ifaddrs* first = nullptr;
+    if (::getifaddrs(&first) != 0) {
+        return false;
+    }
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
+    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+        if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP) {
+            return false;
+        }
+    }
+    return true;
 }
 
 /// "Open MPI v4.1.4" or "MPICH Version: 4.0.2", from all that MPI_Get_library_version says.
@@ -140,6 +158,10 @@ private:
             return give_up(fmt::format("a program built with {} does not start", compiler_), version);
         }
         is_open_mpi_ = version.output.find("Open MPI") != std::string::npos;
+        // Open MPI passes over loopback, even where it has nothing else.
+        if (is_open_mpi_ && has_only_loopback() && !variables_.contains("OMPI_MCA_btl_tcp_if_include")) {
+            needed_["OMPI_MCA_btl_tcp_if_include"] = "lo";
+        }
         // Open MPI 5 refuses this, and its launcher has no such traffic while it stays on one host.
         if (version.output.starts_with("Open MPI v4")) {
             variables_["OMPI_MCA_oob_tcp_if_include"] = "lo";
@@ -151,8 +173,7 @@ private:
     bool start_server() {
         const auto uri = in_workshop("uri");
         const auto server = workshop_.serve(
-            {{installed("rdv-server"), "--report-uri", uri, "--listen", "127.0.0.1:0", "--state", "none"}, variables_},
-            uri);
+            {{server_program(), "--report-uri", uri, "--listen", "127.0.0.1:0", "--state", "none"}, variables_}, uri);
         variables_["RDV_URI"] = uri;
         return server.succeeded || give_up("cannot start a server for the trial", server);
     }
@@ -196,7 +217,7 @@ private:
     }
 
     Trial try_rdv_run() {
-        return merge({installed("rdv"), "run", "--group", "run", "--jobs", "2", "--", in_workshop("plain"), "merge"},
+        return merge({own_program(), "run", "--group", "run", "--jobs", "2", "--", in_workshop("plain"), "merge"},
                      needed_);
     }
 
@@ -217,7 +238,7 @@ private:
     }
 
     Report& report_;
-    const fs::path programs_ = fs::read_symlink("/proc/self/exe").parent_path();
+    const fs::path programs_ = own_program().parent_path();
     Variables variables_ = detached_variables();
     const std::string compiler_;
     const std::string launcher_;

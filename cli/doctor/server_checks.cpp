@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "agent/autostart.h"
-#include "agent/session.h"
+#include "cli/client.h"
 #include "cli/doctor/doctor.h"
 #include "proto/dial.h"
 #include "support/text.h"
@@ -14,7 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-constexpr std::size_t largest_uri_file = 65536;
 /// As long as a client ever waits for one address.
 constexpr milliseconds patience_for_an_address{8000};
 
@@ -29,7 +28,7 @@ void no_server(Report& report, const std::string& topic, const std::string& text
 
 std::optional<Uri> read_uri_file(Report& report, const std::string& path) {
     refresh_folder_of(path);
-    const auto content = read_file(path, largest_uri_file);
+    const auto content = read_file(path, Uri::largest_file);
     if (!content) {
         no_server(report, "URI", fmt::format("no server has written {}", in_quotes(path)), true);
         return std::nullopt;
@@ -76,22 +75,12 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
 }
 
 void check_secret(Report& report, const Uri& uri, milliseconds patience) {
-    EventLoop loop;
-    Session session(loop, uri.text());
-    v1::Request request;
-    request.set_timeout_ms(static_cast<std::uint64_t>(patience.count()));
-    request.mutable_get_status();
-    const auto reply = session.call_and_wait(request);
-    session.close();
+    const auto reply = cli::Client(uri.text(), static_cast<std::uint64_t>(patience.count())).status("");
     if (reply.has_error()) {
         report.fail("secret", reply.error().message());
     } else {
         report.ok("secret", "the server accepts it");
     }
-}
-
-bool is_loopback(const Address& address) {
-    return address.host.starts_with("127.") || address.host == "::1";
 }
 
 } // namespace
@@ -109,7 +98,7 @@ void check_server(Report& report, const std::string& source, milliseconds patien
         no_server(report, "server", "no address leads to the server from this host", !literal);
         return;
     }
-    if (std::ranges::all_of(uri->addresses, is_loopback)) {
+    if (std::ranges::all_of(uri->addresses, &Address::is_loopback)) {
         report.warn("address", "only loopback is advertised, which jobs on other hosts cannot reach; see --listen");
     }
     check_secret(report, *uri, patience);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "agent/launch/program.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::doctor {
@@ -34,13 +35,14 @@ fs::path make_folder() {
 
 } // namespace
 
+/// Not made by spawn(), which can neither change the folder nor have the child end when the doctor is killed.
 class Workshop::Child {
 public:
     Child(Command command, fs::path log) : log_(std::move(log)) {
         const auto path = fs::absolute(launch::find_program(command.words.front(), command.variables));
         auto entries = launch::assignments(command.variables);
-        const auto arguments = launch::exec_array(command.words);
-        const auto variables = launch::exec_array(entries);
+        const auto arguments = exec_array(command.words);
+        const auto variables = exec_array(entries);
         const auto folder = log_.parent_path();
         const Descriptor input(::open("/dev/null", O_RDONLY | O_CLOEXEC));
         const Descriptor output(::open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));

@@ -1,6 +1,7 @@
 #include "cli/submit/script.h"
 
 #include <algorithm>
+#include <regex>
 #include <stdexcept>
 #include <utility>
 
@@ -121,6 +122,21 @@ std::string job_script(const Plan& plan) {
                           plan.autostart, shell_word(plan.submission));
     return script + fmt::format("exec {} {}\n", shell_words({plan.rdv, "run", "--group=" + plan.group}),
                                 shell_words(plan.run_arguments));
+}
+
+Words unknown_placeholders(const Plan& plan) {
+    auto values = placeholders(plan);
+    values["index"] = {};
+    // Not the shell's ${word}, nor a word in quotes, which is for a program such as awk.
+    const std::regex candidate(R"((?:^|[^${'"])(\{([A-Za-z_]{1,20})\}))");
+    const std::string command(plan.scheduler.submit);
+    Words unknown;
+    for (std::sregex_iterator at(command.begin(), command.end(), candidate); at != std::sregex_iterator(); ++at) {
+        if (!values.contains(at->str(2))) {
+            unknown.push_back(at->str(1));
+        }
+    }
+    return unknown;
 }
 
 std::string script_file(const Plan& plan) {

@@ -46,6 +46,9 @@ struct Plan {
 
 [[nodiscard]] std::string job_script(const Plan& plan);
 
+/// Those of the submit command's {words} that are no placeholder.
+[[nodiscard]] Words unknown_placeholders(const Plan& plan);
+
 /// Where the script must be saved; empty if the submit commands read it from stdin.
 [[nodiscard]] std::string script_file(const Plan& plan);
 

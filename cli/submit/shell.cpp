@@ -1,24 +1,20 @@
 #include "cli/submit/shell.h"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <vector>
 
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/scheduler.h"
+#include "support/spawn.h"
 #include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::submit {
 namespace {
-
-constexpr int status_after_signal = 128;
 
 /// Unlike a pipe it never fills up, and a daemon that the command leaves behind cannot hold it open.
 Descriptor memory_file(std::string_view content) {
@@ -37,56 +33,32 @@ std::string content_of(const Descriptor& file) {
     return content;
 }
 
-std::vector<char*> environment_to_hand_on() {
-    std::vector<char*> entries;
+std::vector<std::string> environment_to_hand_on() {
+    std::vector<std::string> entries;
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string_view text = *entry;
         if (const auto name = text.substr(0, text.find('=')); name != "RDV_URI" && !identifies_job(name)) {
-            entries.push_back(*entry);
+            entries.emplace_back(text);
         }
     }
-    entries.push_back(nullptr);
     return entries;
-}
-
-pid_t spawn_shell(const std::string& command, const std::array<Descriptor, 3>& streams) {
-    posix_spawn_file_actions_t files;
-    ::posix_spawn_file_actions_init(&files);
-    for (int target = 0; const auto& stream : streams) {
-        ::posix_spawn_file_actions_adddup2(&files, stream.get(), target++);
-    }
-    posix_spawnattr_t attributes;
-    ::posix_spawnattr_init(&attributes);
-    sigset_t ignored_here;
-    ::sigemptyset(&ignored_here);
-    ::sigaddset(&ignored_here, SIGPIPE);
-    ::posix_spawnattr_setsigdefault(&attributes, &ignored_here);
-    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-    const std::array<const char*, 4> arguments{"sh", "-c", command.c_str(), nullptr};
-    pid_t pid = 0;
-    const int cause = ::posix_spawn(&pid, "/bin/sh", &files, &attributes, const_cast<char* const*>(arguments.data()),
-                                    environment_to_hand_on().data());
-    ::posix_spawn_file_actions_destroy(&files);
-    ::posix_spawnattr_destroy(&attributes);
-    if (cause != 0) {
-        throw std::system_error(cause, std::generic_category(), "cannot run " + in_quotes(command));
-    }
-    return pid;
 }
 
 } // namespace
 
 Outcome run_shell(const std::string& command, std::string_view input) {
-    const std::array streams{memory_file(input), memory_file({}), memory_file({})};
-    const pid_t pid = spawn_shell(command, streams);
-    int status = 0;
-    while (::waitpid(pid, &status, 0) < 0) {
-        if (errno != EINTR) {
-            throw_errno("cannot wait for " + in_quotes(command));
-        }
+    // Where the caller ignores it, the exit status would be lost.
+    std::signal(SIGCHLD, SIG_DFL);
+    const auto in = memory_file(input);
+    const auto out = memory_file({});
+    const auto errors = memory_file({});
+    const auto status = await_exit(spawn({.words = {"/bin/sh", "-c", command},
+                                          .variables = environment_to_hand_on(),
+                                          .descriptors = {in.get(), out.get(), errors.get()}}));
+    if (!status) {
+        throw std::runtime_error("cannot learn how " + in_quotes(command) + " ended");
     }
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : status_after_signal + WTERMSIG(status),
-            content_of(streams[STDOUT_FILENO]), content_of(streams[STDERR_FILENO])};
+    return {*status, content_of(out), content_of(errors)};
 }
 
 std::string describe_failure(const std::string& command, const Outcome& outcome) {

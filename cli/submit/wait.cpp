@@ -6,6 +6,7 @@
 
 #include "agent/launch/failure.h"
 #include "cli/command.h"
+#include "cli/submit/server_file.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -14,15 +15,16 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto shortest_pause = 250ms;
+constexpr std::chrono::milliseconds longest_call = 5s;
 /// Schedulers are shared, and their administrators frown on frequent queries.
 constexpr std::chrono::milliseconds longest_query_pause = 60s;
 constexpr auto patience_with_ending_jobs = 15s;
 
 class Waiter {
 public:
-    Waiter(Registry& registry, const Plan& plan, const Submission& submission)
-        : registry_(registry), plan_(plan), submission_(submission), title_("group " + in_quotes(plan.group)) {}
+    Waiter(cli::Client& client, const Plan& plan, const Submission& submission)
+        : client_(client), registry_(client), plan_(plan), submission_(submission),
+          title_("group " + in_quotes(plan.group)) {}
 
     int run(std::chrono::milliseconds timeout) {
         const auto began = Clock::now();
@@ -42,20 +44,19 @@ public:
 private:
     [[nodiscard]] bool is_gathering() const { return group_.state() == v1::GroupStatus::GATHERING; }
 
+    [[nodiscard]] std::uint64_t call_timeout_ms() const {
+        return static_cast<std::uint64_t>(std::min(query_pause_, longest_call).count());
+    }
+
     /// An empty reply if the server is away, as when it moves from one job's host to another's.
-    v1::Reply ask(v1::Request request) {
-        request.set_timeout_ms(
-            static_cast<std::uint64_t>(std::min<std::chrono::milliseconds>(query_pause_, 5s).count()));
-        auto reply = registry_.session().call_and_wait(std::move(request));
+    static v1::Reply unless_away(v1::Reply reply) {
         const auto code = reply.error().code();
         const bool passes = code == v1::Error::TIMED_OUT || code == v1::Error::HISTORY_DROPPED;
         return passes ? v1::Reply{} : cli::expect_success(std::move(reply));
     }
 
     void look() {
-        v1::Request request;
-        request.mutable_get_status()->set_group(plan_.group);
-        const auto reply = ask(request);
+        const auto reply = unless_away(client_.status(plan_.group, call_timeout_ms()));
         server_answers_ = reply.has_status();
         if (!server_answers_) {
             return;
@@ -74,17 +75,9 @@ private:
     }
 
     void await_change() {
-        v1::Request request;
-        request.mutable_watch()->set_after_revision(revision_);
-        if (ask(request).has_events()) {
-            pause();
+        if (unless_away(client_.changes_after(revision_, call_timeout_ms())).has_events()) {
+            client_.pause();
         }
-    }
-
-    void pause() {
-        Timer timer(registry_.loop());
-        timer.start(shortest_pause, [] {});
-        registry_.loop().run_until([&] { return !timer.pending(); });
     }
 
     void report() {
@@ -130,7 +123,7 @@ private:
         const auto deadline = Clock::now() + patience_with_ending_jobs;
         auto live = submission_.live_jobs();
         for (; live > absent && Clock::now() < deadline; live = submission_.live_jobs()) {
-            pause();
+            client_.pause();
         }
         if (live > 0U && live <= absent) {
             static_cast<void>(submission_.withdraw());
@@ -153,7 +146,8 @@ private:
         return 0;
     }
 
-    Registry& registry_;
+    cli::Client& client_;
+    Registry registry_;
     const Plan& plan_;
     const Submission& submission_;
     std::string title_;
@@ -171,9 +165,9 @@ private:
 
 } // namespace
 
-int wait_for_group(Registry& registry, const Plan& plan, const Submission& submission,
+int wait_for_group(cli::Client& client, const Plan& plan, const Submission& submission,
                    std::chrono::milliseconds timeout) {
-    return Waiter(registry, plan, submission).run(timeout);
+    return Waiter(client, plan, submission).run(timeout);
 }
 
 } // namespace rdv::submit

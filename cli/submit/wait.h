@@ -3,13 +3,13 @@
 
 #include <chrono>
 
-#include "cli/submit/submission.h"
+#include "cli/submit/registry.h"
 
 namespace rdv::submit {
 
 /// Reports progress until the submission's group has ended, and returns the program's exit status.
 /// Cancels the group, and throws, if it can no longer gather or has not within `timeout` (0: no limit).
-[[nodiscard]] int wait_for_group(Registry& registry, const Plan& plan, const Submission& submission,
+[[nodiscard]] int wait_for_group(cli::Client& client, const Plan& plan, const Submission& submission,
                                  std::chrono::milliseconds timeout);
 
 } // namespace rdv::submit

@@ -98,9 +98,13 @@ Row row_of(const v1::FenceStatus& fence, std::int64_t now_ms) {
 
 } // namespace
 
-std::string status_text(const v1::Status& status, Detail detail) {
+std::string status_text(const v1::Status& status, Detail detail, const std::vector<QueuedGroup>& queued) {
     std::string text;
     const auto add_section = [&](const std::string& section) { text += text.empty() ? section : "\n" + section; };
+    for (const auto& group : queued) {
+        add_section(fmt::format("Group {}: submitted {} as {}; none of its jobs has come\n", printable(group.name),
+                                ago(group.submitted_ms, status.now_ms()), printable(group.submission)));
+    }
     for (const auto& group : status.groups()) {
         add_section(group_text(group, status.now_ms(), detail));
     }

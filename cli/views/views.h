@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "rdv/v1/rdv.pb.h"
 
@@ -13,7 +14,16 @@ struct Detail {
     bool progress_bars = false;
 };
 
-[[nodiscard]] std::string status_text(const v1::Status& status, Detail detail);
+/// Submitted, but unknown to the status, since none of its jobs has come.
+struct QueuedGroup {
+    std::string name;
+    /// "slurm job 17".
+    std::string submission;
+    std::int64_t submitted_ms = 0;
+};
+
+[[nodiscard]] std::string status_text(const v1::Status& status, Detail detail,
+                                      const std::vector<QueuedGroup>& queued = {});
 [[nodiscard]] std::string processes_text(const v1::GroupStatus& group);
 [[nodiscard]] std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms);
 [[nodiscard]] std::string event_text(const v1::Event& event);

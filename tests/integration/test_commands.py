@@ -143,9 +143,43 @@ def test_wrong_usage_exits_with_2(cluster):
         ["fence", "gate"],
         ["fence", "gate", "--size", "0"],
         ["fence", "gate", "--size", "-2"],
-        ["status", "--bogus"],
+        ["publish", "rdv/job/1", "value"],
+        ["fence", "rdv/jobs", "--size", "1"],
     ):
         assert cluster.rdv(*arguments).fails(r"\S", status=2).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("rdv stauts", '"stauts" is not a command; see `rdv --help`'),
+        ("rdv --uri uri status", "the command comes before its options"),
+        ("rdv status --bogus", '"--bogus" is not an option of this command; see `rdv status --help`'),
+        ("rdv publish a b c", '"c" is an argument too many'),
+        ("rdv lookup a -- b", '"b" is an argument too many'),
+        ("rdv publish -x y", '"-x" is not an option'),
+        ("rdv run --group g --job 2 -- true", '"--job" is not an option'),
+        ("rdv run --group g --jobs 2 -np 2 -- true", "-np is -n here"),
+        ("rdv run --group g --jobs 2 hostname -s", "must come last, after --"),
+        ("rdv run --group g --jobs 2 8 -- true", '"8" is an argument too many'),
+        ("rdv-server --report_uri uri", '"--report_uri" is not an option'),
+    ],
+)
+def test_a_typing_error_is_named(cluster, line, complaint):
+    cluster.head.run(*line.split()).fails(complaint, status=2)
+
+
+def test_an_mpirun_in_place_of_the_program_is_pointed_out(cluster):
+    cluster.server()
+    (cluster.folder / "mpiexec.hydra").symlink_to("/bin/true")
+    assert "will not see the other jobs" in cluster.rdv(*"run --group g --jobs 1 -- ./mpiexec.hydra".split()).stderr
+    assert cluster.rdv(*"run --group h --jobs 1 -- true".split()).succeeds().stderr == ""
+
+
+def test_only_a_commands_own_usage_shows_where_the_program_goes(cluster):
+    assert "PROGRAM" not in cluster.rdv("help").succeeds().stdout
+    for command in ("run", "submit", "exec"):
+        assert f"rdv {command} [OPTIONS] -- PROGRAM [ARG...]\n" in cluster.rdv("help", command).succeeds().stdout
 
 
 def test_help_and_version_need_no_server(cluster):

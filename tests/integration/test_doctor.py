@@ -67,6 +67,15 @@ def test_what_the_library_needs_is_said(cluster, mpi):
     assert ("MPIR_CVAR_CH4_NETMOD=ofi" in finding(doctor, "warn", "library")) == bool(mpi.connect_env)
 
 
+@pytest.mark.needs_hosts
+def test_open_mpi_is_told_to_use_loopback_where_there_is_nothing_else(cluster, mpi):
+    offline = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    env = {**mpi.env, "RDV_AUTOSTART": 1, "OMPI_MCA_btl_tcp_if_include": None}
+    doctor = cluster.head.run(*offline, "rdv", "doctor", "--mpicc", mpi.compiler[0], env=env).succeeds()
+    for way in ("library", "rdv run"):
+        assert "OMPI_MCA_btl_tcp_if_include=lo" in finding(doctor, "warn", way)
+
+
 def test_a_missing_or_broken_compiler_is_a_problem(cluster):
     cluster.server()
     assert "--mpicc" in finding(examine(cluster, "--mpicc", "absent", status=1), "FAIL", "MPI")

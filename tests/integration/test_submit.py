@@ -80,6 +80,55 @@ def test_cancel_releases_waiting_jobs_and_refuses_queued_ones(cluster):
     cluster.rdv("cancel", "true").fails('no group "true" is queued', 1)
 
 
+def test_the_commands_that_look_find_the_default_server_and_bring_it_back(cluster):
+    cluster.env["RDV_URI"] = None
+    submit = cluster.rdv("submit", "--jobs", 1, *QUEUE, "--capture", "--", "echo", "hello").succeeds()
+    assert "`rdv status echo` shows them, and `rdv cancel echo` ends them" in submit.stderr
+    cluster.processes("rdv-server")[0].signal(signal.SIGTERM)
+    wait_until(lambda: not cluster.processes("rdv-server"), "the server to exit")
+    assert "Group echo: submitted" in cluster.rdv("status").succeeds().stdout
+    start_job(cluster, 1).succeeds()
+    assert cluster.rdv("logs", "echo").succeeds().stdout == "[0] hello\n"
+    assert "no captured output from rank 1" in cluster.rdv("logs", "echo", "--rank", 1).succeeds().stderr
+    for command, word in [(["ps"], "left"), (["timing"], "total"), (["events", "--no-follow"], "finished")]:
+        assert word in cluster.rdv(*command, "echo").succeeds().stdout
+    cluster.rdv("stop").fails("--uri ~/.rdv/uri", 1)
+    cluster.rdv("stop", "--uri", ".rdv/uri").succeeds()
+
+
+def test_an_earlier_group_does_not_pass_for_one_that_is_still_queued(cluster):
+    cluster.server()
+    by_hand = ["run", "--group", "g", "--jobs", 1, "--capture", "--", "echo", "by hand"]
+    cluster.rdv(*by_hand).succeeds()
+    cluster.rdv("submit", "--group", "g", "--jobs", 1, *QUEUE, "--capture", "--", "echo", "queued").succeeds()
+    assert re.fullmatch("Group g: submitted .* none of its jobs has come\n", cluster.rdv("status", "g").stdout)
+    for command in ("ps", "timing", "logs"):
+        cluster.rdv(command, "g").fails("none of its jobs has come", 1)
+    watch, logs = (cluster.head.start("rdv", *words, "g") for words in (["status", "--watch"], ["logs", "--follow"]))
+    for follower in (watch, logs):
+        follower.wait_for("none of its jobs has come")
+    start_job(cluster, 1).succeeds()
+    assert "finished" in watch.succeeds().stdout
+    assert logs.succeeds().stdout == "[0] queued\n"
+    cluster.rdv(*by_hand).succeeds()
+    assert "submitted" not in cluster.rdv("status").succeeds().stdout
+
+
+def test_a_watch_ends_when_its_queued_group_is_cancelled(cluster):
+    cluster.server()
+    cluster.rdv("submit", "--jobs", 1, *QUEUE, "--", "true").succeeds()
+    watch = cluster.head.start("rdv", "status", "--watch", "true")
+    watch.wait_for("submitted")
+    cluster.rdv("cancel", "true").succeeds()
+    assert watch.wait() == 1 and "cancelled" in watch.stdout
+
+
+def test_a_misspelt_placeholder_is_pointed_out(cluster):
+    template = "q {scirpt} ${HOME} {index} | awk '{print}'"
+    submit = cluster.rdv("submit", "--jobs", 1, "--dry-run", "--submit-command", template, "--", "true").succeeds()
+    assert re.findall(r"(\S+) stays as it is", submit.stderr) == ["{scirpt}"]
+
+
 def test_two_submissions_never_share_a_group(cluster):
     cluster.server()
     submit = ["submit", "--jobs", 1, *QUEUE]

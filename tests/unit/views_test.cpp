@@ -92,6 +92,13 @@ TEST_CASE("rdv's own names are hidden unless asked for, but not those of hydra c
     CHECK_THAT(views::status_text(status, {.all = true}), Contains("rdv/job/7") && Contains("rdv/merge/0-1"));
 }
 
+TEST_CASE("a group whose jobs are all queued shows as submitted, and its record stays text") {
+    v1::Status status;
+    status.set_now_ms(90'000);
+    CHECK_THAT(views::status_text(status, {}, {{"oc\033ean", "slurm job\03317", 30'000}}),
+               Contains("submitted 60s ago as slurm job") && !Contains("\033") && !Contains("No groups"));
+}
+
 TEST_CASE("no view lets users' text steer the terminal") {
     const std::string text = "a\x1b[2J\xc2\x9b";
     auto group = gathering(2, {0});

@@ -1,0 +1,38 @@
+// A session with the server, for commands that make one call after another.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "agent/session.h"
+
+namespace rdv::cli {
+
+/// Replies may be errors; a call waits through restarts of the server.
+class Client {
+public:
+    /// `timeout_ms` bounds each call that has no limit of its own. 0: no limit.
+    Client(const std::string& uri, std::uint64_t timeout_ms) : session_(loop_, uri), timeout_ms_(timeout_ms) {}
+    Client(const Client&) = delete;
+    Client& operator=(const Client&) = delete;
+    /// Gives up what its lease owns at once.
+    ~Client() { session_.close(); }
+
+    void set_timeout(std::uint64_t timeout_ms) { timeout_ms_ = timeout_ms; }
+
+    v1::Reply call(v1::Request request, std::optional<std::uint64_t> timeout_ms = {});
+    /// Of everything if `group` is empty.
+    [[nodiscard]] v1::Reply status(const std::string& group, std::optional<std::uint64_t> timeout_ms = {});
+    v1::Reply changes_after(std::uint64_t revision, std::optional<std::uint64_t> timeout_ms = {});
+
+    /// Keeps a storm of changes from costing the server a snapshot for each.
+    void pause();
+
+private:
+    EventLoop loop_;
+    Session session_;
+    std::uint64_t timeout_ms_;
+};
+
+} // namespace rdv::cli

@@ -1,0 +1,110 @@
+// `rdv logs`.
+#include <memory>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "agent/launch/lines.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/submit/registry.h"
+#include "cli/submit/server_file.h"
+#include "proto/limits.h"
+#include "support/text.h"
+
+namespace rdv::cli {
+namespace {
+
+struct LogsArguments {
+    ServerOptions server;
+    std::string group;
+    bool follow = false;
+    std::optional<std::int64_t> rank;
+};
+
+/// Like printable, but tabs are part of ordinary output.
+std::string printable_line(std::string_view text) {
+    std::string line;
+    for (const auto column : split(text, '\t')) {
+        line += printable(column) + '\t';
+    }
+    return line.substr(0, line.size() - (line.empty() ? 0 : 1));
+}
+
+/// Returns whether there was anything to show.
+bool show_output(const v1::Output& output, const std::optional<std::int64_t>& rank) {
+    if (output.dropped() != 0) {
+        tell_user(fmt::format("{} dropped here", counted(output.dropped(), "line")));
+    }
+    const bool to_terminal = ::isatty(STDOUT_FILENO) != 0;
+    std::string text;
+    for (const auto& line : output.lines()) {
+        if (!rank || line.rank() == *rank) {
+            text += (rank ? "" : launch::rank_label(line.rank())) +
+                    (to_terminal ? printable_line(line.text()) : line.text()) + '\n';
+        }
+    }
+    print(text);
+    return !text.empty();
+}
+
+/// Until then, the output under this name is an earlier group's.
+void await_submitted_jobs(Client& client, const std::string& group, bool may_wait) {
+    submit::Registry registry(client);
+    for (bool is_first = true;; is_first = false) {
+        const auto status = expect_success(client.status(group)).status();
+        const auto queued = registry.queued(group, status);
+        if (!queued) {
+            return;
+        }
+        if (!may_wait) {
+            throw std::runtime_error(queued->nobody_has_come(group));
+        }
+        if (is_first) {
+            tell_user(queued->nobody_has_come(group));
+        }
+        if (auto reply = client.changes_after(status.revision()); reply.error().code() != v1::Error::HISTORY_DROPPED) {
+            expect_success(std::move(reply));
+        }
+        client.pause();
+    }
+}
+
+int show_logs(const LogsArguments& arguments) {
+    v1::Request request;
+    auto& read = *request.mutable_read_output();
+    read.set_group(checked_name(arguments.group, "GROUP"));
+    read.set_wait(arguments.follow);
+    const auto timeout_ms =
+        arguments.server.timeout_ms(arguments.follow ? std::chrono::seconds{} : patience_for_queries);
+    Client client(submit::named_or_default_server(arguments.server), timeout_ms);
+    await_submitted_jobs(client, arguments.group, arguments.follow);
+    v1::Output output;
+    bool has_shown = false;
+    do {
+        read.set_from(output.next());
+        output = expect_success(client.call(request)).output();
+        has_shown |= show_output(output, arguments.rank);
+    } while (!output.ended() && (arguments.follow || !output.lines().empty()));
+    if (!has_shown) {
+        tell_user(fmt::format("group {} has no captured output{}; `rdv run --capture` keeps it",
+                              in_quotes(arguments.group),
+                              arguments.rank ? fmt::format(" from rank {}", *arguments.rank) : ""));
+    }
+    return 0;
+}
+
+} // namespace
+
+void add_logs_command(CommandLine& rdv) {
+    auto& command = rdv.subcommand("logs", "Show the output of a group that runs with --capture");
+    const auto arguments = std::make_shared<LogsArguments>();
+    command.option("GROUP", "", arguments->group, "The group", CommandLine::Need::required);
+    command.flag("-f,--follow", arguments->follow, "Go on until the group ends");
+    command.number("--rank", "RANK", arguments->rank, 0, limits::group_ranks - 1, "Only this rank, without labels");
+    arguments->server.add_to(command);
+    command.examples({"rdv logs ocean --follow", "rdv logs ocean --rank 0"});
+    command.action([arguments] { return show_logs(*arguments); });
+}
+
+} // namespace rdv::cli

@@ -1,0 +1,63 @@
+#include "cli/submit/server_file.h"
+
+#include "agent/autostart.h"
+#include "cli/submit/script.h"
+#include "cli/submit/shell.h"
+#include "support/installation.h"
+
+namespace rdv::submit {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// It comes back with the first job, or the next command, that needs it.
+constexpr auto server_idle_seconds = "3600";
+
+fs::path own_file(const std::optional<Uri>& literal) {
+    auto path = cli::default_uri_file();
+    if (!path) {
+        throw std::runtime_error("HOME is not set; set it, or name a URI file that the jobs can read with --uri");
+    }
+    return literal ? path->replace_filename(literal->identity + ".uri") : *path;
+}
+
+} // namespace
+
+ServerFile::ServerFile(const cli::ServerOptions& server)
+    : source_(server.has_uri() ? parse_uri_source(server.uri()) : UriSource{}),
+      is_ours_(source_.literal || !server.has_uri()),
+      path_(is_ours_ ? own_file(source_.literal) : fs::absolute(source_.path)) {}
+
+bool ServerFile::autostart() const {
+    return !source_.literal && (!environment("RDV_AUTOSTART") || Autostart::is_enabled());
+}
+
+void ServerFile::arrange() const {
+    if (is_ours_ && fs::create_directory(path_.parent_path())) {
+        fs::permissions(path_.parent_path(), fs::perms::owner_all);
+    }
+    if (source_.literal) {
+        replace_file(path_, source_.literal->text() + "\n");
+    } else if (autostart()) {
+        ensure_server(path_);
+    }
+}
+
+void ensure_server(const std::string& uri_file) {
+    const auto command = shell_words(
+        {server_program(), "--autostart", "--daemonize", "--idle-exit", server_idle_seconds, "--report-uri", uri_file});
+    if (const auto outcome = run_shell(command); outcome.status != 0) {
+        throw std::runtime_error("cannot start a server: " + describe_failure(command, outcome));
+    }
+}
+
+std::string named_or_default_server(const cli::ServerOptions& server) {
+    if (server.has_uri() || !cli::has_default_server()) {
+        return server.uri();
+    }
+    const ServerFile file(server);
+    file.arrange();
+    return file.path();
+}
+
+} // namespace rdv::submit

@@ -1,0 +1,34 @@
+// The server of submitted jobs, as a file: a job script may name one, but must not hold the secret.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/command.h"
+#include "proto/uri.h"
+
+namespace rdv::submit {
+
+class ServerFile {
+public:
+    explicit ServerFile(const cli::ServerOptions& server);
+
+    [[nodiscard]] std::string path() const { return path_; }
+    [[nodiscard]] bool autostart() const;
+    /// Saves a literal URI in the file, or else sees to it that a server runs.
+    void arrange() const;
+
+private:
+    UriSource source_;
+    bool is_ours_;
+    std::filesystem::path path_;
+};
+
+/// Starts a server on this host, unless the one in `uri_file` answers.
+void ensure_server(const std::string& uri_file);
+
+/// The server that the user names. Failing that, the one that `rdv submit` started, which comes back from its state if
+/// it has exited for want of clients.
+[[nodiscard]] std::string named_or_default_server(const cli::ServerOptions& server);
+
+} // namespace rdv::submit
