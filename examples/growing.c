@@ -1,7 +1,7 @@
 /* Starts work as soon as 2 jobs have come, and takes in later ones until it has 6.
  * The work is an estimate of pi by Leibniz's series, which goes on until all jobs have had a share.
  *
- *   mpicc growing.c -lrdvclient -o growing
+ *   mpicc growing.c -o growing $(pkg-config --cflags --libs rdvclient)
  *   mpirun -n 1 ./growing pi      # in each of 6 jobs, with RDV_URI set
  */
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Jobs that start one by one become one communicator, and count the primes below a million together.
  *
- *   mpicc rolling_start.c -lrdvclient -o rolling_start
+ *   mpicc rolling_start.c -o rolling_start $(pkg-config --cflags --libs rdvclient)
  *   mpirun -n 2 ./rolling_start ocean 8      # in each of 8 jobs, with RDV_URI set
  */
 #include <stdio.h>

@@ -1,6 +1,6 @@
 ! Jobs that start one by one become one communicator, and add up the numbers to a million together.
 !
-!   mpifort PREFIX/include/rdv/rdv.f90 rolling_start.f90 -lrdvclient -o rolling_start
+!   mpifort PREFIX/include/rdv/rdv.f90 rolling_start.f90 -o rolling_start $(pkg-config --libs rdvclient)
 !   mpirun -n 2 ./rolling_start ocean 8      # in each of 8 jobs, with RDV_URI set
 program rolling_start
   use, intrinsic :: iso_fortran_env, only: error_unit, int64

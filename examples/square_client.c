@@ -1,6 +1,6 @@
 /* Asks square_server for the squares of NUMBER, NUMBER + 1, ...: one for each rank. It may start first.
  *
- *   mpicc square_client.c -lrdvclient -o square_client
+ *   mpicc square_client.c -o square_client $(pkg-config --cflags --libs rdvclient)
  *   mpirun -n 2 ./square_client squares 12
  */
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Serves client jobs one after another: each client rank sends a number and gets its square.
  *
- *   mpicc square_server.c -lrdvclient -o square_server
+ *   mpicc square_server.c -o square_server $(pkg-config --cflags --libs rdvclient)
  *   mpirun -n 1 ./square_server squares 3      # ends after 3 jobs of square_client
  */
 #include <stdio.h>

@@ -22,7 +22,7 @@ def check_main_job(cluster, host, mpi, prefix):
     cluster.env.update(mpi.env, PATH=f"{prefix}/bin:{SYSTEM_PATH}", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
     flags = host.run("pkg-config", "--cflags", "--libs", "rdvclient").succeeds().stdout.split()
     example = f"{prefix}/share/doc/rdv/examples/rolling_start.c"
-    host.run(*mpi.compiler, example, *flags, f"-Wl,-rpath,{prefix}/lib", "-o", "rolling_start").succeeds()
+    host.run(*mpi.compiler, example, *flags, "-o", "rolling_start").succeeds()
     cluster.server(host=host)
     jobs = []
     for index in range(3):

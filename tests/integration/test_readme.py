@@ -16,27 +16,27 @@ def test_ci_runs_the_first_two_commands():
 
 @pytest.mark.needs_hosts
 def test_the_other_commands_do_what_it_says(cluster, mpi):
-    _, server, (run,), (build, launch), (master, worker), (status, doctor, stop) = BLOCKS
+    _, (install, paths), server, (run,), (build, launch), (master, worker), (status, doctor, stop) = BLOCKS
     folder = cluster.folder
-    cluster.head.run("cmake", "--install", BUILD, "--prefix", "prefix").succeeds()
+    (folder / "build").symlink_to(BUILD)
+    cluster.head.run("bash", "-ec", install).succeeds()
     (folder / "examples").symlink_to(SOURCE / "examples")
     ports = mpi.compile("run_ports.c", rdv=False)
     programs = {
         "solver": mpi.compile("run_world.c", rdv=False),
         "master": f"{ports} master 1",
         "worker": f"{ports} worker",
-        "prefix/bin/mpicc": " ".join(mpi.compiler),
-        "prefix/bin/mpirun": " ".join(mpi.launcher),
+        ".local/bin/mpicc": " ".join(mpi.compiler),
+        ".local/bin/mpirun": " ".join(mpi.launcher),
     }
     for name, command in programs.items():
         (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         (folder / name).chmod(0o755)
-    cluster.env |= {**mpi.env, "PATH": f"{folder}/prefix/bin:/usr/bin:/bin", "RDV_URI": None}
-    cluster.env |= {"PKG_CONFIG_PATH": folder / "prefix/lib/pkgconfig", "LD_LIBRARY_PATH": folder / "prefix/lib"}
-    cluster.head.run("bash", "-ec", "\n".join(server)).succeeds()
+    cluster.env |= {**mpi.env, "PATH": "/usr/bin:/bin", "RDV_URI": None}
+    cluster.head.run("bash", "-ec", "\n".join([paths, *server])).succeeds()
 
     def start(line, host=cluster.head):
-        return host.start("bash", "-ec", f"{server[-1]}\n{line}")
+        return host.start("bash", "-ec", f"{paths}\n{server[-1]}\n{line}")
 
     def output_of(jobs):
         return "".join(job.succeeds().stdout for job in jobs)

@@ -1,4 +1,6 @@
-! <rdv/mpi.h> for Fortran. Compile it with the program:  mpifort PREFIX/include/rdv/rdv.f90 app.f90 -lrdvclient
+! <rdv/mpi.h> for Fortran. Compile it with the program:
+!
+!   mpifort PREFIX/include/rdv/rdv.f90 app.f90 $(pkg-config --libs rdvclient)
 !
 ! Communicators are integers (use mpi) or of type(MPI_Comm) (use mpi_f08). Trailing blanks in names do not count.
 include "rdv_glue.f90"

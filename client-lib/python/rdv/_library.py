@@ -43,6 +43,8 @@ class Status(enum.IntEnum):
 class Error(Exception):
     """Programs branch on `status`; the text is for people."""
 
+    __module__ = "rdv"  # The name that a traceback shows is the one to catch.
+
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(status, message)
         self.status = status
