@@ -5,6 +5,7 @@ import random
 import struct
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from harness import MPIS, Cluster, Host
 from setting import HERE, PATIENCE
@@ -42,18 +43,21 @@ class Capture:
 
 def capture(cluster: Cluster, ranks: int) -> Capture:
     """Runs the job on two hosts, to see that they differ in no other way than the simulated ones do."""
-    first, second = (_capture_on(host, ranks) for host in cluster.hosts(2))
+    first, second = (_capture_on(host, ranks, cluster.folder) for host in cluster.hosts(2))
     assert first.moved_to(second.address) == second.moved_to(second.address), "endpoints vary in an unknown way"
     assert first.moved_to(second.address) != first.moved_to(first.address), "the endpoints hold no address"
     return first
 
 
-def _capture_on(host: Host, ranks: int) -> Capture:
+def _capture_on(host: Host, ranks: int, folder: Path) -> Capture:
     pmix = subprocess.run(["pkg-config", "--cflags", "pmix"], capture_output=True, text=True, check=True).stdout
     mpi = MPIS["openmpi4"]
     program = mpi.compile(HERE / "programs/endpoints.c", "-rdynamic", *pmix.split(), rdv=False)
     values: dict[str, dict[int, bytes]] = {}
-    for line in mpi.start(host, program, ranks=ranks).succeeds(PATIENCE).stdout.splitlines():
-        rank, key, digits = line.split()
-        values.setdefault(key, {})[int(rank)] = bytes.fromhex(digits)
+    mpi.start(host, program, ranks=ranks).succeeds(PATIENCE)
+    for rank in range(ranks):
+        file = folder / f"endpoints.{rank}"
+        for key, digits in map(str.split, file.read_text().splitlines()):
+            values.setdefault(key, {})[rank] = bytes.fromhex(digits)
+        file.unlink()
     return Capture(ipaddress.IPv4Address(host.address).packed, values)
