@@ -10,7 +10,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t largest_uri_file = 65536;
 constexpr unsigned beats_until_silent = 3;
 /// A restart that is over sooner is not worth a word.
 constexpr auto quiet_outage = 1500ms;
@@ -41,7 +40,7 @@ std::optional<Uri> Connection::read_uri() {
     }
     uri_path_ = source.path;
     refresh_folder_of(uri_path_);
-    const auto content = read_file(uri_path_, largest_uri_file);
+    const auto content = read_file(uri_path_, Uri::largest_file);
     try {
         return content ? std::optional(parse_uri(*content)) : std::nullopt;
     } catch (const UriError& error) {

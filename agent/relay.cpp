@@ -1,22 +1,14 @@
 #include "agent/relay.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include "proto/fence_result.h"
 #include "proto/limits.h"
+#include "support/local_socket.h"
 
 namespace rdv {
 namespace {
 
 /// The agent does not read from a client that has this much still to take.
 constexpr std::size_t most_unread_bytes = 16 * limits::mebibyte;
-
-bool is_own_user(int socket) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
 
 } // namespace
 
@@ -39,7 +31,7 @@ void Relay::run() {
 }
 
 void Relay::accept(Descriptor socket) {
-    if (!is_own_user(socket.get())) {
+    if (!peer_is_own_user(socket.get())) {
         return;
     }
     first_client_.cancel();

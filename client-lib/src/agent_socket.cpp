@@ -13,6 +13,7 @@
 #include "client-lib/src/error.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/launch.h"
+#include "support/local_socket.h"
 #include "support/scheduler.h"
 #include "support/text.h"
 
@@ -110,17 +111,11 @@ private:
     socklen_t size_;
 };
 
-bool is_own_users(const Descriptor& socket) {
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    return ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == ::geteuid();
-}
-
 /// Whoever binds the name starts the agent. Nothing if a stranger holds it.
 Descriptor reach_agent(const Address& address, const std::string& uri) {
     for (int tries = 0; tries < tries_per_name; ++tries) {
         if (auto socket = address.connect()) {
-            return is_own_users(socket) ? std::move(socket) : Descriptor();
+            return peer_is_own_user(socket.get()) ? std::move(socket) : Descriptor();
         }
         if (const auto listener = address.listen()) {
             auto socket = address.connect();
