@@ -1,9 +1,11 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "support/descriptors.h"
 #include "support/variables.h"
 
 int main(int argc, char** argv) {
+    rdv::open_standard_streams();
     std::signal(SIGPIPE, SIG_IGN);
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
     rdv::cli::add_submit_command(rdv);

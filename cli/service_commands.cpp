@@ -6,11 +6,10 @@
 
 #include "agent/relay.h"
 #include "cli/command.h"
+#include "support/local_socket.h"
 
 namespace rdv::cli {
 namespace {
-
-constexpr int listener_descriptor = 3;
 
 int run_agent() {
     int is_listening = 0;

@@ -14,7 +14,6 @@
 #include "agent/launch/program.h"
 #include "agent/launch/scratch.h"
 #include "agent/launch/staging.h"
-#include "support/descriptors.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -267,7 +266,6 @@ private:
 } // namespace
 
 int run(const Options& options) {
-    open_standard_streams();
     (void)std::signal(SIGPIPE, SIG_IGN);
     auto variables = parse_variables(environ);
     std::string program;

@@ -27,8 +27,6 @@ public:
 /// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
 [[nodiscard]] bool connects_with_open_mpi(const std::string& path);
 
-using rdv::exec_array;
-
 /// NAME=VALUE for each.
 [[nodiscard]] std::vector<std::string> assignments(const Variables& variables);
 

@@ -187,3 +187,8 @@ def test_help_and_version_need_no_server(cluster):
     assert all(command in text for command in ("publish", "lookup", "unpublish", "fence", "status", "stop"))
     for program in ("rdv", "rdv-server"):
         cluster.head.run(program, "--version").succeeds().wait_for(r"\d+\.\d+\.\d+")
+
+
+def test_a_command_whose_streams_are_closed_writes_into_nothing_of_its_own(cluster):
+    cluster.server()
+    cluster.head.run("sh", "-c", "rdv publish a x <&- >&- 2>&- && rdv lookup a <&- >&-").succeeds()
