@@ -17,8 +17,8 @@ std::size_t chunk_bytes(std::uint32_t jobs) {
     return std::clamp(32 * limits::mebibyte / jobs, limits::mebibyte / 16, 4 * limits::mebibyte);
 }
 
-std::string megabytes(std::uint64_t bytes) {
-    return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+std::string readable_size(std::uint64_t bytes) {
+    return bytes < 100'000 ? counted(bytes, "byte") : fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
 }
 
 } // namespace
@@ -73,7 +73,7 @@ void Staging::show_progress(const wire::StageChunk& chunk) {
     const auto now = std::chrono::steady_clock::now();
     if (chunk.last() || now - last_shown_ >= progress_interval) {
         last_shown_ = now;
-        tell_user(fmt::format("staged {} of {}", megabytes(bytes_), megabytes(chunk.total_bytes())));
+        tell_user(fmt::format("staged {} of {}", readable_size(bytes_), readable_size(chunk.total_bytes())));
     }
 }
 

@@ -101,6 +101,11 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
         return;
     }
     const Options options(given);
+    if (const auto launched = environment("RDV_GROUP");
+        launched && jobs > 1 && job.is_root() && options.waiting().audible) {
+        tell_user("this program runs under `rdv run --group " + in_quotes(*launched) + "`, so its ranks join " +
+                  in_quotes(name) + " as one job; to get all ranks at once, use the same name in both");
+    }
     const auto group = std::make_shared<MergedGroup>(mpi, local, application, options);
     auto comm = group->merge(options);
     JoinedGroups::instance().add(mpi, name, group);

@@ -165,8 +165,10 @@ std::string Admissions::progress(const std::string& name, CallId call, bool in_d
     if (door.room.size() >= terms.jobs() || door.last_call_over) {
         text += "; making sure that all are still there";
     } else if (terms.min_jobs() != 0) {
-        text += fmt::format("; it starts {} after {} are there", format_duration(to_duration(terms.last_call_ms())),
-                            terms.min_jobs());
+        text += fmt::format("; {} will do", terms.min_jobs());
+        if (terms.last_call_ms() != 0) {
+            text += ", after a last call of " + format_duration(to_duration(terms.last_call_ms()));
+        }
     }
     return text;
 }

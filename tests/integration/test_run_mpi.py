@@ -136,6 +136,14 @@ def test_a_program_that_calls_rdv_comm_join_gets_the_world(cluster, mpi):
     assert [job.succeeds().stdout for job in jobs] == ["merged 0+3 of 3\n", ""]
 
 
+def test_a_program_that_joins_another_group_than_its_own_says_why_it_waits(cluster, mpi):
+    cluster.server()
+    command = ["env", "RDV_TIMEOUT=0.1", mpi.compile("join.c"), "other", 2]
+    first, second = start_group(cluster.hosts(2), *command, env=mpi.env)
+    first.fails('join "other" as one job')
+    second.fails("timed out")
+
+
 def test_mpi4py_ringtest(cluster, mpi):
     cluster.server()
     jobs = start_group(cluster.hosts(3), "/usr/bin/python3", "-m", "mpi4py.bench", "ringtest", env=mpi.env)
