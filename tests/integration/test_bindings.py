@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, SOURCE, on_mpis
+from harness import OPEN_MPIS, PROGRAMS, SOURCE, on_mpis, on_mpis_by_tier
 from harness.paths import BUILD, INCLUDE
 
 PACKAGE = SOURCE / "client-lib/python"
@@ -40,7 +40,7 @@ def test_the_package_installs_offline_and_runs_the_example_with_and_without_mpir
     command = [sys.executable, SOURCE / "examples/rolling_start.py", "g", 2]
     jobs = [mpi.start(cluster.host(), *command, ranks=ranks, env={"PYTHONPATH": "site"}) for ranks in (2, None)]
     assert "".join(job.succeeds().stdout for job in jobs) == "3 ranks found the sum 499999500000\n"
-    assert cluster.group("g")["state"].lower() == "finished"
+    assert cluster.group("g")["state"] == "finished"
 
 
 def test_python_has_names_fences_and_groups_without_mpi_beside_another_protobuf(cluster, python):
@@ -101,7 +101,7 @@ def test_python_connects_grows_and_picks_devices(cluster, python):
     cluster.server()
     for job in [python(code, 2 - index, RDV_INDEX=str(index), CUDA_VISIBLE_DEVICES="0,1") for index in range(2)]:
         job.succeeds()
-    assert cluster.group("g")["state"].lower() == "finished"
+    assert cluster.group("g")["state"] == "finished"
 
 
 @pytest.mark.parametrize("call", ["rdv.join('g', jobs=2)", "rdv.Client().join('g', 2)"])
@@ -156,7 +156,7 @@ def compile_fortran(cluster, mpi, source):
     return cluster.folder / source.stem
 
 
-on_fortran_mpis = on_mpis("openmpi4", pytest.param("openmpi5", marks=pytest.mark.ci))
+on_fortran_mpis = on_mpis_by_tier(*OPEN_MPIS)
 
 
 @on_fortran_mpis
@@ -165,7 +165,7 @@ def test_the_fortran_example_merges_with_mpi_f08(cluster, mpi):
     cluster.server()
     jobs = [mpi.start(cluster.host(), program, "g", 2, ranks=ranks) for ranks in (2, 1)]
     assert "".join(job.succeeds().stdout for job in jobs) == "3 ranks found the sum 500000500000\n"
-    assert cluster.group("g")["state"].lower() == "finished"
+    assert cluster.group("g")["state"] == "finished"
 
 
 @pytest.mark.ci

@@ -4,9 +4,9 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, PROGRAMS, on_mpis, wait_until
+from harness import BUILD, OPEN_MPIS, PROGRAMS, on_mpis_by_tier, wait_until
 
-on_open_mpis = on_mpis("openmpi4", pytest.param("openmpi5", marks=pytest.mark.ci))
+on_open_mpis = on_mpis_by_tier(*OPEN_MPIS)
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_the_info_keys_range_and_persistence_are_honoured(cluster, plain):
     private.wait_for("published")
     port = plain("names", "persistence", "indef", ".").succeeds().stdout.split()[1]
     (cluster.folder / "go").touch()
-    private.wait()
+    private.succeeds()
     assert cluster.rdv("lookup", "service").succeeds().stdout == port + "\n"
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.needs_hosts
 
 
 def member_states(cluster):
-    return [member["state"].lower() for member in cluster.group(GROUP).get("members", [])]
+    return [member["state"] for member in cluster.group(GROUP).get("members", [])]
 
 
 def wait_for_states(cluster, *states):

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from harness import CONNECTING_MPIS, SOURCE, on_mpis, wait_until
+from harness import CONNECTING_MPIS, SOURCE, on_mpis_by_tier, wait_until
 
-on_connecting_mpis = on_mpis("openmpi4", *(pytest.param(name, marks=pytest.mark.ci) for name in CONNECTING_MPIS[1:]))
+on_connecting_mpis = on_mpis_by_tier(*CONNECTING_MPIS)
 
 
 def lines_of(job):

@@ -55,7 +55,7 @@ def test_jobs_of_3_1_and_2_ranks_merge_and_end_cleanly(cluster, mpi, ending):
     ranks = [3, 1, 2]
     jobs = [start_join(mpi, cluster.host(), 3, ending, ranks=n, env={"RDV_INDEX": i}) for i, n in enumerate(ranks)]
     expect_merged(jobs, ranks)
-    wait_until(lambda: cluster.group(GROUP)["state"].lower() == "finished", "the group to finish")
+    wait_until(lambda: cluster.group(GROUP)["state"] == "finished", "the group to finish")
 
 
 @on_mpis(*OPEN_MPIS, "mvapich")
@@ -125,7 +125,7 @@ def test_a_finished_groups_name_can_be_used_again(cluster, mpi):
     hosts = cluster.hosts(3)
     for count in (2, 3):
         expect_merged([start_join(mpi, hosts[i], count, env={"RDV_INDEX": i}) for i in range(count)])
-        wait_until(lambda: cluster.group(GROUP)["state"].lower() == "finished", "the group to finish")
+        wait_until(lambda: cluster.group(GROUP)["state"] == "finished", "the group to finish")
 
 
 @on_mpis(*OPEN_MPIS, "mpich5", "mvapich", "impi")

@@ -66,7 +66,7 @@ def test_a_running_mpi_program_outlives_the_server(cluster, mpi, returns):
     (cluster.folder / "go").touch()
     expect_merged(jobs)
     if returns == "with its state":
-        wait_until(lambda: cluster.group(GROUP)["state"].lower() == "finished", "the group to finish")
+        wait_until(lambda: cluster.group(GROUP)["state"] == "finished", "the group to finish")
 
 
 def test_no_acknowledged_name_is_lost_under_a_stream_of_publishes(cluster):

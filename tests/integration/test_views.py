@@ -6,14 +6,15 @@ import signal
 
 import pytest
 from harness import wait_until
+from harness.launch import start_job
 
 # Prints its process id, then waits for a file.
 HELD = ["sh", "-c", "echo pid $$; until [ -e go ]; do sleep 0.02; done"]
 
 
-def start_job(host, index, jobs, *command, ranks=1):
-    flags = ["--group", "ocean", "--jobs", jobs, "-n", ranks]
-    return host.start("rdv", "run", *flags, "--", *(command or ["true"]), env={"RDV_INDEX": index})
+def start_member(host, index, jobs, *command, ranks=1):
+    command = command or ["true"]
+    return start_job(host, *command, jobs=jobs, group="ocean", flags=["-n", ranks], env={"RDV_INDEX": index})
 
 
 def json_lines(process):
@@ -25,7 +26,7 @@ def test_a_gathering_is_shown_with_its_absent_and_watched_to_its_end(cluster):
     watcher = cluster.head.start("rdv", "status", "--watch", "ocean")
     watcher.wait_for("no job has come yet")
     hosts = cluster.hosts(2)
-    jobs = [start_job(hosts[0], 0, 5), start_job(hosts[1], 2, 5)]
+    jobs = [start_member(hosts[0], 0, 5), start_member(hosts[1], 2, 5)]
     watcher.wait_for(r"\[#{8}\.{12}\] 2 of 5 jobs")
 
     text = cluster.rdv("status").succeeds().stdout
@@ -34,7 +35,7 @@ def test_a_gathering_is_shown_with_its_absent_and_watched_to_its_end(cluster):
     group = cluster.group("ocean")
     assert (group["state"], group["missing_jobs"], group["missing"]) == ("gathering", 3, "1,3-4")
 
-    jobs += [start_job(hosts[0], index, 5) for index in (1, 3, 4)]
+    jobs += [start_member(hosts[0], index, 5) for index in (1, 3, 4)]
     for job in jobs:
         job.succeeds()
     assert "with 5 jobs and 5 ranks" in watcher.succeeds().stdout
@@ -46,7 +47,7 @@ def test_a_watch_repaints_a_terminal_and_fails_with_its_group(cluster):
     on_terminal = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
     watcher = cluster.head.start("/usr/bin/python3", "-c", on_terminal, "rdv", "status", "--watch", "ocean")
     watcher.wait_for("no job has come yet")
-    assert start_job(cluster.head, 0, 1, "false").wait() == 1
+    assert start_member(cluster.head, 0, 1, "false").wait() == 1
     assert watcher.wait() == 1
     assert "Group ocean: failed" in watcher.stdout.split("\x1b[H")[-1]
     assert watcher.stdout.count("\x1b[H") >= 2
@@ -55,7 +56,7 @@ def test_a_watch_repaints_a_terminal_and_fails_with_its_group(cluster):
 def test_ps_gives_the_process_id_of_every_rank(cluster):
     cluster.server()
     hosts = cluster.hosts(2)
-    jobs = [start_job(host, index, 2, *HELD, ranks=2) for index, host in enumerate(hosts)]
+    jobs = [start_member(host, index, 2, *HELD, ranks=2) for index, host in enumerate(hosts)]
     for job in jobs:
         job.wait_for(r"pid \d+\npid \d+\n")
 
@@ -80,9 +81,9 @@ def test_timing_has_all_four_phases_of_an_mpi_run(cluster, mpi):
     cluster.env.update(mpi.env)
     cluster.server()
     early, late = cluster.hosts(2)
-    first = start_job(early, 1, 2, program)
+    first = start_member(early, 1, 2, program)
     cluster.wait_for_jobs("ocean", 1)
-    start_job(late, 0, 2, program).succeeds()
+    start_member(late, 0, 2, program).succeeds()
     first.succeeds()
 
     phases = json.loads(cluster.rdv("timing", "ocean", "--json").succeeds().stdout)["phases"]
