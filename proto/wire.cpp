@@ -46,6 +46,8 @@ std::shared_ptr<grpc::Channel> make_channel(const Address& address, const std::s
 
 class ClientStream : public Wire::Stream {
 public:
+    using Stream::Stream;
+
     void start(const std::shared_ptr<grpc::Channel>& channel, grpc::CompletionQueue* queue) {
         call_ = grpc::GenericStub(channel).PrepareCall(&context_, "/rdv.v1.Rendezvous/Attach", queue);
         call_->StartCall(then([this](bool ok) { ok ? opened() : input_ended(); }));
@@ -136,7 +138,7 @@ void Transport::Pump::start() {
             completed_.emplace_back(std::move(completion), ok);
             if (completed_.size() == 1) {
                 lock.unlock();
-                loop_.post([weak] {
+                loop_.run_or_post([weak] {
                     if (const auto pump = weak.lock()) {
                         pump->run_completed();
                     }
@@ -182,7 +184,7 @@ EventLoop& Transport::loop() const {
 }
 
 std::unique_ptr<Wire> Transport::connect(const Address& address, const std::string& certificate) {
-    auto stream = std::make_shared<ClientStream>();
+    auto stream = std::make_shared<ClientStream>(loop());
     stream->start(make_channel(address, certificate), pump_->queue());
     return std::make_unique<Wire>(std::move(stream));
 }
@@ -214,10 +216,20 @@ void Wire::Stream::read_next() {
         }
         const auto message = to_string(incoming_);
         incoming_.Clear();
-        reading_ = false;
         std::shared_ptr(handlers_)->received(message);
-        read_next();
+        read_after_answering();
     }));
+}
+
+/// gRPC announces every read to the other end in a packet of its own, which must not hold up an answer.
+/// That takes two turns of the loop: one to act, and one to send.
+void Wire::Stream::read_after_answering() {
+    loop_.post([self = shared_from_this()] {
+        self->loop_.post([self] {
+            self->reading_ = false;
+            self->read_next();
+        });
+    });
 }
 
 void Wire::Stream::end(const grpc::Status& status) {

@@ -54,6 +54,7 @@ private:
 /// Lives until its Wire is gone and its last operation has completed.
 class Wire::Stream : public std::enable_shared_from_this<Stream> {
 public:
+    explicit Stream(EventLoop& loop) : loop_(loop) {}
     virtual ~Stream() = default;
 
 protected:
@@ -77,7 +78,9 @@ private:
     enum class Writing { idle, busy, awaited };
 
     void read_next();
+    void read_after_answering();
 
+    EventLoop& loop_;
     std::shared_ptr<const Handlers> handlers_;
     grpc::ByteBuffer incoming_;
     bool opened_ = false;

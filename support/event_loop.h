@@ -1,7 +1,8 @@
 // The little of Boost.Asio that rdv uses, without its headers.
 //
-// Everything but EventLoop::post belongs to the loop's thread. No callback runs from within the call
-// that sets it, none runs after its object is destroyed, and a callback may destroy its own object.
+// Callbacks run one at a time, and only during run_until. Everything but post and run_or_post is for them and for the
+// thread that calls run_until. No callback runs from within the call that sets it, none runs after its object is
+// destroyed, and a callback may destroy its own object.
 #pragma once
 
 #include <chrono>
@@ -13,10 +14,6 @@
 
 #include "support/system.h"
 
-namespace boost::asio {
-class io_context;
-} // namespace boost::asio
-
 namespace rdv {
 
 using Action = std::function<void()>;
@@ -26,14 +23,21 @@ public:
     EventLoop();
     ~EventLoop();
 
-    /// Runs callbacks, asleep in between, until one of them has made `done` true.
+    /// Runs callbacks, asleep in between, until one of them has made `done` true. Not from within a callback.
     void run_until(const std::function<bool()>& done);
     /// Safe from any thread.
     void post(Action action);
-    [[nodiscard]] boost::asio::io_context& context() { return *context_; }
+    /// For another thread. If the loop sleeps, runs `action` and what it posts on this thread, which is quicker than
+    /// waking the loop's. So any callback may run on the caller's thread, and none may wait for that thread.
+    void run_or_post(Action action);
 
 private:
-    std::unique_ptr<boost::asio::io_context> context_;
+    friend class Timer;
+    friend class Channel;
+    friend class SignalWatch;
+
+    struct State;
+    std::unique_ptr<State> state_;
 };
 
 class Timer {
