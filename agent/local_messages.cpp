@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
 
+#include "agent/read_json.h"
 #include "proto/limits.h"
 #include "support/text.h"
 
@@ -47,13 +48,13 @@ std::optional<v1::Request> RequestReader::next() {
         }
         return std::nullopt;
     }
-    const auto line = buffer_.substr(start_, end - start_);
+    const auto line = std::string_view(buffer_).substr(start_, end - start_);
     start_ = searched_ = end + 1;
     v1::Request request;
-    google::protobuf::util::JsonParseOptions options;
-    options.ignore_unknown_fields = true;
-    if (const auto status = google::protobuf::util::JsonStringToMessage(line, &request, options); !status.ok()) {
-        throw std::runtime_error("a request is garbled: " + in_quotes(status.ToString()));
+    try {
+        read_json(line, request);
+    } catch (const std::exception& error) {
+        throw std::runtime_error("a request is garbled: " + in_quotes(error.what()));
     }
     return request;
 }
