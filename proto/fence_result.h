@@ -11,10 +11,7 @@ namespace rdv {
 /// Turns `data` into `blocks` if that is worth it.
 void pack(v1::FenceResult& result);
 
-/// The entries of one block. Throws std::runtime_error if it is damaged.
-[[nodiscard]] v1::FenceResult unpack(const v1::FenceBlock& block);
-
-/// Hands `use` each entry in order, in either form, without copying it. Throws like unpack().
+/// Lends `use` each entry in order, in either form. Throws std::runtime_error if a block is damaged.
 void for_each_entry(const v1::FenceResult& result, const std::function<void(std::string_view)>& use);
 
 /// Hands `use` the reply with any blocks turned into `data`, or an error if one is damaged.
