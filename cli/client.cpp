@@ -10,12 +10,15 @@ v1::Reply Client::call(v1::Request request, std::optional<std::uint64_t> timeout
 v1::Reply Client::status(const std::string& group, std::optional<std::uint64_t> timeout_ms) {
     v1::Request request;
     request.mutable_get_status()->set_group(group);
-    return call(std::move(request), timeout_ms);
+    auto reply = call(std::move(request), timeout_ms);
+    server_started_ms_ = reply.status().started_ms();
+    return reply;
 }
 
 v1::Reply Client::changes_after(std::uint64_t revision, std::optional<std::uint64_t> timeout_ms) {
     v1::Request request;
     request.mutable_watch()->set_after_revision(revision);
+    request.mutable_watch()->set_started_ms(server_started_ms_);
     return call(std::move(request), timeout_ms);
 }
 

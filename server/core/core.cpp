@@ -178,6 +178,7 @@ struct Core::Parts {
         v1::Status status;
         status.set_revision(history.revision());
         status.set_now_ms(to_ms(context.now()));
+        status.set_started_ms(to_ms(context.started));
         status.set_leases(static_cast<std::uint32_t>(leases.count()));
         status.set_waiting_calls(static_cast<std::uint32_t>(calls.waiting()));
         status.set_held_bytes(context.budget.held());

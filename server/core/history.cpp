@@ -52,7 +52,8 @@ void History::watch(const v1::Request& request) {
         calls_.answer(call, events_after(oldest));
         return;
     }
-    if (after < oldest || after > revision_) {
+    const auto started = request.watch().started_ms();
+    if (after < oldest || after > revision_ || (started != 0 && started != to_ms(context_.started))) {
         throw Refusal(v1::Error::HISTORY_DROPPED,
                       fmt::format("the changes after revision {} are no longer kept, because the server has restarted "
                                   "or many have come since; it has those after revision {}",

@@ -128,6 +128,27 @@ def test_events_misses_none_though_it_starts_late_and_stalls(cluster):
     assert "dropped" not in follower.succeeds().stderr
 
 
+def test_events_notices_the_restart_of_a_server_that_counts_from_1_again(cluster):
+    server = cluster.server("--state", "none")
+    cluster.rdv("publish", "before", "x").succeeds()
+    follower = cluster.head.start("rdv", "events", "--json")
+    follower.wait_for("before")
+    follower.signal(signal.SIGSTOP)
+    server.kill()
+    cluster.server("--state", "none")
+    for name in ("first", "second"):
+        cluster.rdv("publish", name, "x").succeeds()
+    follower.signal(signal.SIGCONT)
+    follower.wait_for('"subject":"second"')
+    assert [event["subject"] or event["kind"] for event in json_lines(follower)] == [
+        "before",
+        "history_dropped",
+        "first",
+        "second",
+    ]
+    follower.stop()
+
+
 def test_events_says_when_history_has_been_dropped_and_goes_on(cluster):
     server = cluster.server()
     cluster.rdv("publish", "before", "x").succeeds()
