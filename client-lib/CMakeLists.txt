@@ -1,6 +1,7 @@
 add_library(rdvclient SHARED
   bridge/bridge.cpp
   bridge/hooks.cpp
+  bridge/merge_at_once.cpp
   bridge/open_mpi.cpp
   bridge/pmix_calls.cpp
   bridge/pmix_values.cpp

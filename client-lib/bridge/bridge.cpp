@@ -1,5 +1,6 @@
 #include "client-lib/bridge/bridge.h"
 
+#include <algorithm>
 #include <atomic>
 #include <set>
 
@@ -21,7 +22,7 @@ constexpr auto server_check = 3s;
 std::atomic<bool> initialized = false;
 std::atomic<Bridge*> active_bridge = nullptr;
 
-thread_local const ArrangedMeeting* arranged = nullptr;
+thread_local const Arrangement* arranged = nullptr;
 /// From this thread's pairing on a port to the connect that follows it.
 thread_local std::optional<LeaseId> latest_peer_root;
 
@@ -90,13 +91,22 @@ bool saw_initialization() {
     return initialized;
 }
 
-ArrangedMeeting::ArrangedMeeting(std::vector<LeaseId> needed, Waiting how)
-    : leases(std::move(needed)), waiting(std::move(how)) {
-    arranged = this;
+ArrangedMeeting::ArrangedMeeting(Arrangement arrangement) : arrangement_(std::move(arrangement)) {
+    arranged = &arrangement_;
 }
 
 ArrangedMeeting::~ArrangedMeeting() {
     arranged = nullptr;
+}
+
+StandIn::StandIn(const std::string& port, Answer answer) : key_prefix_(port + ":") {
+    const std::lock_guard lock(Bridge::active()->mutex_);
+    Bridge::active()->stand_ins_.emplace(key_prefix_, std::move(answer));
+}
+
+StandIn::~StandIn() {
+    const std::lock_guard lock(Bridge::active()->mutex_);
+    Bridge::active()->stand_ins_.erase(key_prefix_);
 }
 
 Bridge* Bridge::active() {
@@ -173,7 +183,6 @@ std::optional<std::string> Bridge::get(const ProcessName& process, const std::st
     return value != values.end() ? std::optional(value->second) : std::nullopt;
 }
 
-/// Returns this process's record, and the first time prepares it for contact with other jobs.
 std::string Bridge::introduce_self() {
     const auto session = Session::of_process();
     FieldWriter record;
@@ -203,6 +212,9 @@ void Bridge::learn(const ProcessName& process, std::string_view record) {
 
 /// The keys are PORT:accept and PORT:connect at first; then PORT:nextcid..., and last PORT:activate...
 std::string Bridge::exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+    if (const auto answer = stand_in_for(own_key)) {
+        return answer(own_key, value);
+    }
     const auto session = Session::of_process();
     const auto place = "rdv/port/" + std::min(own_key, wanted_key);
     const bool first = own_key < wanted_key;
@@ -234,6 +246,13 @@ std::string Bridge::exchange(const std::string& own_key, std::string_view value,
     const std::lock_guard lock(mutex_);
     peer_roots_[port] = peer.lease;
     return peer.offer;
+}
+
+StandIn::Answer Bridge::stand_in_for(const std::string& key) {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::ranges::find_if(stand_ins_, [&](const auto& entry) { return key.starts_with(entry.first); });
+    return found != stand_ins_.end() ? found->second : nullptr;
 }
 
 /// Sorted, each once, and with whole jobs spelled out.
@@ -279,15 +298,16 @@ Operation Bridge::enter_as_member(const std::string& fence, const std::vector<Pr
 }
 
 void Bridge::connect(const std::vector<ProcessName>& processes) {
+    if (arranged != nullptr && arranged->acquainted) {
+        return;
+    }
     const auto all = members(processes);
     auto needed = arranged != nullptr ? arranged->leases : known_leases(all);
     if (const auto peer_root = std::exchange(latest_peer_root, std::nullopt)) {
         needed.push_back(*peer_root);
     }
-    const auto entries = Session::of_process()
-                             ->call(enter_as_member("rdv/connect/" + digest_of(all), all, introduce_self()),
-                                    waiting_among_peers(), std::move(needed))
-                             .entries;
+    auto enter = enter_as_member("rdv/connect/" + digest_of(all), all, introduce_self());
+    const auto entries = Session::of_process()->call(std::move(enter), waiting_among_peers(), needed).entries;
     for (std::size_t index = 0; index < all.size(); ++index) {
         if (all[index].job != self_.job) {
             learn(all[index], entries.at(index));

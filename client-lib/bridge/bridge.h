@@ -26,17 +26,40 @@ struct ProcessName {
 /// Open MPI passed through PMIx_Init here, whether or not the bridge then took part.
 [[nodiscard]] bool saw_initialization();
 
-/// While it lives, this thread's connect or accept is known to have a ready peer, and fails if one of
-/// `needed` ends.
+/// A connect or accept whose peers are known to be ready.
+struct Arrangement {
+    /// It fails if one of these ends.
+    std::vector<LeaseId> leases;
+    Waiting waiting;
+    /// All processes have learnt each other's records already.
+    bool acquainted = false;
+};
+
+/// While it lives, this thread's connect or accept follows the arrangement.
 class ArrangedMeeting {
 public:
-    ArrangedMeeting(std::vector<LeaseId> needed, Waiting how);
+    explicit ArrangedMeeting(Arrangement arrangement);
     ArrangedMeeting(const ArrangedMeeting&) = delete;
     ArrangedMeeting& operator=(const ArrangedMeeting&) = delete;
     ~ArrangedMeeting();
 
-    const std::vector<LeaseId> leases;
-    const Waiting waiting;
+private:
+    const Arrangement arrangement_;
+};
+
+/// While it lives, it answers in the other root's place on one port. Any thread may come to ask it.
+class StandIn {
+public:
+    /// Gets this root's key and value, and returns the other's value.
+    using Answer = std::function<std::string(std::string_view key, std::string_view value)>;
+
+    StandIn(const std::string& port, Answer answer);
+    StandIn(const StandIn&) = delete;
+    StandIn& operator=(const StandIn&) = delete;
+    ~StandIn();
+
+private:
+    const std::string key_prefix_;
 };
 
 class Bridge {
@@ -60,6 +83,10 @@ public:
     void note(const ProcessName& process, const std::string& key, std::string value);
     [[nodiscard]] std::optional<std::string> get(const ProcessName& process, const std::string& key);
 
+    /// Returns this process's record, and the first time prepares it for contact with other jobs.
+    std::string introduce_self();
+    void learn(const ProcessName& process, std::string_view record);
+
     /// Gives `value` to the root that wants `own_key`, and returns what that root gives for `wanted_key`.
     std::string exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key);
     /// Afterwards, get() needs no server for any of `processes`.
@@ -72,6 +99,7 @@ public:
     void unpublish(const std::string& name, bool job_only) const;
 
 private:
+    friend class StandIn;
     using Values = std::map<std::string, std::string>;
     struct Record {
         LeaseId lease = 0;
@@ -80,8 +108,7 @@ private:
 
     Bridge(ProcessName self, std::uint32_t job_size, std::string nonce);
 
-    std::string introduce_self();
-    void learn(const ProcessName& process, std::string_view record);
+    StandIn::Answer stand_in_for(const std::string& key);
     std::vector<ProcessName> members(const std::vector<ProcessName>& processes) const;
     std::vector<LeaseId> known_leases(const std::vector<ProcessName>& processes);
     client::Operation enter_as_member(const std::string& fence, const std::vector<ProcessName>& members,
@@ -99,6 +126,8 @@ private:
     std::map<ProcessName, Values> notes_;
     /// For each port on which this process is in the middle of a connect or accept, the other root.
     std::map<std::string, LeaseId> peer_roots_;
+    /// By the beginning of the keys that each answers.
+    std::map<std::string, StandIn::Answer> stand_ins_;
 };
 
 } // namespace rdv::bridge

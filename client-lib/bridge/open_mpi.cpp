@@ -37,14 +37,6 @@ void* find_library() {
     return nullptr;
 }
 
-template <typename Type> Type* symbol(const char* name) {
-    void* address = ::dlsym(RTLD_DEFAULT, name);
-    if (void* library = address == nullptr ? find_library() : nullptr) {
-        address = ::dlsym(library, name);
-    }
-    return reinterpret_cast<Type*>(address);
-}
-
 bool is_before_version_5() {
     static const bool has_orte = symbol<void>("orte_process_info") != nullptr;
     return has_orte;
@@ -75,6 +67,12 @@ void watch_finalize() {
 }
 
 } // namespace
+
+void* find_symbol(const char* name) {
+    void* address = ::dlsym(RTLD_DEFAULT, name);
+    void* library = address == nullptr ? find_library() : nullptr;
+    return library != nullptr ? ::dlsym(library, name) : address;
+}
 
 bool is_loaded() {
     return symbol<void>("ompi_mpi_comm_self") != nullptr;

@@ -6,6 +6,13 @@
 
 namespace rdv::bridge::open_mpi {
 
+/// Null if Open MPI is not loaded, or has no such symbol.
+[[nodiscard]] void* find_symbol(const char* name);
+
+template <typename Type> Type* symbol(const char* name) {
+    return reinterpret_cast<Type*>(find_symbol(name));
+}
+
 /// False in other MPIs, and in mpirun, which loads a preloaded library too.
 [[nodiscard]] bool is_loaded();
 

@@ -7,7 +7,6 @@
 #include "client-lib/bridge/bridge.h"
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_values.h"
-#include "client-lib/src/fields.h"
 #include "client-lib/src/launch.h"
 #include "client-lib/src/membership.h"
 #include "support/text.h"
@@ -16,7 +15,6 @@ namespace rdv::bridge::calls {
 namespace {
 
 using client::Error;
-using client::FieldReader;
 
 constexpr const char* identity_key = "rdv.identity";
 
@@ -134,13 +132,7 @@ std::string share_identity(const RealPmix& real, std::string identity) {
     collect.value.type = PMIX_BOOL;
     collect.value.data.flag = true;
     check(real.fence(nullptr, 0, &collect, 1), "PMIx_Fence");
-    if (real_self.rank == 0) {
-        return identity;
-    }
-    const auto bytes = ask_launcher(real, 0, identity_key);
-    FieldReader fields(bytes);
-    fields.number();
-    return fields.text();
+    return real_self.rank == 0 ? identity : content_of(ask_launcher(real, 0, identity_key));
 }
 
 void activate(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) {

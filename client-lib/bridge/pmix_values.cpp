@@ -63,6 +63,12 @@ std::string string_bytes(const std::string& text) {
     return FieldWriter().number(PMIX_STRING).text(text).bytes();
 }
 
+std::string content_of(std::string_view bytes) {
+    FieldReader fields(bytes);
+    fields.number();
+    return fields.text();
+}
+
 pmix_value_t* to_new_value(std::string_view bytes) {
     return new (allocate(sizeof(pmix_value_t))) pmix_value_t(to_value(bytes));
 }

@@ -1,6 +1,7 @@
 #include "client-lib/src/merged_group.h"
 
 #include "client-lib/bridge/bridge.h"
+#include "client-lib/bridge/merge_at_once.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/preflight.h"
 #include "support/text.h"
@@ -69,15 +70,9 @@ Comm MergedGroup::merge(const Options& options) {
                 membership_.emplace(Session::of_process(), seat_.group, options.death_policy(), false);
             }
         });
-        merged = Comm::copy_of(mpi_, local_.get());
         const auto first = seat_.first_admitted;
-        for (std::uint32_t width = 1; width < seat_.jobs() - first; width *= 2) {
-            const auto begin = seat_.position - (seat_.position - first) % (2 * width);
-            if (begin + width < seat_.jobs()) {
-                merged =
-                    join_halves(*merged, {begin, begin + width, std::min(begin + 2 * width, seat_.jobs())}, waiting);
-            }
-        }
+        const bool at_once = seat_.jobs() - first > 2 && bridge::can_merge_at_once(mpi_);
+        merged = at_once ? join_cohort_at_once(waiting) : join_cohort_in_rounds(waiting);
         if (first > 0) {
             merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
         }
@@ -86,6 +81,28 @@ Comm MergedGroup::merge(const Options& options) {
         }
     });
     return std::move(merged).value();
+}
+
+Comm MergedGroup::join_cohort_at_once(const Waiting& waiting) {
+    const auto first = seat_.first_admitted;
+    const bridge::Cohort cohort{seat_.position - first, [&](std::string_view own) {
+                                    return exchange_among_roots(first, seat_.jobs(), own, waiting);
+                                }};
+    const auto others = bridge::meet_cohort(job_, cohort);
+    const auto first_rank = static_cast<int>(seat_.first_ranks[seat_.position] - seat_.first_ranks[first]);
+    return across_jobs([&] { return bridge::merge_at_once(mpi_, local_, cohort, others, first_rank); });
+}
+
+Comm MergedGroup::join_cohort_in_rounds(const Waiting& waiting) {
+    auto merged = Comm::copy_of(mpi_, local_.get());
+    const auto first = seat_.first_admitted;
+    for (std::uint32_t width = 1; width < seat_.jobs() - first; width *= 2) {
+        const auto begin = seat_.position - (seat_.position - first) % (2 * width);
+        if (begin + width < seat_.jobs()) {
+            merged = join_halves(merged, {begin, begin + width, std::min(begin + 2 * width, seat_.jobs())}, waiting);
+        }
+    }
+    return merged;
 }
 
 /// MPI's own accept and connect spin and give up early, so they are entered only once both halves are ready.
@@ -99,31 +116,21 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
     });
     FieldReader fields(meeting);
     const auto port = fields.text();
-    const bridge::ArrangedMeeting arranged(fields.numbers(), waiting);
+    const bridge::ArrangedMeeting arranged({fields.numbers(), waiting});
     const bool accept = seat_.position < halves.middle;
-    std::optional<Comm> merged;
-    job_.together_or_alone([&] { fail_group_on_error([&] { merged = own_half.meet(port, accept).merge(!accept); }); },
-                           ends_on_death_);
-    return std::move(merged).value();
+    return across_jobs([&] { return own_half.meet(port, accept).merge(!accept); });
 }
 
 /// Returns the port and the roots' leases.
 std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const {
-    const auto session = Session::of_process();
-    const auto entry = FieldWriter().number(session->lease()).text(port).bytes();
-    const auto name = "rdv/merge/" + std::to_string(halves.begin) + "-" + std::to_string(halves.end - 1);
-    auto quiet = waiting;
-    quiet.purpose = "merging with the other jobs";
+    auto moving = waiting;
     // MPI may still hold this rank's last message of the round before, which a peer needs to get here.
-    quiet.poll = [this] {
+    moving.poll = [this] {
         mpi_.check(mpi_->iprobe(local_.get()), "MPI_Iprobe");
         return false;
     };
-    const auto entries = session
-                             ->call(operation::enter_fence({name, halves.end - halves.begin,
-                                                            seat_.position - halves.begin, entry, seat_.group}),
-                                    quiet)
-                             .entries;
+    const auto entry = FieldWriter().number(Session::of_process()->lease()).text(port).bytes();
+    const auto entries = exchange_among_roots(halves.begin, halves.end, entry, moving);
     std::vector<LeaseId> leases;
     leases.reserve(entries.size());
     for (const auto& other : entries) {
@@ -132,6 +139,21 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
     FieldReader first(entries.at(0));
     first.number();
     return FieldWriter().text(first.text()).numbers(leases).bytes();
+}
+
+std::vector<std::string> MergedGroup::exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
+                                                           const Waiting& waiting) const {
+    const auto name = "rdv/merge/" + std::to_string(begin) + "-" + std::to_string(end - 1);
+    auto quiet = waiting;
+    quiet.purpose = "merging with the other jobs";
+    auto enter = operation::enter_fence({name, end - begin, seat_.position - begin, own, seat_.group});
+    return Session::of_process()->call(std::move(enter), quiet).entries;
+}
+
+Comm MergedGroup::across_jobs(const std::function<Comm()>& step) {
+    std::optional<Comm> made;
+    job_.together_or_alone([&] { fail_group_on_error([&] { made = step(); }); }, ends_on_death_);
+    return std::move(made).value();
 }
 
 void MergedGroup::fail_group_on_error(const std::function<void()>& step) {

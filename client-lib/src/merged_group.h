@@ -30,8 +30,15 @@ private:
         std::uint32_t end;
     };
 
+    /// A cohort is the jobs that were seated together: by the seal, or by one admission.
+    Comm join_cohort_at_once(const Waiting& waiting);
+    Comm join_cohort_in_rounds(const Waiting& waiting);
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
     std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const;
+    std::vector<std::string> exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
+                                                  const Waiting& waiting) const;
+    /// For a step inside MPI that involves other jobs.
+    Comm across_jobs(const std::function<Comm()>& step);
     void fail_group_on_error(const std::function<void()>& step);
 
     Mpi mpi_;

@@ -160,7 +160,7 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
         [&] { return find_matching_peer(mpi, name, accept ? &own_port.emplace(mpi) : nullptr, waiting); });
     FieldReader fields(meeting);
     const auto port = fields.text();
-    const bridge::ArrangedMeeting arranged({fields.number()}, waiting.among_present_peers());
+    const bridge::ArrangedMeeting arranged({{fields.number()}, waiting.among_present_peers()});
     std::optional<Comm> result;
     team.together_or_alone([&] { result = own.meet(port, accept); }, Options(given).death_policy().ends_process);
     *inter = result.value().hand_over(local);

@@ -58,6 +58,17 @@ def test_jobs_of_3_1_and_2_ranks_merge_and_end_cleanly(cluster, mpi, ending):
     wait_until(lambda: cluster.group(GROUP)["state"] == "finished", "the group to finish")
 
 
+@pytest.mark.parametrize("hindrance", ["scattered", "busy-thread"])
+def test_jobs_of_open_mpi_4_merge_in_one_step(cluster, mpi, hindrance):
+    cluster.server()
+    ranks = [2, 1, 3, 1]
+    jobs = [
+        start_join(mpi, cluster.host(), 4, "no-rounds", hindrance, "disconnect", ranks=n, env={"RDV_INDEX": i})
+        for i, n in enumerate(ranks)
+    ]
+    expect_merged(jobs, ranks)
+
+
 @on_mpis(*OPEN_MPIS, "mvapich")
 def test_singletons_merge_with_a_launched_job(cluster, mpi):
     cluster.server()
