@@ -163,6 +163,8 @@ void Names::report(v1::Status& status) const {
         *entry.mutable_publisher() = name.publisher;
         entry.set_published_ms(name.published_ms);
     }
+    std::sort(status.mutable_names()->pointer_begin(), status.mutable_names()->pointer_end(),
+              [](const auto* left, const auto* right) { return left->name() < right->name(); });
 }
 
 } // namespace rdv::core

@@ -51,9 +51,9 @@ private:
     Leases& leases_;
     Calls& calls_;
     History& history_;
-    std::map<std::string, Name> names_;
+    std::unordered_map<std::string, Name> names_;
     std::set<std::pair<LeaseId, std::string>> owned_;
-    std::map<std::string, Waiters> waiters_;
+    std::unordered_map<std::string, Waiters> waiters_;
 };
 
 } // namespace rdv::core
