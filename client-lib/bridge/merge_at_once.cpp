@@ -108,6 +108,19 @@ bool can_merge_at_once(const Mpi& mpi) {
     return Bridge::active() != nullptr && mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
 }
 
+WarmHeap::WarmHeap(std::uint32_t jobs) {
+    constexpr std::size_t bytes_per_job = std::size_t{72} << 10;
+    constexpr std::uint32_t most_jobs = 256;
+    for (std::uint32_t job = 0; job < std::min(jobs, most_jobs); ++job) {
+        blocks_.emplace_back(bytes_per_job, '\1');
+    }
+}
+
+void WarmHeap::release() {
+    // The last block stays, because the allocator returns the free top of its heap to the system.
+    blocks_.erase(blocks_.begin(), std::prev(blocks_.end(), blocks_.empty() ? 0 : 1));
+}
+
 std::vector<ProcessName> meet_cohort(const client::Team& job, const Cohort& cohort) {
     auto& bridge = *Bridge::active();
     std::string own;

@@ -21,6 +21,18 @@ struct Cohort {
 /// The answer is the same in all jobs that have the same MPI.
 [[nodiscard]] bool can_merge_at_once(const client::Mpi& mpi);
 
+/// Open MPI makes a table for each job that it meets, and faulting in those pages is the largest cost of a merge.
+/// This faults them in while the group gathers.
+class WarmHeap {
+public:
+    explicit WarmHeap(std::uint32_t jobs);
+    /// Leaves the pages to the next allocations.
+    void release();
+
+private:
+    std::vector<std::string> blocks_;
+};
+
 /// The first step, collective over `job`: every rank learns all the others. Ranks sleep in it, and fail together.
 /// Returns the other jobs' processes in rank order.
 [[nodiscard]] std::vector<ProcessName> meet_cohort(const client::Team& job, const Cohort& cohort);

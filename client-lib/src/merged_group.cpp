@@ -1,7 +1,6 @@
 #include "client-lib/src/merged_group.h"
 
 #include "client-lib/bridge/bridge.h"
-#include "client-lib/bridge/merge_at_once.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/preflight.h"
 #include "support/text.h"
@@ -36,11 +35,21 @@ std::vector<Process> processes_of(const Team& job) {
     return processes;
 }
 
+std::uint32_t fewest_jobs(const Application& application) {
+    return application.min_jobs != 0 ? application.min_jobs : application.jobs;
+}
+
+/// Two jobs need only one round of MPI's own calls.
+bool merges_at_once(const Mpi& mpi, std::uint32_t jobs) {
+    return jobs > 2 && bridge::can_merge_at_once(mpi);
+}
+
 } // namespace
 
 MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, const Options& options)
     : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable),
-      ends_on_death_(options.death_policy().ends_process) {
+      ends_on_death_(options.death_policy().ends_process),
+      heap_(merges_at_once(mpi, fewest_jobs(application)) ? fewest_jobs(application) : 0) {
     const auto processes = processes_of(job_);
     seat_ = to_seat(job_.from_root([&] {
         application.ranks = static_cast<std::uint32_t>(job_.size());
@@ -71,8 +80,9 @@ Comm MergedGroup::merge(const Options& options) {
             }
         });
         const auto first = seat_.first_admitted;
-        const bool at_once = seat_.jobs() - first > 2 && bridge::can_merge_at_once(mpi_);
-        merged = at_once ? join_cohort_at_once(waiting) : join_cohort_in_rounds(waiting);
+        heap_.release();
+        merged =
+            merges_at_once(mpi_, seat_.jobs() - first) ? join_cohort_at_once(waiting) : join_cohort_in_rounds(waiting);
         if (first > 0) {
             merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
         }

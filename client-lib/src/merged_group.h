@@ -1,6 +1,7 @@
 // A group of MPI jobs, as one of its ranks takes part in it. Every method but check() is collective.
 #pragma once
 
+#include "client-lib/bridge/merge_at_once.h"
 #include "client-lib/src/membership.h"
 #include "client-lib/src/team.h"
 
@@ -46,6 +47,7 @@ private:
     Team job_;
     bool growable_;
     bool ends_on_death_;
+    bridge::WarmHeap heap_;
     Seat seat_;
     /// On the job's root, and on every rank that wants to hear of a death.
     std::optional<Membership> membership_;
