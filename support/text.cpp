@@ -212,17 +212,19 @@ std::string to_hex(std::string_view bytes) {
 }
 
 std::string to_base64(std::string_view bytes) {
-    std::string text;
-    text.reserve((bytes.size() + 2) / 3 * 4);
-    for (std::size_t i = 0; i < bytes.size(); i += 3) {
-        const auto count = std::min<std::size_t>(3, bytes.size() - i);
-        unsigned group = 0;
-        for (std::size_t k = 0; k < 3; ++k) {
-            group = group << 8U | (k < count ? byte_at(bytes, i + k) : 0);
+    std::string text((bytes.size() + 2) / 3 * 4, '=');
+    auto next = text.begin();
+    unsigned pending = 0;
+    unsigned bits = 0;
+    for (const char byte : bytes) {
+        pending = pending << 8U | static_cast<unsigned char>(byte);
+        for (bits += 8; bits >= 6;) {
+            bits -= 6;
+            *next++ = base64_alphabet[(pending >> bits) & 63U];
         }
-        for (std::size_t k = 0; k < 4; ++k) {
-            text += k <= count ? base64_alphabet[(group >> (18 - 6 * k)) & 63U] : '=';
-        }
+    }
+    if (bits > 0) {
+        *next = base64_alphabet[(pending << (6 - bits)) & 63U];
     }
     return text;
 }
@@ -239,7 +241,8 @@ std::optional<std::string> from_base64(std::string_view text) {
         return table;
     }();
     text = text.substr(0, text.find_last_not_of('=') + 1);
-    std::string bytes;
+    std::string bytes(text.size() * 6 / 8, '\0');
+    auto next = bytes.begin();
     unsigned pending = 0;
     unsigned bits = 0;
     for (std::size_t i = 0; i < text.size(); ++i) {
@@ -251,7 +254,7 @@ std::optional<std::string> from_base64(std::string_view text) {
         bits += 6;
         if (bits >= 8) {
             bits -= 8;
-            bytes += static_cast<char>((pending >> bits) & 0xffU);
+            *next++ = static_cast<char>((pending >> bits) & 0xffU);
         }
     }
     return bits < 6 ? std::optional(bytes) : std::nullopt;
