@@ -36,6 +36,7 @@ target_link_libraries(rdv_hydra_protocol PUBLIC rdv_support)
 add_executable(rdv-server
   daemon.cpp
   grpc_front.cpp
+  health_service.cpp
   hub.cpp
   hydra_front.cpp
   keys.cpp
@@ -46,6 +47,7 @@ add_executable(rdv-server
   premises.cpp
   service.cpp
   standby.cpp
+  sweeper.cpp
 )
 target_link_libraries(rdv-server PRIVATE
   rdv_callers

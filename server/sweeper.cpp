@@ -1,0 +1,45 @@
+#include "server/sweeper.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+namespace rdv::server {
+namespace {
+
+/// Tells a socket from a later one with the same descriptor. 0 if it is closed.
+std::uint64_t cookie_of(int socket) {
+    std::uint64_t cookie = 0;
+    socklen_t size = sizeof cookie;
+    ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+    return cookie;
+}
+
+std::chrono::milliseconds silence_of(int socket) {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+    return std::chrono::milliseconds(info.tcpi_last_data_recv);
+}
+
+} // namespace
+
+Sweeper::Sweeper(EventLoop& loop, std::chrono::milliseconds longest_silence)
+    : longest_silence_(longest_silence), timer_(loop) {
+    sweep();
+}
+
+void Sweeper::watch(int socket) {
+    cookies_[socket] = cookie_of(socket);
+}
+
+void Sweeper::sweep() {
+    for (const auto& [socket, cookie] : cookies_) {
+        if (silence_of(socket) > longest_silence_ && cookie != 0 && cookie_of(socket) == cookie) {
+            ::shutdown(socket, SHUT_RDWR); // The owner closes it when it reads the end.
+        }
+    }
+    timer_.start(longest_silence_ / 4, [this] { sweep(); });
+}
+
+} // namespace rdv::server
