@@ -168,12 +168,11 @@ void Hub::act() {
 }
 
 void Hub::route(core::Delivery delivery, bool has_changes) {
-    const bool needs_store = delivery.kind == Kind::after_store || delivery.kind == Kind::acknowledgement;
     if (delivery.kind == Kind::farewell) {
         farewells_.push_back(std::move(delivery));
-    } else if (needs_store && has_changes) {
+    } else if (delivery.waits_for_store() && has_changes) {
         behind_next_commit_.push_back(std::move(delivery));
-    } else if (needs_store && committing_) {
+    } else if (delivery.waits_for_store() && committing_) {
         behind_this_commit_.push_back(std::move(delivery));
     } else {
         send(delivery);

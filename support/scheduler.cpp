@@ -149,6 +149,11 @@ JobIdentity identify_job() {
     return identify_job(environment);
 }
 
+JobIdentity identify_job_without_index() {
+    return identify_job(
+        [](const char* name) { return std::string_view(name) == "RDV_INDEX" ? std::nullopt : environment(name); });
+}
+
 bool identifies_job(std::string_view variable) {
     const auto is_it = [&](const char* name) { return name != nullptr && name == variable; };
     const auto is_among = [&](const Variables& names) {

@@ -24,6 +24,8 @@ using Environment = std::function<std::optional<std::string>(const char* name)>;
 /// Throws std::invalid_argument if RDV_INDEX is not a number.
 [[nodiscard]] JobIdentity identify_job(const Environment& variable);
 [[nodiscard]] JobIdentity identify_job();
+/// Leaves out RDV_INDEX, and so cannot fail.
+[[nodiscard]] JobIdentity identify_job_without_index();
 
 /// Whether identify_job reads this variable. A job must not hand those on to a job that it submits.
 [[nodiscard]] bool identifies_job(std::string_view variable);

@@ -50,8 +50,7 @@ struct OpenSockets {
 
 /// The same for the ranks of one job on one host, and for nobody else.
 std::string name_of_jobs_agent(const std::string& uri) {
-    const auto job = identify_job(
-        [](const char* name) { return std::string_view(name) == "RDV_INDEX" ? std::nullopt : environment(name); });
+    const auto job = identify_job_without_index();
     std::error_code ignored;
     return fingerprint(FieldWriter()
                            .number(::geteuid())

@@ -53,8 +53,7 @@ Json describe(const Process& process) {
 
 Json describe_job(const Application& application) {
     // The application has the index already, from the options or else from the variable.
-    const auto identity = identify_job(
-        [](const char* name) { return std::string_view(name) == "RDV_INDEX" ? std::nullopt : environment(name); });
+    const auto identity = identify_job_without_index();
     Json job{{"ranks", application.ranks},
              {"schedulerJob", label(identity.scheduler_job)},
              {"submission", label(identity.submission)},

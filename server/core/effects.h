@@ -53,6 +53,8 @@ struct Delivery {
     CallId call;
     Body body;
     Kind kind = Kind::after_store;
+
+    [[nodiscard]] bool waits_for_store() const { return kind == Kind::after_store || kind == Kind::acknowledgement; }
 };
 
 struct RollCall {

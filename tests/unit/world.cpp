@@ -6,8 +6,6 @@
 
 namespace rdv::test {
 
-using Kind = core::Delivery::Kind;
-
 std::uint64_t Client::call(const std::string& request) {
     v1::Request parsed;
     if (!google::protobuf::TextFormat::ParseFromString(request, &parsed)) {
@@ -146,8 +144,7 @@ void World::commit() {
 void World::settle() {
     const auto effects = core->take_effects();
     for (const auto& delivery : effects.deliveries) {
-        const bool needs_store = delivery.kind == Kind::after_store || delivery.kind == Kind::acknowledgement;
-        if (needs_store && core->has_changes()) {
+        if (delivery.waits_for_store() && core->has_changes()) {
             held_.push_back(delivery);
         } else {
             send(delivery);
