@@ -12,8 +12,6 @@ namespace rdv::bench {
 namespace {
 
 constexpr std::uint32_t peers_per_host = 8;
-/// Real hosts dial with a processor each. These share one, and would run out of patience all at once.
-constexpr std::size_t most_dialling = 32;
 
 struct Host {
     Host(Transport& transport, const std::string& uri, std::uint32_t host_number)
@@ -107,7 +105,6 @@ private:
     }
 
     void connect(Host& host, const Step& /*step*/) {
-        loop_.run_until([this] { return open_calls_ < most_dialling; });
         v1::Client client;
         client.set_host(fmt::format("node{}", host.number));
         client.set_pid(static_cast<std::uint32_t>(::getpid()));
