@@ -6,7 +6,14 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
+if(DEFINED SPDLOG_FMT_EXTERNAL AND NOT SPDLOG_FMT_EXTERNAL AND NOT SPDLOG_FMT_EXTERNAL_HO)
+  message(FATAL_ERROR "The spdlog ${spdlog_VERSION} in ${spdlog_DIR} brings a copy of fmt that clashes with the one "
+    "installed. Use one built with SPDLOG_FMT_EXTERNAL, as Debian's is, and conda-forge's 'spdlog>=1.14'.")
+endif()
 find_package(SQLite3 REQUIRED)
+if(NOT TARGET SQLite3::SQLite3) # The name that newer CMakes ask for.
+  add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
+endif()
 find_package(ZLIB REQUIRED)
 pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix)
 # A linker with a root of its own, such as conda-forge's, cannot see what the system's PMIx depends on.
