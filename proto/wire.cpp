@@ -224,10 +224,13 @@ void Wire::Stream::read_next() {
 /// gRPC announces every read to the other end in a packet of its own, which must not hold up an answer.
 /// That takes two turns of the loop: one to act, and one to send.
 void Wire::Stream::read_after_answering() {
-    loop_.post([self = shared_from_this()] {
-        self->loop_.post([self] {
-            self->reading_ = false;
-            self->read_next();
+    // The loop may stop first, and a server cannot shut down while anything holds one of its streams.
+    loop_.post([&loop = loop_, weak = weak_from_this()] {
+        loop.post([weak] {
+            if (const auto self = weak.lock()) {
+                self->reading_ = false;
+                self->read_next();
+            }
         });
     });
 }

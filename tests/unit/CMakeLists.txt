@@ -2,7 +2,7 @@ find_package(Catch2 2 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rdv_unit_tests ${sources})
-set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(main.cpp wire_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(rdv_unit_tests PRIVATE
   Catch2::Catch2
   rdv_core
@@ -16,6 +16,8 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_stage
   rdv_views
   rdv_submit_logic
+  rdv_wire
+  gRPC::grpc++
 )
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)
