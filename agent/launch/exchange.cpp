@@ -71,7 +71,9 @@ void Exchanges::meet(Meeting meeting) {
         if (reply.fence().data_size() != 2 || !answer.ParseFromString(reply.fence().data(second ? 0 : 1))) {
             tell_user(fmt::format("no connection on port {}: {}", in_quotes(port_of(meeting.own_key)),
                                   reply.error().message()));
-            meeting.done(std::nullopt);
+            // Open MPI overlooks an error in the later steps, and would repeat them for ever. Its own value ends them.
+            meeting.done(opens ? std::nullopt
+                               : std::optional(PmixValue{meeting.offer.value(), meeting.offer.is_text()}));
         } else if (opens) {
             confirm(meeting, answer);
         } else {

@@ -53,6 +53,10 @@ std::string record_name(const ProcessName& process) {
     return "rdv/rank/" + process.job + "/" + std::to_string(process.rank);
 }
 
+std::string place_of(const std::string& own_key, const std::string& wanted_key) {
+    return "rdv/port/" + std::min(own_key, wanted_key);
+}
+
 std::string digest_of(const std::vector<ProcessName>& members) {
     FieldWriter fields;
     for (const auto& member : members) {
@@ -212,24 +216,16 @@ void Bridge::learn(const ProcessName& process, std::string_view record) {
 
 /// The keys are PORT:accept and PORT:connect at first; then PORT:nextcid..., and last PORT:activate...
 std::string Bridge::exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+    const bool accept = own_key.ends_with(":accept");
+    if (!accept && !own_key.ends_with(":connect")) {
+        return agree(own_key, value, wanted_key);
+    }
     if (const auto answer = stand_in_for(own_key)) {
         return answer(own_key, value);
     }
     const auto session = Session::of_process();
-    const auto place = "rdv/port/" + std::min(own_key, wanted_key);
+    const auto place = place_of(own_key, wanted_key);
     const bool first = own_key < wanted_key;
-    const bool accept = own_key.ends_with(":accept");
-    if (!accept && !own_key.ends_with(":connect")) {
-        std::vector<LeaseId> needed;
-        const auto port = own_key.substr(0, std::min(own_key.rfind(":nextcid"), own_key.rfind(":activate")));
-        if (const std::lock_guard lock(mutex_); peer_roots_.contains(port)) {
-            needed.push_back(peer_roots_[port]);
-            if (own_key.find(":activate", port.size()) != std::string::npos) {
-                peer_roots_.erase(port);
-            }
-        }
-        return swap_offers(*session, place, first, value, waiting_among_peers(), needed).offer;
-    }
     const auto port = own_key.substr(0, own_key.rfind(':'));
     Peer peer;
     if (arranged != nullptr) {
@@ -245,7 +241,46 @@ std::string Bridge::exchange(const std::string& own_key, std::string_view value,
     latest_peer_root = peer.lease;
     const std::lock_guard lock(mutex_);
     peer_roots_[port] = peer.lease;
+    failed_agreements_.erase(port);
     return peer.offer;
+}
+
+/// Open MPI overlooks an error in these steps: the root would try again for ever, and its other ranks wait for it.
+/// So after one, the root gets its own values back, which lets all of them come to an end.
+std::string Bridge::agree(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+    const auto port = own_key.substr(0, std::min(own_key.rfind(":nextcid"), own_key.rfind(":activate")));
+    std::vector<LeaseId> needed;
+    std::unique_lock lock(mutex_);
+    if (peer_roots_.contains(port)) {
+        needed.push_back(peer_roots_[port]);
+        if (own_key.find(":activate", port.size()) != std::string::npos) {
+            peer_roots_.erase(port);
+        }
+    }
+    if (failed_agreements_.contains(port)) {
+        return std::string(value);
+    }
+    lock.unlock();
+    try {
+        if (const auto answer = stand_in_for(own_key)) {
+            return answer(own_key, value);
+        }
+        return swap_offers(*Session::of_process(), place_of(own_key, wanted_key), own_key < wanted_key, value,
+                           waiting_among_peers(), needed)
+            .offer;
+    } catch (const Error& error) {
+        tell_user(std::string("could not connect: ") + error.what());
+        lock.lock();
+        failed_agreements_.emplace(port, error);
+        return std::string(value);
+    }
+}
+
+void Bridge::check_agreement(const std::string& port) {
+    const std::lock_guard lock(mutex_);
+    if (const auto failure = failed_agreements_.extract(port)) {
+        throw Error(failure.mapped());
+    }
 }
 
 StandIn::Answer Bridge::stand_in_for(const std::string& key) {

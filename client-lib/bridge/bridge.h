@@ -89,6 +89,8 @@ public:
 
     /// Gives `value` to the root that wants `own_key`, and returns what that root gives for `wanted_key`.
     std::string exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key);
+    /// On the root, throws if the communicator that was just made on `port` is useless because the other side failed.
+    void check_agreement(const std::string& port);
     /// Afterwards, get() needs no server for any of `processes`.
     void connect(const std::vector<ProcessName>& processes);
     void disconnect(const std::vector<ProcessName>& processes);
@@ -108,6 +110,7 @@ private:
 
     Bridge(ProcessName self, std::uint32_t job_size, std::string nonce);
 
+    std::string agree(const std::string& own_key, std::string_view value, const std::string& wanted_key);
     StandIn::Answer stand_in_for(const std::string& key);
     std::vector<ProcessName> members(const std::vector<ProcessName>& processes) const;
     std::vector<LeaseId> known_leases(const std::vector<ProcessName>& processes);
@@ -126,6 +129,8 @@ private:
     std::map<ProcessName, Values> notes_;
     /// For each port on which this process is in the middle of a connect or accept, the other root.
     std::map<std::string, LeaseId> peer_roots_;
+    /// By port.
+    std::map<std::string, client::Error> failed_agreements_;
     /// By the beginning of the keys that each answers.
     std::map<std::string, StandIn::Answer> stand_ins_;
 };

@@ -173,7 +173,9 @@ Comm merge_at_once(const Mpi& mpi, const Comm& local, const Cohort& cohort, cons
           "agree on the communicator's context");
     check(calls.activate(&made, parent, nullptr, &root, port.name().c_str(), false, agree_through_pmix),
           "activate the communicator");
-    return {mpi, calls.to_handle(made)};
+    Comm merged(mpi, calls.to_handle(made));
+    Bridge::active()->check_agreement(port.name());
+    return merged;
 }
 
 } // namespace rdv::bridge

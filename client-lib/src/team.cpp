@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "client-lib/bridge/bridge.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
@@ -123,6 +124,9 @@ Comm Comm::meet(const std::string& port, bool accept) const {
     mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
                accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
     Comm inter(mpi_, handle);
+    if (auto* bridge = bridge::Bridge::active()) {
+        bridge->check_agreement(port);
+    }
     mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
     return inter;
 }

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from harness import GROUP, OPEN_MPIS, compile_c, expect_merged, on_mpis, start_join, wait_until
+from harness import GROUP, OPEN_MPIS, PROGRAMS, compile_c, expect_merged, on_mpis, start_join, wait_until
 
 LEASE = 2
 SHORT_CLOCKS = ("--lease", LEASE, "--resume-grace", 1)
@@ -75,6 +75,26 @@ def test_a_death_during_the_merge_ends_the_others_and_is_named(cluster, mpi):
     # The victim's partner may be ended by its MPI first.
     for job in survivors[:2]:
         job.fails(doomed.name)
+
+
+@pytest.mark.parametrize(("ranks", "exchange"), [([1, 2], 2), ([1, 2], 3), ([1, 2], 4), ([1], 2)])
+def test_a_death_while_the_roots_agree_is_an_error_for_jobs_that_asked_to_be_notified(cluster, mpi, ranks, exchange):
+    cluster.server()
+    command = [mpi.compile("join.c", "-include", f"{PROGRAMS}/die_at_exchange.h"), GROUP, len(ranks) + 1]
+    survivors = [mpi.start(cluster.host(), *command, ranks=n, env={"RDV_ON_DEATH": "notify"}) for n in ranks]
+    doomed = cluster.host()
+    assert mpi.start(doomed, *command, env={"DIE_AT_EXCHANGE": exchange}).wait() != 0
+    for job, count in zip(survivors, ranks, strict=True):
+        job.fails(f"^rank {count - 1} got status .*{doomed.name}")
+
+
+@on_mpis(*OPEN_MPIS)
+def test_a_connector_that_dies_while_the_roots_agree_fails_the_accept(cluster, mpi):
+    cluster.server()
+    program = mpi.compile("pair.c", "-include", f"{PROGRAMS}/die_at_exchange.h")
+    acceptor = mpi.start(cluster.host(), program, "accept", "desk", 1, ranks=2)
+    assert mpi.start(cluster.host(), program, "connect", "desk", 1, env={"DIE_AT_EXCHANGE": 2}).wait() != 0
+    assert acceptor.fails("^rdv: could not connect: ", status=1).stderr.count("could not connect") == 1
 
 
 @on_mpis(*OPEN_MPIS, "mpich5")

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness import CONNECTING_MPIS, OPEN_MPIS, PROGRAMS, on_mpis, on_mpis_by_tier, wait_until
 from harness.launch import start_group, start_job
 
 long = pytest.mark.long
@@ -38,6 +38,16 @@ def test_workers_come_one_after_the_other(cluster, program, env):
     for _ in range(2):
         start_job(cluster.host(), program, "worker", group="worker", env=env).succeeds()
     master.succeeds()
+
+
+def test_an_accept_returns_when_its_connector_dies_halfway(cluster, mpi, env):
+    cluster.server()
+    program = mpi.compile("run_ports.c", "-rdynamic", "-include", f"{PROGRAMS}/die_at_exchange.h", rdv=False)
+    greeter = start_job(cluster.host(), program, "greet", group="greeter", flags=["-n", 2], env=env)
+    greeter.wait_for("published")
+    # Its first lookup is the one for the port.
+    assert start_job(cluster.host(), program, "worker", group="doomed", env={**env, "DIE_AT_EXCHANGE": 3}).wait() != 0
+    assert "no connection on port" in greeter.succeeds().stderr
 
 
 @on_mpis_by_tier(*OPEN_MPIS)

@@ -3,6 +3,7 @@
  *   join N      is one of those
  *   master N    serves N workers one after the other
  *   worker      answers the master's messages
+ *   greet       accepts one job, and says nothing to it
  *   advertise   publishes a made-up port, which any MPI can
  *   lookup      prints the port, if there is one */
 #include <string.h>
@@ -104,6 +105,10 @@ int main(int argc, char** argv) {
         withdraw(port);
     } else if (strcmp(argv[1], "worker") == 0) {
         work(connect_to_service(port));
+    } else if (strcmp(argv[1], "greet") == 0) {
+        MPI_Comm guest = MPI_COMM_NULL;
+        publish(port);
+        MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &guest);
     } else if (strcmp(argv[1], "advertise") == 0) {
         MPI_Publish_name(service, MPI_INFO_NULL, "tag#0$made#up$");
     } else {
