@@ -37,9 +37,9 @@ def test_the_package_installs_offline_and_runs_the_example_with_and_without_mpir
     version = cluster.rdv("--version").succeeds().stdout.split()[-1]
     assert (cluster.folder / f"site/rdv-{version}.dist-info").exists()
     cluster.server()
-    command = [sys.executable, SOURCE / "examples/rolling_start.py", "g", 2]
-    jobs = [mpi.start(cluster.host(), *command, ranks=ranks, env={"PYTHONPATH": "site"}) for ranks in (2, None)]
-    assert "".join(job.succeeds().stdout for job in jobs) == "3 ranks found the sum 499999500000\n"
+    command = [sys.executable, SOURCE / "examples/rolling_start.py", "g", 3]
+    jobs = [mpi.start(cluster.host(), *command, ranks=ranks, env={"PYTHONPATH": "site"}) for ranks in (2, None, 1)]
+    assert "".join(job.succeeds().stdout for job in jobs) == "4 ranks found the sum 499999500000\n"
     assert cluster.group("g")["state"] == "finished"
 
 
@@ -163,8 +163,8 @@ on_fortran_mpis = on_mpis_by_tier(*OPEN_MPIS)
 def test_the_fortran_example_merges_with_mpi_f08(cluster, mpi):
     program = compile_fortran(cluster, mpi, SOURCE / "examples/rolling_start.f90")
     cluster.server()
-    jobs = [mpi.start(cluster.host(), program, "g", 2, ranks=ranks) for ranks in (2, 1)]
-    assert "".join(job.succeeds().stdout for job in jobs) == "3 ranks found the sum 500000500000\n"
+    jobs = [mpi.start(cluster.host(), program, "g", 3, ranks=ranks) for ranks in (2, 1, 1)]
+    assert "".join(job.succeeds().stdout for job in jobs) == "4 ranks found the sum 500000500000\n"
     assert cluster.group("g")["state"] == "finished"
 
 

@@ -69,6 +69,30 @@ def test_jobs_of_open_mpi_4_merge_in_one_step(cluster, mpi, hindrance):
     expect_merged(jobs, ranks)
 
 
+TRANSPORTS = {
+    "ucx": {"UCX_TLS": "tcp,self", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"},
+    "cm": {"OMPI_MCA_mtl": "ofi", "OMPI_MCA_mtl_ofi_provider_include": "tcp;ofi_rxm"},
+}
+
+
+@pytest.mark.needs_hosts
+@pytest.mark.parametrize("pml", TRANSPORTS)
+def test_the_one_step_merge_works_over_ucx_and_libfabric(cluster, mpi, pml):
+    cluster.server()
+    ranks = [2, 1, 1]
+    env = {"OMPI_MCA_pml": pml, **TRANSPORTS[pml]}
+    expect_merged([start_join(mpi, cluster.host(), 3, "no-rounds", ranks=n, env=env) for n in ranks], ranks)
+
+
+def test_a_merged_communicator_joins_another_group_as_one_job(cluster, mpi):
+    cluster.server()
+    program = mpi.compile("member_script.c")
+    scripts = [["join", 3, "join-outer", 3]] * 3 + [["join-outer", 3]] * 2
+    jobs = [mpi.start(cluster.host(), program, *script, env={"RDV_INDEX": i}) for i, script in enumerate(scripts)]
+    for rank, job in enumerate(jobs):
+        assert f"join-outer: rank {rank} of 5" in job.succeeds().stdout
+
+
 @on_mpis(*OPEN_MPIS, "mvapich")
 def test_singletons_merge_with_a_launched_job(cluster, mpi):
     cluster.server()

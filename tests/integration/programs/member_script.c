@@ -68,6 +68,9 @@ static int run(const char* command, const char* argument) {
     } else if (!strcmp(command, "join-alone")) {
         must(rdv_comm_join("g", atoi(argument), MPI_COMM_SELF, &options, &comm));
         show(command);
+    } else if (!strcmp(command, "join-outer")) {
+        must(rdv_comm_join("outer", atoi(argument), comm, &options, &comm));
+        show(command);
     } else if (!strcmp(command, "min")) {
         options.min_jobs = atoi(argument);
     } else if (!strcmp(command, "last-call")) {
