@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "proto/error_reply.h"
 #include "proto/limits.h"
 #include "support/text.h"
 
@@ -18,13 +19,6 @@ constexpr auto timeout_slack = 2s;
 /// Even a call that must not wait needs time to reach a server.
 constexpr auto shortest_search = 1s;
 constexpr auto drain_patience = 5s;
-
-v1::Reply error_reply(v1::Error::Code code, const std::string& message) {
-    v1::Reply reply;
-    reply.mutable_error()->set_code(code);
-    reply.mutable_error()->set_message(message);
-    return reply;
-}
 
 /// The server cannot parse a message with a string that is not UTF-8, and would drop the whole stream.
 std::optional<std::string> find_bad_text(const google::protobuf::Message& message) {

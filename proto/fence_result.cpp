@@ -9,6 +9,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <zstd.h>
 
+#include "proto/error_reply.h"
 #include "proto/limits.h"
 
 namespace rdv {
@@ -186,8 +187,7 @@ void with_plain_entries(const v1::Reply& reply, const std::function<void(const v
         auto& entries = *plain.mutable_fence();
         for_each_entry(reply.fence(), [&](std::string_view entry) { entries.add_data(entry.data(), entry.size()); });
     } catch (const std::runtime_error& error) {
-        plain.mutable_error()->set_code(v1::Error::SYSTEM);
-        plain.mutable_error()->set_message(error.what());
+        plain = error_reply(v1::Error::SYSTEM, error.what());
     }
     use(plain);
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "proto/error_reply.h"
 #include "records.pb.h"
 #include "support/text.h"
 
@@ -23,10 +24,7 @@ Body success_body() {
 }
 
 Body error_body(v1::Error::Code code, const std::string& message) {
-    v1::Reply reply;
-    reply.mutable_error()->set_code(code);
-    reply.mutable_error()->set_message(message);
-    return to_body(reply);
+    return to_body(error_reply(code, message));
 }
 
 std::string describe(const v1::Client& client) {
