@@ -1,6 +1,7 @@
 // rdv publish, lookup, unpublish and fence.
 #include "cli/command.h"
 #include "proto/limits.h"
+#include "proto/reserved_names.h"
 #include "support/text.h"
 
 namespace rdv::cli {
@@ -20,8 +21,8 @@ struct NameOptions {
 };
 
 const std::string& unreserved_name(const std::string& name) {
-    if (name.starts_with("rdv/")) {
-        throw UsageError("the name " + in_quotes(name) + " begins with \"rdv/\", which rdv keeps for itself");
+    if (is_reserved(name)) {
+        throw UsageError(why_reserved(name));
     }
     return checked_name(name, "NAME");
 }

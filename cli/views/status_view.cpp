@@ -5,6 +5,7 @@
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "proto/attendance.h"
+#include "proto/reserved_names.h"
 #include "support/text.h"
 
 namespace rdv::views {
@@ -13,7 +14,7 @@ namespace {
 constexpr std::size_t most_jobs = 16;
 
 bool is_rdvs_own(const std::string& name) {
-    return name.starts_with("rdv/") && !name.starts_with("rdv/hydra/");
+    return is_reserved(name) && !name.starts_with("rdv/hydra/");
 }
 
 std::string ago(std::int64_t time_ms, std::int64_t now_ms) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "proto/limits.h"
+#include "proto/reserved_names.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -93,8 +94,8 @@ Application Options::application(const char* group, int jobs) const {
 std::string users_name(const char* name, std::size_t spare_bytes) {
     std::string text(&required(name, "name"));
     check_name(text, spare_bytes);
-    if (text.starts_with("rdv/")) {
-        throw Error(RDV_INVALID, "the name " + in_quotes(text) + " begins with \"rdv/\", which rdv keeps for itself");
+    if (is_reserved(text)) {
+        throw Error(RDV_INVALID, why_reserved(text));
     }
     return text;
 }
