@@ -266,7 +266,6 @@ private:
 } // namespace
 
 int run(const Options& options) {
-    (void)std::signal(SIGPIPE, SIG_IGN);
     auto variables = parse_variables(environ);
     std::string program;
     try {

@@ -76,8 +76,7 @@ public:
             std::this_thread::sleep_for(between_looks);
         }
         ::kill(-pid_, SIGKILL);
-        while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
-        }
+        await_exit(pid_);
     }
 
     /// Nothing while it runs.
