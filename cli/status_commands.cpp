@@ -119,6 +119,7 @@ void show_frame(const Picture& picture, const ViewOptions& options, std::optiona
     }
     auto status = picture.status;
     status.set_now_ms(0);
+    status.clear_started_ms();
     status.clear_revision();
     status.clear_leases();
     status.clear_waiting_calls();
