@@ -1,6 +1,6 @@
 // Reads protobuf's JSON mapping, for the kinds of field that a Request has.
 //
-// protobuf's own reader resolves the schema anew for each message, and takes longer than the whole trip to the server.
+// protobuf's own reader resolves the schema anew for each message, and takes several times as long.
 #pragma once
 
 #include <string_view>
