@@ -19,6 +19,13 @@ constexpr auto time_to_hear_of_a_death = 7s;
 std::atomic<bool> may_hear_of_a_death{false};
 std::atomic<bool> has_heard_of_a_death{false};
 
+void wait_for_news(const std::function<bool()>& still_expected) {
+    const auto start = Clock::now();
+    while (still_expected() && Clock::now() - start < time_to_hear_of_a_death) {
+        std::this_thread::sleep_for(nap_after(start));
+    }
+}
+
 void react_to_failure(const std::string& message, const DeathPolicy& policy, bool speaker) {
     if (speaker) {
         tell_user(policy.ends_process ? message + "; ending this job" : message);
@@ -44,10 +51,7 @@ void expect_news_of_deaths() {
 }
 
 void await_news_of_a_death() {
-    const auto start = Clock::now();
-    while (may_hear_of_a_death && !has_heard_of_a_death && Clock::now() - start < time_to_hear_of_a_death) {
-        std::this_thread::sleep_for(nap_after(start));
-    }
+    wait_for_news([] { return may_hear_of_a_death && !has_heard_of_a_death; });
 }
 
 /// Shared with the handlers of parked calls, which may outlive the membership.
@@ -78,6 +82,14 @@ void Membership::check() const {
     if (news_->failure) {
         throw Error(*news_->failure);
     }
+}
+
+void Membership::check_after_mpi_error() const {
+    wait_for_news([this] {
+        const std::lock_guard lock(news_->mutex);
+        return !news_->failure && !news_->left;
+    });
+    check();
 }
 
 void Membership::follow_late_jobs() {

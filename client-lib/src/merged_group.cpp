@@ -3,6 +3,7 @@
 #include "client-lib/bridge/bridge.h"
 #include "client-lib/src/fields.h"
 #include "client-lib/src/preflight.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -171,7 +172,11 @@ void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
         step();
     } catch (...) {
         if (membership_) {
-            membership_->leave(std::string("it could not merge: ") + current_error().what());
+            const auto error = current_error();
+            if (error.status() == RDV_MPI) {
+                membership_->check_after_mpi_error();
+            }
+            membership_->leave("the job on " + host_name() + " could not merge: " + error.what());
         }
         throw;
     }

@@ -13,6 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Longer than a root waits for the news of a death, which is the better reason to give.
 constexpr auto wait_for_stranded_ranks = 10s;
 /// A collective advances one step per MPI_Test.
 constexpr int tests_per_nap = 2;

@@ -77,6 +77,25 @@ def test_a_death_during_the_merge_ends_the_others_and_is_named(cluster, mpi):
         job.fails(doomed.name)
 
 
+@pytest.mark.parametrize(("on_death", "speaker"), [("end", "rdv"), ("notify", "rank 1 got status 9")])
+def test_a_death_that_mpi_notices_before_the_server_is_named(cluster, mpi, on_death, speaker):
+    cluster.server("--resume-grace", 1)
+    host, doomed = cluster.hosts(2)
+    survivor = start_join(mpi, host, 2, "fail-in-merge", ranks=2, env={"RDV_ON_DEATH": on_death})
+    start_join(mpi, doomed, 2)
+    survivor.wait_for("merge fails")
+    doomed.crash()
+    survivor.fails(f"^{speaker}: .*{doomed.name}.* was killed")
+
+
+def test_an_mpi_error_in_the_merge_without_a_death_names_the_job_that_had_it(cluster, mpi):
+    cluster.server()
+    host, other = cluster.hosts(2)
+    unlucky = start_join(mpi, host, 2, "fail-in-merge")
+    start_join(mpi, other, 2).fails(f"^rdv: .*the job on {host.name} could not merge: MPI_Intercomm_merge failed")
+    assert unlucky.wait() != 0
+
+
 @pytest.mark.parametrize(("ranks", "exchange"), [([1, 2], 2), ([1, 2], 3), ([1, 2], 4), ([1], 2)])
 def test_a_death_while_the_roots_agree_is_an_error_for_jobs_that_asked_to_be_notified(cluster, mpi, ranks, exchange):
     cluster.server()

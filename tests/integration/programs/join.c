@@ -3,6 +3,7 @@
      allreduce-only     leaves out Alltoall
      hold               then waits for the file "go", and checks again
      die-in-merge       dies between connecting and merging
+     fail-in-merge      says "merge fails" there, and gets an error from MPI
      no-rounds          fails if jobs merge two sides at a time
      scattered          before joining, uses up contexts that differ from rank to rank
      busy-thread        a second thread keeps MPI going during the join
@@ -47,6 +48,11 @@ int MPI_Comm_connect(const char* port, MPI_Info info, int root, MPI_Comm comm, M
 
 int MPI_Intercomm_merge(MPI_Comm inter, int high, MPI_Comm* merged) {
     EXPECT(!has_option("no-rounds"));
+    if (has_option("fail-in-merge")) {
+        puts("merge fails");
+        fflush(stdout);
+        return MPI_ERR_OTHER;
+    }
     return PMPI_Intercomm_merge(inter, high, merged);
 }
 
