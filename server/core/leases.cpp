@@ -46,8 +46,10 @@ void Leases::stream_broke(StreamId stream) {
 std::set<LeaseId> Leases::detach(StreamId id) {
     auto carried = std::move(streams_.at(id).leases);
     streams_.erase(id);
-    for (const auto lease : carried) {
-        leases_.at(lease).stream = 0;
+    for (const auto carried_id : carried) {
+        auto& lease = leases_.at(carried_id);
+        lease.stream = 0;
+        lease.out_of_contact = true;
     }
     return carried;
 }
@@ -83,6 +85,7 @@ void Leases::open(LeaseId id, StreamId stream, const v1::Client& client) {
     }
     streams_.at(stream).leases.insert(id);
     lease.stream = stream;
+    lease.out_of_contact = false;
     lease.client = client;
     lease.expiry = {};
     lease.charge = context_.budget.charge(client.ByteSizeLong());

@@ -41,6 +41,8 @@ public:
     [[nodiscard]] Question ask(LeaseId id, std::function<void()> on_present);
 
     [[nodiscard]] bool exists(LeaseId id) const { return leases_.contains(id); }
+    /// Its stream broke or fell silent, and it has not come back.
+    [[nodiscard]] bool is_out_of_contact(LeaseId id) const { return leases_.at(id).out_of_contact; }
     /// 0 if it is on none.
     [[nodiscard]] StreamId stream_of(LeaseId id) const;
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
@@ -55,6 +57,7 @@ private:
         v1::Client client;
         StreamId stream = 0;
         int pins = 0;
+        bool out_of_contact = false;
         bool unreachable = false;
         std::vector<Asked> asked;
         Alarm expiry;

@@ -132,7 +132,22 @@ void Runs::depart(Run& run, LeaseId lease, v1::Member::State state) {
 
 void Runs::member_failed(Run& run, LeaseId lease, const std::string& why) {
     depart(run, lease, v1::Member::FAILED);
-    end(run, why);
+    end(run, describe_lost_contact(run) + why);
+}
+
+/// A peer's MPI can notice a dead host, and abort, long before the server is sure of that death.
+std::string Runs::describe_lost_contact(const Run& run) const {
+    std::set<int> lost;
+    for (const auto& [lease, position] : run.positions) {
+        if (is_active(run.status.id(), lease) && leases_.is_out_of_contact(lease)) {
+            lost.insert(position);
+        }
+    }
+    if (lost.empty()) {
+        return "";
+    }
+    return fmt::format("while {} {} out of contact, ", describe_member(run.status, *lost.begin()),
+                       lost.size() == 1 ? "was" : fmt::format("and {} were", counted(lost.size() - 1, "other job")));
 }
 
 void Runs::record_failure(v1::GroupStatus terms, const std::string& why) {

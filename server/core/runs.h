@@ -84,6 +84,7 @@ private:
     void deactivate(Run& run, LeaseId lease);
     void depart(Run& run, LeaseId lease, v1::Member::State state);
     void member_failed(Run& run, LeaseId lease, const std::string& why);
+    [[nodiscard]] std::string describe_lost_contact(const Run& run) const;
     void check_silence(Run& run);
     void end(Run& run, const std::string& failure);
     void remember(Run& run);

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from harness import GROUP, OPEN_MPIS, PROGRAMS, compile_c, expect_merged, on_mpis, start_join, wait_until
+from harness.launch import start_group
 
 LEASE = 2
 SHORT_CLOCKS = ("--lease", LEASE, "--resume-grace", 1)
@@ -197,6 +198,18 @@ def test_a_member_that_stays_silent_counts_as_dead_and_hears_so_on_its_return(cl
         job.fails(f"^rdv: .*{hosts[2].name}")
     hosts[2].reconnect()
     assert silent.wait() != 0
+
+
+def test_a_rank_that_fails_while_a_host_is_cut_off_is_not_blamed_alone(cluster):
+    cluster.server(*SHORT_CLOCKS)
+    host, silent = cluster.hosts(2)
+    first, second = start_group([host, silent], "sh", "-c", "echo started; until [ -e go ]; do sleep 0.1; done; exit 3")
+    second.wait_for("started")
+    silent.cut_off()
+    wait_until(lambda: cluster.group("g")["members"][1]["state"] == "unreachable", "the host to be missed")
+    (cluster.folder / "go").touch()
+    first.fails(f"while .*{silent.name}.* was out of contact, rank 0 on {host.name} exited with status 3$", 3)
+    assert second.wait() == 3
 
 
 @pytest.mark.parametrize("returns", [False, True], ids=["for good", "for a while"])

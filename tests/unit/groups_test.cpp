@@ -173,6 +173,35 @@ TEST_CASE("a death fails the group and its fences, and all hear who died") {
     }
 }
 
+TEST_CASE("a failure names the members that were out of contact, which may have caused it") {
+    World world;
+    auto members = running_group(world, 4);
+    std::string failure = "rank 0 aborted";
+    SECTION("a broken connection") {
+        members[2].client.disconnect();
+        failure = "while job 2 (app on node2, pid 3) with rank 2 was out of contact, rank 0 aborted";
+    }
+    SECTION("two silent hosts") {
+        members[1].client.silent = members[3].client.silent = true;
+        world.pass(1min);
+        failure = "while job 1 (app on node1, pid 2) with rank 1 and 1 other job were out of contact, rank 0 aborted";
+    }
+    SECTION("not one that has come back") {
+        members[2].client.disconnect();
+        members[2].client.connect();
+    }
+    SECTION("not one that had left") {
+        members[2].call("leave_group");
+        members[2].client.disconnect();
+    }
+    SECTION("not those that a restarted server still expects") {
+        world.crash();
+        members[0].client.connect();
+    }
+    members[0].call("leave_group", "failure: 'rank 0 aborted'");
+    CHECK(world.core->status("g").groups(0).failure() == failure);
+}
+
 TEST_CASE("a clean exit is no death, but ends a fence that needs every job") {
     World world;
     auto members = running_group(world, 2);
