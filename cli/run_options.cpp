@@ -47,6 +47,7 @@ void RunOptions::add_size_to(CommandLine& command) {
         "--last-call", "SECONDS", last_call_,
         fmt::format("How long to wait for more once MIN jobs have come (default: {})", default_last_call.count()));
     command.number("-n,--ranks", "RANKS", ranks_, 1, launch::Keeper::most_ranks, "Ranks in a job (default: 1)");
+    command.advise("-np", "mpirun's -np is -n here");
 }
 
 void RunOptions::add_rest_to(CommandLine& command) {

@@ -1,6 +1,7 @@
 #include "support/command_line.h"
 
 #include <algorithm>
+#include <map>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -67,10 +68,20 @@ struct CommandLine::State {
         return fmt::format("{} is not an option of this command", in_quotes(words.front()));
     }
 
+    [[nodiscard]] std::string explain(const std::exception& error, const std::vector<std::string>& words) const {
+        for (const auto& word : words) {
+            if (const auto known = advice.find(word); known != advice.end()) {
+                return known->second;
+            }
+        }
+        return unknown_option().value_or(error.what());
+    }
+
     std::unique_ptr<CLI::App> root;
     CLI::App* app = nullptr;
     std::vector<std::unique_ptr<CommandLine>> subcommands;
     std::vector<std::string>* program = nullptr;
+    std::map<std::string, std::string> advice;
     std::function<int()> action;
 };
 
@@ -126,9 +137,6 @@ void CommandLine::option(const std::string& names, const std::string& value, std
 void CommandLine::number(const std::string& names, const std::string& value, std::optional<std::int64_t>& target,
                          std::int64_t least, std::int64_t most, const std::string& help, Need need) {
     const auto store = [&target, least, most, name = std::string(split(names, ',').back())](const std::string& word) {
-        if (name == "--ranks" && word == "p") {
-            throw UsageError("mpirun's -np is -n here");
-        }
         target = parse_integer(trim(word));
         if (!target || *target < least || *target > most) {
             throw UsageError(
@@ -136,6 +144,10 @@ void CommandLine::number(const std::string& names, const std::string& value, std
         }
     };
     state_->add(names, value, help, store)->required(need == Need::required);
+}
+
+void CommandLine::advise(const std::string& word, const std::string& advice) {
+    state_->advice[word] = advice;
 }
 
 void CommandLine::program(std::vector<std::string>& target) {
@@ -166,7 +178,7 @@ int CommandLine::run(int argc, const char* const* argv) {
 
     CommandLine& chosen = has_subcommand ? **named : *this;
     const auto misuse = [&](const std::exception& error) {
-        return fail(2, chosen.state_->unknown_option().value_or(error.what()) + hint);
+        return fail(2, chosen.state_->explain(error, words) + hint);
     };
     std::optional<std::vector<std::string>> words_after_dashes;
     if (const auto dashes = std::ranges::find(words, "--");
@@ -178,8 +190,7 @@ int CommandLine::run(int argc, const char* const* argv) {
         if (!state_->subcommands.empty() && !has_subcommand) {
             refuse_all_but_help(words);
         }
-        std::ranges::reverse(words);
-        state_->app->parse(words);
+        state_->app->parse(std::vector<std::string>(words.rbegin(), words.rend()));
         return chosen.run_chosen(words_after_dashes);
     } catch (const CLI::ParseError& error) {
         return error.get_exit_code() == 0 ? state_->app->exit(error) : misuse(error);

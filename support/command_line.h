@@ -44,6 +44,8 @@ public:
                 const std::string& help);
     void number(const std::string& names, const std::string& value, std::optional<std::int64_t>& target,
                 std::int64_t least, std::int64_t most, const std::string& help, Need need = Need::optional);
+    /// If a command line with `word` in it is refused, `advice` is given as the reason.
+    void advise(const std::string& word, const std::string& advice);
     /// The words after "--", exactly as typed. At least one is required.
     void program(std::vector<std::string>& target);
 
