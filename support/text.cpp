@@ -116,6 +116,21 @@ std::string_view trim(std::string_view text) {
     return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(space) - first + 1);
 }
 
+std::string in_one_line(std::string_view text) {
+    std::string line;
+    for (const char byte : trim(text)) {
+        const bool blank = byte == ' ' || byte == '\t' || byte == '\n';
+        if (!blank || !line.ends_with(' ')) {
+            line += blank ? ' ' : byte;
+        }
+    }
+    return line;
+}
+
+std::string short_mpi_name(std::string_view version) {
+    return printable(utf8_prefix(in_one_line(version.substr(0, version.find_first_of(",\n"))), 200));
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
     std::vector<std::string_view> parts;
     for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
@@ -201,6 +216,18 @@ bool naturally_before(std::string_view left, std::string_view right) {
         }
     }
     return left.empty() && !right.empty();
+}
+
+std::string fingerprint(std::string_view bytes) {
+    std::uint64_t hash = 0xcbf29ce484222325; // FNV-1a
+    for (const char byte : bytes) {
+        hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+    }
+    std::string highest_first;
+    for (int shift = 56; shift >= 0; shift -= 8) {
+        highest_first += static_cast<char>(hash >> shift);
+    }
+    return to_hex(highest_first);
 }
 
 std::string to_hex(std::string_view bytes) {

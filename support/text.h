@@ -23,6 +23,12 @@ namespace rdv {
 
 [[nodiscard]] std::string_view trim(std::string_view text);
 
+/// `text` trimmed, with one space for each run of blanks and line ends.
+[[nodiscard]] std::string in_one_line(std::string_view text);
+
+/// "Open MPI v4.1.4" or "MPICH Version: 4.0.2", from all that MPI_Get_library_version says.
+[[nodiscard]] std::string short_mpi_name(std::string_view version);
+
 [[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
 
 /// The whole of `text` as a decimal integer.
@@ -43,6 +49,9 @@ namespace rdv {
 
 /// Orders runs of digits by their value, so that node7 comes before node66.
 [[nodiscard]] bool naturally_before(std::string_view left, std::string_view right);
+
+/// Sixteen hex digits that are the same for the same bytes, on every host and in every build.
+[[nodiscard]] std::string fingerprint(std::string_view bytes);
 
 [[nodiscard]] std::string to_hex(std::string_view bytes);
 [[nodiscard]] std::string to_base64(std::string_view bytes);

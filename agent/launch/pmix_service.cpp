@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "agent/launch/service_names.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -15,13 +16,6 @@ template <typename Strings> std::string joined(const Strings& parts) {
         whole += part;
     }
     return whole;
-}
-
-/// FNV-1a over numbers: every launcher must come to the same value, whatever built it.
-void mix(std::uint64_t& hash, std::uint64_t number) {
-    for (unsigned shift = 0; shift < 64; shift += 8) {
-        hash = (hash ^ ((number >> shift) & 0xffU)) * 0x100000001b3U;
-    }
 }
 
 } // namespace
@@ -79,14 +73,14 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
 
 /// A fence among the launchers of the participants, named after the participants.
 void PmixService::enter_fence(const Participants& participants, const std::string& data, const OnData& done) {
-    std::uint64_t hash = 0xcbf29ce484222325U;
+    std::string listed;
     std::vector<std::uint64_t> leases;
     for (const auto& [id, ranks] : participants) {
         const auto& world = worlds_.at(id);
-        mix(hash, id);
+        listed += fmt::format(";{}", id);
         for (Rank rank = 0; rank < world.layout.size(); ++rank) {
             if (ranks.contains(rank) || ranks.contains(std::nullopt)) {
-                mix(hash, rank);
+                listed += fmt::format(",{}", rank);
                 leases.push_back(world.leases[world.layout.job_of(rank)]);
             }
         }
@@ -96,8 +90,8 @@ void PmixService::enter_fence(const Participants& participants, const std::strin
     v1::Request request;
     request.mutable_depends_on()->Add(leases.begin(), leases.end());
     auto& fence = *request.mutable_enter_fence();
-    fence.set_name(fmt::format("rdv/run/among/{:016x}", hash));
-    fence.set_round(++rounds_[hash]);
+    fence.set_name("rdv/run/among/" + fingerprint(listed));
+    fence.set_round(++rounds_[fence.name()]);
     fence.set_size(static_cast<std::uint32_t>(leases.size()));
     auto& entry = *fence.add_entries();
     entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, group_.session().lease()) - leases.begin()));

@@ -40,7 +40,7 @@ private:
     Worlds worlds_;
     Exchanges exchanges_;
     /// By the hash of the participants.
-    std::map<std::uint64_t, std::uint64_t> rounds_;
+    std::map<std::string, std::uint64_t> rounds_;
 };
 
 } // namespace rdv::launch

@@ -78,14 +78,6 @@ bool has_only_loopback() {
     return true;
 }
 
-/// "Open MPI v4.1.4" or "MPICH Version: 4.0.2", from all that MPI_Get_library_version says.
-std::string short_name(const std::string& version) {
-    auto name = version.substr(0, version.find_first_of(",\n"));
-    std::ranges::replace(name, '\t', ' ');
-    name.erase(std::unique(name.begin(), name.end(), [](char a, char b) { return a == ' ' && b == ' '; }), name.end());
-    return name;
-}
-
 /// mpicc.mpich goes with mpiexec.mpich.
 std::string launcher_beside(fs::path compiler) {
     const auto name = compiler.filename().string();
@@ -166,7 +158,7 @@ private:
         if (version.output.starts_with("Open MPI v4")) {
             variables_["OMPI_MCA_oob_tcp_if_include"] = "lo";
         }
-        report_.ok("MPI", fmt::format("{}, from {}", short_name(version.output), compiler_));
+        report_.ok("MPI", fmt::format("{}, from {}", short_mpi_name(version.output), compiler_));
         return true;
     }
 

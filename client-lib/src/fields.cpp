@@ -5,7 +5,6 @@
 #include <endian.h>
 
 #include "client-lib/src/error.h"
-#include "support/text.h"
 
 namespace rdv::client {
 
@@ -55,14 +54,6 @@ std::string_view FieldReader::take(std::uint64_t count) {
     const auto taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
-}
-
-std::string fingerprint(std::string_view bytes) {
-    std::uint64_t hash = 0xcbf29ce484222325; // FNV-1a
-    for (const char byte : bytes) {
-        hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-    }
-    return to_hex(FieldWriter().number(hash).bytes());
 }
 
 } // namespace rdv::client

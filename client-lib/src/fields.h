@@ -34,7 +34,4 @@ private:
     std::string_view rest_;
 };
 
-/// Sixteen hex digits that are the same for the same bytes, on every host and in every build.
-[[nodiscard]] std::string fingerprint(std::string_view bytes);
-
 } // namespace rdv::client

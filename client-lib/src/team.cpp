@@ -27,17 +27,6 @@ std::string text_of(const std::string& buffer) {
     return std::string(trim(std::string_view(buffer).substr(0, buffer.find('\0'))));
 }
 
-std::string in_one_line(std::string_view text) {
-    std::string line;
-    for (const char byte : trim(text)) {
-        const bool blank = byte == ' ' || byte == '\t' || byte == '\n';
-        if (!blank || !line.ends_with(' ')) {
-            line += blank ? ' ' : byte;
-        }
-    }
-    return line;
-}
-
 /// False if the deadline came first.
 bool sleep_until_done(const Mpi& mpi, int request, Clock::time_point deadline = Clock::time_point::max()) {
     for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(nap_after(start))) {
@@ -84,8 +73,7 @@ void Mpi::check(int code, const char* function) const {
 std::string Mpi::name() const {
     auto buffer = text_buffer();
     check(calls_.get_library_version(buffer.data()), "MPI_Get_library_version");
-    const auto text = text_of(buffer);
-    return printable(utf8_prefix(in_one_line(text.substr(0, text.find_first_of(",\n"))), 200));
+    return short_mpi_name(text_of(buffer));
 }
 
 std::string Mpi::open_port() const {

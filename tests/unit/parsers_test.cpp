@@ -115,6 +115,16 @@ TEST_CASE("hosts are ordered as people count") {
     CHECK_FALSE(naturally_before("node7", "node007"));
 }
 
+TEST_CASE("a fingerprint is FNV-1a, so that builds agree") {
+    CHECK(fingerprint("") == "cbf29ce484222325");
+    CHECK(fingerprint("foobar") == "85944171f73967e8");
+}
+
+TEST_CASE("an MPI's name is the start of its version text") {
+    CHECK(short_mpi_name("Open MPI v4.1.4, package: Debian OpenMPI") == "Open MPI v4.1.4");
+    CHECK(short_mpi_name("MPICH Version:\t  4.0.2\nMPICH Release date: today") == "MPICH Version: 4.0.2");
+}
+
 TEST_CASE("base64 reads back at every length") {
     for (const auto& bytes : {""s, "f"s, "fo"s, "foo"s, "\x00\xff\xfe\xfd"s}) {
         CHECK(from_base64(to_base64(bytes)) == bytes);
