@@ -11,6 +11,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned beats_until_silent = 3;
+/// As many as begin in the 20 s after which gRPC gives up on a connection.
+constexpr std::size_t most_dials = 6;
 /// A restart that is over sooner is not worth a word.
 constexpr auto quiet_outage = 1500ms;
 constexpr auto retell_after = 5min;
@@ -78,21 +80,28 @@ void Connection::search() {
         if (obstacle_.empty()) {
             obstacle_ = "the server at " + uri->where();
         }
-        const auto patience = doubled(2s, failed_searches_ / 2, 8s);
-        dial_ = std::make_unique<Dial>(transport_, *uri, patience, [this, uri = *uri](Dial::Result result) {
-            if (result.wire) {
-                attach(std::move(result), uri);
-            } else {
-                search_failed(fmt::format("the server{} to answer ({})",
-                                          uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),
-                              false);
-            }
-        });
+        dial(*uri);
     }
 }
 
+void Connection::dial(const Uri& uri) {
+    std::erase_if(dials_, [&](const auto& dial) { return dial->uri() != uri || !dial->awaits_answer(); });
+    if (dials_.size() == most_dials) {
+        dials_.pop_front();
+    }
+    const auto patience = doubled(2s, failed_searches_ / 2, 8s);
+    dials_.push_back(std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
+        if (result.wire) {
+            attach(std::move(result), uri);
+        } else {
+            search_failed(fmt::format("the server{} to answer ({})",
+                                      uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),
+                          false);
+        }
+    }));
+}
+
 void Connection::search_failed(const std::string& obstacle, bool worth_telling_now) {
-    dial_.reset();
     obstacle_ = obstacle;
     const bool starts_server = !uri_path_.empty() && Autostart::is_enabled() && handlers_.needs_server();
     if (starts_server) {
@@ -115,7 +124,7 @@ void Connection::search_failed(const std::string& obstacle, bool worth_telling_n
 void Connection::stop_searching() {
     searching_since_.reset();
     failed_searches_ = 0;
-    dial_.reset();
+    dials_.clear();
     search_timer_.cancel();
     obstacle_.clear();
     standing_notice_.clear();

@@ -53,6 +53,7 @@ private:
     void search();
     /// Nothing if the file has none yet. Throws if it never will.
     [[nodiscard]] std::optional<Uri> read_uri();
+    void dial(const Uri& uri);
     void search_failed(const std::string& obstacle, bool worth_telling_now);
     void stop_searching();
     void attach(Dial::Result found, const Uri& uri);
@@ -72,7 +73,8 @@ private:
 
     std::optional<Clock::time_point> searching_since_;
     unsigned failed_searches_ = 0;
-    std::unique_ptr<Dial> dial_;
+    /// Oldest first. Earlier searches' dials stay: a server that is flooded with callers answers only those.
+    std::deque<std::unique_ptr<Dial>> dials_;
     Timer search_timer_;
     std::string obstacle_;
     std::string standing_notice_;

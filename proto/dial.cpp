@@ -24,6 +24,10 @@ Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::millis
     return std::move(outcome).value();
 }
 
+bool Dial::awaits_answer() const {
+    return std::ranges::any_of(attempts_, [](const Attempt& attempt) { return attempt.wire != nullptr; });
+}
+
 void Dial::try_next() {
     const auto index = attempts_.size();
     auto wire = transport_.connect(uri_.addresses.at(index), certificate_pem(uri_.certificate));
@@ -46,7 +50,9 @@ void Dial::greeted(std::size_t index, const std::string& message) {
     } else if (!first.notice().empty()) {
         failed(index, printable(first.notice()));
     } else {
-        finish({std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()});
+        Result found{std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()};
+        attempts_.clear();
+        finish(std::move(found));
     }
 }
 
@@ -54,12 +60,13 @@ void Dial::failed(std::size_t index, const std::string& trouble) {
     attempts_[index] = {nullptr, trouble};
     if (attempts_.size() < uri_.addresses.size()) {
         try_next();
-    } else if (std::ranges::none_of(attempts_, [](const Attempt& attempt) { return attempt.wire != nullptr; })) {
+    } else if (!has_given_up_ && !awaits_answer()) {
         give_up();
     }
 }
 
 void Dial::give_up() {
+    has_given_up_ = true;
     Result result;
     for (std::size_t i = 0; i < attempts_.size(); ++i) {
         result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
@@ -68,9 +75,9 @@ void Dial::give_up() {
 }
 
 void Dial::finish(Result result) {
-    attempts_.clear();
     timer_.cancel();
-    std::exchange(done_, {})(std::move(result));
+    const auto done = done_;
+    done(std::move(result));
 }
 
 } // namespace rdv

@@ -18,11 +18,15 @@ public:
         std::string trouble;
     };
 
-    /// An empty identity in `uri` accepts any rdv-server. `done` is called once, and may destroy this.
+    /// An empty identity in `uri` accepts any rdv-server. `done` may destroy this. If it does not after a
+    /// failure, the unanswered attempts go on, and it is called once more should one of them succeed.
     Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done);
 
     /// Dials and runs the loop until it is done. Not from within a callback.
     [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience);
+
+    [[nodiscard]] const Uri& uri() const { return uri_; }
+    [[nodiscard]] bool awaits_answer() const;
 
 private:
     struct Attempt {
@@ -41,6 +45,7 @@ private:
     std::chrono::milliseconds patience_;
     std::function<void(Result)> done_;
     std::vector<Attempt> attempts_;
+    bool has_given_up_ = false;
     Timer timer_;
 };
 

@@ -6,6 +6,7 @@
 #include <grpcpp/server_builder.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "proto/limits.h"
@@ -123,6 +124,10 @@ void GrpcFront::report_not_serving() {
 }
 
 void GrpcFront::adopt(Descriptor connection) {
+    // A server that has fallen behind would otherwise spend all its time on callers that have given up.
+    if (pollfd caller{connection.get(), POLLRDHUP, 0}; ::poll(&caller, 1, 0) > 0) {
+        return;
+    }
     const int on = 1;
     ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     state_->sweeper->watch(connection.get());

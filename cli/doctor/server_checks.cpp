@@ -59,6 +59,7 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
         single.addresses = {uri.addresses[i]};
         dials.push_back(std::make_unique<Dial>(transport, single, patience, [&, i](Dial::Result result) {
             results[i] = std::move(result);
+            dials[i].reset();
             ++answered;
         }));
     }

@@ -1,9 +1,12 @@
 """Addresses and URI files, as real clusters and real people have them."""
 
+import contextlib
 import ipaddress
+import select
 import socket
 
 import pytest
+from harness.process import PATIENCE
 
 
 def serving(cluster, *flags, **options):
@@ -76,6 +79,30 @@ def test_a_silent_a_closed_and_a_strangers_address_come_before_the_right_one(clu
     server = serving(cluster)
     uri = server.uri_at(f"{silent.address}:7000", f"{closed.address}:7000", stranger.addresses[0], *server.addresses)
     expect_found(cluster.host(), RDV_URI=uri)
+
+
+def relay(one, other):
+    """Until either side closes."""
+    with contextlib.suppress(ConnectionError):
+        while readable := select.select([one, other], [], [], PATIENCE)[0]:
+            if not (data := readable[0].recv(65536)):
+                return
+            (other if readable[0] is one else one).sendall(data)
+
+
+def test_a_server_that_answers_only_after_a_later_attempt_has_begun_is_reached(cluster):
+    server = serving(cluster)
+    with socket.create_server((cluster.head.address, 0)) as backlog:
+        backlog.settimeout(PATIENCE)
+        uri = server.uri_at(f"{cluster.head.address}:{backlog.getsockname()[1]}")
+        caller = cluster.head.start("rdv", "lookup", "port", "--uri", uri)
+        with (
+            backlog.accept()[0] as oldest,
+            backlog.accept()[0],
+            socket.create_connection((cluster.head.address, server.port)) as served,
+        ):
+            relay(oldest, served)
+            assert caller.succeeds().stdout == "found\n"
 
 
 def test_proxy_variables_are_ignored(cluster):

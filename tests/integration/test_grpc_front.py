@@ -1,9 +1,12 @@
-"""The server answers grpc.health.v1, as load balancers and Kubernetes ask it, and closes silent connections."""
+"""The server answers grpc.health.v1, as load balancers and Kubernetes ask it, and closes idle connections."""
 
+import os
+import signal
 import socket
 
 import pytest
 from harness.health import SERVING, ask_health
+from harness.process import PATIENCE
 
 
 def test_check_knows_the_whole_server_and_nothing_else(cluster):
@@ -40,3 +43,15 @@ def test_a_connection_without_a_stream_is_closed_and_a_waiter_keeps_its_own(clus
     assert after and set(after) <= set(before)
     cluster.rdv("publish", "late", "here").succeeds()
     assert waiter.succeeds().stdout == "here\n"
+
+
+def test_a_caller_that_hung_up_while_it_was_queued_gets_no_handshake(cluster):
+    server = cluster.server()
+    address = (cluster.head.address, server.port)
+    server.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+    with socket.create_connection(address, PATIENCE) as gone, socket.create_connection(address, PATIENCE) as present:
+        gone.shutdown(socket.SHUT_WR)
+        server.signal(signal.SIGCONT)
+        assert present.recv(4096) != b""
+        assert gone.recv(4096) == b""
