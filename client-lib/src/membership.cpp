@@ -84,7 +84,7 @@ void Membership::check() const {
     }
 }
 
-void Membership::check_after_mpi_error() const {
+void Membership::check_after_sign_of_death() const {
     wait_for_news([this] {
         const std::lock_guard lock(news_->mutex);
         return !news_->failure && !news_->left;

@@ -22,8 +22,8 @@ public:
 
     /// Throws RDV_GROUP_FAILED if that is known.
     void check() const;
-    /// The same after an MPI error, which may be only the echo of a death: the news gets a few seconds to come.
-    void check_after_mpi_error() const;
+    /// The same after an error that may be only the echo of a death: the news gets a few seconds to come.
+    void check_after_sign_of_death() const;
 
     /// From now on late_jobs() follows the server.
     void follow_late_jobs();

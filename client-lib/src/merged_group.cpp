@@ -173,8 +173,8 @@ void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
     } catch (...) {
         if (membership_) {
             const auto error = current_error();
-            if (error.status() == RDV_MPI) {
-                membership_->check_after_mpi_error();
+            if (error.status() == RDV_MPI || error.status() == RDV_PEER_GONE) {
+                membership_->check_after_sign_of_death();
             }
             membership_->leave("the job on " + host_name() + " could not merge: " + error.what());
         }

@@ -119,7 +119,7 @@ def test_the_info_keys_range_and_persistence_are_honoured(cluster, plain):
 
 def test_rdv_timeout_bounds_an_accept(cluster, plain):
     cluster.server()
-    plain("host", 1, ".", ranks=2, RDV_TIMEOUT="1").fails("^rdv: .*timed out")
+    plain("host", 1, ".", ranks=2, RDV_TIMEOUT="1").fails("rdv: .*timed out")
 
 
 @on_open_mpis

@@ -86,14 +86,14 @@ def test_a_death_that_mpi_notices_before_the_server_is_named(cluster, mpi, on_de
     start_join(mpi, doomed, 2)
     survivor.wait_for("merge fails")
     doomed.crash()
-    survivor.fails(f"^{speaker}: .*{doomed.name}.* was killed")
+    survivor.fails(f"{speaker}: .*{doomed.name}.* was killed")
 
 
 def test_an_mpi_error_in_the_merge_without_a_death_names_the_job_that_had_it(cluster, mpi):
     cluster.server()
     host, other = cluster.hosts(2)
     unlucky = start_join(mpi, host, 2, "fail-in-merge")
-    start_join(mpi, other, 2).fails(f"^rdv: .*the job on {host.name} could not merge: MPI_Intercomm_merge failed")
+    start_join(mpi, other, 2).fails(f"rdv: .*the job on {host.name} could not merge: MPI_Intercomm_merge failed")
     assert unlucky.wait() != 0
 
 
@@ -105,7 +105,18 @@ def test_a_death_while_the_roots_agree_is_an_error_for_jobs_that_asked_to_be_not
     doomed = cluster.host()
     assert mpi.start(doomed, *command, env={"DIE_AT_EXCHANGE": exchange}).wait() != 0
     for job, count in zip(survivors, ranks, strict=True):
-        job.fails(f"^rank {count - 1} got status .*{doomed.name}")
+        job.fails(f"rank {count - 1} got status .*{doomed.name}")
+
+
+def test_a_job_that_died_before_its_peer_asked_for_it_is_named(cluster, mpi):
+    cluster.server()
+    command = [mpi.compile("join.c", "-include", f"{PROGRAMS}/die_at_exchange.h"), GROUP, 2]
+    host, doomed = cluster.hosts(2)
+    survivor = mpi.start(host, *command, env={"RDV_ON_DEATH": "notify", "WAIT_AT_EXCHANGE": 2})
+    assert mpi.start(doomed, *command, env={"DIE_AT_EXCHANGE": 2}).wait() != 0
+    wait_until(lambda: cluster.group(GROUP).get("failure"), "the group to fail")
+    (cluster.folder / "go").touch()
+    survivor.fails(f"rank 0 got status .*{doomed.name}")
 
 
 @on_mpis(*OPEN_MPIS)
@@ -114,7 +125,7 @@ def test_a_connector_that_dies_while_the_roots_agree_fails_the_accept(cluster, m
     program = mpi.compile("pair.c", "-include", f"{PROGRAMS}/die_at_exchange.h")
     acceptor = mpi.start(cluster.host(), program, "accept", "desk", 1, ranks=2)
     assert mpi.start(cluster.host(), program, "connect", "desk", 1, env={"DIE_AT_EXCHANGE": 2}).wait() != 0
-    assert acceptor.fails("^rdv: could not connect: ", status=1).stderr.count("could not connect") == 1
+    assert acceptor.fails("rdv: could not connect: ", status=1).stderr.count("could not connect") == 1
 
 
 @on_mpis(*OPEN_MPIS, "mpich5")
@@ -128,7 +139,7 @@ def test_a_death_in_a_merged_group_ends_the_survivors_and_is_named(cluster, mpi,
     else:
         hosts[1].crash()
     for job in (first, last):
-        job.fails(f"^\0?rdv: .*{hosts[1].name}")  # Open MPI 5 ends its own message with a NUL.
+        job.fails(f"rdv: .*{hosts[1].name}")
     assert doomed.wait() != 0
 
 
@@ -195,7 +206,7 @@ def test_a_member_that_stays_silent_counts_as_dead_and_hears_so_on_its_return(cl
     *survivors, silent = start_merged(mpi, hosts)
     hosts[2].cut_off()
     for job in survivors:
-        job.fails(f"^rdv: .*{hosts[2].name}")
+        job.fails(f"rdv: .*{hosts[2].name}")
     hosts[2].reconnect()
     assert silent.wait() != 0
 

@@ -79,7 +79,10 @@ class Process:
         return self
 
     def fails(self, pattern: str, status: int | None = None, timeout: float = PATIENCE) -> "Process":
-        """Expects a non-zero exit, or just `status`, and `pattern` on stderr."""
+        """Expects a non-zero exit, or just `status`, and `pattern` on stderr.
+
+        An MPI that notices a fault writes its own message in pieces, so a line of the job's may start in mid-line.
+        """
         actual = self.wait(timeout)
         assert actual != 0 and status in (None, actual), f"{self} exited with {actual}:\n{self.stderr[-2000:]}"
         assert re.search(pattern, self.stderr, re.MULTILINE), f"{self} never said {pattern!r}:\n{self.stderr[-2000:]}"
