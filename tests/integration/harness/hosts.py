@@ -176,9 +176,10 @@ class PrivateHost(Host):
         )
 
     def crash(self) -> None:
-        """Ends every process on this host at once."""
-        for entry in self.processes():
-            entry.signal(signal.SIGKILL)
+        """Ends every process on this host at once: all are stopped first, so that none reacts to another's end."""
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for entry in self.processes():
+                entry.signal(number)
 
     def shut_down(self) -> None:
         self._keeper.kill()
