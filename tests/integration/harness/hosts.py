@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from .isolation import UNSHARE, isolated, join_namespace
-from .process import PATIENCE, Process, ProcessEntry, descendants
+from .process import PATIENCE, Process, ProcessEntry, descendants, kill_all
 
 MOST_HOSTS = 128
 HEAD_ADDRESS = "10.77.0.1"
@@ -177,9 +177,9 @@ class PrivateHost(Host):
 
     def crash(self) -> None:
         """Ends every process on this host at once: all are stopped first, so that none reacts to another's end."""
-        for number in (signal.SIGSTOP, signal.SIGKILL):
-            for entry in self.processes():
-                entry.signal(number)
+        for entry in self.processes():
+            entry.signal(signal.SIGSTOP)
+        kill_all(self.processes())
 
     def shut_down(self) -> None:
         self._keeper.kill()

@@ -125,8 +125,7 @@ class Process:
         """SIGKILL to this process and all below it, as a scheduler ends a job."""
         doomed = descendants(self.pid)
         self.signal(signal.SIGKILL)
-        for entry in doomed:
-            entry.signal(signal.SIGKILL)
+        kill_all(doomed)
         self.wait()
 
     def report(self) -> str:
@@ -155,17 +154,24 @@ class ProcessEntry:
 
 
 def look_at(pid: int) -> ProcessEntry | None:
-    """None if the process has ended."""
+    """None if the process has ended. It holds its sockets until its last thread has."""
     try:
         head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
         command = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ").strip()
     except (FileNotFoundError, ProcessLookupError):
         return None
     fields = tail.split()
-    if not fields or fields[0] in "ZX":
+    if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
         return None
     cpu_seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
     return ProcessEntry(pid, int(fields[1]), head.partition("(")[2], cpu_seconds, command)
+
+
+def kill_all(doomed: list[ProcessEntry]) -> None:
+    """Returns once they have ended, which on a loaded machine is well after the signal."""
+    for entry in doomed:
+        entry.signal(signal.SIGKILL)
+    wait_until(lambda: not any(entry.running for entry in doomed), "the killed processes to end")
 
 
 def descendants(pid: int) -> list[ProcessEntry]:
