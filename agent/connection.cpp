@@ -143,6 +143,7 @@ void Connection::attach(Dial::Result found, const Uri& uri) {
                          .ended = [this](const Ending& ending) { ended(ending); }});
     outgoing_.clear();
     settled_.clear();
+    open_roll_call_ = 0;
     next_message(0).mutable_hello()->set_secret(uri.secret);
     unanswered_beats_ = 0;
     heartbeat_timer_.start(heartbeat_, [this] { beat(); });
@@ -173,7 +174,14 @@ void Connection::receive(const std::string& bytes) {
         handlers_.replied(reply);
     }
     if (message.roll_call() != 0) {
-        next_message(0).set_present(message.roll_call());
+        open_roll_call_ = message.roll_call();
+        answer_roll_call();
+    }
+}
+
+void Connection::answer_roll_call() {
+    if (wire_ && open_roll_call_ != 0 && !(handlers_.has_lost_client && handlers_.has_lost_client())) {
+        next_message(0).set_present(std::exchange(open_roll_call_, 0));
     }
 }
 

@@ -21,6 +21,8 @@ public:
         std::function<void(const std::string&)> notice;
         /// Whether what is waiting is worth starting a server for, where RDV_AUTOSTART allows it.
         std::function<bool()> needs_server;
+        /// Whether a client has gone whose lease is still open. A roll call has to wait for that.
+        std::function<bool()> has_lost_client;
     };
 
     Connection(Transport& transport, std::string uri, Handlers handlers);
@@ -36,6 +38,8 @@ public:
     void send(const v1::Request& request);
     /// Goes out with the next message.
     void settle(std::uint64_t lease, std::uint64_t id);
+    /// Answers the server's roll call, if one is open and no client is lost.
+    void answer_roll_call();
 
     /// What keeps calls from being answered just now, as in "waiting for ..."; empty if nothing does.
     [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
@@ -87,6 +91,7 @@ private:
     std::string server_address_;
     std::deque<Outgoing> outgoing_;
     std::vector<std::pair<std::uint64_t, std::uint64_t>> settled_;
+    std::uint64_t open_roll_call_ = 0;
     Timer flush_timer_;
     std::chrono::milliseconds heartbeat_{5000};
     unsigned unanswered_beats_ = 0;

@@ -54,7 +54,8 @@ std::chrono::milliseconds bounded(std::uint64_t ms) {
 
 } // namespace
 
-Link::Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice)
+Link::Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
+           std::function<bool()> has_lost_client)
     : loop_(transport.loop()),
       connection_(transport, std::move(uri),
                   {.opened = [this] { repeat_everything(); },
@@ -62,7 +63,8 @@ Link::Link(Transport& transport, std::string uri, std::function<void(const std::
                    .replied = [this](v1::Reply& reply) { replied(reply); },
                    .refused = [this](v1::Error::Code code, const std::string& message) { fail_all(code, message); },
                    .notice = std::move(on_notice),
-                   .needs_server = [this] { return needs_server(); }}) {}
+                   .needs_server = [this] { return needs_server(); },
+                   .has_lost_client = std::move(has_lost_client)}) {}
 
 Link::Call* Link::find(std::uint64_t lease, std::uint64_t id) {
     const auto found = leases_.find(lease);
@@ -86,6 +88,7 @@ void Link::close_lease(std::uint64_t lease) {
     }
     if (connection_.is_open()) {
         send_close(lease);
+        connection_.answer_roll_call();
     } else {
         forget_closed_leases();
     }

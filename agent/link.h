@@ -14,7 +14,9 @@ public:
     /// Gets any progress, then the final reply, whose fence blocks are still packed. `calls` is empty.
     using OnReply = std::function<void(const v1::Reply&)>;
 
-    Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice);
+    /// `has_lost_client` is for clients in other processes: whether one has gone whose lease is still open.
+    Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
+         std::function<bool()> has_lost_client = {});
 
     /// `open_calls` are those that the client made through an earlier agent and is about to repeat.
     void open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls = {});

@@ -13,12 +13,9 @@ constexpr std::size_t most_unread_bytes = 16 * limits::mebibyte;
 } // namespace
 
 Relay::Relay(Transport& transport, std::string uri, Descriptor listener)
-    : loop_(transport.loop()), link_(transport, std::move(uri),
-                                     [this](const std::string& notice) {
-                                         for (auto& client : clients_) {
-                                             tell(client, notice);
-                                         }
-                                     }),
+    : loop_(transport.loop()), link_(
+                                   transport, std::move(uri), [this](const std::string& notice) { tell_all(notice); },
+                                   [this] { return has_lost_client(); }),
       acceptor_(std::in_place, loop_, std::move(listener), [this](Descriptor socket) { accept(std::move(socket)); }),
       first_client_(loop_) {}
 
@@ -106,9 +103,20 @@ void Relay::tell(Client& client, const std::string& notice) {
     }
 }
 
+void Relay::tell_all(const std::string& notice) {
+    for (auto& client : clients_) {
+        tell(client, notice);
+    }
+}
+
+bool Relay::has_lost_client() const {
+    return std::ranges::any_of(
+        clients_, [](const Client& client) { return client.lease != 0 && has_hung_up(client.channel.fd()); });
+}
+
 void Relay::drop(Clients::iterator client) {
-    if (client->lease != 0) {
-        link_.close_lease(client->lease);
+    if (const auto lease = std::exchange(client->lease, 0); lease != 0) {
+        link_.close_lease(lease);
     }
     clients_.erase(client);
 }

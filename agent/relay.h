@@ -33,6 +33,8 @@ private:
     void open_lease(Client& client, const v1::Request& request);
     void relay_reply(Client& client, std::uint64_t id, const v1::Reply& reply);
     static void tell(Client& client, const std::string& notice);
+    void tell_all(const std::string& notice);
+    [[nodiscard]] bool has_lost_client() const;
     void drop(Clients::iterator client);
 
     EventLoop& loop_;

@@ -6,7 +6,6 @@
 #include <grpcpp/server_builder.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "proto/limits.h"
@@ -125,7 +124,7 @@ void GrpcFront::report_not_serving() {
 
 void GrpcFront::adopt(Descriptor connection) {
     // A server that has fallen behind would otherwise spend all its time on callers that have given up.
-    if (pollfd caller{connection.get(), POLLRDHUP, 0}; ::poll(&caller, 1, 0) > 0) {
+    if (has_hung_up(connection.get())) {
         return;
     }
     const int on = 1;

@@ -112,6 +112,11 @@ bool write_all(int fd, std::string_view bytes) {
     return true;
 }
 
+bool has_hung_up(int socket) {
+    pollfd peer{socket, POLLRDHUP, 0};
+    return ::poll(&peer, 1, 0) > 0;
+}
+
 void tell_user(std::string_view text) {
     write_all(STDERR_FILENO, "rdv: " + printable(text) + "\n");
 }

@@ -49,6 +49,9 @@ std::uint64_t raise_descriptor_limit();
 /// False if the descriptor failed before everything was written.
 bool write_all(int fd, std::string_view bytes);
 
+/// Whether the other end has closed the socket, even if what it sent is still unread.
+[[nodiscard]] bool has_hung_up(int socket);
+
 /// Writes "rdv: TEXT" to stderr as one printable line.
 void tell_user(std::string_view text);
 

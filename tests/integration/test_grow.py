@@ -1,6 +1,7 @@
 """Groups that start with what came, groups that grow, and a GPU for each rank."""
 
 import re
+import signal
 
 import pytest
 from harness import CONNECTING_MPIS, SOURCE, on_mpis_by_tier, wait_until
@@ -53,6 +54,25 @@ def test_a_late_job_that_died_is_not_admitted(cluster, member):
     wait_until(lambda: cluster.group("g")["late_jobs"], "the late job")
     late.kill_tree()
     (cluster.folder / "go").touch()
+    assert lines_of(first) == ["grow: rank 0 of 1", "join: rank 0 of 1"]
+
+
+@pytest.mark.needs_hosts
+def test_a_late_job_whose_death_is_not_yet_reported_is_not_admitted(cluster, member):
+    cluster.server()
+    join = "min 1 growable join 3"
+    first = member(f"{join} until go grow 0")
+    first.wait_for("join: rank")
+    host = cluster.host()
+    late = member(join, host=host)
+    wait_until(lambda: cluster.group("g")["late_jobs"], "the late job")
+    [agent] = host.processes("rdv")
+    agent.signal(signal.SIGSTOP)
+    late.kill_tree()
+    calls = cluster.status()["waiting_calls"]
+    (cluster.folder / "go").touch()
+    cluster.wait_for_status(lambda status: status["waiting_calls"] > calls, "the roll call")
+    agent.signal(signal.SIGCONT)
     assert lines_of(first) == ["grow: rank 0 of 1", "join: rank 0 of 1"]
 
 
