@@ -86,7 +86,7 @@ def test_a_death_that_mpi_notices_before_the_server_is_named(cluster, mpi, on_de
     start_join(mpi, doomed, 2)
     survivor.wait_for("merge fails")
     doomed.crash()
-    survivor.fails(f"{speaker}: .*{doomed.name}")
+    survivor.fails(f"{speaker}: .*{doomed.name}.* was killed")
 
 
 def test_an_mpi_error_in_the_merge_without_a_death_names_the_job_that_had_it(cluster, mpi):
