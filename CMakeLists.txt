@@ -46,8 +46,11 @@ target_compile_options(rdv_settings INTERFACE
 
 add_subdirectory(support)
 add_subdirectory(proto)
+add_subdirectory(status)
+add_subdirectory(transport)
 add_subdirectory(server)
 add_subdirectory(agent)
+add_subdirectory(launcher)
 add_subdirectory(cli)
 add_subdirectory(client-lib)
 add_subdirectory(deploy)

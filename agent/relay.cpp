@@ -1,8 +1,8 @@
 #include "agent/relay.h"
 
-#include "proto/fence_result.h"
 #include "proto/limits.h"
 #include "support/local_socket.h"
+#include "transport/fence_result.h"
 
 namespace rdv {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <list>
 
-#include "agent/link.h"
 #include "agent/local_messages.h"
+#include "transport/link.h"
 
 namespace rdv {
 

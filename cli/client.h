@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/session.h"
+#include "transport/session.h"
 
 namespace rdv::cli {
 

@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "agent/session.h"
 #include "support/text.h"
+#include "transport/session.h"
 
 namespace rdv::cli {
 

@@ -4,11 +4,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "agent/launch/lines.h"
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/submit/registry.h"
 #include "cli/submit/server_file.h"
+#include "launcher/output/lines.h"
 #include "proto/limits.h"
 #include "support/text.h"
 

@@ -5,11 +5,11 @@
 
 #include <unistd.h>
 
-#include "agent/launch/failure.h"
-#include "agent/launch/launcher.h"
-#include "agent/launch/program.h"
 #include "cli/command.h"
 #include "cli/run_options.h"
+#include "launcher/failure.h"
+#include "launcher/launcher.h"
+#include "launcher/process/program.h"
 #include "support/installation.h"
 #include "support/spawn.h"
 #include "support/system.h"

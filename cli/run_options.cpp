@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "agent/launch/keeper.h"
+#include "launcher/process/keeper.h"
 #include "proto/limits.h"
 #include "support/system.h"
 #include "support/text.h"

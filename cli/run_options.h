@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/launch/options.h"
+#include "launcher/options.h"
 #include "support/command_line.h"
 
 namespace rdv::cli {

@@ -11,7 +11,7 @@
 #include "cli/submit/server_file.h"
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
-#include "proto/status_json.h"
+#include "status/status_json.h"
 #include "support/text.h"
 
 namespace rdv::cli {

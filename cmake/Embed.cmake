@@ -1,5 +1,5 @@
 # Makes each file, a path below the current folder, a string literal that TARGET can include:
-# `#include "server/http/page.js.inc"`.
+# `#include "server/front/http/page.js.inc"`.
 function(rdv_embed target)
   foreach(name IN LISTS ARGN)
     file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${name})

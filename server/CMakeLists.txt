@@ -1,4 +1,4 @@
-add_subdirectory(http)
+add_subdirectory(front/http)
 add_subdirectory(store)
 
 add_library(rdv_core STATIC
@@ -16,7 +16,7 @@ add_library(rdv_core STATIC
   core/runs_records.cpp
   core/waiting_room.cpp
 )
-target_link_libraries(rdv_core PUBLIC rdv_proto rdv_records)
+target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)
 
 set(service_stem ${PROJECT_BINARY_DIR}/generated/rdv/v1/rdv.grpc.pb)
 add_custom_command(
@@ -27,23 +27,23 @@ add_custom_command(
 add_library(rdv_grpc_service STATIC ${service_stem}.cc ${service_stem}.h)
 target_link_libraries(rdv_grpc_service PUBLIC rdv_messages gRPC::grpc++)
 
-add_library(rdv_callers STATIC callers.cpp)
+add_library(rdv_callers STATIC front/callers.cpp)
 target_link_libraries(rdv_callers PUBLIC rdv_event_loop)
 
-add_library(rdv_hydra_protocol STATIC hydra_protocol.cpp)
+add_library(rdv_hydra_protocol STATIC front/hydra_protocol.cpp)
 target_link_libraries(rdv_hydra_protocol PUBLIC rdv_support)
 
 add_executable(rdv-server
   daemon.cpp
-  grpc_front.cpp
-  health_service.cpp
+  front/grpc_front.cpp
+  front/health_service.cpp
   hub.cpp
-  hydra_front.cpp
+  front/hydra_front.cpp
   keys.cpp
   main.cpp
   network.cpp
   options.cpp
-  peer.cpp
+  front/peer.cpp
   premises.cpp
   service.cpp
   standby.cpp

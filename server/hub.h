@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "server/core/core.h"
-#include "server/peer.h"
+#include "server/front/peer.h"
 #include "server/store/writer.h"
 
 namespace rdv::server {

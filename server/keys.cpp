@@ -10,8 +10,8 @@
 #include <openssl/sha.h>
 #include <openssl/x509.h>
 
-#include "proto/wire.h"
 #include "support/text.h"
+#include "transport/wire.h"
 
 namespace rdv::server {
 namespace {

@@ -4,12 +4,12 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "proto/dial.h"
 #include "records.pb.h"
 #include "server/keys.h"
 #include "server/store/etcd/election.h"
 #include "server/store/file_store.h"
 #include "support/text.h"
+#include "transport/dial.h"
 
 namespace rdv::server {
 namespace {

@@ -2,10 +2,10 @@
 // and its URI file. From them come its identity, secret and certificate.
 #pragma once
 
-#include "proto/wire.h"
 #include "server/network.h"
 #include "server/options.h"
 #include "server/store/store.h"
+#include "transport/wire.h"
 
 namespace rdv::etcd {
 class Election;

@@ -5,9 +5,9 @@
 #include <spdlog/spdlog.h>
 
 #include "server/daemon.h"
-#include "server/grpc_front.h"
-#include "server/http/site.h"
-#include "server/hydra_front.h"
+#include "server/front/grpc_front.h"
+#include "server/front/http/site.h"
+#include "server/front/hydra_front.h"
 #include "server/premises.h"
 #include "server/standby.h"
 #include "server/store/file_store.h"

@@ -2,8 +2,8 @@
 // serve, and its gRPC health is NOT_SERVING.
 #pragma once
 
-#include "server/grpc_front.h"
-#include "server/peer.h"
+#include "server/front/grpc_front.h"
+#include "server/front/peer.h"
 #include "server/premises.h"
 
 namespace rdv::server {

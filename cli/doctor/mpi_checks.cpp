@@ -5,9 +5,9 @@
 #include <net/if.h>
 #include <unistd.h>
 
-#include "agent/launch/program.h"
 #include "cli/doctor/doctor.h"
 #include "cli/doctor/workshop.h"
+#include "launcher/process/program.h"
 #include "support/installation.h"
 #include "support/scheduler.h"
 #include "support/text.h"

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "agent/autostart.h"
 #include "cli/client.h"
 #include "cli/doctor/doctor.h"
-#include "proto/dial.h"
 #include "support/text.h"
+#include "transport/autostart.h"
+#include "transport/dial.h"
 
 namespace rdv::doctor {
 namespace {

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/launch/program.h"
+#include "launcher/process/program.h"
 #include "support/spawn.h"
 #include "support/text.h"
 

@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "agent/launch/rank_environment.h"
+#include "launcher/process/rank_environment.h"
 #include "support/event_loop.h"
 
 namespace rdv::doctor {

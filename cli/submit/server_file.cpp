@@ -1,9 +1,9 @@
 #include "cli/submit/server_file.h"
 
-#include "agent/autostart.h"
 #include "cli/submit/script.h"
 #include "cli/submit/shell.h"
 #include "support/installation.h"
+#include "transport/autostart.h"
 
 namespace rdv::submit {
 namespace {

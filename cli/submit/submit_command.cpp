@@ -5,12 +5,12 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "agent/launch/program.h"
 #include "cli/command.h"
 #include "cli/run_options.h"
 #include "cli/submit/server_file.h"
 #include "cli/submit/shell.h"
 #include "cli/submit/wait.h"
+#include "launcher/process/program.h"
 #include "support/installation.h"
 #include "support/text.h"
 

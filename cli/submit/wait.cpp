@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "agent/launch/failure.h"
 #include "cli/command.h"
 #include "cli/submit/server_file.h"
+#include "launcher/failure.h"
 #include "support/text.h"
 
 namespace rdv::submit {

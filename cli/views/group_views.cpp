@@ -4,7 +4,7 @@
 
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
-#include "proto/attendance.h"
+#include "status/attendance.h"
 #include "support/text.h"
 
 namespace rdv::views {

@@ -4,8 +4,8 @@
 
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
-#include "proto/attendance.h"
 #include "proto/reserved_names.h"
+#include "status/attendance.h"
 #include "support/text.h"
 
 namespace rdv::views {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "proto/fence_result.h"
 #include "support/text.h"
+#include "transport/fence_result.h"
 
 namespace rdv::core {
 namespace {

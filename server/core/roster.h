@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/attendance.h"
+#include "status/attendance.h"
 
 namespace rdv::core {
 

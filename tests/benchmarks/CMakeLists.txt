@@ -8,7 +8,7 @@ function(rdv_add_hosts name)
   add_dependencies(benchmarks ${name}_hosts)
 endfunction()
 
-rdv_add_hosts(rdv rdv_agent)
+rdv_add_hosts(rdv rdv_link)
 rdv_add_hosts(etcd rdv_etcd_messages absl::synchronization gRPC::grpc++)
 
 pkg_check_modules(hiredis QUIET IMPORTED_TARGET hiredis)

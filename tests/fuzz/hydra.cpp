@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "server/hydra_protocol.h"
+#include "server/front/hydra_protocol.h"
 #include "tests/fuzz/fuzz.h"
 
 void rdv::fuzz::try_input(std::string_view input) {

@@ -1,5 +1,5 @@
 // Two ranks of one job speak in turn; a NUL in the input passes the turn.
-#include "agent/launch/pmi_engine.h"
+#include "launcher/pmi/pmi_engine.h"
 #include "support/text.h"
 #include "tests/fuzz/fuzz.h"
 

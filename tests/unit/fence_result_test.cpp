@@ -4,7 +4,7 @@
 #include <catch2/catch.hpp>
 #include <fmt/core.h>
 
-#include "proto/fence_result.h"
+#include "transport/fence_result.h"
 
 namespace rdv {
 namespace {

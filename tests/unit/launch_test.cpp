@@ -3,11 +3,11 @@
 #include <catch2/catch.hpp>
 #include <sys/wait.h>
 
-#include "agent/launch/failure.h"
-#include "agent/launch/layout.h"
-#include "agent/launch/lines.h"
-#include "agent/launch/namespaces.h"
-#include "agent/launch/rank_environment.h"
+#include "launcher/failure.h"
+#include "launcher/namespaces.h"
+#include "launcher/output/lines.h"
+#include "launcher/placement/layout.h"
+#include "launcher/process/rank_environment.h"
 
 using namespace rdv::launch;
 

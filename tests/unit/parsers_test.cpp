@@ -3,7 +3,7 @@
 
 #include "agent/local_messages.h"
 #include "proto/uri.h"
-#include "server/hydra_protocol.h"
+#include "server/front/hydra_protocol.h"
 #include "support/text.h"
 
 namespace rdv {

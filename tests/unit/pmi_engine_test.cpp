@@ -1,4 +1,4 @@
-#include "agent/launch/pmi_engine.h"
+#include "launcher/pmi/pmi_engine.h"
 
 #include <catch2/catch.hpp>
 

@@ -1,7 +1,7 @@
 #include <catch2/catch.hpp>
 
-#include "agent/launch/stage_reader.h"
-#include "agent/launch/stage_writer.h"
+#include "launcher/files/stage_reader.h"
+#include "launcher/files/stage_writer.h"
 #include "support/text.h"
 
 using namespace rdv;

@@ -4,8 +4,8 @@
 
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
-#include "proto/attendance.h"
-#include "proto/status_json.h"
+#include "status/attendance.h"
+#include "status/status_json.h"
 
 using namespace rdv;
 using Catch::Contains;

@@ -1,7 +1,7 @@
 // A wire on a stream whose operations the test completes by hand.
 #include <catch2/catch.hpp>
 
-#include "proto/wire_grpc.h"
+#include "transport/wire_grpc.h"
 
 namespace rdv {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "proto/fence_result.h"
+#include "transport/fence_result.h"
 
 namespace rdv::test {
 

@@ -5,8 +5,8 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
-#include "proto/wire_grpc.h"
 #include "support/text.h"
+#include "transport/wire_grpc.h"
 
 namespace rdv::etcd {
 namespace {

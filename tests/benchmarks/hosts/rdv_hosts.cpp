@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
-#include "agent/link.h"
-#include "proto/fence_result.h"
 #include "tests/benchmarks/hosts/hosts.h"
+#include "transport/fence_result.h"
+#include "transport/link.h"
 
 namespace rdv::bench {
 namespace {

@@ -1,0 +1,46 @@
+// The ranks' stdout and stderr, on their way to the launcher's.
+// While this lives, the launcher's own messages go the same way, so that writing one never blocks.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "launcher/output/capture.h"
+#include "launcher/output/output_relay.h"
+
+namespace rdv::launch {
+
+class Output {
+public:
+    /// `capture` may be null.
+    Output(EventLoop& loop, bool label, Capture* capture);
+    Output(const Output&) = delete;
+    Output& operator=(const Output&) = delete;
+    ~Output();
+
+    /// The ends that the rank gets as stdout and stderr. All ranks are added before start().
+    [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank);
+    void start();
+    [[nodiscard]] bool started() const { return !relays_.empty(); }
+
+    /// For when nothing writes any more.
+    void finish();
+    [[nodiscard]] bool finished() const { return open_relays_ == 0; }
+    /// The errno with which output was lost, or 0.
+    [[nodiscard]] int error() const { return error_; }
+
+private:
+    void restore_stderr();
+
+    EventLoop& loop_;
+    bool label_;
+    Capture* capture_;
+    std::array<std::vector<OutputRelay::Source>, 2> sources_;
+    std::vector<std::unique_ptr<OutputRelay>> relays_;
+    Descriptor real_stderr_;
+    std::size_t open_relays_ = 0;
+    int error_ = 0;
+};
+
+} // namespace rdv::launch

@@ -1,0 +1,76 @@
+#include "launcher/pmi/pmi_service.h"
+
+#include "launcher/namespaces.h"
+#include "launcher/service_names.h"
+#include "support/descriptors.h"
+
+namespace rdv::launch {
+
+PmiService::PmiService(EventLoop& loop, Group& group, Ranks& ranks)
+    : loop_(loop), group_(group), ranks_(ranks), engine_(world_name(group.id()), group.layout(), group.job()),
+      channels_(group.ranks()) {
+    ranks_.before_exit([this](Rank rank) { read_what_is_there(rank); });
+}
+
+Descriptor PmiService::connect(Rank rank) {
+    auto ends = make_socket_pair();
+    channels_.at(rank) = std::make_unique<Channel>(loop_, std::move(ends[0]));
+    listen(rank);
+    return std::move(ends[1]);
+}
+
+/// Reads only in the callback, so that nothing is read and not yet handled when an exit is judged.
+void PmiService::listen(Rank rank) {
+    channels_[rank]->when_readable([this, rank] {
+        if (read_what_is_there(rank)) {
+            listen(rank);
+        }
+    });
+}
+
+bool PmiService::read_what_is_there(Rank rank) {
+    std::array<char, 16384> piece{};
+    while (channels_[rank]->unwritten_bytes() <= PmiEngine::line_bytes) {
+        const auto count = ::recv(channels_[rank]->fd(), piece.data(), piece.size(), MSG_DONTWAIT);
+        if (count <= 0) {
+            return count < 0 && (errno == EAGAIN || errno == EINTR);
+        }
+        perform_all(engine_.receive(rank, {piece.data(), static_cast<std::size_t>(count)}));
+    }
+    ranks_.fail(rank, "sends PMI requests and does not read the answers");
+    return false;
+}
+
+void PmiService::perform_all(const pmi::Effects& effects) {
+    for (const auto& effect : effects) {
+        std::visit([this](const auto& which) { this->perform(which); }, effect);
+    }
+}
+
+void PmiService::perform(const pmi::Send& send) {
+    channels_.at(send.rank)->write(send.line);
+}
+
+void PmiService::perform(const pmi::Barrier& barrier) {
+    group_.gather_for_mpi(Group::Protocol::pmi, barrier.puts,
+                          [this](const Group::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
+}
+
+void PmiService::perform(const pmi::NameCall& call) {
+    const auto answer = [this, call](const std::optional<std::string>& port) {
+        perform(pmi::name_answer(call, port.has_value(), port.value_or("")));
+    };
+    switch (call.verb) {
+    case pmi::NameCall::Verb::publish:
+        publish_service(group_.session(), call.name, call.port, /*persistent=*/false, answer);
+        break;
+    case pmi::NameCall::Verb::lookup:
+        lookup_service(group_.session(), call.name, /*wait=*/false, answer);
+        break;
+    case pmi::NameCall::Verb::unpublish:
+        unpublish_service(group_.session(), call.name, answer);
+        break;
+    }
+}
+
+} // namespace rdv::launch

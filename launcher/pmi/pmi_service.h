@@ -1,0 +1,41 @@
+// Serves PMI-1, for the MPICH family: carries bytes to the engine, and does what the engine asks.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "launcher/group.h"
+#include "launcher/pmi/pmi_engine.h"
+#include "launcher/process/ranks.h"
+
+namespace rdv::launch {
+
+class PmiService {
+public:
+    PmiService(EventLoop& loop, Group& group, Ranks& ranks);
+
+    /// The rank's end of its socket.
+    [[nodiscard]] Descriptor connect(Rank rank);
+
+private:
+    void listen(Rank rank);
+    /// False if nothing more will be read.
+    bool read_what_is_there(Rank rank);
+    void perform_all(const pmi::Effects& effects);
+    void perform(const pmi::Send& send);
+    void perform(const pmi::Initialized& news) { ranks_.initialized(news.rank); }
+    void perform(const pmi::Finalized& news) { ranks_.finalized(news.rank); }
+    void perform(const pmi::Aborted& news) { ranks_.aborted(news.rank, news.status, news.message); }
+    void perform(const pmi::Violation& news) { ranks_.fail(news.rank, news.what); }
+    void perform(const pmi::Refused& news) { ranks_.refused(news.rank, news.what); }
+    void perform(const pmi::Barrier& barrier);
+    void perform(const pmi::NameCall& call);
+
+    EventLoop& loop_;
+    Group& group_;
+    Ranks& ranks_;
+    PmiEngine engine_;
+    std::vector<std::unique_ptr<Channel>> channels_;
+};
+
+} // namespace rdv::launch

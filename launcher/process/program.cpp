@@ -1,0 +1,210 @@
+#include "launcher/process/program.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <filesystem>
+
+#include <fmt/core.h>
+#include <link.h>
+#include <unistd.h>
+
+#include "launcher/failure.h"
+#include "support/descriptors.h"
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The kernel gives up on a longer chain of interpreters.
+constexpr int deepest_interpreter = 4;
+
+struct Obstacle {
+    std::string what;
+    int status;
+};
+
+bool is_runnable(const std::string& path) {
+    std::error_code ignored;
+    return fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
+}
+
+std::optional<std::string> locate(const std::string& name, const Variables& variables) {
+    if (name.find('/') != std::string::npos) {
+        return name;
+    }
+    const auto path = variables.find("PATH");
+    const std::string folders = path == variables.end() ? "/usr/bin:/bin" : path->second;
+    for (const auto folder : split(folders, ':')) {
+        if (auto candidate = fmt::format("{}/{}", folder.empty() ? "." : folder, name); is_runnable(candidate)) {
+            return candidate;
+        }
+    }
+    return std::nullopt;
+}
+
+template <typename Record> std::optional<Record> record_at(std::string_view bytes, std::size_t offset) {
+    if (offset > bytes.size() || bytes.size() - offset < sizeof(Record)) {
+        return std::nullopt;
+    }
+    Record record{};
+    std::memcpy(&record, bytes.data() + offset, sizeof record);
+    return record;
+}
+
+/// The dynamic loader that the start of an ELF file names.
+std::optional<std::string> loader_of(std::string_view head) {
+    const auto file = record_at<ElfW(Ehdr)>(head, 0);
+    if (!head.starts_with(ELFMAG) || !file || file->e_phentsize != sizeof(ElfW(Phdr))) {
+        return std::nullopt;
+    }
+    for (std::size_t index = 0; index < file->e_phnum; ++index) {
+        const auto segment = record_at<ElfW(Phdr)>(head, file->e_phoff + index * file->e_phentsize);
+        if (segment && segment->p_type == PT_INTERP && segment->p_offset < head.size()) {
+            const auto rest = head.substr(segment->p_offset);
+            const auto end = rest.find('\0');
+            return end == std::string_view::npos ? std::nullopt : std::optional(std::string(rest.substr(0, end)));
+        }
+    }
+    return std::nullopt;
+}
+
+/// What the loader complains of when it is asked to map the program's libraries and do no more.
+std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
+                                         const Variables& variables) {
+    auto [reader, writer] = make_pipe();
+    const std::string program = fs::canonical(path);
+    pid_t pid = 0;
+    try {
+        pid = spawn({{loader, "--list", program}, assignments(variables), {null_device, null_device, writer.get()}});
+    } catch (const std::system_error& error) {
+        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), status_if_missing};
+    }
+    writer.reset();
+    std::string said;
+    std::array<char, 4096> piece{};
+    for (ssize_t count = 0; (count = ::read(reader.get(), piece.data(), piece.size())) > 0;) {
+        said.append(piece.data(), static_cast<std::size_t>(count));
+    }
+    await_exit(pid);
+    for (const auto line : split(said, '\n')) {
+        const auto holds = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
+        if (holds("rror while loading") || holds("rror loading") || (holds("' not found") && !holds("weak version"))) {
+            const auto cause = line.starts_with(program + ": ") ? line.substr(program.size() + 2) : line;
+            return Obstacle{printable(cause) + "; check LD_LIBRARY_PATH", status_if_missing};
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& variables, int depth);
+
+/// `line` is what follows "#!".
+// NOLINTNEXTLINE(misc-no-recursion): an interpreter is a program too, and `depth` is bounded
+std::optional<Obstacle> obstacle_to_interpreter(std::string_view line, const Variables& variables, int depth) {
+    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t")));
+    std::string interpreter(line.substr(0, line.find_first_of(" \t")));
+    auto argument = line.substr(interpreter.size());
+    argument.remove_prefix(std::min(argument.size(), argument.find_first_not_of(" \t")));
+    if (interpreter.empty()) {
+        return std::nullopt;
+    }
+    if (interpreter.ends_with("/env") && !argument.empty() && !argument.starts_with('-') &&
+        argument.find_first_of(" \t=") == std::string_view::npos) {
+        const auto found = locate(std::string(argument), variables);
+        if (!found) {
+            return Obstacle{fmt::format("its interpreter {} is not on PATH", in_quotes(argument)), status_if_missing};
+        }
+        interpreter = *found;
+    }
+    auto obstacle = obstacle_to(interpreter, variables, depth + 1);
+    if (obstacle) {
+        obstacle->what = fmt::format("its interpreter {}: {}", in_quotes(interpreter), obstacle->what);
+    }
+    return obstacle;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): see above
+std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& variables, int depth) {
+    if (::access(path.c_str(), F_OK) != 0) {
+        return Obstacle{std::strerror(errno), status_if_missing};
+    }
+    if (!is_runnable(path)) {
+        return Obstacle{"it is not an executable file", status_if_unusable};
+    }
+    if (depth > deepest_interpreter || ::access(path.c_str(), R_OK) != 0) {
+        return std::nullopt;
+    }
+    const auto head = read_file(path, 65536).value_or("");
+    if (head.starts_with("#!")) {
+        return obstacle_to_interpreter(std::string_view(head).substr(0, head.find('\n')).substr(2), variables, depth);
+    }
+    const auto loader = loader_of(head);
+    return loader ? loader_complaint(*loader, path, variables) : std::nullopt;
+}
+
+bool lies_in(const fs::path& path, const fs::path& root) {
+    const auto relative =
+        fs::absolute(path).lexically_normal().lexically_relative(fs::absolute(root).lexically_normal());
+    return !relative.empty() && *relative.begin() != "..";
+}
+
+} // namespace
+
+std::string find_program(const std::string& name, const Variables& variables) {
+    const auto path = locate(name, variables);
+    const auto hint = is_runnable(name) ? "; for the one in this folder, write ./" + printable(name) : "";
+    const auto obstacle =
+        path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
+    if (obstacle) {
+        throw CannotStart(fmt::format("cannot start {} on {}: {} (status {})", in_quotes(name), host_name(),
+                                      obstacle->what, obstacle->status));
+    }
+    return path.value_or(name);
+}
+
+std::string find_program_early(const Options& options, const Variables& variables) {
+    const auto& name = options.command.front();
+    const auto staged = [&](const fs::path& path) {
+        return std::ranges::any_of(options.stage, [&](const auto& root) { return lies_in(path, root); });
+    };
+    if (name.find('/') != std::string::npos && staged(name)) {
+        return {};
+    }
+    try {
+        return find_program(name, variables);
+    } catch (const CannotStart& error) {
+        const bool searched = name.find('/') == std::string::npos;
+        const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}}, options.export_patterns).empty();
+        if (!(searched || fs::exists(name)) || (options.stage.empty() && !may_be_found)) {
+            throw;
+        }
+        tell_user(fmt::format("{}; going on, since the first job may provide what is missing", error.what()));
+        return {};
+    }
+}
+
+bool connects_with_open_mpi(const std::string& path) {
+    // The names of libraries and imported functions stand near the start.
+    constexpr std::size_t searched_bytes = std::size_t{4} << 20;
+    const auto head = ::access(path.c_str(), R_OK) == 0 ? read_file(path, searched_bytes).value_or("") : "";
+    const auto names_any = [&](std::initializer_list<const char*> names) {
+        return std::ranges::any_of(names, [&](const char* name) { return head.find(name) != std::string::npos; });
+    };
+    return head.starts_with(ELFMAG) && names_any({"libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_usempif08.so.40"}) &&
+           names_any({"MPI_Comm_accept", "MPI_Comm_connect", "mpi_comm_accept", "mpi_comm_connect"}) &&
+           !names_any({"libasan.so"});
+}
+
+std::vector<std::string> assignments(const Variables& variables) {
+    std::vector<std::string> entries;
+    for (const auto& [name, value] : variables) {
+        entries.push_back(fmt::format("{}={}", name, value));
+    }
+    return entries;
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,151 @@
+#include "launcher/process/rank_environment.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <string_view>
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include "proto/uri.h"
+
+namespace rdv::launch {
+namespace {
+
+template <typename Patterns> bool matches_any(const std::string& name, const Patterns& patterns) {
+    return std::ranges::any_of(
+        patterns, [&](const std::string& pattern) { return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
+}
+
+void set_all(Variables& variables, std::initializer_list<const char*> names, std::uint32_t value) {
+    for (const char* name : names) {
+        variables[name] = std::to_string(value);
+    }
+}
+
+/// Wrapper scripts read the names that mpirun and mpiexec set, so those are given too.
+void add_place(Variables& variables, const JobSetting& setting, Rank local_rank) {
+    const auto& layout = setting.layout;
+    set_all(variables, {"RDV_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"}, layout.first_rank(setting.job) + local_rank);
+    set_all(variables, {"RDV_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}, layout.size());
+    set_all(variables, {"RDV_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"}, local_rank);
+    set_all(variables, {"RDV_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"}, layout.ranks(setting.job));
+    variables["RDV_GROUP"] = setting.group;
+    variables["RDV_URI"] = setting.uri;
+    if (!setting.devices.empty()) {
+        variables["RDV_DEVICE"] = std::to_string(setting.devices.at(local_rank));
+    }
+}
+
+void add_mpi_settings(Variables& variables, const JobSetting& setting) {
+    // Without it Open MPI 4 ignores the PMIx server, runs every rank as a world of one, and exits 0.
+    variables["OMPI_MCA_schizo"] = "ompi";
+    // Without it MPICH 5 sees the PMIx variables and aborts.
+    variables["MPIR_CVAR_PMI_VERSION"] = "1";
+    // Open MPI over Omni-Path wants a key that all ranks share.
+    const auto key = fmt::format("{0:016x}-{0:016x}", setting.group_id);
+    variables["OMPI_MCA_orte_precondition_transports"] = key;
+    // Open MPI names its segments after host and rank, and a rank that is killed leaves them behind.
+    for (const char* part : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
+        variables.emplace(fmt::format("OMPI_MCA_{}_backing_directory", part), setting.shared_memory);
+    }
+    if (setting.oversubscribed) {
+        variables["OMPI_MCA_mpi_oversubscribe"] = "1";
+    }
+}
+
+void add_torch(Variables& variables, const JobSetting& setting, const TorchMaster& master) {
+    variables["RANK"] = variables["RDV_RANK"];
+    variables["WORLD_SIZE"] = variables["RDV_SIZE"];
+    variables["LOCAL_RANK"] = variables["RDV_LOCAL_RANK"];
+    variables["LOCAL_WORLD_SIZE"] = variables["RDV_LOCAL_SIZE"];
+    variables["GROUP_RANK"] = std::to_string(setting.job);
+    variables["MASTER_ADDR"] = master.address;
+    variables["MASTER_PORT"] = master.port;
+}
+
+} // namespace
+
+Variables parse_variables(const char* const* entries) {
+    Variables variables;
+    for (; entries != nullptr && *entries != nullptr; ++entries) {
+        const std::string_view entry = *entries;
+        if (const auto equals = entry.find('='); equals != std::string_view::npos) {
+            variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+        }
+    }
+    return variables;
+}
+
+Variables matching(const Variables& variables, const std::vector<std::string>& patterns) {
+    Variables chosen = variables;
+    std::erase_if(chosen, [&](const auto& variable) { return !matches_any(variable.first, patterns); });
+    return chosen;
+}
+
+bool belongs_to_a_launcher(const std::string& name) {
+    static const std::vector<std::string> patterns{"PMI_*",
+                                                   "PMIX_*",
+                                                   "PRTE_LAUNCHED",
+                                                   "HYDI_*",
+                                                   "FLUX_PMI_*",
+                                                   "I_MPI_PMI*",
+                                                   "I_MPI_INFO_*",
+                                                   "RDV_DEVICE",
+                                                   "OMPI_COMM_WORLD_*",
+                                                   "OMPI_UNIVERSE_SIZE",
+                                                   "OMPI_APP_CTX_NUM_PROCS",
+                                                   "OMPI_NUM_APP_CTX",
+                                                   "OMPI_FIRST_RANKS",
+                                                   "OMPI_COMMAND",
+                                                   "OMPI_ARGV",
+                                                   "OMPI_FILE_LOCATION",
+                                                   "OMPI_PARENT_PORT",
+                                                   "OMPI_MCA_ess*",
+                                                   "OMPI_MCA_pmix*",
+                                                   "OMPI_MCA_orte_*_uri",
+                                                   "OMPI_MCA_orte_ess_*",
+                                                   "OMPI_MCA_orte_launch",
+                                                   "OMPI_MCA_orte_*_session_dir",
+                                                   "OMPI_MCA_orte_app_num",
+                                                   "OMPI_MCA_orte_num_*",
+                                                   "OMPI_MCA_orte_bound_at_launch",
+                                                   "OMPI_MCA_initial_wdir",
+                                                   "OMPI_MCA_num_procs"};
+    const bool is_setting = name.starts_with("PMIX_MCA_") || name == "PMIX_INSTALL_PREFIX" || name == "PMI_DEBUG";
+    return !is_setting && matches_any(name, patterns);
+}
+
+std::string portable_uri(const std::string& uri) {
+    const auto source = parse_uri_source(uri);
+    return source.literal ? uri : std::filesystem::absolute(source.path).string();
+}
+
+void preload(Variables& variables, const std::filesystem::path& library) {
+    const auto prepend = [&](const std::string& name, const std::string& entry) {
+        auto& list = variables[name];
+        list = list.empty() ? entry : entry + ":" + list;
+    };
+    // A space would split the path in LD_PRELOAD, but does not in LD_LIBRARY_PATH.
+    const bool has_space = library.string().find(' ') != std::string::npos;
+    if (has_space) {
+        prepend("LD_LIBRARY_PATH", library.parent_path());
+    }
+    prepend("LD_PRELOAD", has_space ? library.filename() : library);
+}
+
+Variables rank_environment(const JobSetting& setting, Rank local_rank, const Variables& pmix) {
+    Variables variables = setting.inherited;
+    std::erase_if(variables, [](const auto& variable) { return belongs_to_a_launcher(variable.first); });
+    for (const auto& [name, value] : pmix) {
+        variables[name] = value;
+    }
+    add_place(variables, setting, local_rank);
+    add_mpi_settings(variables, setting);
+    if (setting.torch) {
+        add_torch(variables, setting, *setting.torch);
+    }
+    return variables;
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,57 @@
+// The environment that a rank starts with.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/placement/layout.h"
+
+namespace rdv::launch {
+
+using Variables = std::map<std::string, std::string>;
+
+/// Reads a null-terminated array of NAME=VALUE, such as `environ`.
+[[nodiscard]] Variables parse_variables(const char* const* entries);
+
+/// The variables whose names match one of the shell patterns.
+[[nodiscard]] Variables matching(const Variables& variables, const std::vector<std::string>& patterns);
+
+/// Whether the variable tells a process its place under some launcher, and so must not be inherited.
+[[nodiscard]] bool belongs_to_a_launcher(const std::string& name);
+
+/// `uri`, with a relative path made absolute: a program may change its folder before it reads RDV_URI.
+[[nodiscard]] std::string portable_uri(const std::string& uri);
+
+void preload(Variables& variables, const std::filesystem::path& library);
+
+/// Where torch.distributed's rank 0 listens.
+struct TorchMaster {
+    std::string address;
+    std::string port;
+};
+
+/// What all ranks of one job share.
+struct JobSetting {
+    Variables inherited;
+    std::string uri;
+    std::string group;
+    std::uint64_t group_id = 0;
+    Layout layout;
+    std::uint32_t job = 0;
+    /// A folder in memory that is removed with the job.
+    std::string shared_memory;
+    /// The machine has more ranks than processors.
+    bool oversubscribed = false;
+    /// One per rank, or none.
+    std::vector<std::uint32_t> devices;
+    std::optional<TorchMaster> torch;
+};
+
+/// `pmix` is what the PMIx server has for this rank. PMI_FD is left to whoever starts the process.
+[[nodiscard]] Variables rank_environment(const JobSetting& setting, Rank local_rank, const Variables& pmix);
+
+} // namespace rdv::launch

@@ -1,0 +1,140 @@
+#include "server/front/grpc_front.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "proto/limits.h"
+#include "rdv/v1/rdv.grpc.pb.h"
+#include "server/front/health_service.h"
+#include "server/sweeper.h"
+#include "transport/wire_grpc.h"
+
+namespace rdv::server {
+/// Raw, so that an answer for thousands is serialized once.
+using Service = v1::Rendezvous::WithRawMethod_Attach<v1::Rendezvous::Service>;
+
+class ServerStream : public Wire::Stream {
+public:
+    using Stream::opened;
+    using Stream::Stream;
+
+    grpc::ServerContext context;
+    grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call{&context};
+
+private:
+    void start_read(grpc::ByteBuffer* message, void* tag) override { call.Read(message, tag); }
+    void start_write(const grpc::ByteBuffer& message, void* tag) override { call.Write(message, tag); }
+    void start_finish(const grpc::Status& status, void* tag) override {
+        finishing_ = true;
+        call.Finish(status, tag);
+    }
+    void input_ended() override {
+        if (!finishing_) {
+            end(grpc::Status::CANCELLED);
+        }
+    }
+    void cancel() override { context.TryCancel(); }
+
+    bool finishing_ = false;
+};
+
+namespace {
+
+std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {
+    if (certificate.empty()) {
+        return grpc::InsecureServerCredentials();
+    }
+    grpc::SslServerCredentialsOptions options;
+    options.pem_key_cert_pairs.push_back({key, certificate});
+    return grpc::SslServerCredentials(options);
+}
+
+} // namespace
+
+struct GrpcFront::State {
+    void await_stream() {
+        const auto stream = std::make_shared<ServerStream>(pump->loop());
+        auto* queue = static_cast<grpc::ServerCompletionQueue*>(pump->queue());
+        service.RequestAttach(&stream->context, &stream->call, queue, queue,
+                              Transport::Pump::tag([this, stream](bool ok) {
+                                  if (ok) {
+                                      await_stream();
+                                      stream->opened();
+                                      on_stream(std::make_unique<Wire>(stream));
+                                  }
+                              }));
+    }
+
+    std::function<void(std::unique_ptr<Wire>)> on_stream;
+    Service service;
+    HealthService health;
+    std::optional<Sweeper> sweeper;
+    std::shared_ptr<Transport::Pump> pump;
+    std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
+    std::unique_ptr<grpc::Server> server;
+};
+
+GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
+                     std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
+    : state_(std::make_unique<State>()) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    for (const auto& [name, value] : common_channel_arguments()) {
+        builder.AddChannelArgument(name, value);
+    }
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(limits::request_bytes + 2 * limits::mebibyte));
+    // Reflection is a synchronous service, and would take a thread for each of any number of callers.
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(4));
+    builder.RegisterService(&state_->service);
+    builder.RegisterService(&state_->health);
+    state_->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials(certificate, key));
+    state_->pump = std::make_shared<Transport::Pump>(loop, builder.AddCompletionQueue());
+    state_->server = builder.BuildAndStart();
+    if (!state_->server) {
+        throw std::runtime_error("gRPC did not start");
+    }
+    state_->on_stream = std::move(on_stream);
+    state_->sweeper.emplace(loop, longest_silence);
+    state_->pump->start();
+    state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
+    constexpr int streams_per_turn = 32;
+    for (int i = 0; i < streams_per_turn; ++i) {
+        state_->await_stream();
+    }
+}
+
+GrpcFront::~GrpcFront() {
+    // Shutdown waits for every call to be released, which takes the completions that hold them.
+    state_->pump->discard_completions();
+    state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+    state_->pump->stop();
+}
+
+void GrpcFront::report_not_serving() {
+    state_->health.is_serving = false;
+}
+
+void GrpcFront::adopt(Descriptor connection) {
+    // A server that has fallen behind would otherwise spend all its time on callers that have given up.
+    if (has_hung_up(connection.get())) {
+        return;
+    }
+    const int on = 1;
+    ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    state_->sweeper->watch(connection.get());
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = connection.release();
+    // Newer gRPCs drop the connection unless this is some descriptor, though they only pass it along.
+    parameters.listener_fd = parameters.fd;
+    state_->acceptor->HandleNewConnection(&parameters);
+}
+
+} // namespace rdv::server

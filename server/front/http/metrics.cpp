@@ -1,0 +1,93 @@
+#include "server/front/http/metrics.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "status/attendance.h"
+
+namespace rdv::server::http {
+namespace {
+
+std::string label(std::string_view name, std::string_view value) {
+    auto text = std::string(name) + "=\"";
+    for (const char c : value) {
+        if (c == '\\' || c == '"' || c == '\n') {
+            text += '\\';
+        }
+        text += c == '\n' ? 'n' : c;
+    }
+    return text + '"';
+}
+
+/// A metric's samples must stand together, behind its description.
+class Exposition {
+public:
+    Exposition& metric(std::string_view name, std::string_view help) {
+        name_ = name;
+        text_ +=
+            fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, name.ends_with("_total") ? "counter" : "gauge");
+        return *this;
+    }
+
+    template <typename Number> void sample(Number value, const std::string& labels = "") {
+        text_ += fmt::format("{}{} {}\n", name_, labels.empty() ? "" : "{" + labels + "}", value);
+    }
+
+    [[nodiscard]] const std::string& text() const { return text_; }
+
+private:
+    std::string_view name_;
+    std::string text_;
+};
+
+void add_groups(Exposition& out, const v1::Status& status) {
+    const auto for_each_group = [&](std::string_view name, std::string_view help, const auto& add_samples) {
+        out.metric(name, help);
+        for (const auto& group : status.groups()) {
+            add_samples(group, label("group", group.name()));
+        }
+    };
+    for_each_group("rdv_group_state", "1 for the state that the group is in.", [&](const auto& group, const auto& own) {
+        out.sample(1, own + "," + label("state", name_of(group.state())));
+    });
+    for_each_group("rdv_group_jobs", "Jobs that have come.",
+                   [&](const auto& group, const auto& own) { out.sample(group.members_size(), own); });
+    for_each_group("rdv_group_missing_jobs", "Jobs that a gathering group waits for.",
+                   [&](const auto& group, const auto& own) { out.sample(absence_in(group).jobs, own); });
+    for_each_group(
+        "rdv_group_unreachable_jobs", "Jobs that have gone silent.", [&](const auto& group, const auto& own) {
+            out.sample(std::ranges::count(group.members(), v1::Member::UNREACHABLE, &v1::Member::state), own);
+        });
+    for_each_group("rdv_group_ranks", "Ranks of the jobs that have come.",
+                   [&](const auto& group, const auto& own) { out.sample(ranks_in(group), own); });
+    for_each_group("rdv_group_phase_seconds", "Time in each phase so far.", [&](const auto& group, const auto& own) {
+        for (const auto& phase : phases_of(group, status.now_ms())) {
+            if (phase.has_begun()) {
+                out.sample(static_cast<double>(phase.duration_ms) / 1000, own + "," + label("phase", phase.name));
+            }
+        }
+    });
+}
+
+} // namespace
+
+std::string metrics_text(const v1::Status& status, std::uint64_t first_revision) {
+    Exposition out;
+    out.metric("rdv_build_info", "The server's version.").sample(1, label("version", RDV_VERSION));
+    out.metric("rdv_events_total", "Changes since the server started.").sample(status.revision() - first_revision);
+    out.metric("rdv_leases", "Clients.").sample(status.leases());
+    out.metric("rdv_waiting_calls", "Calls that wait for something.").sample(status.waiting_calls());
+    out.metric("rdv_held_bytes", "What counts against --max-memory.").sample(status.held_bytes());
+    out.metric("rdv_names", "Published names.").sample(status.names_size());
+    out.metric("rdv_open_fences", "Fences that wait for entries.").sample(status.fences_size());
+    out.metric("rdv_groups", "Groups in each state.");
+    for (int number = 0; number < v1::GroupStatus::State_ARRAYSIZE; ++number) {
+        const auto state = static_cast<v1::GroupStatus::State>(number);
+        out.sample(std::ranges::count(status.groups(), state, &v1::GroupStatus::state), label("state", name_of(state)));
+    }
+    add_groups(out, status);
+    return out.text();
+}
+
+} // namespace rdv::server::http

@@ -1,0 +1,65 @@
+#include "server/front/http/site.h"
+
+#include <strings.h>
+
+#include "server/front/http/metrics.h"
+#include "server/front/same_secret.h"
+#include "status/status_json.h"
+#include "support/text.h"
+
+namespace rdv::server::http {
+namespace {
+
+constexpr auto page_html =
+#include "server/front/http/page.html.inc"
+    ;
+constexpr auto page_css =
+#include "server/front/http/page.css.inc"
+    ;
+constexpr auto page_js =
+#include "server/front/http/page.js.inc"
+    ;
+
+/// The token may be the whole URI, so that Prometheus can read it from the URI file.
+bool shows_secret(const std::string& authorization, const std::string& secret) {
+    constexpr std::string_view scheme = "Bearer ";
+    return ::strncasecmp(authorization.c_str(), scheme.data(), scheme.size()) == 0 &&
+           same_secret(trim(split(std::string_view(authorization).substr(scheme.size()), '/').back()), secret);
+}
+
+/// The core's clock stands still while nothing happens.
+v1::Status as_of_now(v1::Status status) {
+    const auto now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+    status.set_now_ms(std::max<std::int64_t>(status.now_ms(), now.time_since_epoch().count()));
+    return status;
+}
+
+} // namespace
+
+Handler make_site(std::string secret, std::function<v1::Status()> snapshot) {
+    const auto first_revision = snapshot().revision();
+    return [secret = std::move(secret), snapshot = std::move(snapshot), first_revision](const Request& request) {
+        if (request.path == "/") {
+            return Response{200, page_html, "text/html; charset=utf-8"};
+        }
+        if (request.path == "/page.css") {
+            return Response{200, page_css, "text/css; charset=utf-8"};
+        }
+        if (request.path == "/page.js") {
+            return Response{200, page_js, "text/javascript; charset=utf-8"};
+        }
+        if (request.path != "/metrics" && request.path != "/status.json") {
+            return Response{404, "this server has /, /status.json and /metrics\n"};
+        }
+        if (!shows_secret(request.authorization, secret)) {
+            return Response{401, "send `Authorization: Bearer SECRET`; the secret is the last part of the URI\n"};
+        }
+        const auto status = as_of_now(snapshot());
+        if (request.path == "/metrics") {
+            return Response{200, metrics_text(status, first_revision), "text/plain; version=0.0.4; charset=utf-8"};
+        }
+        return Response{200, status_json(status), "application/json"};
+    };
+}
+
+} // namespace rdv::server::http

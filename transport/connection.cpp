@@ -1,0 +1,269 @@
+#include "transport/connection.h"
+
+#include <fmt/core.h>
+
+#include "proto/limits.h"
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned beats_until_silent = 3;
+/// As many as begin in the 20 s after which gRPC gives up on a connection.
+constexpr std::size_t most_dials = 6;
+/// A restart that is over sooner is not worth a word.
+constexpr auto quiet_outage = 1500ms;
+constexpr auto retell_after = 5min;
+constexpr auto stopped_message = "the server has been stopped";
+
+std::chrono::milliseconds doubled(std::chrono::milliseconds first, unsigned times, std::chrono::milliseconds most) {
+    return std::min(first * (1U << std::min(times, 16U)), most);
+}
+
+} // namespace
+
+Connection::Connection(Transport& transport, std::string uri, Handlers handlers)
+    : transport_(transport), uri_text_(std::move(uri)), handlers_(std::move(handlers)), search_timer_(transport.loop()),
+      flush_timer_(transport.loop()), heartbeat_timer_(transport.loop()) {}
+
+void Connection::connect() {
+    if (!wire_ && !searching_since_) {
+        searching_since_ = Clock::now();
+        search_timer_.start({}, [this] { search(); });
+    }
+}
+
+std::optional<Uri> Connection::read_uri() {
+    auto source = parse_uri_source(uri_text_);
+    if (source.literal) {
+        return source.literal;
+    }
+    uri_path_ = source.path;
+    refresh_folder_of(uri_path_);
+    const auto content = read_file(uri_path_, Uri::largest_file);
+    try {
+        return content ? std::optional(parse_uri(*content)) : std::nullopt;
+    } catch (const UriError& error) {
+        if (!error.incomplete()) {
+            throw;
+        }
+        return std::nullopt;
+    }
+}
+
+void Connection::search() {
+    std::optional<Uri> uri;
+    try {
+        uri = read_uri();
+    } catch (const std::exception& error) {
+        const auto what = uri_path_.empty() ? "the URI" : "the URI file " + in_quotes(uri_path_);
+        const auto message = fmt::format("cannot use {}: {}", what, error.what());
+        // A file that has led to the server before is probably being mended, and jobs wait on it.
+        if (identity_.empty()) {
+            give_up(v1::Error::BAD_URI, message + "; RDV_URI or --uri takes the file that `rdv-server --report-uri "
+                                                  "FILE` wrote, or the line in it");
+        } else {
+            search_failed("the server, but " + message, true);
+        }
+        return;
+    }
+    if (!retired_identity_.empty() && (!uri || uri->identity == retired_identity_)) {
+        give_up(v1::Error::STOPPED, stopped_message);
+    } else if (!uri) {
+        std::error_code ignored;
+        search_failed(fmt::format("the URI file {} to {}", in_quotes(uri_path_),
+                                  std::filesystem::exists(uri_path_, ignored) ? "hold a whole URI" : "appear"),
+                      true);
+    } else {
+        if (obstacle_.empty()) {
+            obstacle_ = "the server at " + uri->where();
+        }
+        dial(*uri);
+    }
+}
+
+void Connection::dial(const Uri& uri) {
+    std::erase_if(dials_, [&](const auto& dial) { return dial->uri() != uri || !dial->awaits_answer(); });
+    if (dials_.size() == most_dials) {
+        dials_.pop_front();
+    }
+    const auto patience = doubled(2s, failed_searches_ / 2, 8s);
+    dials_.push_back(std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
+        if (result.wire) {
+            attach(std::move(result), uri);
+        } else {
+            search_failed(fmt::format("the server{} to answer ({})",
+                                      uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),
+                          false);
+        }
+    }));
+}
+
+void Connection::search_failed(const std::string& obstacle, bool worth_telling_now) {
+    obstacle_ = obstacle;
+    const bool starts_server = !uri_path_.empty() && Autostart::is_enabled() && handlers_.needs_server();
+    if (starts_server) {
+        if (!autostart_) {
+            autostart_ = std::make_unique<Autostart>(transport_.loop(), uri_path_, handlers_.notice);
+        }
+        autostart_->try_to_start();
+    }
+    const bool has_lasted = searching_since_ && Clock::now() - *searching_since_ >= quiet_outage;
+    const bool has_changed = standing_notice_ != "waiting for " + obstacle_ && Clock::now() - told_at_ >= retell_after;
+    if (standing_notice_.empty() ? (worth_telling_now && !starts_server) || has_lasted : has_changed) {
+        told_at_ = Clock::now();
+        standing_notice_ = "waiting for " + obstacle_;
+        handlers_.notice(standing_notice_);
+    }
+    search_timer_.start(doubled(20ms, failed_searches_++, std::min<std::chrono::milliseconds>(1s, heartbeat_)),
+                        [this] { search(); });
+}
+
+void Connection::stop_searching() {
+    searching_since_.reset();
+    failed_searches_ = 0;
+    dials_.clear();
+    search_timer_.cancel();
+    obstacle_.clear();
+    standing_notice_.clear();
+}
+
+void Connection::attach(Dial::Result found, const Uri& uri) {
+    const bool user_knows_of_outage = !standing_notice_.empty() && !identity_.empty();
+    stop_searching();
+    identity_ = uri.identity;
+    retired_identity_.clear();
+    server_address_ = found.address.host;
+    // Only now does a silent stream go, so that the server never sees a break without a return.
+    wire_ = std::move(found.wire);
+    wire_->set_handlers({.received = [this](const std::string& bytes) { receive(bytes); },
+                         .sent = [this] { flush(); },
+                         .ended = [this](const Ending& ending) { ended(ending); }});
+    outgoing_.clear();
+    settled_.clear();
+    open_roll_call_ = 0;
+    next_message(0).mutable_hello()->set_secret(uri.secret);
+    unanswered_beats_ = 0;
+    heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+    handlers_.opened();
+    if (user_knows_of_outage) {
+        handlers_.notice("the server is back");
+    }
+}
+
+void Connection::receive(const std::string& bytes) {
+    v1::Downstream message;
+    if (!message.ParseFromString(bytes)) {
+        give_up(v1::Error::SYSTEM, "the server sent a message that is not rdv.v1");
+        return;
+    }
+    unanswered_beats_ = 0;
+    if (searching_since_) {
+        stop_searching();
+    }
+    if (message.has_welcome()) {
+        heartbeat_ = std::chrono::milliseconds(std::max(message.welcome().heartbeat_ms(), 10U));
+        heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+    }
+    if (!message.notice().empty() && std::exchange(last_server_notice_, message.notice()) != message.notice()) {
+        handlers_.notice(message.notice());
+    }
+    for (auto& reply : *message.mutable_replies()) {
+        handlers_.replied(reply);
+    }
+    if (message.roll_call() != 0) {
+        open_roll_call_ = message.roll_call();
+        answer_roll_call();
+    }
+}
+
+void Connection::answer_roll_call() {
+    if (wire_ && open_roll_call_ != 0 && !(handlers_.has_lost_client && handlers_.has_lost_client())) {
+        next_message(0).set_present(std::exchange(open_roll_call_, 0));
+    }
+}
+
+void Connection::ended(const Ending& ending) {
+    if (ending.kind == Ending::Kind::denied) {
+        give_up(v1::Error::DENIED,
+                fmt::format("the server refused the secret in {}; use the URI that this server reported, whole",
+                            uri_path_.empty() ? "the URI" : in_quotes(uri_path_)));
+    } else if (ending.kind == Ending::Kind::retired) {
+        retired_identity_ = identity_;
+        give_up(v1::Error::STOPPED, stopped_message);
+    } else {
+        wire_.reset();
+        heartbeat_timer_.cancel();
+        if (!searching_since_) {
+            searching_since_ = Clock::now();
+            search_failed("the server to come back", false);
+        }
+        handlers_.broke();
+    }
+}
+
+void Connection::give_up(v1::Error::Code code, const std::string& message) {
+    stop_searching();
+    wire_.reset();
+    heartbeat_timer_.cancel();
+    handlers_.refused(code, message);
+}
+
+void Connection::beat() {
+    heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+    next_message(0).set_heartbeat(true);
+    if (++unanswered_beats_ >= beats_until_silent && !searching_since_) {
+        searching_since_ = Clock::now();
+        search();
+    }
+}
+
+v1::Upstream& Connection::next_message(std::size_t bytes) {
+    if (outgoing_.empty() ||
+        (bytes > 0 && (outgoing_.back().bytes >= limits::mebibyte ||
+                       outgoing_.back().message.requests_size() >= int{limits::requests_per_message}))) {
+        outgoing_.emplace_back();
+    }
+    outgoing_.back().bytes += bytes;
+    // Not at once, so that what several ranks ask for in one turn of the loop shares a message.
+    if (!flush_timer_.pending()) {
+        flush_timer_.start({}, [this] { flush(); });
+    }
+    return outgoing_.back().message;
+}
+
+void Connection::send(const v1::Request& request) {
+    if (wire_) {
+        *next_message(request.ByteSizeLong()).add_requests() = request;
+    }
+}
+
+void Connection::settle(std::uint64_t lease, std::uint64_t id) {
+    if (wire_) {
+        settled_.emplace_back(lease, id);
+    }
+}
+
+void Connection::flush() {
+    while (wire_ && !outgoing_.empty() && wire_->can_send()) {
+        send_next();
+    }
+}
+
+void Connection::send_next() {
+    auto& message = outgoing_.front().message;
+    // A call that is settled ahead of its own repeat would take effect twice.
+    if (outgoing_.size() == 1) {
+        for (const auto& [lease, id] : std::exchange(settled_, {})) {
+            auto& call = *message.add_settled();
+            call.set_lease(lease);
+            call.set_id(id);
+        }
+    }
+    wire_->send({std::make_shared<const std::string>(message.SerializeAsString())});
+    outgoing_.pop_front();
+}
+
+} // namespace rdv

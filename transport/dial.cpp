@@ -1,0 +1,83 @@
+#include "transport/dial.h"
+
+#include <fmt/core.h>
+
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+constexpr std::chrono::milliseconds stagger{150};
+
+} // namespace
+
+Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
+    : transport_(transport), uri_(std::move(uri)), patience_(patience), done_(std::move(done)),
+      timer_(transport.loop()) {
+    try_next();
+}
+
+Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience) {
+    std::optional<Result> outcome;
+    const Dial dial(transport, uri, patience, [&](Result result) { outcome = std::move(result); });
+    transport.loop().run_until([&] { return outcome.has_value(); });
+    return std::move(outcome).value();
+}
+
+bool Dial::awaits_answer() const {
+    return std::ranges::any_of(attempts_, [](const Attempt& attempt) { return attempt.wire != nullptr; });
+}
+
+void Dial::try_next() {
+    const auto index = attempts_.size();
+    auto wire = transport_.connect(uri_.addresses.at(index), certificate_pem(uri_.certificate));
+    wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
+                        .ended = [this, index](const Ending& ending) { failed(index, ending.text); }});
+    attempts_.push_back({std::move(wire)});
+    if (attempts_.size() < uri_.addresses.size()) {
+        timer_.start(stagger, [this] { try_next(); });
+    } else {
+        timer_.start(patience_, [this] { give_up(); });
+    }
+}
+
+void Dial::greeted(std::size_t index, const std::string& message) {
+    v1::Downstream first;
+    if (!first.ParseFromString(message) || !first.has_greeting()) {
+        failed(index, "not an rdv-server");
+    } else if (!uri_.identity.empty() && first.greeting().server_id() != uri_.identity) {
+        failed(index, "another rdv-server has this port now");
+    } else if (!first.notice().empty()) {
+        failed(index, printable(first.notice()));
+    } else {
+        Result found{std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()};
+        attempts_.clear();
+        finish(std::move(found));
+    }
+}
+
+void Dial::failed(std::size_t index, const std::string& trouble) {
+    attempts_[index] = {nullptr, trouble};
+    if (attempts_.size() < uri_.addresses.size()) {
+        try_next();
+    } else if (!has_given_up_ && !awaits_answer()) {
+        give_up();
+    }
+}
+
+void Dial::give_up() {
+    has_given_up_ = true;
+    Result result;
+    for (std::size_t i = 0; i < attempts_.size(); ++i) {
+        result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
+    }
+    finish(std::move(result));
+}
+
+void Dial::finish(Result result) {
+    timer_.cancel();
+    const auto done = done_;
+    done(std::move(result));
+}
+
+} // namespace rdv

@@ -1,0 +1,266 @@
+#include "transport/link.h"
+
+#include <fmt/core.h>
+
+#include "proto/error_reply.h"
+#include "proto/limits.h"
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Clients number their calls upwards from 1, so this is never one of theirs.
+constexpr std::uint64_t close_call = UINT64_MAX;
+/// The server's own timeout says who came, so it gets this long to arrive.
+constexpr auto timeout_slack = 2s;
+/// Even a call that must not wait needs time to reach a server.
+constexpr auto shortest_search = 1s;
+constexpr auto drain_patience = 5s;
+
+/// The server cannot parse a message with a string that is not UTF-8, and would drop the whole stream.
+std::optional<std::string> find_bad_text(const google::protobuf::Message& message) {
+    using Field = google::protobuf::FieldDescriptor;
+    const auto& reflection = *message.GetReflection();
+    std::vector<const Field*> fields;
+    reflection.ListFields(message, &fields);
+    for (const auto* field : fields) {
+        if (field->type() == Field::TYPE_STRING && !field->is_repeated()) {
+            if (auto text = reflection.GetString(message, field); !is_utf8(text)) {
+                return text;
+            }
+        } else if (field->type() == Field::TYPE_MESSAGE) {
+            for (int i = 0; i < (field->is_repeated() ? reflection.FieldSize(message, field) : 1); ++i) {
+                if (auto text = find_bad_text(field->is_repeated() ? reflection.GetRepeatedMessage(message, field, i)
+                                                                   : reflection.GetMessage(message, field))) {
+                    return text;
+                }
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+std::chrono::milliseconds since(Clock::time_point time) {
+    return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - time);
+}
+
+std::chrono::milliseconds bounded(std::uint64_t ms) {
+    constexpr std::uint64_t thirty_years = 1'000'000'000'000;
+    return std::chrono::milliseconds(std::min(ms, thirty_years));
+}
+
+} // namespace
+
+Link::Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
+           std::function<bool()> has_lost_client)
+    : loop_(transport.loop()),
+      connection_(transport, std::move(uri),
+                  {.opened = [this] { repeat_everything(); },
+                   .broke = [this] { forget_closed_leases(); },
+                   .replied = [this](v1::Reply& reply) { replied(reply); },
+                   .refused = [this](v1::Error::Code code, const std::string& message) { fail_all(code, message); },
+                   .notice = std::move(on_notice),
+                   .needs_server = [this] { return needs_server(); },
+                   .has_lost_client = std::move(has_lost_client)}) {}
+
+Link::Call* Link::find(std::uint64_t lease, std::uint64_t id) {
+    const auto found = leases_.find(lease);
+    return found != leases_.end() && found->second.calls.contains(id) ? &found->second.calls.at(id) : nullptr;
+}
+
+void Link::open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls) {
+    send_open(lease, leases_[lease] = {client, {}, std::move(open_calls)});
+    // At once: a lease that comes from an earlier agent has only a few seconds, even if it has nothing to ask.
+    connection_.connect();
+}
+
+void Link::close_lease(std::uint64_t lease) {
+    auto& closed = leases_.at(lease);
+    closed.closing = true;
+    closed.promised.clear();
+    std::erase_if(closed.calls, [](const auto& entry) { return !entry.second.request.has_leave_group(); });
+    for (auto& [id, call] : closed.calls) {
+        call.on_reply = [](const v1::Reply&) {};
+        call.deadline.reset();
+    }
+    if (connection_.is_open()) {
+        send_close(lease);
+        connection_.answer_roll_call();
+    } else {
+        forget_closed_leases();
+    }
+}
+
+void Link::forget_closed_leases() {
+    std::erase_if(leases_, [](const auto& entry) { return entry.second.closing && entry.second.calls.empty(); });
+}
+
+void Link::call(v1::Request request, OnReply on_reply) {
+    auto& lease = leases_.at(request.lease());
+    const auto id = request.id();
+    const auto made = Clock::now() - bounded(request.waited_ms());
+    lease.promised.erase(id);
+    auto& call = lease.calls[id] = {std::move(request), std::move(on_reply), made, nullptr};
+    if (call.request.operation_case() == v1::Request::OPERATION_NOT_SET) {
+        fail_soon(call, v1::Error::UNSUPPORTED,
+                  "this rdv, version " RDV_VERSION
+                  ", does not know the request; use the one that came with the library");
+        return;
+    }
+    if (const auto size = call.request.ByteSizeLong(); size > limits::request_bytes) {
+        fail_soon(call, v1::Error::LIMIT,
+                  fmt::format("the request's size in bytes is {}; the limit is {}", size, limits::request_bytes));
+        return;
+    }
+    if (const auto text = find_bad_text(call.request)) {
+        fail_soon(call, v1::Error::INVALID, in_quotes(*text) + " is not UTF-8, as names and messages must be");
+        return;
+    }
+    if (call.request.timeout_ms() != 0) {
+        const auto left = bounded(call.request.timeout_ms()) - since(made);
+        watch_deadline(call, std::max<std::chrono::milliseconds>(left, shortest_search), false);
+    }
+    connection_.connect();
+    send_call(call);
+}
+
+void Link::watch_deadline(Call& call, std::chrono::milliseconds delay, bool is_last_chance) {
+    call.deadline = std::make_unique<Timer>(loop_);
+    call.deadline->start(delay, [this, &call, is_last_chance] {
+        if (!connection_.is_away() && !is_last_chance) {
+            watch_deadline(call, timeout_slack, true);
+            return;
+        }
+        const auto& obstacle = connection_.obstacle();
+        send_cancel(call.request.lease(), call.request.id());
+        finish(call.request.lease(), call.request.id(),
+               error_reply(v1::Error::TIMED_OUT, fmt::format("timed out after {} waiting for {}",
+                                                             format_duration(bounded(call.request.timeout_ms())),
+                                                             obstacle.empty() ? "the server to answer" : obstacle)));
+    });
+}
+
+void Link::cancel(std::uint64_t lease, std::uint64_t id) {
+    if (auto* call = find(lease, id);
+        call != nullptr && call->request.operation_case() != v1::Request::OPERATION_NOT_SET) {
+        // The server gets a moment to say whether the call took effect, unless it is away.
+        send_cancel(lease, id);
+        fail_soon(*call, v1::Error::CANCELLED, "the wait was cancelled", connection_.is_open() ? timeout_slack : 0s);
+    }
+}
+
+void Link::fail_soon(Call& call, v1::Error::Code code, const std::string& message, std::chrono::milliseconds delay) {
+    // Without an operation it is not repeated.
+    call.request.clear_operation();
+    call.deadline = std::make_unique<Timer>(loop_);
+    call.deadline->start(delay, [this, &call, reply = error_reply(code, message)] {
+        finish(call.request.lease(), call.request.id(), reply);
+    });
+}
+
+void Link::fail_all(v1::Error::Code code, const std::string& message) {
+    for (auto& [id, lease] : leases_) {
+        for (auto& [number, call] : lease.calls) {
+            fail_soon(call, code, message);
+        }
+    }
+    std::erase_if(leases_, [](const auto& entry) { return entry.second.closing; });
+}
+
+void Link::send_open(std::uint64_t id, const Lease& lease) {
+    v1::Request request;
+    request.set_lease(id);
+    auto& open = *request.mutable_open_lease();
+    *open.mutable_client() = lease.client;
+    open.mutable_open_calls()->Add(lease.promised.begin(), lease.promised.end());
+    for (const auto& [number, call] : lease.calls) {
+        if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
+            open.add_open_calls(number);
+        }
+    }
+    connection_.send(request);
+}
+
+void Link::send_call(Call& call) {
+    if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
+        call.request.set_waited_ms(static_cast<std::uint64_t>(since(call.made).count()));
+        connection_.send(call.request);
+    }
+}
+
+void Link::send_close(std::uint64_t lease) {
+    v1::Request request;
+    request.set_lease(lease);
+    request.set_id(close_call);
+    request.mutable_close_lease();
+    connection_.send(request);
+}
+
+void Link::send_cancel(std::uint64_t lease, std::uint64_t id) {
+    v1::Request request;
+    request.set_lease(lease);
+    request.mutable_cancel()->set_id(id);
+    connection_.send(request);
+}
+
+void Link::repeat_everything() {
+    for (auto& [id, lease] : leases_) {
+        send_open(id, lease);
+        for (auto& [number, call] : lease.calls) {
+            send_call(call);
+        }
+        if (lease.closing) {
+            send_close(id);
+        }
+    }
+}
+
+void Link::replied(v1::Reply& reply) {
+    google::protobuf::RepeatedPtrField<v1::CallId> calls;
+    calls.Swap(reply.mutable_calls());
+    for (const auto& id : calls) {
+        const auto lease = leases_.find(id.lease());
+        if (lease == leases_.end()) {
+            continue;
+        }
+        const auto* call = find(id.lease(), id.id());
+        if (id.id() == close_call) {
+            if (lease->second.closing) {
+                leases_.erase(lease);
+            }
+        } else if (reply.has_progress()) {
+            if (call != nullptr) {
+                OnReply(call->on_reply)(reply);
+            }
+        } else if (call != nullptr) {
+            finish(id.lease(), id.id(), reply);
+        } else if (!lease->second.promised.contains(id.id())) {
+            settle(id.lease(), id.id());
+        }
+    }
+}
+
+void Link::finish(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
+    leases_.at(lease).calls.extract(id).mapped().on_reply(reply);
+}
+
+bool Link::needs_server() const {
+    return std::ranges::any_of(leases_, [](const auto& lease) {
+        return std::ranges::any_of(lease.second.calls, [](const auto& entry) {
+            const auto& request = entry.second.request;
+            return !request.has_get_status() && !request.has_stop() && !request.has_watch() &&
+                   !request.has_read_output();
+        });
+    });
+}
+
+void Link::drain() {
+    Timer patience(loop_);
+    patience.start(drain_patience, [] {});
+    loop_.run_until([&] { return leases_.empty() || !patience.pending(); });
+}
+
+} // namespace rdv

@@ -1,0 +1,69 @@
+// The agent's link to the server. It carries the leases and calls of any number of clients, and after
+// every reconnect opens the leases again and repeats the calls that have no answer yet.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "transport/connection.h"
+
+namespace rdv {
+
+class Link {
+public:
+    /// Gets any progress, then the final reply, whose fence blocks are still packed. `calls` is empty.
+    using OnReply = std::function<void(const v1::Reply&)>;
+
+    /// `has_lost_client` is for clients in other processes: whether one has gone whose lease is still open.
+    Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
+         std::function<bool()> has_lost_client = {});
+
+    /// `open_calls` are those that the client made through an earlier agent and is about to repeat.
+    void open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls = {});
+    /// Drops the lease's calls, except that a LeaveGroup is still delivered.
+    void close_lease(std::uint64_t lease);
+
+    /// The request's lease must be open and its id new. `on_reply` never runs from within a call of Link.
+    void call(v1::Request request, OnReply on_reply);
+    void cancel(std::uint64_t lease, std::uint64_t id);
+    /// Says that a final reply has reached the client, which will not ask for it again.
+    void settle(std::uint64_t lease, std::uint64_t id) { connection_.settle(lease, id); }
+
+    /// Runs the loop until the server knows that every lease is closed, or has been away for too long.
+    void drain();
+    [[nodiscard]] const Connection& connection() const { return connection_; }
+
+private:
+    struct Call {
+        v1::Request request;
+        OnReply on_reply;
+        std::chrono::steady_clock::time_point made;
+        std::unique_ptr<Timer> deadline;
+    };
+    struct Lease {
+        v1::Client client;
+        std::map<std::uint64_t, Call> calls;
+        std::set<std::uint64_t> promised;
+        bool closing = false;
+    };
+
+    [[nodiscard]] Call* find(std::uint64_t lease, std::uint64_t id);
+    void send_open(std::uint64_t id, const Lease& lease);
+    void send_call(Call& call);
+    void send_close(std::uint64_t lease);
+    void send_cancel(std::uint64_t lease, std::uint64_t id);
+    void repeat_everything();
+    void forget_closed_leases();
+    void replied(v1::Reply& reply);
+    void finish(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply);
+    void fail_soon(Call& call, v1::Error::Code code, const std::string& message, std::chrono::milliseconds delay = {});
+    void fail_all(v1::Error::Code code, const std::string& message);
+    void watch_deadline(Call& call, std::chrono::milliseconds delay, bool is_last_chance);
+    [[nodiscard]] bool needs_server() const;
+
+    EventLoop& loop_;
+    std::map<std::uint64_t, Lease> leases_;
+    Connection connection_;
+};
+
+} // namespace rdv

@@ -1,0 +1,104 @@
+// The gRPC side of wire.h, for the few files that speak gRPC themselves.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/support/async_stream.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/channel_arguments.h>
+
+#include "transport/wire.h"
+
+namespace rdv {
+
+/// Waits on a completion queue of its own, which never naps as the callback API's pool does, and runs
+/// the completions on the event loop.
+class Transport::Pump : public std::enable_shared_from_this<Pump> {
+public:
+    using Completion = std::function<void(bool ok)>;
+
+    Pump(EventLoop& loop, std::unique_ptr<grpc::CompletionQueue> queue) : loop_(loop), queue_(std::move(queue)) {}
+
+    void start();
+    /// From now on completions are dropped instead of run.
+    void discard_completions();
+    /// Every operation must have been cancelled. No completion runs afterwards.
+    void stop();
+
+    /// `is_needed` runs first, on the queue's thread. If it says no, the loop is not woken for the completion.
+    using Filter = std::function<bool(bool ok)>;
+    struct Tag {
+        Completion completion;
+        Filter is_needed;
+    };
+    [[nodiscard]] static Tag* tag(Completion completion, Filter is_needed = {});
+    [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
+    [[nodiscard]] EventLoop& loop() const { return loop_; }
+
+private:
+    using Completed = std::vector<std::pair<std::unique_ptr<Tag>, bool>>;
+
+    void run_completed();
+
+    EventLoop& loop_;
+    std::unique_ptr<grpc::CompletionQueue> queue_;
+    std::thread thread_;
+    std::mutex mutex_;
+    Completed completed_;
+    bool discarding_ = false;
+};
+
+/// Lives until its Wire is gone and its last operation has completed.
+class Wire::Stream : public std::enable_shared_from_this<Stream> {
+public:
+    explicit Stream(EventLoop& loop) : loop_(loop) {}
+    virtual ~Stream() = default;
+
+protected:
+    friend class Wire;
+
+    virtual void start_read(grpc::ByteBuffer* message, void* tag) = 0;
+    virtual void start_write(const grpc::ByteBuffer& message, void* tag) = 0;
+    virtual void start_finish(const grpc::Status& /*status*/, void* /*tag*/) {}
+    /// Must lead to end().
+    virtual void input_ended() = 0;
+    virtual void cancel() = 0;
+
+    /// The completion is skipped if the Wire has gone or the stream has ended.
+    [[nodiscard]] Transport::Pump::Tag* then(Transport::Pump::Completion completion,
+                                             Transport::Pump::Filter is_needed = {});
+    /// Reading may begin.
+    void opened();
+    void end(const grpc::Status& status);
+
+private:
+    enum class Writing { idle, busy, awaited };
+
+    void read_next();
+    void read_after_answering();
+
+    EventLoop& loop_;
+    std::shared_ptr<const Handlers> handlers_;
+    grpc::ByteBuffer incoming_;
+    bool opened_ = false;
+    bool wants_input_ = true;
+    bool reading_ = false;
+    /// `awaited` is busy, and somebody wants to hear when that is over.
+    std::atomic<Writing> writing_ = Writing::idle;
+    bool over_ = false;
+};
+
+/// Settings that both ends share, as gRPC channel arguments.
+[[nodiscard]] std::vector<std::pair<const char*, int>> common_channel_arguments();
+[[nodiscard]] grpc::ChannelArguments client_channel_arguments();
+
+/// A numeric address skips gRPC's resolver.
+[[nodiscard]] std::string target_of(const Address& address);
+[[nodiscard]] std::string to_string(const grpc::ByteBuffer& buffer);
+/// gRPC puts the cause of a failure last, behind its own account of how it got there.
+[[nodiscard]] std::string last_clause(const std::string& message);
+
+} // namespace rdv
