@@ -5,12 +5,11 @@
 #include <memory>
 
 #include <fmt/core.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "support/interfaces.h"
 #include "support/text.h"
 
 namespace rdv::server {
@@ -35,34 +34,22 @@ Address numeric(const sockaddr* address) {
     return {host.data(), static_cast<std::uint16_t>(parse_integer(port.data()).value_or(0))};
 }
 
-/// Lower is tried first. Bridges for containers have the same address on every host.
-int preference(const Address& address, std::string_view interface) {
-    if (address.is_loopback()) {
+/// Lower is tried first.
+int preference(const Interface& interface) {
+    if (Address{interface.address}.is_loopback()) {
         return 4;
     }
-    const bool is_local_bridge = std::ranges::any_of(std::array{"docker", "virbr", "br-", "cni", "podman"},
-                                                     [&](const char* prefix) { return interface.starts_with(prefix); });
-    return (is_local_bridge ? 2 : 0) + (address.is_ipv6() ? 1 : 0);
+    return (interface.is_likely_bridge() ? 2 : 0) + (interface.is_ipv6() ? 1 : 0);
 }
 
-/// With the name of each one's interface, the likeliest first.
-std::vector<std::pair<std::string, Address>> usable_addresses(const Address& listener) {
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) {
-        throw_errno("cannot list this host's addresses; name one with --advertise");
-    }
-    const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> all(first, ::freeifaddrs);
-    std::vector<std::pair<std::string, Address>> usable;
-    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-        if ((entry->ifa_flags & IFF_UP) != 0 && (family == AF_INET || (family == AF_INET6 && listener.is_ipv6()))) {
-            const Address address{numeric(entry->ifa_addr).host, listener.port};
-            if (!address.is_link_local() && address.host != "::1") {
-                usable.emplace_back(entry->ifa_name, address);
-            }
-        }
-    }
-    std::ranges::stable_sort(usable, {}, [](const auto& entry) { return preference(entry.second, entry.first); });
+/// The likeliest first.
+std::vector<Interface> usable_interfaces(const Address& listener) {
+    auto usable = all_interfaces();
+    std::erase_if(usable, [&](const Interface& interface) {
+        return interface.address == "::1" || Address{interface.address}.is_link_local() ||
+               (interface.is_ipv6() && !listener.is_ipv6());
+    });
+    std::ranges::stable_sort(usable, {}, preference);
     return usable;
 }
 
@@ -98,20 +85,20 @@ std::vector<Address> addresses_of(const Address& listener, const std::vector<std
     if (!listener.is_everywhere()) {
         return {listener};
     }
-    const auto usable = usable_addresses(listener);
+    const auto usable = usable_interfaces(listener);
     std::vector<Address> chosen;
     std::string known;
     for (const auto& [name, address] : usable) {
-        known += fmt::format("{}{} ({})", known.empty() ? "" : ", ", name, address.host);
+        known += fmt::format("{}{} ({})", known.empty() ? "" : ", ", name, address);
         if (interfaces.empty() && chosen.size() < most_advertised) {
-            chosen.push_back(address);
+            chosen.push_back({address, listener.port});
         }
     }
     for (const auto& wanted : interfaces) {
         const auto before = chosen.size();
         for (const auto& [name, address] : usable) {
             if (name == wanted) {
-                chosen.push_back(address);
+                chosen.push_back({address, listener.port});
             }
         }
         if (chosen.size() == before) {

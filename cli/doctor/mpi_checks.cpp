@@ -1,14 +1,13 @@
 #include <algorithm>
 
 #include <fmt/core.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
 #include "cli/doctor/workshop.h"
 #include "launcher/process/program.h"
 #include "support/installation.h"
+#include "support/interfaces.h"
 #include "support/scheduler.h"
 #include "support/text.h"
 
@@ -61,21 +60,6 @@ Variables on_loopback(const Variables& variables) {
                                                                 {"FI_PROVIDER", "tcp"},
                                                                 {"I_MPI_OFI_PROVIDER", "tcp"},
                                                                 {"FI_TCP_IFACE", "lo"}});
-}
-
-bool has_only_loopback() {
-    ifaddrs* first = nullptr;
-    if (::getifaddrs(&first) != 0) {
-        return false;
-    }
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
-    for (const auto* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-        if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP) {
-            return false;
-        }
-    }
-    return true;
 }
 
 /// mpicc.mpich goes with mpiexec.mpich.
@@ -151,7 +135,7 @@ private:
         }
         is_open_mpi_ = version.output.find("Open MPI") != std::string::npos;
         // Open MPI passes over loopback, even where it has nothing else.
-        if (is_open_mpi_ && has_only_loopback() && !variables_.contains("OMPI_MCA_btl_tcp_if_include")) {
+        if (is_open_mpi_ && network_interfaces().empty() && !variables_.contains("OMPI_MCA_btl_tcp_if_include")) {
             needed_["OMPI_MCA_btl_tcp_if_include"] = "lo";
         }
         // Open MPI 5 refuses this, and its launcher has no such traffic while it stays on one host.
