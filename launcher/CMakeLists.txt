@@ -5,8 +5,7 @@ target_link_libraries(rdv_launch_logic PUBLIC rdv_support PRIVATE rdv_uri)
 
 rdv_add_proto(rdv_launch_messages launch.proto)
 
-add_library(rdv_stage STATIC files/stage_reader.cpp files/stage_writer.cpp)
-target_link_libraries(rdv_stage PUBLIC rdv_support rdv_launch_messages PRIVATE ZLIB::ZLIB)
+add_subdirectory(files)
 
 add_library(rdv_launch STATIC
   output/capture.cpp
@@ -31,4 +30,4 @@ add_library(rdv_launch STATIC
 )
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic
-  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_stage PkgConfig::pmix Threads::Threads)
+  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_launch_messages rdv_stage PkgConfig::pmix Threads::Threads)

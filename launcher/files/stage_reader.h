@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "launch.pb.h"
+#include "files.pb.h"
 #include "support/system.h"
 
 namespace rdv::launch {

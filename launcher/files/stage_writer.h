@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "launch.pb.h"
+#include "files.pb.h"
 #include "support/system.h"
 
 namespace rdv::launch {
