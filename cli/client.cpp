@@ -4,7 +4,7 @@ namespace rdv::cli {
 
 v1::Reply Client::call(v1::Request request, std::optional<std::uint64_t> timeout_ms) {
     request.set_timeout_ms(timeout_ms.value_or(timeout_ms_));
-    return session_.call_and_wait(std::move(request));
+    return lease_.call_and_wait(std::move(request));
 }
 
 v1::Reply Client::status(const std::string& group, std::optional<std::uint64_t> timeout_ms) {

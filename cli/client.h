@@ -1,11 +1,11 @@
-// A session with the server, for commands that make one call after another.
+// A lease on the server, for commands that make one call after another.
 #pragma once
 
 #include <chrono>
 #include <optional>
 #include <string>
 
-#include "transport/session.h"
+#include "transport/client.h"
 
 namespace rdv::cli {
 
@@ -13,11 +13,15 @@ namespace rdv::cli {
 class Client {
 public:
     /// `timeout_ms` bounds each call that has no limit of its own. 0: no limit.
-    Client(const std::string& uri, std::uint64_t timeout_ms) : session_(loop_, uri), timeout_ms_(timeout_ms) {}
+    Client(const std::string& uri, std::uint64_t timeout_ms)
+        : link_(loop_, uri), lease_(link_), timeout_ms_(timeout_ms) {}
     Client(const Client&) = delete;
     Client& operator=(const Client&) = delete;
     /// Gives up what its lease owns at once.
-    ~Client() { session_.close(); }
+    ~Client() {
+        lease_.close();
+        link_.drain();
+    }
 
     void set_timeout(std::uint64_t timeout_ms) { timeout_ms_ = timeout_ms; }
 
@@ -32,7 +36,8 @@ public:
 
 private:
     EventLoop loop_;
-    Session session_;
+    ServerLink link_;
+    Lease lease_;
     std::uint64_t timeout_ms_;
     std::int64_t server_started_ms_ = 0;
 };

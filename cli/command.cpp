@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "support/text.h"
-#include "transport/session.h"
+#include "transport/client.h"
 
 namespace rdv::cli {
 
@@ -73,9 +73,10 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
     request.set_timeout_ms(server.timeout_ms(default_timeout));
     request.set_report_progress(true);
     EventLoop loop;
-    Session session(loop, server.uri());
+    ServerLink link(loop, server.uri());
+    Lease lease(link);
     std::optional<v1::Reply> reply;
-    session.call(std::move(request), [&](const v1::Reply& answer) { reply = answer; });
+    lease.send(std::move(request), [&](const v1::Reply& answer) { reply = answer; });
 
     int caught = 0;
     {
@@ -83,7 +84,8 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
         const SignalWatch signals(loop, {SIGINT, SIGTERM}, [&](int signal) { caught = signal; });
         loop.run_until([&] { return reply || caught != 0; });
     }
-    session.close();
+    lease.close();
+    link.drain();
     if (!reply) {
         std::raise(caught);
         throw std::runtime_error("interrupted");

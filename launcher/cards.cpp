@@ -78,7 +78,7 @@ wire::Card own_card(const Options& options, const Variables& variables, const Gr
     wire::Card card;
     card.set_host(host_name());
     card.set_machine(machine.empty() ? host_name() : machine);
-    card.set_lease(group.session().lease());
+    card.set_lease(group.session().id());
     card.set_staged_paths(static_cast<std::uint32_t>(options.stage.size()));
     card.set_wants_torch(options.torch);
     for (const auto& device : visible_devices()) {
@@ -92,7 +92,7 @@ wire::Card own_card(const Options& options, const Variables& variables, const Gr
         }
     }
     if (group.job() == 0 && options.torch) {
-        const auto master = choose_torch_master(group.session().server_address());
+        const auto master = choose_torch_master(group.server_address);
         card.set_torch_address(master.address);
         card.set_torch_port(master.port);
     }

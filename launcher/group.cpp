@@ -35,12 +35,12 @@ const char* family_of(char protocol) {
 
 } // namespace
 
-Group::Group(Session& session, const v1::Seat& seat, Action on_failure)
+Group::Group(Lease& session, const v1::Seat& seat, Action on_failure)
     : session_(session), id_(seat.group_id()), job_(seat.position()), layout_(layout_of(seat)),
       on_failure_(std::move(on_failure)) {
     v1::Request request;
     request.mutable_await_group_end()->set_group_id(id_);
-    session_.call(std::move(request), [this](const v1::Reply& reply) {
+    session_.send(std::move(request), [this](const v1::Reply& reply) {
         end_known_ = true;
         if (reply.error().code() == v1::Error::GROUP_FAILED && !std::exchange(failure_, reply.error().message())) {
             on_failure_();
@@ -89,14 +89,14 @@ void Group::gather_for_mpi(Protocol protocol, const std::string& data, OnEntries
     enter(fence_request(*this, "mpi", ++rounds_["mpi"], own + data), std::move(on_reply));
 }
 
-void Group::enter(v1::Request request, Session::OnReply on_reply) {
+void Group::enter(v1::Request request, OnReply on_reply) {
     if (layout_.jobs() == 1) {
         v1::Reply reply;
         reply.mutable_fence()->add_data(request.enter_fence().entries(0).data());
         on_reply(reply);
         return;
     }
-    session_.call(std::move(request), std::move(on_reply));
+    session_.send(std::move(request), std::move(on_reply));
 }
 
 void Group::fail(const std::string& reason) {
@@ -113,7 +113,7 @@ void Group::leave() {
     v1::Request request;
     request.mutable_leave_group()->set_group_id(id_);
     request.mutable_leave_group()->set_failure(failure_.value_or(""));
-    session_.call(std::move(request), [this](const v1::Reply& /*reply*/) { leave_confirmed_ = true; });
+    session_.send(std::move(request), [this](const v1::Reply& /*reply*/) { leave_confirmed_ = true; });
 }
 
 void Group::report_ranks(const std::vector<v1::Client>& ranks) {
@@ -134,7 +134,7 @@ void Group::report(v1::ReportMember news) {
     news.set_group_id(id_);
     v1::Request request;
     *request.mutable_report_member() = std::move(news);
-    session_.call(std::move(request));
+    session_.send(std::move(request));
 }
 
 } // namespace rdv::launch

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "launcher/placement/layout.h"
-#include "transport/session.h"
+#include "transport/client.h"
 
 namespace rdv::launch {
 
@@ -20,9 +20,10 @@ public:
     enum class Protocol : char { pmix = 'x', pmi = '1' };
 
     /// `on_failure` runs once, when the group has failed here or elsewhere.
-    Group(Session& session, const v1::Seat& seat, Action on_failure);
+    Group(Lease& session, const v1::Seat& seat, Action on_failure);
 
-    [[nodiscard]] Session& session() const { return session_; }
+    std::string server_address;
+    [[nodiscard]] Lease& session() const { return session_; }
     [[nodiscard]] std::uint64_t id() const { return id_; }
     [[nodiscard]] std::uint32_t job() const { return job_; }
     [[nodiscard]] const Layout& layout() const { return layout_; }
@@ -47,10 +48,10 @@ public:
     [[nodiscard]] bool has_left() const { return leave_confirmed_ && (!failure_ || end_known_); }
 
 private:
-    void enter(v1::Request request, Session::OnReply on_reply);
+    void enter(v1::Request request, OnReply on_reply);
     void report(v1::ReportMember news);
 
-    Session& session_;
+    Lease& session_;
     std::uint64_t id_;
     std::uint32_t job_;
     Layout layout_;

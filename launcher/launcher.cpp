@@ -67,16 +67,18 @@ public:
           stage_writer_(options.stage, "." + scratch_.name),
           keeper_(options.command, temporary_paths(scratch_, stage_writer_)),
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
-          pmix_server_(loop_, scratch_.make()), session_(loop_, options.uri, program_label()), leave_timer_(loop_) {
+          pmix_server_(loop_, scratch_.make()), link_(loop_, options.uri), session_(link_, program_label()),
+          leave_timer_(loop_) {
         raise_descriptor_limit();
     }
 
     int run() {
         std::optional<v1::Reply> reply;
-        session_.call(join_request(options_), [&reply](const v1::Reply& answer) { reply = answer; });
+        session_.send(join_request(options_), [&reply](const v1::Reply& answer) { reply = answer; });
         loop_.run_until([&] { return reply || ending_signal_ != 0; });
         const int status = reply && reply->has_seat() ? run_as_member(reply->seat()) : give_up(reply);
         session_.close();
+        link_.drain();
         return status;
     }
 
@@ -101,6 +103,7 @@ private:
 
     int run_as_member(const v1::Seat& seat) {
         auto& group = group_.emplace(session_, seat, [this] { handle_failure(); });
+        group.server_address = link_.server_address();
         try {
             if (const auto cards = exchange_cards(group)) {
                 prepare_and_start(group, *cards);
@@ -248,7 +251,8 @@ private:
     EventLoop loop_;
     SignalWatch signals_;
     PmixServer pmix_server_;
-    Session session_;
+    ServerLink link_;
+    Lease session_;
     Timer leave_timer_;
     int ending_signal_ = 0;
     int ending_signal_count_ = 0;

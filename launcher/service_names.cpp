@@ -5,13 +5,13 @@
 namespace rdv::launch {
 namespace {
 
-void call(Session& session, const std::string& name, const v1::Request& request, OnService done) {
+void call(Lease& session, const std::string& name, const v1::Request& request, OnService done) {
     if (!is_utf8(name)) {
         tell_user("the service name " + in_quotes(name) + " is not UTF-8");
         done(std::nullopt);
         return;
     }
-    session.call(request, [done = std::move(done)](const v1::Reply& reply) {
+    session.send(request, [done = std::move(done)](const v1::Reply& reply) {
         if (reply.has_error() && reply.error().code() != v1::Error::NOT_FOUND) {
             tell_user(reply.error().message());
         }
@@ -21,7 +21,7 @@ void call(Session& session, const std::string& name, const v1::Request& request,
 
 } // namespace
 
-void publish_service(Session& session, const std::string& name, const std::string& port, bool persistent,
+void publish_service(Lease& session, const std::string& name, const std::string& port, bool persistent,
                      OnService done) {
     v1::Request request;
     request.mutable_publish()->set_name(name);
@@ -30,14 +30,14 @@ void publish_service(Session& session, const std::string& name, const std::strin
     call(session, name, request, std::move(done));
 }
 
-void lookup_service(Session& session, const std::string& name, bool wait, OnService done) {
+void lookup_service(Lease& session, const std::string& name, bool wait, OnService done) {
     v1::Request request;
     request.mutable_lookup()->set_name(name);
     request.mutable_lookup()->set_wait(wait);
     call(session, name, request, std::move(done));
 }
 
-void unpublish_service(Session& session, const std::string& name, OnService done) {
+void unpublish_service(Lease& session, const std::string& name, OnService done) {
     v1::Request request;
     request.mutable_unpublish()->set_name(name);
     call(session, name, request, std::move(done));

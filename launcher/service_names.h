@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "transport/session.h"
+#include "transport/client.h"
 
 namespace rdv::launch {
 
@@ -14,9 +14,8 @@ namespace rdv::launch {
 using OnService = std::function<void(const std::optional<std::string>&)>;
 
 // These tell the user why a call failed, unless the name was just not found.
-void publish_service(Session& session, const std::string& name, const std::string& port, bool persistent,
-                     OnService done);
-void lookup_service(Session& session, const std::string& name, bool wait, OnService done);
-void unpublish_service(Session& session, const std::string& name, OnService done);
+void publish_service(Lease& session, const std::string& name, const std::string& port, bool persistent, OnService done);
+void lookup_service(Lease& session, const std::string& name, bool wait, OnService done);
+void unpublish_service(Lease& session, const std::string& name, OnService done);
 
 } // namespace rdv::launch

@@ -46,6 +46,8 @@ public:
     /// The same as a sentence, once it has lasted long enough to tell the user.
     [[nodiscard]] const std::string& standing_notice() const { return standing_notice_; }
     [[nodiscard]] const std::string& server_address() const { return server_address_; }
+    /// Greeting.protocol of the server that it is open to.
+    [[nodiscard]] std::uint32_t server_protocol() const { return server_protocol_; }
 
 private:
     using Clock = std::chrono::steady_clock;
@@ -89,6 +91,7 @@ private:
     std::string identity_;
     std::string retired_identity_;
     std::string server_address_;
+    std::uint32_t server_protocol_ = 0;
     std::deque<Outgoing> outgoing_;
     std::vector<std::pair<std::uint64_t, std::uint64_t>> settled_;
     std::uint64_t open_roll_call_ = 0;

@@ -43,6 +43,11 @@ std::optional<std::string> find_bad_text(const google::protobuf::Message& messag
     return std::nullopt;
 }
 
+bool needs_protocol_2(const v1::Request& request) {
+    return request.operation_case() >= v1::Request::kPair || request.join_group().has_policy() ||
+           request.enter_fence().step_id() != 0;
+}
+
 std::chrono::milliseconds since(Clock::time_point time) {
     return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - time);
 }
@@ -77,11 +82,37 @@ void Link::open_lease(std::uint64_t lease, const v1::Client& client, std::set<st
     connection_.connect();
 }
 
+void Link::open_child_lease(std::uint64_t lease, std::uint64_t parent) {
+    send_open(lease, leases_[lease] = {leases_.at(parent).client, {}, {}, parent});
+}
+
+std::uint64_t Link::root_of(std::uint64_t lease) const {
+    const auto found = leases_.find(lease);
+    return found == leases_.end() || found->second.parent == 0 ? lease : root_of(found->second.parent);
+}
+
+std::vector<std::uint64_t> Link::children_of(std::uint64_t lease) const {
+    std::vector<std::uint64_t> children;
+    for (const auto& [id, other] : leases_) {
+        if (other.parent == lease) {
+            children.push_back(id);
+        }
+    }
+    return children;
+}
+
 void Link::close_lease(std::uint64_t lease) {
+    for (const auto child : children_of(lease)) {
+        if (!leases_.at(child).closing) {
+            close_lease(child);
+        }
+    }
     auto& closed = leases_.at(lease);
     closed.closing = true;
     closed.promised.clear();
-    std::erase_if(closed.calls, [](const auto& entry) { return !entry.second.request.has_leave_group(); });
+    std::erase_if(closed.calls, [](const auto& entry) {
+        return !entry.second.request.has_leave_group() && !entry.second.request.has_report_step();
+    });
     for (auto& [id, call] : closed.calls) {
         call.on_reply = [](const v1::Reply&) {};
         call.deadline.reset();
@@ -95,7 +126,20 @@ void Link::close_lease(std::uint64_t lease) {
 }
 
 void Link::forget_closed_leases() {
-    std::erase_if(leases_, [](const auto& entry) { return entry.second.closing && entry.second.calls.empty(); });
+    // The server ends a lease that does not return, but must be told of a child whose parent does.
+    std::set<std::uint64_t> returning;
+    for (const auto& [id, lease] : leases_) {
+        if (!lease.closing || !lease.calls.empty()) {
+            returning.insert(root_of(id));
+        }
+    }
+    std::set<std::uint64_t> forgotten;
+    for (const auto& [id, lease] : leases_) {
+        if (!returning.contains(root_of(id))) {
+            forgotten.insert(id);
+        }
+    }
+    std::erase_if(leases_, [&](const auto& entry) { return forgotten.contains(entry.first); });
 }
 
 void Link::call(v1::Request request, OnReply on_reply) {
@@ -175,6 +219,9 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
     request.set_lease(id);
     auto& open = *request.mutable_open_lease();
     *open.mutable_client() = lease.client;
+    if (connection_.server_protocol() >= 2) {
+        open.set_parent(lease.parent);
+    }
     open.mutable_open_calls()->Add(lease.promised.begin(), lease.promised.end());
     for (const auto& [number, call] : lease.calls) {
         if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
@@ -185,7 +232,11 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
 }
 
 void Link::send_call(Call& call) {
-    if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
+    if (connection_.is_open() && connection_.server_protocol() < 2 && needs_protocol_2(call.request)) {
+        fail_soon(call, v1::Error::UNSUPPORTED,
+                  "the server is of release 1, which cannot do this; restart it with the rdv-server of this release, "
+                  "version " RDV_VERSION);
+    } else if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
         call.request.set_waited_ms(static_cast<std::uint64_t>(since(call.made).count()));
         connection_.send(call.request);
     }
@@ -207,14 +258,22 @@ void Link::send_cancel(std::uint64_t lease, std::uint64_t id) {
 }
 
 void Link::repeat_everything() {
-    for (auto& [id, lease] : leases_) {
-        send_open(id, lease);
-        for (auto& [number, call] : lease.calls) {
-            send_call(call);
-        }
-        if (lease.closing) {
-            send_close(id);
-        }
+    for (const auto root : children_of(0)) {
+        repeat(root);
+    }
+}
+
+void Link::repeat(std::uint64_t id) {
+    auto& lease = leases_.at(id);
+    send_open(id, lease);
+    for (auto& [number, call] : lease.calls) {
+        send_call(call);
+    }
+    for (const auto child : children_of(id)) {
+        repeat(child);
+    }
+    if (lease.closing) {
+        send_close(id);
     }
 }
 
@@ -230,6 +289,7 @@ void Link::replied(v1::Reply& reply) {
         if (id.id() == close_call) {
             if (lease->second.closing) {
                 leases_.erase(lease);
+                std::erase_if(leases_, [&](const auto& entry) { return entry.second.parent == id.lease(); });
             }
         } else if (reply.has_progress()) {
             if (call != nullptr) {

@@ -20,7 +20,8 @@ public:
 
     /// `open_calls` are those that the client made through an earlier agent and is about to repeat.
     void open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls = {});
-    /// Drops the lease's calls, except that a LeaveGroup is still delivered.
+    void open_child_lease(std::uint64_t lease, std::uint64_t parent);
+    /// Closes its children too. Drops their calls, except that a LeaveGroup or ReportStep is still delivered.
     void close_lease(std::uint64_t lease);
 
     /// The request's lease must be open and its id new. `on_reply` never runs from within a call of Link.
@@ -44,10 +45,14 @@ private:
         v1::Client client;
         std::map<std::uint64_t, Call> calls;
         std::set<std::uint64_t> promised;
+        std::uint64_t parent = 0;
         bool closing = false;
     };
 
     [[nodiscard]] Call* find(std::uint64_t lease, std::uint64_t id);
+    [[nodiscard]] std::uint64_t root_of(std::uint64_t lease) const;
+    [[nodiscard]] std::vector<std::uint64_t> children_of(std::uint64_t lease) const;
+    void repeat(std::uint64_t id);
     void send_open(std::uint64_t id, const Lease& lease);
     void send_call(Call& call);
     void send_close(std::uint64_t lease);

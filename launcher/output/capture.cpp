@@ -67,7 +67,7 @@ void Capture::send() {
         }
     }
     output.set_group_id(group_.id());
-    group_.session().call(std::move(request), [this](const v1::Reply& /*reply*/) {
+    group_.session().send(std::move(request), [this](const v1::Reply& /*reply*/) {
         pause_.start(hurrying_ ? std::chrono::milliseconds{} : pause_between_calls, [this] { send(); });
     });
 }

@@ -48,7 +48,7 @@ bool Exchanges::complete(Rank rank, const std::string& wanted_key, const PmixHos
         return false;
     }
     Meeting meeting{match->second.first, wanted_key, {}, done};
-    meeting.offer.set_lease(session_.lease());
+    meeting.offer.set_lease(session_.id());
     meeting.offer.set_value(match->second.second.bytes);
     meeting.offer.set_is_text(match->second.second.is_text);
     held_.erase(match);
@@ -66,7 +66,7 @@ void Exchanges::meet(Meeting meeting) {
     } else if (const auto partner = partners_.find(port_of(meeting.own_key)); partner != partners_.end()) {
         request.add_depends_on(partner->second);
     }
-    session_.call(std::move(request), [this, meeting, second, opens](const v1::Reply& reply) {
+    session_.send(std::move(request), [this, meeting, second, opens](const v1::Reply& reply) {
         wire::Offer answer;
         if (reply.fence().data_size() != 2 || !answer.ParseFromString(reply.fence().data(second ? 0 : 1))) {
             tell_user(fmt::format("no connection on port {}: {}", in_quotes(port_of(meeting.own_key)),
@@ -87,7 +87,7 @@ void Exchanges::confirm(const Meeting& meeting, const wire::Offer& answer) {
     auto request = pair_fence(fmt::format("{:016x}", meeting.offer.token() ^ answer.token()),
                               meeting.wanted_key < meeting.own_key, {});
     request.add_depends_on(answer.lease());
-    session_.call(std::move(request), [this, meeting, answer](const v1::Reply& reply) {
+    session_.send(std::move(request), [this, meeting, answer](const v1::Reply& reply) {
         if (reply.has_error()) {
             meet(meeting);
             return;

@@ -8,14 +8,14 @@
 
 #include "launch.pb.h"
 #include "launcher/pmix/pmix_server.h"
-#include "transport/session.h"
+#include "transport/client.h"
 
 namespace rdv::launch {
 
 class Exchanges {
 public:
     /// `timeout_ms` bounds the wait for a partner; 0 does not.
-    Exchanges(Session& session, std::uint64_t timeout_ms) : session_(session), timeout_ms_(timeout_ms) {}
+    Exchanges(Lease& session, std::uint64_t timeout_ms) : session_(session), timeout_ms_(timeout_ms) {}
 
     /// Keeps what the rank publishes until it asks for the other side's.
     void hold(Rank rank, const std::string& key, const PmixValue& value);
@@ -33,7 +33,7 @@ private:
     void meet(Meeting meeting);
     void confirm(const Meeting& meeting, const wire::Offer& answer);
 
-    Session& session_;
+    Lease& session_;
     std::uint64_t timeout_ms_;
     std::multimap<Rank, std::pair<std::string, PmixValue>> held_;
     /// The lease of the launcher that each port was last met on.

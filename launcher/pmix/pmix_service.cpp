@@ -94,9 +94,9 @@ void PmixService::enter_fence(const Participants& participants, const std::strin
     fence.set_round(++rounds_[fence.name()]);
     fence.set_size(static_cast<std::uint32_t>(leases.size()));
     auto& entry = *fence.add_entries();
-    entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, group_.session().lease()) - leases.begin()));
+    entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, group_.session().id()) - leases.begin()));
     entry.set_data(data);
-    group_.session().call(std::move(request), [done](const v1::Reply& reply) {
+    group_.session().send(std::move(request), [done](const v1::Reply& reply) {
         if (reply.has_error()) {
             tell_user("cannot connect to or disconnect from another group: " + reply.error().message());
         }

@@ -26,7 +26,7 @@ void publish(Group& group, const std::string& name, const google::protobuf::Mess
     v1::Request request;
     request.mutable_publish()->set_name(name);
     request.mutable_publish()->set_value(value.SerializeAsString());
-    group.session().call(std::move(request), [&group](const v1::Reply& reply) {
+    group.session().send(std::move(request), [&group](const v1::Reply& reply) {
         if (reply.has_error() && reply.error().code() != v1::Error::EXISTS) {
             group.fail("cannot tell other groups how to reach this one: " + reply.error().message());
         }
@@ -45,7 +45,7 @@ void Worlds::watch_for_announcement() {
     if (std::exchange(watching_, true)) {
         return;
     }
-    group_.session().call(lookup(description_name(group_.id()), /*wait=*/true), [this](const v1::Reply& reply) {
+    group_.session().send(lookup(description_name(group_.id()), /*wait=*/true), [this](const v1::Reply& reply) {
         if (!reply.has_error()) {
             announced_ = true;
             publish_endpoints();
@@ -93,7 +93,7 @@ void Worlds::learn(std::vector<std::uint64_t> group_ids, const PmixHost::OnDone&
     const auto missing = std::make_shared<std::size_t>(group_ids.size());
     const auto complete = std::make_shared<bool>(true);
     for (const auto id : group_ids) {
-        group_.session().call(lookup(description_name(id), /*wait=*/false), [=, this](const v1::Reply& reply) {
+        group_.session().send(lookup(description_name(id), /*wait=*/false), [=, this](const v1::Reply& reply) {
             if (wire::World world; !reply.has_error() && world.ParseFromString(reply.value()) && admit(id)) {
                 add(id, world);
             } else {
@@ -133,7 +133,7 @@ void Worlds::fetch_endpoints(std::uint64_t group_id, Rank rank, const PmixHost::
     const auto index = static_cast<int>(rank - world.layout.first_rank(job));
     auto request = lookup(endpoints_name(group_id, job), /*wait=*/true);
     request.add_depends_on(world.leases[job]);
-    group_.session().call(std::move(request), [index, done](const v1::Reply& reply) {
+    group_.session().send(std::move(request), [index, done](const v1::Reply& reply) {
         wire::Endpoints endpoints;
         const bool found = endpoints.ParseFromString(reply.value()) && index < endpoints.ranks_size();
         done(found ? std::optional(endpoints.ranks(index)) : std::nullopt);
