@@ -5,12 +5,14 @@ add_library(rdv_core STATIC
   core/admissions.cpp
   core/calls.cpp
   core/captured_output.cpp
+  core/chunks.cpp
   core/context.cpp
   core/core.cpp
   core/fences.cpp
   core/history.cpp
   core/leases.cpp
   core/names.cpp
+  core/pairings.cpp
   core/roster.cpp
   core/runs.cpp
   core/runs_records.cpp

@@ -2,7 +2,9 @@
 
 #include "records.pb.h"
 #include "server/core/captured_output.h"
+#include "server/core/chunks.h"
 #include "server/core/names.h"
+#include "server/core/pairings.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -30,7 +32,7 @@ struct Core::Parts {
                            .reachability_changed =
                                [this](LeaseId lease, bool reachable) { runs.reachability_changed(lease, reachable); }}),
           calls(context, leases), history(context, calls, revision), names(context, leases, calls, history),
-          fences(context, leases, calls, history),
+          fences(context, leases, calls, history), pairings(context, leases, calls), chunks(calls),
           runs(context, leases, calls, history, fences,
                {.ended = [this](const v1::GroupStatus& group) { group_ended(group); },
                 .forgotten = [this](std::uint64_t id) { output.forget(id); }}),
@@ -73,7 +75,13 @@ struct Core::Parts {
         const auto& open = request.open_lease();
         check_labels({&open.client().host(), &open.client().program()});
         check_limit("the number of clients", leases.count() + (leases.exists(request.lease()) ? 0 : 1), limits::leases);
-        leases.open(request.lease(), stream, open.client());
+        if (const auto parent = open.parent();
+            parent != 0 &&
+            (parent == request.lease() || leases.stream_of(parent) != stream || leases.parent_of(parent) != 0)) {
+            throw Refusal(v1::Error::INVALID,
+                          "a lease's parent must be open on the same stream, and have no parent itself");
+        }
+        leases.open(request.lease(), stream, open.client(), open.parent());
         calls.keep_only(request.lease(), {open.open_calls().begin(), open.open_calls().end()});
     }
 
@@ -130,6 +138,18 @@ struct Core::Parts {
         case v1::Request::kEnterFence:
             check_new(request.enter_fence().name(), request);
             return runs.enter_fence(request);
+        case v1::Request::kPair:
+            check_limit("the offer's size in bytes", request.pair().offer().size(), limits::value_bytes);
+            check_labels({&request.pair().route()});
+            check_new(request.pair().place(), request);
+            return pairings.pair(request);
+        case v1::Request::kWriteChunk:
+            check_limit("the chunk's size in bytes", request.write_chunk().chunk().data().size(), limits::value_bytes);
+            check_new(request.write_chunk().stream(), request);
+            return chunks.write(request);
+        case v1::Request::kReadChunk:
+            check_name(request.read_chunk().stream());
+            return chunks.read(request);
         case v1::Request::kJoinGroup: {
             const auto& job = request.join_group().job();
             check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job()});
@@ -179,7 +199,7 @@ struct Core::Parts {
         status.set_revision(history.revision());
         status.set_now_ms(to_ms(context.now()));
         status.set_started_ms(to_ms(context.started));
-        status.set_leases(static_cast<std::uint32_t>(leases.count()));
+        status.set_leases(static_cast<std::uint32_t>(leases.clients()));
         status.set_waiting_calls(static_cast<std::uint32_t>(calls.waiting()));
         status.set_held_bytes(context.budget.held());
         admissions.report(status, only_group);
@@ -199,6 +219,8 @@ struct Core::Parts {
     History history;
     Names names;
     Fences fences;
+    Pairings pairings;
+    Chunks chunks;
     Runs runs;
     Admissions admissions;
     CapturedOutput output;

@@ -60,6 +60,9 @@ void Leases::await_return(LeaseId id, Time deadline) {
 
 void Leases::fell_silent(LeaseId id) {
     auto& lease = leases_.at(id);
+    if (lease.parent != 0 && stream_of(lease.parent) == 0) {
+        return;
+    }
     if (lease.pins == 0) {
         end(id, "was silent for " + format_duration(context_.settings.lease));
     } else if (!std::exchange(lease.unreachable, true)) {
@@ -78,8 +81,9 @@ void Leases::restart_clocks(Time now) {
     }
 }
 
-void Leases::open(LeaseId id, StreamId stream, const v1::Client& client) {
+void Leases::open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId parent) {
     auto& lease = leases_[id];
+    set_parent(id, parent);
     if (lease.stream != 0) {
         streams_.at(lease.stream).leases.erase(id);
     }
@@ -92,9 +96,39 @@ void Leases::open(LeaseId id, StreamId stream, const v1::Client& client) {
     if (!lease.asked.empty()) {
         call_roll(lease);
     }
+    // A child that its client closed during the silence is not opened again.
+    for (const auto child : children_of(id)) {
+        if (leases_.at(child).out_of_contact) {
+            await_return(child, context_.now() + context_.settings.resume_grace);
+        }
+    }
     if (std::exchange(lease.unreachable, false)) {
         observer_.reachability_changed(id, true);
     }
+}
+
+void Leases::reserve(LeaseId id, LeaseId parent) {
+    auto& lease = leases_[id];
+    if (lease.stream == 0) {
+        lease.client = client(parent);
+        lease.expiry = {};
+        set_parent(id, parent);
+    }
+}
+
+void Leases::set_parent(LeaseId id, LeaseId parent) {
+    children_.erase({std::exchange(leases_.at(id).parent, parent), id});
+    if (parent != 0) {
+        children_.emplace(parent, id);
+    }
+}
+
+std::vector<LeaseId> Leases::children_of(LeaseId id) const {
+    std::vector<LeaseId> children;
+    for (auto next = children_.lower_bound({id, 0}); next != children_.end() && next->first == id; ++next) {
+        children.push_back(next->second);
+    }
+    return children;
 }
 
 void Leases::expect(LeaseId id) {
@@ -110,6 +144,10 @@ void Leases::end(LeaseId id, const std::string& how) {
         streams_.at(std::exchange(lease.stream, 0)).leases.erase(id);
     }
     observer_.ended(id, how);
+    for (const auto child : children_of(id)) {
+        end(child, how);
+    }
+    set_parent(id, 0);
     leases_.erase(id);
     if (context_.just_started()) {
         ended_since_start_.insert(id);

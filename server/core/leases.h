@@ -28,7 +28,10 @@ public:
     /// For when the server itself has not been listening.
     void restart_clocks(Time now);
 
-    void open(LeaseId id, StreamId stream, const v1::Client& client);
+    /// A lease with a `parent` outlasts any silence that its parent does, and ends with it at the latest.
+    void open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId parent);
+    /// Starts a child before its client opens it, so that others can depend on it.
+    void reserve(LeaseId id, LeaseId parent);
     /// Gives a lease from before the server's start the time of a lease to come back.
     void expect(LeaseId id);
     void end(LeaseId id, const std::string& how);
@@ -46,7 +49,11 @@ public:
     /// 0 if it is on none.
     [[nodiscard]] StreamId stream_of(LeaseId id) const;
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
+    /// 0 if it has none.
+    [[nodiscard]] LeaseId parent_of(LeaseId id) const { return leases_.at(id).parent; }
     [[nodiscard]] std::size_t count() const { return leases_.size(); }
+    /// Children are left out.
+    [[nodiscard]] std::size_t clients() const { return leases_.size() - children_.size(); }
 
 private:
     struct Asked {
@@ -56,6 +63,7 @@ private:
     struct Lease {
         v1::Client client;
         StreamId stream = 0;
+        LeaseId parent = 0;
         int pins = 0;
         bool out_of_contact = false;
         bool unreachable = false;
@@ -72,6 +80,8 @@ private:
     void check_silence(StreamId id);
     void await_return(LeaseId id, Time deadline);
     void fell_silent(LeaseId id);
+    void set_parent(LeaseId id, LeaseId parent);
+    [[nodiscard]] std::vector<LeaseId> children_of(LeaseId id) const;
     void call_roll(Lease& lease);
     /// Forgets the stream and returns the leases that it carried.
     std::set<LeaseId> detach(StreamId id);
@@ -80,6 +90,8 @@ private:
     Observer observer_;
     std::unordered_map<LeaseId, Lease> leases_;
     std::unordered_map<StreamId, Stream> streams_;
+    /// A parent and a child.
+    std::set<std::pair<LeaseId, LeaseId>> children_;
     std::uint64_t roll_calls_ = 0;
     /// While earlier clients may still come back: the leases that are known not to.
     std::set<LeaseId> ended_since_start_;

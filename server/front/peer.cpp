@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include "proto/steps.h"
 #include "server/front/same_secret.h"
 
 namespace rdv::server {
@@ -46,6 +47,7 @@ Credentials credentials_of(const Uri& uri, const core::Settings& settings) {
     credentials.greeting.set_server_id(uri.identity);
     credentials.greeting.set_host(host_name());
     credentials.greeting.set_pid(static_cast<std::uint32_t>(::getpid()));
+    credentials.greeting.set_protocol(protocol_version);
     return credentials;
 }
 

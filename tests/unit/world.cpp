@@ -26,7 +26,7 @@ std::uint64_t Client::call(v1::Request request) {
 }
 
 void Client::send(const v1::Upstream& message) const {
-    if (stream != 0 && !silent) {
+    if (stream != 0 && !silent && (parent == nullptr || (!parent->silent && parent->stream == stream))) {
         world->core->receive(stream, message);
         world->settle();
     }
@@ -43,7 +43,7 @@ void Client::exit() {
 void Client::disconnect() {
     inbox.clear();
     roll_call = 0;
-    if (const auto broken = std::exchange(stream, 0); broken != 0 && !silent) {
+    if (const auto broken = std::exchange(stream, 0); broken != 0 && !silent && parent == nullptr) {
         world->core->stream_broke(broken);
         world->settle();
     }
@@ -52,11 +52,12 @@ void Client::disconnect() {
 void Client::connect() {
     disconnect();
     silent = false;
-    stream = ++world->last_stream;
+    stream = parent == nullptr ? ++world->last_stream : parent->stream;
     v1::Upstream message;
     auto& first = *message.add_requests();
     first.set_lease(lease);
     auto& description = *first.mutable_open_lease()->mutable_client();
+    first.mutable_open_lease()->set_parent(parent == nullptr ? 0 : parent->lease);
     description.set_host(host);
     description.set_pid(static_cast<std::uint32_t>(lease));
     description.set_program("app");
@@ -98,6 +99,16 @@ Client& World::client(const std::string& host) {
     client.lease = clients.size();
     client.connect();
     return client;
+}
+
+Client& World::child(Client& parent, core::LeaseId lease) {
+    auto& child = clients.emplace_back();
+    child.world = this;
+    child.host = parent.host;
+    child.lease = lease;
+    child.parent = &parent;
+    child.connect();
+    return child;
 }
 
 void World::pass(core::Duration duration) {
@@ -151,14 +162,16 @@ void World::settle() {
         }
     }
     for (const auto& [stream, number] : effects.roll_calls) {
-        if (auto* client = on_stream(stream)) {
+        if (const auto client = std::ranges::find(clients, stream, &Client::stream); client != clients.end()) {
             client->roll_call = number;
         }
     }
     for (const auto stream : effects.silent_streams) {
-        if (auto* client = on_stream(stream)) {
-            client->stream = 0;
-            client->disconnect();
+        for (auto& client : clients) {
+            if (client.stream == stream) {
+                client.stream = 0;
+                client.disconnect();
+            }
         }
     }
     if (!by_hand) {
@@ -177,14 +190,11 @@ void World::send(const core::Delivery& delivery) {
     if (on_reply && !reply.has_progress()) {
         on_reply(delivery, reply);
     }
-    if (auto* client = on_stream(delivery.stream)) {
+    const auto client = std::ranges::find_if(
+        clients, [&](const Client& one) { return one.stream == delivery.stream && one.lease == delivery.call.lease; });
+    if (client != clients.end()) {
         client->inbox.emplace_back(delivery.call.id, std::move(reply));
     }
-}
-
-Client* World::on_stream(core::StreamId stream) {
-    const auto found = std::ranges::find(clients, stream, &Client::stream);
-    return found == clients.end() ? nullptr : &*found;
 }
 
 std::vector<std::string> entries(const v1::Reply& reply) {

@@ -34,6 +34,8 @@ struct Client {
     World* world = nullptr;
     std::string host;
     core::LeaseId lease = 0;
+    /// Another client, whose stream this one's lease shares.
+    Client* parent = nullptr;
     core::StreamId stream = 0;
     /// Its host is cut off: nothing gets through, and nothing breaks.
     bool silent = false;
@@ -50,6 +52,8 @@ public:
     explicit World(const core::Settings& given = {});
 
     Client& client(const std::string& host = "node");
+    /// A lease on the parent's stream. It is silent when its parent is, and must connect after it.
+    Client& child(Client& parent, core::LeaseId lease);
     /// Lets time pass, with heartbeats from every client that can send them.
     void pass(core::Duration duration);
     /// Kills the server and starts it on what its disk holds. No client is connected then.
@@ -72,7 +76,6 @@ public:
 
 private:
     void send(const core::Delivery& delivery);
-    [[nodiscard]] Client* on_stream(core::StreamId stream);
 
     std::vector<core::Delivery> held_;
     std::uint64_t starts_ = 0;
