@@ -4,10 +4,10 @@ add_subdirectory(benchmarks)
 
 set(RDV_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and pytest-timeout")
 
-file(GLOB integration_tests CONFIGURE_DEPENDS integration/test_*.py)
+file(GLOB integration_tests CONFIGURE_DEPENDS */test_*.py)
 foreach(file IN LISTS integration_tests)
-  get_filename_component(stem "${file}" NAME_WE)
-  string(REGEX REPLACE "^test_" "integration." name "${stem}")
+  # chaos/test_seeds.py becomes chaos.seeds.
+  string(REGEX REPLACE "^.*/([^/]+)/test_([^/]+)\\.py$" "\\1.\\2" name "${file}")
   add_test(NAME ${name}
     COMMAND "${RDV_TEST_PYTHON}" -B -m pytest "${file}" "--junitxml=${PROJECT_BINARY_DIR}/test-results/${name}.xml")
   # Each test in the file has a shorter time limit of its own.
