@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "support/duration.h"
 #include "support/text.h"
 #include "transport/client.h"
 
@@ -12,7 +13,7 @@ namespace rdv::cli {
 
 void ServerOptions::add_to(CommandLine& command) {
     command.option("--uri", "URI", uri_, "The server's URI, or the file that holds it (default: RDV_URI)");
-    command.option("--timeout", "SECONDS", timeout_, "Give up after waiting this long (default: RDV_TIMEOUT)");
+    command.option("--timeout", "TIME", timeout_, "Give up after waiting this long (default: RDV_TIMEOUT)");
 }
 
 std::string ServerOptions::uri() const {
@@ -37,13 +38,9 @@ std::uint64_t ServerOptions::timeout_ms(std::chrono::milliseconds otherwise) con
     if (!text) {
         return static_cast<std::uint64_t>(otherwise.count());
     }
-    const auto timeout = parse_seconds(trim(*text));
-    if (!timeout) {
-        throw UsageError(fmt::format("{} takes a number of seconds, such as 90 or 0.5, not {}",
-                                     timeout_ ? "--timeout" : "RDV_TIMEOUT", in_quotes(*text)));
-    }
+    const auto timeout = checked_duration(*text, timeout_ ? "--timeout" : "RDV_TIMEOUT");
     // On the wire, 0 means no limit.
-    return static_cast<std::uint64_t>(std::max<std::int64_t>(timeout->count(), 1));
+    return static_cast<std::uint64_t>(std::max<std::int64_t>(timeout.count(), 1));
 }
 
 std::optional<std::string> ServerOptions::timeout_seconds() const {
@@ -98,6 +95,14 @@ const std::string& checked_name(const std::string& text, const std::string& what
         throw UsageError(fmt::format("{} must be text in UTF-8 and not empty, but is {}", what, in_quotes(text)));
     }
     return text;
+}
+
+std::chrono::milliseconds checked_duration(const std::string& text, const std::string& what) {
+    const auto duration = parse_duration(text);
+    if (!duration) {
+        throw UsageError(why_no_duration(what, text));
+    }
+    return *duration;
 }
 
 void print(std::string_view text) {

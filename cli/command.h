@@ -21,7 +21,7 @@ public:
     [[nodiscard]] std::string uri() const;
     [[nodiscard]] bool has_uri() const;
     [[nodiscard]] bool has_uri_option() const { return uri_.has_value(); }
-    /// For Request.timeout_ms. Throws UsageError if it is no number.
+    /// For Request.timeout_ms. Throws UsageError if it is no time.
     [[nodiscard]] std::uint64_t timeout_ms(std::chrono::milliseconds otherwise = {}) const;
     /// For another program's --timeout or RDV_TIMEOUT; nothing if there is no limit.
     [[nodiscard]] std::optional<std::string> timeout_seconds() const;
@@ -46,6 +46,9 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
 
 /// Throws UsageError unless `text`, which is the command's `what`, can be the name of something.
 const std::string& checked_name(const std::string& text, const std::string& what);
+
+/// Throws UsageError unless `text`, which is the command's `what`, is a TIME.
+[[nodiscard]] std::chrono::milliseconds checked_duration(const std::string& text, const std::string& what);
 
 /// Writes to stdout. Throws if that fails, as on a full disk.
 void print(std::string_view text);

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/command.h"
 #include "launcher/process/keeper.h"
 #include "proto/limits.h"
 #include "support/system.h"
@@ -44,7 +45,7 @@ void RunOptions::add_size_to(CommandLine& command) {
     command.option("--jobs", "N|MIN:MAX", jobs_, "How many jobs make up the group; with a range, MIN will do",
                    CommandLine::Need::required);
     command.option(
-        "--last-call", "SECONDS", last_call_,
+        "--last-call", "TIME", last_call_,
         fmt::format("How long to wait for more once MIN jobs have come (default: {})", default_last_call.count()));
     command.number("-n,--ranks", "RANKS", ranks_, 1, launch::Keeper::most_ranks, "Ranks in a job (default: 1)");
     command.advise("-np", "mpirun's -np is -n here");
@@ -71,14 +72,11 @@ void RunOptions::read_size(launch::Options& options) const {
     if (last_call_ && parts.size() == 1) {
         throw UsageError("--last-call needs a range: --jobs MIN:MAX");
     }
-    const auto last_call = last_call_ ? parse_seconds(*last_call_) : default_last_call;
-    if (!last_call) {
-        throw UsageError("--last-call takes a number of seconds, not " + in_quotes(last_call_.value_or("")));
-    }
+    const auto last_call = last_call_ ? checked_duration(*last_call_, "--last-call") : default_last_call;
     options.jobs = static_cast<std::uint32_t>(most);
     if (least < most) {
         options.min_jobs = static_cast<std::uint32_t>(least);
-        options.last_call_ms = static_cast<std::uint64_t>(last_call->count());
+        options.last_call_ms = static_cast<std::uint64_t>(last_call.count());
     }
     options.ranks = static_cast<std::uint32_t>(ranks_.value_or(1));
 }

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "support/duration.h"
 #include "support/text.h"
 
 namespace rdv::server {
@@ -45,8 +46,11 @@ std::optional<core::Duration> to_duration(const std::string& flag, const Text& t
     if (!text) {
         return std::nullopt;
     }
-    const auto duration = parse_seconds(*text);
-    if (!duration || *duration < std::chrono::milliseconds(100) || *duration > std::chrono::days(30)) {
+    const auto duration = parse_duration(*text);
+    if (!duration) {
+        throw UsageError(why_no_duration(flag, *text));
+    }
+    if (*duration < std::chrono::milliseconds(100) || *duration > std::chrono::days(30)) {
         throw UsageError(
             fmt::format("{} takes a number of seconds, from 0.1 to 30 days, not {}", flag, in_quotes(*text)));
     }
@@ -181,13 +185,12 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
     command.flag("--no-daemonize", typed->no_daemonize, "Stay in the foreground (the default)");
     command.flag("-d,--debug", options.debug, "Log every change, not only those of groups");
     command.option("--log-file", "FILE", typed->log_file, "Log here (default: stderr, or FILE.log with --daemonize)");
-    command.option("--lease", "SECONDS", typed->lease, "The silence after which a client has gone (default: 30)");
-    command.option("--resume-grace", "SECONDS", typed->resume_grace,
+    command.option("--lease", "TIME", typed->lease, "The silence after which a client has gone (default: 30)");
+    command.option("--resume-grace", "TIME", typed->resume_grace,
                    "The time to come back after a broken connection (default: 5)");
-    command.option("--death-after", "SECONDS", typed->death_after,
+    command.option("--death-after", "TIME", typed->death_after,
                    "The further silence after which a running job is dead (default: 600)");
-    command.option("--idle-exit", "SECONDS", typed->idle_exit,
-                   "Exit after this long without a client (default: never)");
+    command.option("--idle-exit", "TIME", typed->idle_exit, "Exit after this long without a client (default: never)");
     command.number("--max-memory", "MIB", typed->memory_mib, 1, 1 << 24,
                    "The most that clients may make it hold (default: 2048)");
     command.flag("--autostart", options.autostart,

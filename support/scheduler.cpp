@@ -22,6 +22,7 @@ struct Variables {
     /// Tells apart the jobs that share `job`.
     const char* task = nullptr;
     const char* index = nullptr;
+    const char* first_index = nullptr;
     /// A lower index stands for "not in an array".
     std::int64_t least_index = 0;
     /// What an array's elements share. Without it, that is `job` up to one of `index_marks`, or all of it.
@@ -47,6 +48,7 @@ constexpr std::array schedulers{
     Variables{.scheduler = "slurm",
               .job = "SLURM_JOB_ID",
               .index = "SLURM_ARRAY_TASK_ID",
+              .first_index = "SLURM_ARRAY_TASK_MIN",
               .array = "SLURM_ARRAY_JOB_ID",
               .restarts = "SLURM_RESTART_COUNT"},
     Variables{
@@ -57,6 +59,7 @@ constexpr std::array schedulers{
     Variables{.scheduler = "sge",
               .job = "JOB_ID",
               .index = "SGE_TASK_ID",
+              .first_index = "SGE_TASK_FIRST",
               .restarts = "RESTARTED",
               .proof = "SGE_JOB_SPOOL_DIR"},
     Variables{.scheduler = "aws-batch",
@@ -103,6 +106,7 @@ std::optional<JobIdentity> read_identity(const Variables& names, const Environme
                     .restarts = count_restarts(text(names.restarts), names.restarts_at_first)};
     if (const auto index = parse_integer(text(names.index)); index && *index >= names.least_index) {
         job.array_index = index;
+        job.first_index = parse_integer(text(names.first_index));
     }
     if (id.empty()) {
         return job;
@@ -135,6 +139,13 @@ JobIdentity identify_job(const Environment& variable) {
     if (const auto submission = variable("RDV_SUBMISSION")) {
         job.submission = printable(*submission);
     }
+    // The arrays of `rdv submit` all count from 1. This is how many jobs it has submitted for the group before.
+    if (const auto offset = parse_integer(variable("RDV_ARRAY_OFFSET").value_or("")); offset > 0) {
+        job.array_index = offset.value_or(0) + job.array_index.value_or(1);
+        job.first_index = 1;
+    } else if (offset && job.array_index && !job.first_index) {
+        job.first_index = 1;
+    }
     if (const auto index = variable("RDV_INDEX")) {
         job.index = parse_integer(trim(*index));
         if (!job.index) {
@@ -154,13 +165,19 @@ JobIdentity identify_job_without_index() {
         [](const char* name) { return std::string_view(name) == "RDV_INDEX" ? std::nullopt : environment(name); });
 }
 
+std::string scheduler_name(const Environment& variable) {
+    return innermost_job(variable).scheduler;
+}
+
 bool identifies_job(std::string_view variable) {
     const auto is_it = [&](const char* name) { return name != nullptr && name == variable; };
     const auto is_among = [&](const Variables& names) {
-        const std::array all{names.job, names.task, names.index, names.array, names.restarts, names.proof};
+        const std::array all{names.job,   names.task,     names.index, names.first_index,
+                             names.array, names.restarts, names.proof};
         return names.ad_file != nullptr ? is_it(names.ad_file) : std::ranges::any_of(all, is_it);
     };
-    return is_it("RDV_INDEX") || is_it("RDV_SUBMISSION") || std::ranges::any_of(schedulers, is_among);
+    return is_it("RDV_INDEX") || is_it("RDV_SUBMISSION") || is_it("RDV_ARRAY_OFFSET") || is_it("SLURM_JOB_END_TIME") ||
+           std::ranges::any_of(schedulers, is_among);
 }
 
 } // namespace rdv

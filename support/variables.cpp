@@ -16,6 +16,9 @@ namespace {
 
 constexpr std::array known{// Set by users.
                            "RDV_URI", "RDV_TIMEOUT", "RDV_INDEX", "RDV_AUTOSTART", "RDV_ON_DEATH", "RDV_SUBMISSION",
+                           "RDV_TIME_LEFT",
+                           // Set by the job scripts of `rdv submit`.
+                           "RDV_ARRAY_OFFSET", "RDV_SUPERVISE",
                            // Set by `rdv run` for its ranks.
                            "RDV_GROUP", "RDV_RANK", "RDV_SIZE", "RDV_LOCAL_RANK", "RDV_LOCAL_SIZE", "RDV_DEVICE"};
 constexpr std::size_t most_typing_errors = 2;

@@ -141,6 +141,9 @@ v1::Job describe_job(std::uint32_t ranks) {
     if (identity.array_index) {
         job.set_array_index(*identity.array_index);
     }
+    if (identity.first_index) {
+        job.set_first_index(*identity.first_index);
+    }
     job.set_scheduler_job(identity.scheduler_job);
     job.set_submission(identity.submission);
     job.set_restarts(identity.restarts);

@@ -4,6 +4,7 @@
 
 #include "proto/limits.h"
 #include "proto/reserved_names.h"
+#include "support/duration.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -44,7 +45,11 @@ Options::Options(const rdv_options* given) {
 Waiting Options::waiting() const {
     Waiting waiting{.audible = given_.quiet == 0};
     if (given_.timeout_seconds == 0) {
-        waiting.timeout = from_variable("RDV_TIMEOUT", parse_seconds, "a number of seconds, 0 or more");
+        const auto text = environment("RDV_TIMEOUT");
+        waiting.timeout = text ? parse_duration(*text) : std::nullopt;
+        if (text && !waiting.timeout) {
+            throw Error(RDV_INVALID, why_no_duration("RDV_TIMEOUT", *text));
+        }
     } else if (given_.timeout_seconds != RDV_NO_TIMEOUT) {
         waiting.timeout = from_seconds(given_.timeout_seconds, "timeout_seconds");
     }
