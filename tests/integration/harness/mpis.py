@@ -29,13 +29,13 @@ class Mpi:
     def require(self) -> None:
         if not Path(self.launcher[0]).exists():
             pytest.skip(f"{self.name} is not installed" + (" under RDV_TEST_MPI_DIR" if self.prefix else ""))
-        if sanitizer_flags():
-            pytest.skip("the MPIs are not built with this build's sanitizer")
         if self.name != "openmpi4":  # The only one that the harness can keep on loopback.
             require_hosts()
 
     def compile(self, source: str | Path, *flags: str, rdv: bool = True) -> Path:
         """Builds `source`, a path or a name in programs/, unless that is done. `rdv` links librdvclient."""
+        if rdv and sanitizer_flags():
+            pytest.skip("the MPIs are not built with this build's sanitizer, so they cannot load its library")
         return build_once(self.compiler, source, [*flags, *(WITH_RDV if rdv else []), *self.link_flags], self.env)
 
     def start(
