@@ -46,10 +46,10 @@ add_executable(rdv-server
   network.cpp
   options.cpp
   front/peer.cpp
-  premises.cpp
+  resources.cpp
   service.cpp
   standby.cpp
-  sweeper.cpp
+  idle_reaper.cpp
 )
 target_link_libraries(rdv-server PRIVATE
   rdv_callers

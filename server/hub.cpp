@@ -169,7 +169,7 @@ void Hub::act() {
 
 void Hub::route(core::Delivery delivery, bool has_changes) {
     if (delivery.kind == Kind::farewell) {
-        farewells_.push_back(std::move(delivery));
+        stop_replies_.push_back(std::move(delivery));
     } else if (delivery.waits_for_store() && has_changes) {
         behind_next_commit_.push_back(std::move(delivery));
     } else if (delivery.waits_for_store() && committing_) {
@@ -267,17 +267,17 @@ void Hub::finish_storing() {
     writer_.reset();
 }
 
-void Hub::say_goodbye(const std::string& why) {
+void Hub::retire_streams(const std::string& why) {
     core_->stop(why);
     act();
-    for (const auto& delivery : farewells_) {
+    for (const auto& delivery : stop_replies_) {
         send(delivery);
     }
     close_all({Ending::Kind::retired, why});
     loop_.run_until([this] { return peers_.empty(); });
 }
 
-void Hub::say_see_you(const std::string& notice) {
+void Hub::suspend_streams(const std::string& notice) {
     for (const auto& [stream, peer] : peers_) {
         peer->notify(notice);
     }

@@ -35,9 +35,9 @@ public:
 
     /// Takes no more input, stores what is left, and lets go of the store. Runs the loop.
     void finish_storing();
-    /// Then one of these two ends every stream. They run the loop.
-    void say_goodbye(const std::string& why);
-    void say_see_you(const std::string& notice);
+    /// Then one of these two ends every stream: for good, or until a server is back. They run the loop.
+    void retire_streams(const std::string& why);
+    void suspend_streams(const std::string& notice);
 
 private:
     [[nodiscard]] core::Time now() const;
@@ -76,7 +76,7 @@ private:
     std::unordered_set<core::StreamId> told_of_delay_;
     std::vector<core::Delivery> behind_this_commit_;
     std::vector<core::Delivery> behind_next_commit_;
-    std::vector<core::Delivery> farewells_;
+    std::vector<core::Delivery> stop_replies_;
     bool closing_ = false;
     std::optional<Verdict> verdict_;
 

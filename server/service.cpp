@@ -8,7 +8,7 @@
 #include "server/front/grpc_front.h"
 #include "server/front/http/site.h"
 #include "server/front/hydra_front.h"
-#include "server/premises.h"
+#include "server/resources.h"
 #include "server/standby.h"
 #include "server/store/file_store.h"
 #include "support/text.h"
@@ -22,15 +22,15 @@ constexpr std::uint64_t descriptors_for_most_jobs = 1024;
 
 class Service {
 public:
-    Service(EventLoop& loop, const Options& options, Premises& premises)
-        : loop_(loop), options_(options), premises_(premises), descriptor_limit_(raise_descriptor_limit()),
-          grpc_(loop, certificate_pem(premises.uri().certificate), premises.tls_key(),
+    Service(EventLoop& loop, const Options& options, Resources& resources)
+        : loop_(loop), options_(options), resources_(resources), descriptor_limit_(raise_descriptor_limit()),
+          grpc_(loop, certificate_pem(resources.uri().certificate), resources.tls_key(),
                 options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
-          hub_(loop, options.settings, credentials_of(premises.uri(), options.settings), premises.store(),
-               premises.take_records(), premises.first_revision()),
+          hub_(loop, options.settings, credentials_of(resources.uri(), options.settings), resources.store(),
+               resources.take_records(), resources.first_revision()),
           acceptor_(
-              std::in_place, loop, premises.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
+              std::in_place, loop, resources.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
               [this](const std::string& cause) { complain_of_descriptors(cause); }),
           signals_(loop, {SIGINT, SIGTERM}, [this](int signal) { ending_ = signal == SIGINT ? "SIGINT" : "SIGTERM"; }),
           idle_timer_(loop), complaint_pause_(loop) {
@@ -43,14 +43,14 @@ public:
             auto listener = listen_on(*options.http);
             http_address_ = listener.address;
             http_.emplace(loop, std::move(listener.socket),
-                          http::make_site(premises.uri().secret, [this] { return hub_.core().status(); }));
+                          http::make_site(resources.uri().secret, [this] { return hub_.core().status(); }));
         }
     }
 
     /// The exit status; nothing if another server has taken over.
     std::optional<int> run() {
-        spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", premises_.uri().where(),
-                     premises_.tls_key().empty() ? "" : " over TLS",
+        spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", resources_.uri().where(),
+                     resources_.tls_key().empty() ? "" : " over TLS",
                      options_.state.empty() ? "no state" : "its state in " + in_quotes(options_.state));
         if (hydra_) {
             spdlog::info("it serves hydra clients at {}, without a secret", hydra_address_.text());
@@ -67,24 +67,24 @@ public:
         acceptor_.reset();
         http_.reset();
         hub_.finish_storing();
-        return say_farewell();
+        return shut_down();
     }
 
 private:
-    std::optional<int> say_farewell() {
+    std::optional<int> shut_down() {
         const auto verdict = hub_.verdict();
         if (verdict && verdict->kind != Hub::Verdict::Kind::stop_requested) {
             spdlog::error("no longer serving: {}", verdict->text);
-            hub_.say_see_you("the server no longer serves: " + verdict->text);
+            hub_.suspend_streams("the server no longer serves: " + verdict->text);
             return verdict->kind == Hub::Verdict::Kind::deposed ? std::nullopt : std::optional(1);
         }
         const auto why = verdict ? verdict->text : "the server was stopped by " + ending_;
         spdlog::info("ending: {}", why);
         if (verdict || options_.state.empty()) {
-            premises_.give_up();
-            hub_.say_goodbye(why);
+            resources_.retire();
+            hub_.retire_streams(why);
         } else {
-            hub_.say_see_you(why + " and keeps its state; waiting for it, or another, to serve again");
+            hub_.suspend_streams(why + " and keeps its state; waiting for it, or another, to serve again");
         }
         return 0;
     }
@@ -119,7 +119,7 @@ private:
 
     EventLoop& loop_;
     const Options& options_;
-    Premises& premises_;
+    Resources& resources_;
     std::uint64_t descriptor_limit_;
     std::string ending_;
     GrpcFront grpc_;
@@ -134,24 +134,24 @@ private:
     Timer complaint_pause_;
 };
 
-int serve_alone(EventLoop& loop, const Options& options, Premises& premises, Daemon& daemon) {
-    Service service(loop, options, premises);
-    premises.report_uri();
+int serve_alone(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon) {
+    Service service(loop, options, resources);
+    resources.report_uri();
     daemon.serving();
     return service.run().value_or(0);
 }
 
-int serve_in_turns(EventLoop& loop, const Options& options, Premises& premises, Daemon& daemon) {
-    premises.report_uri();
+int serve_in_turns(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon) {
+    resources.report_uri();
     daemon.serving();
     for (;;) {
-        if (!Standby(loop, premises).await_term()) {
+        if (!Standby(loop, resources).await_term()) {
             return 0;
         }
-        if (const auto status = Service(loop, options, premises).run()) {
+        if (const auto status = Service(loop, options, resources).run()) {
             return *status;
         }
-        premises.end_term();
+        resources.end_term();
     }
 }
 
@@ -161,9 +161,9 @@ int serve(const Options& options) {
     Daemon daemon(options);
     EventLoop loop;
     try {
-        Premises premises(loop, options);
+        Resources resources(loop, options);
         daemon.open_log();
-        return (options.etcd ? serve_in_turns : serve_alone)(loop, options, premises, daemon);
+        return (options.etcd ? serve_in_turns : serve_alone)(loop, options, resources, daemon);
     } catch (const store::InUse&) {
         if (!options.autostart) {
             throw;

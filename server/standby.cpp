@@ -8,20 +8,20 @@
 
 namespace rdv::server {
 
-Standby::Standby(EventLoop& loop, Premises& premises)
-    : loop_(loop), premises_(premises), credentials_(credentials_of(premises.uri(), {})),
-      grpc_(loop, certificate_pem(premises.uri().certificate), premises.tls_key(), std::chrono::seconds(20),
-            [this](std::unique_ptr<Wire> wire) { turn_away(std::move(wire)); }),
-      acceptor_(loop, premises.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }),
+Standby::Standby(EventLoop& loop, Resources& resources)
+    : loop_(loop), resources_(resources), credentials_(credentials_of(resources.uri(), {})),
+      grpc_(loop, certificate_pem(resources.uri().certificate), resources.tls_key(), std::chrono::seconds(20),
+            [this](std::unique_ptr<Wire> wire) { reject(std::move(wire)); }),
+      acceptor_(loop, resources.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }),
       signals_(loop, {SIGINT, SIGTERM}, [this](int) { signalled_ = true; }) {
     grpc_.report_not_serving();
 }
 
-void Standby::turn_away(std::unique_ptr<Wire> wire) {
+void Standby::reject(std::unique_ptr<Wire> wire) {
     const auto id = ++last_caller_;
     const Peer::Handlers handlers{.ended = [this, id] { callers_.erase(id); }};
     callers_.try_emplace(id, loop_, std::move(wire), credentials_, handlers)
-        .first->second.turn_away("it stands by: " + premises_.election()->view().reason);
+        .first->second.reject("it stands by: " + resources_.election()->view().reason);
 }
 
 bool Standby::await_term() {
@@ -29,7 +29,7 @@ bool Standby::await_term() {
     for (;;) {
         etcd::Election::View view;
         loop_.run_until([&] {
-            view = premises_.election()->view();
+            view = resources_.election()->view();
             // What differs from one attempt to the next, such as etcd's member, stands in brackets.
             const auto reason = view.reason.substr(0, view.reason.find(" ("));
             if (!view.leads && !view.retired && std::exchange(logged, reason) != reason) {
@@ -39,12 +39,12 @@ bool Standby::await_term() {
         });
         if (view.retired) {
             spdlog::info("ending: the server was stopped with `rdv stop`");
-            premises_.give_up();
+            resources_.retire();
         }
         if (signalled_ || view.retired) {
             return false;
         }
-        if (premises_.begin_term()) {
+        if (resources_.begin_term()) {
             return true;
         }
     }

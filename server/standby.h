@@ -4,22 +4,22 @@
 
 #include "server/front/grpc_front.h"
 #include "server/front/peer.h"
-#include "server/premises.h"
+#include "server/resources.h"
 
 namespace rdv::server {
 
 class Standby {
 public:
-    Standby(EventLoop& loop, Premises& premises);
+    Standby(EventLoop& loop, Resources& resources);
 
     /// Runs the loop. True when this server's term has begun; false when it should end.
     [[nodiscard]] bool await_term();
 
 private:
-    void turn_away(std::unique_ptr<Wire> wire);
+    void reject(std::unique_ptr<Wire> wire);
 
     EventLoop& loop_;
-    Premises& premises_;
+    Resources& resources_;
     const Credentials credentials_;
     bool signalled_ = false;
     GrpcFront grpc_;

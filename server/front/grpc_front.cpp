@@ -11,7 +11,7 @@
 #include "proto/limits.h"
 #include "rdv/v1/rdv.grpc.pb.h"
 #include "server/front/health_service.h"
-#include "server/sweeper.h"
+#include "server/idle_reaper.h"
 #include "transport/wire_grpc.h"
 
 namespace rdv::server {
@@ -73,7 +73,7 @@ struct GrpcFront::State {
     std::function<void(std::unique_ptr<Wire>)> on_stream;
     Service service;
     HealthService health;
-    std::optional<Sweeper> sweeper;
+    std::optional<IdleReaper> idle_reaper;
     std::shared_ptr<Transport::Pump> pump;
     std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
     std::unique_ptr<grpc::Server> server;
@@ -102,7 +102,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std:
         throw std::runtime_error("gRPC did not start");
     }
     state_->on_stream = std::move(on_stream);
-    state_->sweeper.emplace(loop, longest_silence);
+    state_->idle_reaper.emplace(loop, longest_silence);
     state_->pump->start();
     state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
     constexpr int streams_per_turn = 32;
@@ -129,7 +129,7 @@ void GrpcFront::adopt(Descriptor connection) {
     }
     const int on = 1;
     ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    state_->sweeper->watch(connection.get());
+    state_->idle_reaper->watch(connection.get());
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = connection.release();
     // Newer gRPCs drop the connection unless this is some descriptor, though they only pass it along.

@@ -129,7 +129,7 @@ void Peer::close(Ending ending) {
     }
 }
 
-void Peer::turn_away(const std::string& why) {
+void Peer::reject(const std::string& why) {
     control().set_notice(why);
     close({Ending::Kind::unavailable, why});
 }

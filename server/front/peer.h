@@ -32,7 +32,7 @@ public:
     /// Ends the stream once what is queued has gone out, or after a short while. Takes no more input.
     void close(Ending ending);
     /// For a new peer: says with the greeting why this server does not serve, and closes.
-    void turn_away(const std::string& why);
+    void reject(const std::string& why);
 
 private:
     struct Outgoing {

@@ -1,4 +1,4 @@
-#include "server/premises.h"
+#include "server/resources.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
@@ -31,7 +31,7 @@ stored::Server read_server_record(const std::string& bytes) {
 
 } // namespace
 
-Premises::Premises(EventLoop& loop, const Options& options) : loop_(loop), options_(options) {
+Resources::Resources(EventLoop& loop, const Options& options) : loop_(loop), options_(options) {
     if (options.secret_file) {
         uri_ = read_secret_file(*options.secret_file);
     }
@@ -56,9 +56,9 @@ Premises::Premises(EventLoop& loop, const Options& options) : loop_(loop), optio
     store_uri();
 }
 
-Premises::~Premises() = default;
+Resources::~Resources() = default;
 
-std::optional<std::string> Premises::who_answers(const Uri& uri) {
+std::optional<std::string> Resources::who_answers(const Uri& uri) {
     if (uri == dead_uri_) {
         return std::nullopt;
     }
@@ -71,7 +71,7 @@ std::optional<std::string> Premises::who_answers(const Uri& uri) {
     return store::server_name(result.greeting.host(), result.greeting.pid());
 }
 
-std::optional<Uri> Premises::uri_in_file() const {
+std::optional<Uri> Resources::uri_in_file() const {
     try {
         return fs::is_regular_file(options_.uri_file)
                    ? std::optional(parse_uri(read_file(options_.uri_file, Uri::largest_file).value_or("")))
@@ -81,7 +81,7 @@ std::optional<Uri> Premises::uri_in_file() const {
     }
 }
 
-void Premises::check_uri_file() {
+void Resources::check_uri_file() {
     if (options_.uri_file.empty()) {
         return;
     }
@@ -92,15 +92,15 @@ void Premises::check_uri_file() {
     }
     uri_file_existed_ = fs::exists(options_.uri_file);
     const auto uri = uri_in_file();
-    const bool is_a_fellows = uri && election_ && uri->identity == uri_.identity;
-    if (const auto other = uri && !is_a_fellows ? who_answers(*uri) : std::nullopt) {
+    const bool is_of_this_election = uri && election_ && uri->identity == uri_.identity;
+    if (const auto other = uri && !is_of_this_election ? who_answers(*uri) : std::nullopt) {
         throw store::InUse(fmt::format("the URI file {} belongs to {}, which is serving; use that server, end it with "
                                        "`rdv stop`, or report to another file",
                                        in_quotes(options_.uri_file), *other));
     }
 }
 
-std::optional<Uri> Premises::open_state() {
+std::optional<Uri> Resources::open_state() {
     if (options_.state.empty()) {
         return std::nullopt;
     }
@@ -109,7 +109,7 @@ std::optional<Uri> Premises::open_state() {
     return load_state();
 }
 
-std::optional<Uri> Premises::load_state() {
+std::optional<Uri> Resources::load_state() {
     records_ = store_->load();
     const auto found = records_.find(server_key);
     if (found == records_.end()) {
@@ -122,7 +122,7 @@ std::optional<Uri> Premises::load_state() {
     return parse_uri(server.uri());
 }
 
-void Premises::join_election() {
+void Resources::join_election() {
     const auto given = uri_;
     choose_keys(std::nullopt);
     election_ = std::make_unique<etcd::Election>(
@@ -143,7 +143,7 @@ void Premises::join_election() {
     list_all_servers();
 }
 
-void Premises::list_all_servers() {
+void Resources::list_all_servers() {
     auto addresses = election_->view().addresses;
     // Every host has a loopback address, so those of the others come last.
     std::stable_partition(addresses.begin(), addresses.end(),
@@ -160,7 +160,7 @@ void Premises::list_all_servers() {
     }
 }
 
-bool Premises::begin_term() {
+bool Resources::begin_term() {
     try {
         store_ = election_->open_store();
         if (store_) {
@@ -173,7 +173,7 @@ bool Premises::begin_term() {
     return store_ != nullptr;
 }
 
-void Premises::take_port() {
+void Resources::take_port() {
     const auto& wanted = options_.listen;
     try {
         listener_ = listen_on({wanted.host, wanted.port != 0 ? wanted.port : earlier_port_});
@@ -194,7 +194,7 @@ void Premises::take_port() {
     }
 }
 
-void Premises::choose_addresses() {
+void Resources::choose_addresses() {
     for (auto address : options_.advertise) {
         address.port = address.port != 0 ? address.port : listener_.address.port;
         uri_.addresses.push_back(address);
@@ -204,7 +204,7 @@ void Premises::choose_addresses() {
     }
 }
 
-void Premises::choose_keys(const std::optional<Uri>& earlier) {
+void Resources::choose_keys(const std::optional<Uri>& earlier) {
     if (uri_.identity.empty()) {
         uri_.identity = earlier ? earlier->identity : to_hex(random_bytes(Uri::identity_digits / 2));
     }
@@ -220,7 +220,7 @@ void Premises::choose_keys(const std::optional<Uri>& earlier) {
     }
 }
 
-std::string Premises::server_record() const {
+std::string Resources::server_record() const {
     stored::Record record;
     auto& server = *record.mutable_server();
     server.set_uri(uri_.text());
@@ -230,14 +230,14 @@ std::string Premises::server_record() const {
     return record.SerializeAsString();
 }
 
-void Premises::store_uri() {
+void Resources::store_uri() {
     if (store_) {
         store_->commit({{server_key, server_record()}});
         store_->announce(uri_.text());
     }
 }
 
-void Premises::report_uri() {
+void Resources::report_uri() {
     const auto line = uri_.text() + "\n";
     if (options_.uri_descriptor) {
         if (!write_all(*options_.uri_descriptor, line)) {
@@ -258,11 +258,11 @@ void Premises::report_uri() {
     is_reported_ = true;
 }
 
-Descriptor Premises::listener() const {
+Descriptor Resources::listener() const {
     return Descriptor(::fcntl(listener_.socket.get(), F_DUPFD_CLOEXEC, 0));
 }
 
-void Premises::give_up() {
+void Resources::retire() {
     listener_.socket.reset();
     is_reported_ = false;
     if (store_) {

@@ -13,18 +13,18 @@ class Election;
 
 namespace rdv::server {
 
-class Premises {
+class Resources {
 public:
     /// Throws store::InUse, naming the other server, if one of the three is taken. Runs the loop.
-    Premises(EventLoop& loop, const Options& options);
-    Premises(const Premises&) = delete;
-    Premises& operator=(const Premises&) = delete;
-    ~Premises();
+    Resources(EventLoop& loop, const Options& options);
+    Resources(const Resources&) = delete;
+    Resources& operator=(const Resources&) = delete;
+    ~Resources();
 
     /// Only when the server is ready to serve.
     void report_uri();
     /// Frees the port and removes the state and the URI file, so that the URI leads nowhere ever again.
-    void give_up();
+    void retire();
 
     /// Null unless the state is in etcd.
     [[nodiscard]] etcd::Election* election() const { return election_.get(); }

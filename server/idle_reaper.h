@@ -10,9 +10,9 @@
 
 namespace rdv::server {
 
-class Sweeper {
+class IdleReaper {
 public:
-    Sweeper(EventLoop& loop, std::chrono::milliseconds longest_silence);
+    IdleReaper(EventLoop& loop, std::chrono::milliseconds longest_silence);
 
     /// The socket stays its owner's, who may close it at any time.
     void watch(int socket);

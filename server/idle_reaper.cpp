@@ -1,4 +1,4 @@
-#include "server/sweeper.h"
+#include "server/idle_reaper.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -24,16 +24,16 @@ std::chrono::milliseconds silence_of(int socket) {
 
 } // namespace
 
-Sweeper::Sweeper(EventLoop& loop, std::chrono::milliseconds longest_silence)
+IdleReaper::IdleReaper(EventLoop& loop, std::chrono::milliseconds longest_silence)
     : longest_silence_(longest_silence), timer_(loop) {
     sweep();
 }
 
-void Sweeper::watch(int socket) {
+void IdleReaper::watch(int socket) {
     cookies_[socket] = cookie_of(socket);
 }
 
-void Sweeper::sweep() {
+void IdleReaper::sweep() {
     for (const auto& [socket, cookie] : cookies_) {
         if (silence_of(socket) > longest_silence_ && cookie != 0 && cookie_of(socket) == cookie) {
             ::shutdown(socket, SHUT_RDWR); // The owner closes it when it reads the end.
