@@ -20,6 +20,7 @@ target_link_libraries(rdv PRIVATE
   rdv_agent
   rdv_command_line
   rdv_launch
+  rdv_process_limits
   rdv_views
 )
 add_subdirectory(submit)

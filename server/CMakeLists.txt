@@ -59,6 +59,7 @@ target_link_libraries(rdv-server PRIVATE
   rdv_grpc_service
   rdv_http
   rdv_hydra_protocol
+  rdv_process_limits
   rdv_store
   rdv_wire
   gRPC::grpc++_reflection

@@ -2,10 +2,12 @@
 
 #include "server/service.h"
 #include "support/descriptors.h"
+#include "support/process_limits.h"
 #include "support/variables.h"
 
 int main(int argc, char** argv) {
     rdv::open_standard_streams();
+    rdv::fit_into_process_limits();
     std::signal(SIGPIPE, SIG_IGN);
     // Past a quota on file sizes, a write must fail rather than end the server.
     std::signal(SIGXFSZ, SIG_IGN);

@@ -1,9 +1,12 @@
 # Goes into librdvclient too, so it links no shared library.
 add_library(rdv_support STATIC devices.cpp duration.cpp installation.cpp interfaces.cpp scheduler.cpp scheduler_queries.cpp spawn.cpp system.cpp text.cpp variables.cpp)
-target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only)
+target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only PRIVATE Boost::headers)
 
 add_library(rdv_event_loop STATIC event_loop.cpp)
 target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers Threads::Threads)
 
 add_library(rdv_command_line STATIC command_line.cpp)
 target_link_libraries(rdv_command_line PUBLIC rdv_support PRIVATE CLI11::CLI11)
+
+add_library(rdv_process_limits STATIC process_limits.cpp)
+target_link_libraries(rdv_process_limits PUBLIC rdv_support PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
