@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
@@ -169,7 +170,9 @@ Uri parse_uri(std::string_view text) {
         throw UriError(fmt::format("it does not end in a secret of {} hexadecimal digits", Uri::secret_digits));
     }
     if (dot != std::string_view::npos) {
-        uri.certificate = from_base64(parts[1].substr(dot + 1)).value_or("");
+        uri.certificate =
+            from_base64(replace_all(replace_all(std::string(parts[1].substr(dot + 1)), "-", "+"), "_", "/"))
+                .value_or("");
         if (uri.certificate.empty()) {
             throw UriError("its certificate is garbled");
         }
@@ -187,7 +190,13 @@ UriSource parse_uri_source(std::string_view text) {
     if (looks_like_uri || path.empty()) {
         return {parse_uri(path), ""};
     }
-    return {std::nullopt, std::string(path)};
+    // A path counts as typed. Release 1 tidied it like a URI, so quotes or a line end around a file that exists do no
+    // harm.
+    const auto typed = without_file_scheme(text);
+    std::error_code ignored;
+    const bool needs_tidying =
+        typed != path && !std::filesystem::exists(typed, ignored) && std::filesystem::exists(path, ignored);
+    return {std::nullopt, std::string(needs_tidying ? path : typed)};
 }
 
 std::string_view without_file_scheme(std::string_view text) {

@@ -5,12 +5,16 @@
 #include <charconv>
 #include <cmath>
 
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
+#include <boost/locale/utf.hpp>
 #include <fmt/core.h>
 
 namespace rdv {
 namespace {
 
-constexpr std::string_view base64_alphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+namespace base64 = boost::archive::iterators;
 
 unsigned byte_at(std::string_view text, std::size_t index) {
     return static_cast<unsigned char>(text[index]);
@@ -26,27 +30,12 @@ struct CodePoint {
 };
 
 CodePoint first_code_point(std::string_view text) {
-    const unsigned lead = byte_at(text, 0);
-    if (lead < 0x80) {
-        return {lead, 1};
-    }
-    const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-    if (lead < 0xc2 || lead > 0xf4 || text.size() < length) {
-        return {};
-    }
-    unsigned value = lead & (0x7fU >> length);
-    for (std::size_t i = 1; i < length; ++i) {
-        if ((byte_at(text, i) & 0xc0U) != 0x80) {
-            return {};
-        }
-        value = value << 6U | (byte_at(text, i) & 0x3fU);
-    }
-    constexpr std::array<unsigned, 5> smallest{0, 0, 0x80, 0x800, 0x10000};
-    const bool is_surrogate = value >= 0xd800 && value <= 0xdfff;
-    if (value < smallest.at(length) || value > 0x10ffff || is_surrogate) {
-        return {};
-    }
-    return {value, length};
+    namespace utf = boost::locale::utf;
+    auto next = text.begin();
+    const auto value = utf::utf_traits<char>::decode(next, text.end());
+    return value == utf::illegal || value == utf::incomplete
+               ? CodePoint{}
+               : CodePoint{value, static_cast<std::size_t>(next - text.begin())};
 }
 
 bool steers_terminal(unsigned c) {
@@ -239,52 +228,24 @@ std::string to_hex(std::string_view bytes) {
 }
 
 std::string to_base64(std::string_view bytes) {
+    using Encoder = base64::base64_from_binary<base64::transform_width<const char*, 6, 8>>;
     std::string text((bytes.size() + 2) / 3 * 4, '=');
-    auto next = text.begin();
-    unsigned pending = 0;
-    unsigned bits = 0;
-    for (const char byte : bytes) {
-        pending = pending << 8U | static_cast<unsigned char>(byte);
-        for (bits += 8; bits >= 6;) {
-            bits -= 6;
-            *next++ = base64_alphabet[(pending >> bits) & 63U];
-        }
-    }
-    if (bits > 0) {
-        *next = base64_alphabet[(pending << (6 - bits)) & 63U];
-    }
+    std::copy(Encoder(bytes.data()), Encoder(bytes.data() + bytes.size()), text.begin());
     return text;
 }
 
-std::optional<std::string> from_base64(std::string_view text) {
-    static constexpr auto values = [] {
-        std::array<int, 256> table{};
-        table.fill(-1);
-        for (std::size_t i = 0; i < base64_alphabet.size(); ++i) {
-            table.at(static_cast<unsigned char>(base64_alphabet[i])) = static_cast<int>(i);
-        }
-        table['-'] = 62;
-        table['_'] = 63;
-        return table;
-    }();
+std::optional<std::string> from_base64(std::string_view text) try {
+    using Decoder = base64::transform_width<base64::binary_from_base64<const char*>, 8, 6>;
     text = text.substr(0, text.find_last_not_of('=') + 1);
-    std::string bytes(text.size() * 6 / 8, '\0');
-    auto next = bytes.begin();
-    unsigned pending = 0;
-    unsigned bits = 0;
-    for (std::size_t i = 0; i < text.size(); ++i) {
-        const int value = values.at(byte_at(text, i));
-        if (value < 0) {
-            return std::nullopt;
-        }
-        pending = pending << 6U | static_cast<unsigned>(value);
-        bits += 6;
-        if (bits >= 8) {
-            bits -= 8;
-            *next++ = static_cast<char>((pending >> bits) & 0xffU);
-        }
+    // Boost would read a '=' in the middle as zero bits.
+    if (text.size() % 4 == 1 || text.find('=') != std::string_view::npos) {
+        return std::nullopt;
     }
-    return bits < 6 ? std::optional(bytes) : std::nullopt;
+    std::string bytes(text.size() * 6 / 8, '\0');
+    std::copy_n(Decoder(text.data()), bytes.size(), bytes.begin());
+    return bytes;
+} catch (const base64::dataflow_exception&) {
+    return std::nullopt;
 }
 
 } // namespace rdv

@@ -55,7 +55,7 @@ namespace rdv {
 
 [[nodiscard]] std::string to_hex(std::string_view bytes);
 [[nodiscard]] std::string to_base64(std::string_view bytes);
-/// Takes the standard and the URL alphabet, with or without padding.
+/// With or without padding.
 [[nodiscard]] std::optional<std::string> from_base64(std::string_view text);
 
 } // namespace rdv

@@ -67,6 +67,10 @@ TEST_CASE("a garbled URI is explained without showing its secret") {
 TEST_CASE("RDV_URI holds a URI or a path") {
     CHECK(parse_uri_source(sample.text()).literal == sample);
     CHECK(parse_uri_source("/a folder/rdv.uri").path == "/a folder/rdv.uri");
+    for (const auto* odd : {"run\xc2\xa0x/uri", "'tis/uri", " uri ", "a\rb"}) {
+        CHECK(parse_uri_source(odd).path == odd);
+    }
+    CHECK(parse_uri_source("\"/dev/null\"\r\n").path == "/dev/null");
     CHECK(parse_uri_source("file:rdv.uri").path == "rdv.uri");
     CHECK(parse_uri_source("file:///a/rdv.uri").path == "/a/rdv.uri");
     CHECK_THROWS_AS(parse_uri_source("rdv:/10.0.0.1"), UriError);
