@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <google/protobuf/util/json_util.h>
 
-#include "agent/read_json.h"
 #include "proto/limits.h"
 #include "support/text.h"
 
@@ -16,24 +15,6 @@ std::string to_line(const v1::Downstream& message) {
         throw std::runtime_error("cannot write a reply as JSON");
     }
     return line + "\n";
-}
-
-/// The outcomes that are frequent or large, without protobuf's converter, which is slow.
-std::optional<std::string> plain_outcome(const v1::Reply& reply) {
-    if (reply.outcome_case() == v1::Reply::OUTCOME_NOT_SET) {
-        return "";
-    }
-    if (reply.has_value()) {
-        return R"(,"value":")" + to_base64(reply.value()) + '"';
-    }
-    if (reply.fence().data().empty() || !reply.fence().blocks().empty()) {
-        return std::nullopt;
-    }
-    std::string json = R"(,"fence":{"data":[)";
-    for (const auto& entry : reply.fence().data()) {
-        json.append(json.ends_with('[') ? "\"" : ",\"").append(to_base64(entry)) += '"';
-    }
-    return json + "]}";
 }
 
 } // namespace
@@ -51,18 +32,17 @@ std::optional<v1::Request> RequestReader::next() {
     const auto line = std::string_view(buffer_).substr(start_, end - start_);
     start_ = searched_ = end + 1;
     v1::Request request;
-    try {
-        read_json(line, request);
-    } catch (const std::exception& error) {
-        throw std::runtime_error("a request is garbled: " + in_quotes(error.what()));
+    google::protobuf::util::JsonParseOptions options;
+    // A library of a later release may ask for more. The link refuses an operation that it does not know.
+    options.ignore_unknown_fields = true;
+    if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(line), &request, options);
+        !status.ok()) {
+        throw std::runtime_error("a request is garbled: " + in_quotes(std::string(status.message())));
     }
     return request;
 }
 
 std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
-    if (const auto outcome = plain_outcome(reply)) {
-        return fmt::format(R"({{"replies":[{{"calls":[{{"lease":"{}","id":"{}"}}]{}}}]}})", lease, id, *outcome) + "\n";
-    }
     v1::Downstream message;
     auto& call = *(*message.add_replies() = reply).add_calls();
     call.set_lease(lease);
