@@ -1,10 +1,8 @@
 #include "support/event_loop.h"
 
 #include <array>
-#include <atomic>
 #include <cerrno>
 #include <deque>
-#include <mutex>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
@@ -20,63 +18,8 @@ namespace rdv {
 namespace asio = boost::asio;
 using boost::system::error_code;
 
-/// Asio's handlers only queue callbacks. Whoever has the turn runs them: the loop's own thread, or while that sleeps
-/// in Asio, a guest.
 struct EventLoop::State {
-    /// Marks this thread as the one that runs the callbacks.
-    class Running {
-    public:
-        explicit Running(const State& state) : outer_(std::exchange(running_here, &state)) {}
-        Running(const Running&) = delete;
-        Running& operator=(const Running&) = delete;
-        ~Running() { running_here = outer_; }
-
-    private:
-        const State* outer_;
-    };
-
-    /// True if nothing was queued before.
-    bool queue(Action action) {
-        const std::lock_guard lock(queue_mutex);
-        queued.push_back(std::move(action));
-        return queued.size() == 1;
-    }
-
-    [[nodiscard]] std::size_t backlog() {
-        const std::lock_guard lock(queue_mutex);
-        return queued.size();
-    }
-
-    void wake() {
-        asio::post(context, [] {});
-    }
-
-    /// Runs callbacks until none is left, the run is over, or it is time to look for new input.
-    void run_queued() {
-        constexpr int most_passes = 8; // Enough for a request and its answer.
-        for (int pass = 0; pass < most_passes; ++pass) {
-            for (auto count = backlog(); count > 0 && !(*done)(); --count) {
-                std::unique_lock lock(queue_mutex);
-                const auto action = std::move(queued.front());
-                queued.pop_front();
-                lock.unlock();
-                action();
-            }
-        }
-    }
-
-    static inline thread_local const State* running_here = nullptr;
-
     asio::io_context context{1};
-    std::mutex queue_mutex;
-    std::deque<Action> queued;
-
-    std::mutex turn;
-    /// The loop's thread is inside Asio. Once it is out, no guest takes the turn ahead of it.
-    std::atomic<bool> asleep = false;
-    const std::function<bool()>* done = nullptr;
-    /// What a callback threw on a guest's thread.
-    std::exception_ptr failure;
 };
 
 EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
@@ -84,52 +27,15 @@ EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
 EventLoop::~EventLoop() = default;
 
 void EventLoop::run_until(const std::function<bool()>& done) {
-    auto& state = *state_;
-    state.context.restart();
-    const auto work = asio::make_work_guard(state.context);
-    const State::Running running(state);
-    std::unique_lock turn(state.turn);
-    state.done = &done;
-    for (state.run_queued(); !done(); state.run_queued()) {
-        if (state.backlog() == 0) {
-            state.asleep = true;
-            turn.unlock();
-            state.context.run_one();
-            state.asleep = false;
-            turn.lock();
-        }
-        if (state.failure) {
-            std::rethrow_exception(std::exchange(state.failure, nullptr));
-        }
-        state.context.poll();
+    state_->context.restart();
+    const auto work = asio::make_work_guard(state_->context);
+    while (!done()) {
+        state_->context.run_one();
     }
 }
 
 void EventLoop::post(Action action) {
-    if (state_->queue(std::move(action)) && State::running_here != state_.get()) {
-        state_->wake();
-    }
-}
-
-void EventLoop::run_or_post(Action action) {
-    auto& state = *state_;
-    std::unique_lock turn(state.turn, std::try_to_lock);
-    if (!turn || !state.asleep || state.failure) {
-        post(std::move(action));
-        return;
-    }
-    state.queue(std::move(action));
-    try {
-        const State::Running running(state);
-        state.run_queued();
-        if (state.backlog() == 0 && !(*state.done)()) {
-            return;
-        }
-    } catch (...) {
-        state.failure = std::current_exception();
-    }
-    turn.unlock();
-    state.wake();
+    asio::post(state_->context, std::move(action));
 }
 
 struct Timer::State {
@@ -159,9 +65,9 @@ void Timer::start(std::chrono::milliseconds delay, Action action) {
         return;
     }
     state_->timer.expires_after(delay);
-    state_->timer.async_wait([&loop = state_->loop, fire](const error_code& cancelled) {
+    state_->timer.async_wait([fire](const error_code& cancelled) {
         if (!cancelled) {
-            loop.post(fire);
+            fire();
         }
     });
 }
@@ -196,8 +102,7 @@ struct Channel::State : std::enable_shared_from_this<State> {
     }
 
     void wait(asio::posix::descriptor_base::wait_type type, Action action) {
-        stream.async_wait(type, [&event_loop = loop, guarded = while_open(std::move(action))](
-                                    const error_code&) mutable { event_loop.post(std::move(guarded)); });
+        stream.async_wait(type, [guarded = while_open(std::move(action))](const error_code&) { guarded(); });
     }
 
     void await_input() {
@@ -331,21 +236,17 @@ void Acceptor::accept_next() {
 
 struct SignalWatch::State : std::enable_shared_from_this<State> {
     State(EventLoop& event_loop, std::function<void(int)> handler)
-        : loop(event_loop), signals(event_loop.state_->context), on_signal(std::move(handler)) {}
+        : signals(event_loop.state_->context), on_signal(std::move(handler)) {}
 
     void wait() {
-        signals.async_wait([&event_loop = loop, weak = weak_from_this()](const error_code& error, int signal) {
-            event_loop.post([weak, error, signal] {
-                const auto self = weak.lock();
-                if (self && !error) {
-                    self->wait();
-                    self->on_signal(signal);
-                }
-            });
+        signals.async_wait([weak = weak_from_this()](const error_code& error, int signal) {
+            if (const auto self = weak.lock(); self && !error) {
+                self->wait();
+                self->on_signal(signal);
+            }
         });
     }
 
-    EventLoop& loop;
     asio::signal_set signals;
     std::function<void(int)> on_signal;
 };

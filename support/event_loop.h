@@ -1,8 +1,8 @@
 // The little of Boost.Asio that rdv uses, without its headers.
 //
-// Callbacks run one at a time, and only during run_until. Everything but post and run_or_post is for them and for the
-// thread that calls run_until. No callback runs from within the call that sets it, none runs after its object is
-// destroyed, and a callback may destroy its own object.
+// Callbacks run one at a time, on the thread that is in run_until. Only post is for other threads. No callback runs
+// from within the call that sets it, none runs after its object is destroyed, and a callback may destroy its own
+// object.
 #pragma once
 
 #include <chrono>
@@ -27,9 +27,6 @@ public:
     void run_until(const std::function<bool()>& done);
     /// Safe from any thread.
     void post(Action action);
-    /// For another thread. If the loop sleeps, runs `action` and what it posts on this thread, which is quicker than
-    /// waking the loop's. So any callback may run on the caller's thread, and none may wait for that thread.
-    void run_or_post(Action action);
 
 private:
     friend class Timer;

@@ -46,8 +46,6 @@ std::shared_ptr<grpc::Channel> make_channel(const Address& address, const std::s
 
 class ClientStream : public Wire::Stream {
 public:
-    using Stream::Stream;
-
     void start(const std::shared_ptr<grpc::Channel>& channel, grpc::CompletionQueue* queue) {
         call_ = grpc::GenericStub(channel).PrepareCall(&context_, "/rdv.v1.Rendezvous/Attach", queue);
         call_->StartCall(then([this](bool ok) { ok ? opened() : input_ended(); }));
@@ -113,8 +111,8 @@ std::string last_clause(const std::string& message) {
     return printable(colon == std::string::npos ? message : message.substr(colon + 2));
 }
 
-Transport::Pump::Tag* Transport::Pump::tag(Completion completion, Filter is_needed) {
-    auto* made = new Tag{std::move(completion), std::move(is_needed)};
+Transport::Pump::Completion* Transport::Pump::tag(Completion completion) {
+    auto* made = new Completion(std::move(completion));
     note_handed_over(made);
     return made;
 }
@@ -127,18 +125,14 @@ void Transport::Pump::start() {
         bool ok = false;
         while (queue_->Next(&tag, &ok)) {
             note_taken_over(tag);
-            std::unique_ptr<Tag> completion(static_cast<Tag*>(tag));
-            if (completion->is_needed && !completion->is_needed(ok)) {
-                continue;
-            }
-            std::unique_lock lock(mutex_);
+            std::unique_ptr<Completion> completion(static_cast<Completion*>(tag));
+            const std::lock_guard lock(mutex_);
             if (discarding_) {
                 continue;
             }
             completed_.emplace_back(std::move(completion), ok);
             if (completed_.size() == 1) {
-                lock.unlock();
-                loop_.run_or_post([weak] {
+                loop_.post([weak] {
                     if (const auto pump = weak.lock()) {
                         pump->run_completed();
                     }
@@ -155,7 +149,7 @@ void Transport::Pump::run_completed() {
         batch.swap(completed_);
     }
     for (const auto& [completion, ok] : batch) {
-        completion->completion(ok);
+        (*completion)(ok);
     }
 }
 
@@ -184,19 +178,17 @@ EventLoop& Transport::loop() const {
 }
 
 std::unique_ptr<Wire> Transport::connect(const Address& address, const std::string& certificate) {
-    auto stream = std::make_shared<ClientStream>(loop());
+    auto stream = std::make_shared<ClientStream>();
     stream->start(make_channel(address, certificate), pump_->queue());
     return std::make_unique<Wire>(std::move(stream));
 }
 
-Transport::Pump::Tag* Wire::Stream::then(Transport::Pump::Completion completion, Transport::Pump::Filter is_needed) {
-    return Transport::Pump::tag(
-        [self = shared_from_this(), completion = std::move(completion)](bool ok) {
-            if (!self->over_) {
-                completion(ok);
-            }
-        },
-        std::move(is_needed));
+Transport::Pump::Completion* Wire::Stream::then(Transport::Pump::Completion completion) {
+    return Transport::Pump::tag([self = shared_from_this(), completion = std::move(completion)](bool ok) {
+        if (!self->over_) {
+            completion(ok);
+        }
+    });
 }
 
 void Wire::Stream::opened() {
@@ -217,22 +209,9 @@ void Wire::Stream::read_next() {
         const auto message = to_string(incoming_);
         incoming_.Clear();
         std::shared_ptr(handlers_)->received(message);
-        read_after_answering();
+        reading_ = false;
+        read_next();
     }));
-}
-
-/// gRPC announces every read to the other end in a packet of its own, which must not hold up an answer.
-/// That takes two turns of the loop: one to act, and one to send.
-void Wire::Stream::read_after_answering() {
-    // The loop may stop first, and a server cannot shut down while anything holds one of its streams.
-    loop_.post([&loop = loop_, weak = weak_from_this()] {
-        loop.post([weak] {
-            if (const auto self = weak.lock()) {
-                self->reading_ = false;
-                self->read_next();
-            }
-        });
-    });
 }
 
 void Wire::Stream::end(const grpc::Status& status) {
@@ -259,32 +238,25 @@ void Wire::set_reading(bool reading) {
     stream_->read_next();
 }
 
-bool Wire::can_send() {
-    auto writing = Stream::Writing::busy;
-    stream_->writing_.compare_exchange_strong(writing, Stream::Writing::awaited);
-    return stream_->opened_ && writing == Stream::Writing::idle && !stream_->over_;
+bool Wire::can_send() const {
+    return stream_->opened_ && !stream_->writing_ && !stream_->over_;
 }
 
 void Wire::send(const std::vector<Piece>& message) {
     std::vector<grpc::Slice> slices;
     std::ranges::transform(message, std::back_inserter(slices), to_slice);
     auto* stream = stream_.get();
-    stream->writing_ = Stream::Writing::busy;
-    auto* tag = stream->then(
-        [stream](bool ok) {
-            if (ok) {
-                stream->writing_ = Stream::Writing::idle;
-                std::shared_ptr(stream->handlers_)->sent();
-            } else {
-                // Reading tells why.
-                stream->wants_input_ = true;
-                stream->read_next();
-            }
-        },
-        [stream](bool ok) {
-            auto writing = Stream::Writing::busy;
-            return !ok || !stream->writing_.compare_exchange_strong(writing, Stream::Writing::idle);
-        });
+    stream->writing_ = true;
+    auto* tag = stream->then([stream](bool ok) {
+        if (ok) {
+            stream->writing_ = false;
+            std::shared_ptr(stream->handlers_)->sent();
+        } else {
+            // Reading tells why.
+            stream->wants_input_ = true;
+            stream->read_next();
+        }
+    });
     stream->start_write({slices.data(), slices.size()}, tag);
 }
 
@@ -294,7 +266,7 @@ void Wire::finish(const Ending& ending) {
                                                              : grpc::UNAVAILABLE;
     const grpc::Status status(code, ending.text);
     auto* stream = stream_.get();
-    stream->writing_ = Stream::Writing::busy;
+    stream->writing_ = true;
     stream->start_finish(status, stream->then([stream, status](bool) { stream->end(status); }));
 }
 

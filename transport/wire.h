@@ -38,8 +38,8 @@ public:
     void set_handlers(Handlers handlers);
     void set_reading(bool reading);
 
-    /// One message at a time. When this has said no, `sent` is called once the message has gone.
-    [[nodiscard]] bool can_send();
+    /// One message at a time. `sent` is called when it has gone.
+    [[nodiscard]] bool can_send() const;
     void send(const std::vector<Piece>& message);
     /// Server only, when can_send(). `ended` follows.
     void finish(const Ending& ending);

@@ -1,7 +1,6 @@
 // The gRPC side of wire.h, for the few files that speak gRPC themselves.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -28,18 +27,12 @@ public:
     /// Every operation must have been cancelled. No completion runs afterwards.
     void stop();
 
-    /// `is_needed` runs first, on the queue's thread. If it says no, the loop is not woken for the completion.
-    using Filter = std::function<bool(bool ok)>;
-    struct Tag {
-        Completion completion;
-        Filter is_needed;
-    };
-    [[nodiscard]] static Tag* tag(Completion completion, Filter is_needed = {});
+    [[nodiscard]] static Completion* tag(Completion completion);
     [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
     [[nodiscard]] EventLoop& loop() const { return loop_; }
 
 private:
-    using Completed = std::vector<std::pair<std::unique_ptr<Tag>, bool>>;
+    using Completed = std::vector<std::pair<std::unique_ptr<Completion>, bool>>;
 
     void run_completed();
 
@@ -54,7 +47,6 @@ private:
 /// Lives until its Wire is gone and its last operation has completed.
 class Wire::Stream : public std::enable_shared_from_this<Stream> {
 public:
-    explicit Stream(EventLoop& loop) : loop_(loop) {}
     virtual ~Stream() = default;
 
 protected:
@@ -68,26 +60,20 @@ protected:
     virtual void cancel() = 0;
 
     /// The completion is skipped if the Wire has gone or the stream has ended.
-    [[nodiscard]] Transport::Pump::Tag* then(Transport::Pump::Completion completion,
-                                             Transport::Pump::Filter is_needed = {});
+    [[nodiscard]] Transport::Pump::Completion* then(Transport::Pump::Completion completion);
     /// Reading may begin.
     void opened();
     void end(const grpc::Status& status);
 
 private:
-    enum class Writing { idle, busy, awaited };
-
     void read_next();
-    void read_after_answering();
 
-    EventLoop& loop_;
     std::shared_ptr<const Handlers> handlers_;
     grpc::ByteBuffer incoming_;
     bool opened_ = false;
     bool wants_input_ = true;
     bool reading_ = false;
-    /// `awaited` is busy, and somebody wants to hear when that is over.
-    std::atomic<Writing> writing_ = Writing::idle;
+    bool writing_ = false;
     bool over_ = false;
 };
 

@@ -21,7 +21,6 @@ using Service = v1::Rendezvous::WithRawMethod_Attach<v1::Rendezvous::Service>;
 class ServerStream : public Wire::Stream {
 public:
     using Stream::opened;
-    using Stream::Stream;
 
     grpc::ServerContext context;
     grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call{&context};
@@ -58,7 +57,7 @@ std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certific
 
 struct GrpcFront::State {
     void await_stream() {
-        const auto stream = std::make_shared<ServerStream>(pump->loop());
+        const auto stream = std::make_shared<ServerStream>();
         auto* queue = static_cast<grpc::ServerCompletionQueue*>(pump->queue());
         service.RequestAttach(&stream->context, &stream->call, queue, queue,
                               Transport::Pump::tag([this, stream](bool ok) {

@@ -29,7 +29,7 @@ private:
     void await_call(grpc::ServerCompletionQueue* queue, Method method);
     void answer(const std::shared_ptr<Call>& call, Method method) const;
 
-    std::array<std::pair<std::weak_ptr<Call>, Transport::Pump::Tag*>, 2> awaited_;
+    std::array<std::pair<std::weak_ptr<Call>, Transport::Pump::Completion*>, 2> awaited_;
 };
 
 } // namespace rdv::server

@@ -185,5 +185,5 @@ def lookup(setting: Setting) -> None:
             figure.samples.append(1e6 * Figure("", "s", seconds).median)
     for figure in (ompi_server, hydra, preloaded, run):
         figure.show()
-    show_ratio("rdv, preloaded / ompi-server", preloaded, [ompi_server], 0.6)
-    show_ratio("rdv run / ompi-server", run, [ompi_server], 0.6)
+    show_ratio("rdv, preloaded / ompi-server", preloaded, [ompi_server])
+    show_ratio("rdv run / ompi-server", run, [ompi_server])

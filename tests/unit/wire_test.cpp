@@ -9,36 +9,28 @@ namespace {
 class ManualStream : public Wire::Stream {
 public:
     using Stream::opened;
-    using Stream::Stream;
 
-    void complete_read() { std::exchange(read_, nullptr)->completion(true); }
+    void complete_read() { (*std::exchange(read_, nullptr))(true); }
 
 private:
     void start_read(grpc::ByteBuffer* /*message*/, void* tag) override {
-        read_.reset(static_cast<Transport::Pump::Tag*>(tag));
+        read_.reset(static_cast<Transport::Pump::Completion*>(tag));
     }
     void start_write(const grpc::ByteBuffer& /*message*/, void* /*tag*/) override { FAIL("nothing was sent"); }
     void input_ended() override { end(grpc::Status::CANCELLED); }
     void cancel() override { read_.reset(); }
 
-    std::unique_ptr<Transport::Pump::Tag> read_;
+    std::unique_ptr<Transport::Pump::Completion> read_;
 };
 
 // A gRPC server's shutdown waits for every stream to be released, and the loop does not run meanwhile.
-TEST_CASE("a stream goes with its wire, however soon after a message the loop stops") {
-    const int turns = GENERATE(0, 1, 2);
-    EventLoop loop;
-    auto stream = std::make_shared<ManualStream>(loop);
+TEST_CASE("a stream goes with its wire, without a turn of the loop") {
+    auto stream = std::make_shared<ManualStream>();
     auto wire = std::make_unique<Wire>(stream);
     int messages = 0;
     wire->set_handlers({.received = [&](const std::string&) { ++messages; }});
     stream->opened();
     stream->complete_read();
-    for (int turn = 0; turn < turns; ++turn) {
-        bool turned = false;
-        loop.post([&] { turned = true; });
-        loop.run_until([&] { return turned; });
-    }
     wire.reset();
     CHECK(messages == 1);
     CHECK(stream.use_count() == 1);
