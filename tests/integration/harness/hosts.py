@@ -158,18 +158,18 @@ class PrivateHost(Host):
         assert self._keeper.stdout
         with self._keeper.stdout as said:
             assert said.readline() == b"up\n", f"host {name} did not come up"
-        self._init = next(entry.pid for entry in descendants(self._keeper.pid))
-        self.own_pids = {self._keeper.pid, self._init}
+        self.init_pid = next(entry.pid for entry in descendants(self._keeper.pid))
+        self.own_pids = {self._keeper.pid, self.init_pid}
 
     def plug_in(self, ipv4: bool, ipv6: bool) -> None:
-        _ip(f"link add master eth0 up type veth peer name eth0 address {_mac(self.number)} netns {self._init}")
+        _ip(f"link add master eth0 up type veth peer name eth0 address {_mac(self.number)} netns {self.init_pid}")
         commands = ["link set lo up", "link set eth0 up"]
         if ipv4:
             commands += [f"address add {self.address}/16 dev eth0", *_neighbours()]
         if ipv6:
             commands += [f"address add {self.address6}/64 dev eth0 nodad"]
         subprocess.run(
-            ["nsenter", "--target", str(self._init), "--net", "ip", "-batch", "-"],
+            ["nsenter", "--target", str(self.init_pid), "--net", "ip", "-batch", "-"],
             input="\n".join(commands),
             text=True,
             check=True,
@@ -186,14 +186,14 @@ class PrivateHost(Host):
         self._keeper.wait()
 
     def _holds(self, entry: ProcessEntry) -> bool:
-        return entry.pid != self._init and _pid_namespace(entry.pid) == _pid_namespace(self._init)
+        return entry.pid != self.init_pid and _pid_namespace(entry.pid) == _pid_namespace(self.init_pid)
 
     def _move_in(self) -> None:
-        join_namespace(self._init, "net", "uts", "ipc", "mnt")
+        join_namespace(self.init_pid, "net", "uts", "ipc", "mnt")
 
     def _spawn(self, words: list[str], **options: Any) -> "subprocess.Popen[bytes]":
         # This applies only to children. Unlike nsenter it puts no process in between, so signals reach the program.
-        join_namespace(self._init, "pid")
+        join_namespace(self.init_pid, "pid")
         try:
             return subprocess.Popen(words, **options)
         finally:
