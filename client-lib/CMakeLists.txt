@@ -1,5 +1,5 @@
 add_library(rdvclient SHARED
-  bridge/bridge.cpp
+  bridge/pmix_bridge.cpp
   bridge/hooks.cpp
   bridge/merge_at_once.cpp
   bridge/open_mpi.cpp
@@ -8,7 +8,6 @@ add_library(rdvclient SHARED
   src/agent_socket.cpp
   src/c_api.cpp
   src/error.cpp
-  src/fields.cpp
   src/launch.cpp
   src/membership.cpp
   src/merged_group.cpp
@@ -17,8 +16,8 @@ add_library(rdvclient SHARED
   src/options.cpp
   src/pairing.cpp
   src/preflight.cpp
-  src/session.cpp
-  src/team.cpp
+  src/agent_client.cpp
+  src/collectives.cpp
 )
 add_library(rdv::rdvclient ALIAS rdvclient)
 

@@ -3,8 +3,8 @@
 
 #include <dlfcn.h>
 
-#include "client-lib/bridge/bridge.h"
 #include "client-lib/bridge/open_mpi.h"
+#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/bridge/pmix_calls.h"
 #include "support/system.h"
 
@@ -81,7 +81,8 @@ pmix_status_t intercept(const RealPmix& (*real_pmix)(const void*), const void* c
             }
         }
         if (real.*Real != nullptr) {
-            status = is_init || Bridge::active() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
+            status =
+                is_init || PmixBridge::active() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
         }
     });
     return failure == RDV_OK ? status : explain(failure);

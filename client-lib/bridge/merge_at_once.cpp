@@ -5,14 +5,12 @@
 
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_values.h"
-#include "client-lib/src/fields.h"
+#include "support/fields.h"
 
 namespace rdv::bridge {
 namespace {
 
 using client::Comm;
-using client::FieldReader;
-using client::FieldWriter;
 using client::Mpi;
 
 /// OMPI_COMM_CID_INTRA_PMIX: each job reduces to its root, and the roots exchange through PMIx.
@@ -105,7 +103,7 @@ void list_all_ranks(const Mpi& mpi, const Comm& inter, int first_rank, RankGroup
 } // namespace
 
 bool can_merge_at_once(const Mpi& mpi) {
-    return Bridge::active() != nullptr && mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
+    return PmixBridge::active() != nullptr && mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
 }
 
 WarmHeap::WarmHeap(std::uint32_t jobs) {
@@ -121,8 +119,8 @@ void WarmHeap::release() {
     blocks_.erase(blocks_.begin(), std::prev(blocks_.end(), blocks_.empty() ? 0 : 1));
 }
 
-std::vector<ProcessName> meet_cohort(const client::Team& job, const Cohort& cohort) {
-    auto& bridge = *Bridge::active();
+std::vector<ProcessName> meet_cohort(const client::Collectives& job, const Cohort& cohort) {
+    auto& bridge = *PmixBridge::active();
     std::string own;
     job.together(
         [&] { own = FieldWriter().text(bridge.job()).number(bridge.rank()).text(bridge.introduce_self()).bytes(); });
@@ -174,7 +172,7 @@ Comm merge_at_once(const Mpi& mpi, const Comm& local, const Cohort& cohort, cons
     check(calls.activate(&made, parent, nullptr, &root, port.name().c_str(), false, agree_through_pmix),
           "activate the communicator");
     Comm merged(mpi, calls.to_handle(made));
-    Bridge::active()->check_agreement(port.name());
+    PmixBridge::active()->check_agreement(port.name());
     return merged;
 }
 

@@ -5,8 +5,8 @@
 // Open MPI's own accept ends. Those are exported, and are the same in every 4.x release.
 #pragma once
 
-#include "client-lib/bridge/bridge.h"
-#include "client-lib/src/team.h"
+#include "client-lib/bridge/pmix_bridge.h"
+#include "client-lib/src/collectives.h"
 
 namespace rdv::bridge {
 
@@ -35,7 +35,7 @@ private:
 
 /// The first step, collective over `job`: every rank learns all the others. Ranks sleep in it, and fail together.
 /// Returns the other jobs' processes in rank order.
-[[nodiscard]] std::vector<ProcessName> meet_cohort(const client::Team& job, const Cohort& cohort);
+[[nodiscard]] std::vector<ProcessName> meet_cohort(const client::Collectives& job, const Cohort& cohort);
 
 /// The second step, inside MPI. `first_rank` is the number of ranks in the cohort's earlier jobs.
 [[nodiscard]] client::Comm merge_at_once(const client::Mpi& mpi, const client::Comm& local, const Cohort& cohort,

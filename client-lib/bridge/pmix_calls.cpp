@@ -4,8 +4,8 @@
 #include <cstring>
 #include <list>
 
-#include "client-lib/bridge/bridge.h"
 #include "client-lib/bridge/open_mpi.h"
+#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/bridge/pmix_values.h"
 #include "client-lib/src/launch.h"
 #include "client-lib/src/membership.h"
@@ -28,8 +28,8 @@ struct HeldOffer {
 };
 thread_local std::optional<HeldOffer> held_offer;
 
-Bridge& bridge() {
-    return *Bridge::active();
+PmixBridge& bridge() {
+    return *PmixBridge::active();
 }
 
 template <typename Characters> void set_text(Characters& target, std::string_view text) {
@@ -144,7 +144,7 @@ void activate(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) 
     }
     const auto words = split(identity, ' ');
     open_mpi::allow_other_launches();
-    Bridge::activate({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
+    PmixBridge::activate({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
     bridge().put(PMIX_HOSTNAME, string_bytes(host_name()));
 }
 
@@ -171,8 +171,8 @@ pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, s
     if (!saw_initialization() && environment("RDV_URI") && !environment("RDV_GROUP")) {
         activate(real, *self, status == PMIX_SUCCESS);
     }
-    Bridge::note_initialization();
-    if (Bridge::active() != nullptr) {
+    PmixBridge::note_initialization();
+    if (PmixBridge::active() != nullptr) {
         set_text(self->nspace, bridge().job());
     }
     return status;

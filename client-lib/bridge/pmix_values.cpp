@@ -2,13 +2,10 @@
 
 #include <cstring>
 
-#include "client-lib/src/fields.h"
+#include "support/fields.h"
 
 namespace rdv::bridge {
 namespace {
-
-using client::FieldReader;
-using client::FieldWriter;
 
 constexpr std::size_t scalar_bytes = 8;
 

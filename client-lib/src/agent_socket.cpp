@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "client-lib/src/error.h"
-#include "client-lib/src/fields.h"
 #include "client-lib/src/launch.h"
+#include "support/fields.h"
 #include "support/local_socket.h"
 #include "support/scheduler.h"
 #include "support/text.h"

@@ -8,7 +8,7 @@
 using namespace rdv::client;
 
 struct rdv_client {
-    std::shared_ptr<Session> session;
+    std::shared_ptr<AgentClient> agent;
 };
 
 struct rdv_entries {
@@ -59,8 +59,8 @@ private:
     std::set<rdv_group*> groups_;
 };
 
-Session& session_of(rdv_client* client) {
-    return *required(client, "client").session;
+AgentClient& agent_of(rdv_client* client) {
+    return *required(client, "client").agent;
 }
 
 std::string_view bytes_of(const void* data, std::size_t size, const char* name) {
@@ -73,8 +73,8 @@ void check_flags(int flags, int known) {
     }
 }
 
-void enter_fence(Session& session, const FenceEntry& entry, const rdv_options* options, rdv_entries** entries) {
-    auto reply = session.call(operation::enter_fence(entry), Options(options).waiting());
+void enter_fence(AgentClient& agent, const FenceEntry& entry, const rdv_options* options, rdv_entries** entries) {
+    auto reply = agent.call(operation::enter_fence(entry), Options(options).waiting());
     if (entries != nullptr) {
         *entries = new rdv_entries{std::move(reply.entries)};
     }
@@ -89,12 +89,12 @@ const char* rdv_version() {
 rdv_status rdv_client_open(const char* uri, rdv_client** client) {
     return guarded([&] {
         auto& result = required(client, "client");
-        result = new rdv_client{std::make_shared<Session>(resolve_uri(uri))};
+        result = new rdv_client{std::make_shared<AgentClient>(resolve_uri(uri))};
     });
 }
 
 void rdv_client_close(rdv_client* client) {
-    if (client != nullptr && !client->session->inherited()) {
+    if (client != nullptr && !client->agent->inherited()) {
         delete client;
     }
 }
@@ -103,10 +103,10 @@ rdv_status rdv_publish(rdv_client* client, const char* name, const void* value, 
                        const rdv_options* options) {
     return guarded([&] {
         check_flags(flags, RDV_PUBLISH_PERSISTENT | RDV_PUBLISH_REPLACE);
-        session_of(client).call(operation::publish(users_name(name), bytes_of(value, size, "value"),
-                                                   (flags & RDV_PUBLISH_PERSISTENT) != 0,
-                                                   (flags & RDV_PUBLISH_REPLACE) != 0),
-                                Options(options).waiting());
+        agent_of(client).call(operation::publish(users_name(name), bytes_of(value, size, "value"),
+                                                 (flags & RDV_PUBLISH_PERSISTENT) != 0,
+                                                 (flags & RDV_PUBLISH_REPLACE) != 0),
+                              Options(options).waiting());
     });
 }
 
@@ -115,7 +115,7 @@ rdv_status rdv_lookup(rdv_client* client, const char* name, int flags, const rdv
     return guarded([&] {
         check_flags(flags, RDV_LOOKUP_WAIT | RDV_LOOKUP_TAKE);
         auto& result = required(value, "value");
-        const auto reply = session_of(client).call(
+        const auto reply = agent_of(client).call(
             operation::lookup(users_name(name), (flags & RDV_LOOKUP_WAIT) != 0, (flags & RDV_LOOKUP_TAKE) != 0),
             Options(options).waiting());
         result = new char[reply.value.size() + 1];
@@ -127,8 +127,7 @@ rdv_status rdv_lookup(rdv_client* client, const char* name, int flags, const rdv
 }
 
 rdv_status rdv_unpublish(rdv_client* client, const char* name, const rdv_options* options) {
-    return guarded(
-        [&] { session_of(client).call(operation::unpublish(users_name(name)), Options(options).waiting()); });
+    return guarded([&] { agent_of(client).call(operation::unpublish(users_name(name)), Options(options).waiting()); });
 }
 
 void rdv_free(void* value) {
@@ -148,7 +147,7 @@ rdv_status rdv_fence(rdv_client* client, const char* name, int participants, int
         if (rank != RDV_ANY_RANK) {
             entry.rank = static_cast<std::uint32_t>(rank);
         }
-        enter_fence(session_of(client), entry, options, entries);
+        enter_fence(agent_of(client), entry, options, entries);
     });
 }
 
@@ -177,17 +176,17 @@ rdv_status rdv_group_join(rdv_client* client, const char* name, int jobs, int ra
         auto& result = required(group, "group");
         const Options settings(options);
         const auto policy = settings.death_policy();
-        auto application = settings.application(&required(name, "name"), jobs);
-        application.ranks = checked_count(ranks, "ranks", rdv::limits::group_ranks);
-        application.mpi = "no MPI";
-        if (application.growable) {
+        auto request = settings.request(&required(name, "name"), jobs);
+        request.ranks = checked_count(ranks, "ranks", rdv::limits::group_ranks);
+        request.mpi = "no MPI";
+        if (request.growable) {
             throw Error(RDV_UNSUPPORTED, "only a group from rdv_comm_join can grow");
         }
-        auto& session = session_of(client);
-        const auto seat = session.call(operation::join_group(application), settings.waiting()).seat;
-        result = new rdv_group{seat, Membership(client->session, seat.group, policy)};
+        auto& agent = agent_of(client);
+        const auto seat = agent.call(operation::join_group(request), settings.waiting()).seat;
+        result = new rdv_group{seat, Membership(client->agent, seat.group, policy)};
         OpenGroups::instance().add(result);
-        session.start({operation::report_wired_up(seat.group)});
+        agent.start({operation::report_wired_up(seat.group)});
     });
 }
 
@@ -210,7 +209,7 @@ rdv_status rdv_group_fence(rdv_group* group, const void* data, size_t size, cons
                            rdv_entries** entries) {
     return guarded([&] {
         const auto& [seat, membership] = required(group, "group");
-        enter_fence(membership.session(),
+        enter_fence(membership.agent(),
                     {"rdv/jobs", seat.jobs(), seat.position, bytes_of(data, size, "data"), seat.group}, options,
                     entries);
     });
@@ -221,7 +220,7 @@ rdv_status rdv_group_check(const rdv_group* group) {
 }
 
 void rdv_group_leave(rdv_group* group, const char* failure) {
-    if (group == nullptr || group->membership.session().inherited()) {
+    if (group == nullptr || group->membership.agent().inherited()) {
         return;
     }
     guarded([&] {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "support/fields.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -21,6 +22,8 @@ Error current_error() {
         throw;
     } catch (const Error& error) {
         return error;
+    } catch (const UnreadableFields& error) {
+        return {RDV_MISMATCH, error.what()};
     } catch (const std::exception& error) {
         return {RDV_SYSTEM, error.what()};
     } catch (...) {

@@ -65,8 +65,8 @@ struct Membership::News {
     std::uint64_t admissions = 0;
 };
 
-Membership::Membership(std::shared_ptr<Session> session, GroupId group, DeathPolicy policy, bool speaker)
-    : session_(std::move(session)), group_(group), speaker_(speaker), news_(std::make_shared<News>()) {
+Membership::Membership(std::shared_ptr<AgentClient> agent, GroupId group, DeathPolicy policy, bool speaker)
+    : agent_(std::move(agent)), group_(group), speaker_(speaker), news_(std::make_shared<News>()) {
     const auto on_end = [news = news_, policy = std::move(policy), speaker](const Reply& reply) {
         const std::lock_guard lock(news->mutex);
         if (reply.error && reply.error->status() == RDV_GROUP_FAILED && !news->left) {
@@ -74,7 +74,7 @@ Membership::Membership(std::shared_ptr<Session> session, GroupId group, DeathPol
             react_to_failure(reply.error->what(), policy, speaker);
         }
     };
-    end_call_ = session_->start({operation::await_group_end(group)}, on_end);
+    end_call_ = agent_->start({operation::await_group_end(group)}, on_end);
 }
 
 void Membership::check() const {
@@ -94,21 +94,21 @@ void Membership::check_after_sign_of_death() const {
 
 void Membership::follow_late_jobs() {
     const std::lock_guard lock(news_->mutex);
-    await_late_jobs(*session_, group_, news_);
+    await_late_jobs(*agent_, group_, news_);
 }
 
 /// The caller holds the news' mutex.
-void Membership::await_late_jobs(Session& session, GroupId group, const std::shared_ptr<News>& news) {
-    const auto on_change = [&session, group, news, admissions = news->admissions](const Reply& reply) {
+void Membership::await_late_jobs(AgentClient& agent, GroupId group, const std::shared_ptr<News>& news) {
+    const auto on_change = [&agent, group, news, admissions = news->admissions](const Reply& reply) {
         const std::lock_guard lock(news->mutex);
         if (!news->left && news->admissions == admissions) {
             news->late_jobs = reply.late_jobs;
             if (!reply.error) {
-                await_late_jobs(session, group, news);
+                await_late_jobs(agent, group, news);
             }
         }
     };
-    news->late_call = session.start({operation::await_late_jobs(group, news->late_jobs)}, on_change);
+    news->late_call = agent.start({operation::await_late_jobs(group, news->late_jobs)}, on_change);
 }
 
 std::uint32_t Membership::late_jobs() const {
@@ -117,30 +117,30 @@ std::uint32_t Membership::late_jobs() const {
 }
 
 Seat Membership::admit_late_jobs(const Waiting& waiting) {
-    auto seat = session_->call(operation::admit_late_jobs(group_), waiting).seat;
+    auto seat = agent_->call(operation::admit_late_jobs(group_), waiting).seat;
     const std::lock_guard lock(news_->mutex);
     ++news_->admissions;
     news_->late_jobs = 0;
-    session_->cancel(news_->late_call);
-    await_late_jobs(*session_, group_, news_);
+    agent_->cancel(news_->late_call);
+    await_late_jobs(*agent_, group_, news_);
     return seat;
 }
 
 void Membership::leave(std::string_view failure) {
-    if (session_->inherited()) {
+    if (agent_->inherited()) {
         return;
     }
     std::unique_lock lock(news_->mutex);
     if (std::exchange(news_->left, true)) {
         return;
     }
-    session_->cancel(news_->late_call);
+    agent_->cancel(news_->late_call);
     lock.unlock();
-    session_->cancel(end_call_);
+    agent_->cancel(end_call_);
     if (speaker_) {
         const auto answered = std::make_shared<std::promise<void>>();
         const auto answer = answered->get_future();
-        session_->start({operation::leave_group(group_, failure)}, [answered](const Reply&) { answered->set_value(); });
+        agent_->start({operation::leave_group(group_, failure)}, [answered](const Reply&) { answered->set_value(); });
         answer.wait_for(time_to_say_goodbye);
     }
 }

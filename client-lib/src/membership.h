@@ -16,9 +16,9 @@ void await_news_of_a_death();
 class Membership {
 public:
     /// Starts to listen for the group's failure. `speaker` is the process that joined for its job.
-    Membership(std::shared_ptr<Session> session, GroupId group, DeathPolicy policy, bool speaker = true);
+    Membership(std::shared_ptr<AgentClient> agent, GroupId group, DeathPolicy policy, bool speaker = true);
 
-    [[nodiscard]] Session& session() const { return *session_; }
+    [[nodiscard]] AgentClient& agent() const { return *agent_; }
 
     /// Throws RDV_GROUP_FAILED if that is known.
     void check() const;
@@ -36,9 +36,9 @@ public:
 private:
     struct News;
 
-    static void await_late_jobs(Session& session, GroupId group, const std::shared_ptr<News>& news);
+    static void await_late_jobs(AgentClient& agent, GroupId group, const std::shared_ptr<News>& news);
 
-    std::shared_ptr<Session> session_;
+    std::shared_ptr<AgentClient> agent_;
     GroupId group_;
     bool speaker_;
     std::shared_ptr<News> news_;

@@ -1,15 +1,15 @@
 #include "client-lib/src/merged_group.h"
 
-#include "client-lib/bridge/bridge.h"
-#include "client-lib/src/fields.h"
+#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/preflight.h"
+#include "support/fields.h"
 #include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::client {
 namespace {
 
-using bridge::Bridge;
+using bridge::PmixBridge;
 
 std::string to_bytes(const Seat& seat) {
     return FieldWriter()
@@ -26,7 +26,7 @@ Seat to_seat(const std::string& bytes) {
             fields.numbers()};
 }
 
-std::vector<Process> processes_of(const Team& job) {
+std::vector<Process> processes_of(const Collectives& job) {
     const auto self = Process::self();
     std::vector<Process> processes;
     for (const auto& bytes : job.gather(FieldWriter().text(self.host).number(self.pid).text(self.program).bytes())) {
@@ -36,8 +36,8 @@ std::vector<Process> processes_of(const Team& job) {
     return processes;
 }
 
-std::uint32_t fewest_jobs(const Application& application) {
-    return application.min_jobs != 0 ? application.min_jobs : application.jobs;
+std::uint32_t fewest_jobs(const JoinRequest& request) {
+    return request.min_jobs != 0 ? request.min_jobs : request.jobs;
 }
 
 /// Two jobs need only one round of MPI's own calls.
@@ -47,22 +47,22 @@ bool merges_at_once(const Mpi& mpi, std::uint32_t jobs) {
 
 } // namespace
 
-MergedGroup::MergedGroup(const Mpi& mpi, int local, Application application, const Options& options)
-    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(application.growable),
+MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const Options& options)
+    : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(request.growable),
       ends_on_death_(options.death_policy().ends_process),
-      heap_(merges_at_once(mpi, fewest_jobs(application)) ? fewest_jobs(application) : 0) {
+      heap_(merges_at_once(mpi, fewest_jobs(request)) ? fewest_jobs(request) : 0) {
     const auto processes = processes_of(job_);
     seat_ = to_seat(job_.from_root([&] {
-        application.ranks = static_cast<std::uint32_t>(job_.size());
-        application.mpi = way_in(mpi);
+        request.ranks = static_cast<std::uint32_t>(job_.size());
+        request.mpi = way_in(mpi);
         // Parts of one launch may join as separate jobs: they differ in the rank of their root.
-        if (const auto* bridge = Bridge::active()) {
-            application.mpi_job = bridge->job_id() + (bridge->rank() == 0 ? "" : "." + std::to_string(bridge->rank()));
+        if (const auto* bridge = PmixBridge::active()) {
+            request.mpi_job = bridge->job_id() + (bridge->rank() == 0 ? "" : "." + std::to_string(bridge->rank()));
         }
-        const auto session = Session::of_process();
-        const auto seat = session->call(operation::join_group(application), options.waiting()).seat;
-        membership_.emplace(session, seat.group, options.death_policy());
-        session->start({operation::report_ranks(seat.group, processes)});
+        const auto agent = AgentClient::of_process();
+        const auto seat = agent->call(operation::join_group(request), options.waiting()).seat;
+        membership_.emplace(agent, seat.group, options.death_policy());
+        agent->start({operation::report_ranks(seat.group, processes)});
         if (growable_ && seat.position == 0) {
             membership_->follow_late_jobs();
         }
@@ -77,7 +77,7 @@ Comm MergedGroup::merge(const Options& options) {
     fail_group_on_error([&] {
         job_.together([&] {
             if (!membership_ && !options.death_policy().ends_process) {
-                membership_.emplace(Session::of_process(), seat_.group, options.death_policy(), false);
+                membership_.emplace(AgentClient::of_process(), seat_.group, options.death_policy(), false);
             }
         });
         const auto first = seat_.first_admitted;
@@ -88,7 +88,7 @@ Comm MergedGroup::merge(const Options& options) {
             merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
         }
         if (job_.is_root()) {
-            Session::of_process()->start({operation::report_wired_up(seat_.group)});
+            AgentClient::of_process()->start({operation::report_wired_up(seat_.group)});
         }
     });
     return std::move(merged).value();
@@ -140,7 +140,7 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
         mpi_.check(mpi_->iprobe(local_.get()), "MPI_Iprobe");
         return false;
     };
-    const auto entry = FieldWriter().number(Session::of_process()->lease()).text(port).bytes();
+    const auto entry = FieldWriter().number(AgentClient::of_process()->lease()).text(port).bytes();
     const auto entries = exchange_among_roots(halves.begin, halves.end, entry, moving);
     std::vector<LeaseId> leases;
     leases.reserve(entries.size());
@@ -158,7 +158,7 @@ std::vector<std::string> MergedGroup::exchange_among_roots(std::uint32_t begin, 
     auto quiet = waiting;
     quiet.purpose = "merging with the other jobs";
     auto enter = operation::enter_fence({name, end - begin, seat_.position - begin, own, seat_.group});
-    return Session::of_process()->call(std::move(enter), quiet).entries;
+    return AgentClient::of_process()->call(std::move(enter), quiet).entries;
 }
 
 Comm MergedGroup::across_jobs(const std::function<Comm()>& step) {
@@ -182,7 +182,7 @@ void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
     }
 }
 
-void MergedGroup::check_is_whole(const Team& merged) const {
+void MergedGroup::check_is_whole(const Collectives& merged) const {
     if (static_cast<std::uint64_t>(merged.size()) != seat_.first_ranks.back() ||
         static_cast<std::uint64_t>(merged.rank()) !=
             seat_.first_ranks[seat_.position] + static_cast<std::uint64_t>(job_.rank())) {
@@ -195,14 +195,14 @@ void MergedGroup::check_is_whole(const Team& merged) const {
     }
 }
 
-int MergedGroup::late_jobs(const Team& merged) const {
+int MergedGroup::late_jobs(const Collectives& merged) const {
     return -merged.least(merged.is_root() && membership_ ? -static_cast<int>(membership_->late_jobs()) : 0);
 }
 
 Comm MergedGroup::grow(int merged, const Options& options) {
     const auto waiting = options.waiting().among_present_peers();
-    auto seat =
-        to_seat(Team(mpi_, merged).from_root([&] { return to_bytes(membership_.value().admit_late_jobs(waiting)); }));
+    auto seat = to_seat(
+        Collectives(mpi_, merged).from_root([&] { return to_bytes(membership_.value().admit_late_jobs(waiting)); }));
     auto grown = Comm::copy_of(mpi_, merged);
     if (seat.jobs() > seat_.jobs()) {
         const Halves halves{0, seat_.jobs(), seat.jobs()};
@@ -220,7 +220,7 @@ void MergedGroup::check() const {
 
 void MergedGroup::leave() {
     if (job_.is_root()) {
-        guarded([this] { Session::of_process()->start({operation::report_exiting(seat_.group)}); });
+        guarded([this] { AgentClient::of_process()->start({operation::report_exiting(seat_.group)}); });
     }
     // Until every rank of the job has come this far, one of them can still die.
     [[maybe_unused]] const auto barrier = job_.least(0);

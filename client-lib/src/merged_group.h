@@ -2,22 +2,22 @@
 #pragma once
 
 #include "client-lib/bridge/merge_at_once.h"
+#include "client-lib/src/collectives.h"
 #include "client-lib/src/membership.h"
-#include "client-lib/src/team.h"
 
 namespace rdv::client {
 
 class MergedGroup {
 public:
     /// Waits for the seal, or for this job's admission. All ranks of `local` have passed the preflight.
-    MergedGroup(const Mpi& mpi, int local, Application application, const Options& options);
+    MergedGroup(const Mpi& mpi, int local, JoinRequest request, const Options& options);
 
     /// The second half of joining: the communicator of all the group's ranks.
     Comm merge(const Options& options);
 
     /// Throws unless `merged` has the shape of the group's latest communicator.
-    void check_is_whole(const Team& merged) const;
-    [[nodiscard]] int late_jobs(const Team& merged) const;
+    void check_is_whole(const Collectives& merged) const;
+    [[nodiscard]] int late_jobs(const Collectives& merged) const;
     Comm grow(int merged, const Options& options);
 
     void check() const;
@@ -44,7 +44,7 @@ private:
 
     Mpi mpi_;
     Comm local_;
-    Team job_;
+    Collectives job_;
     bool growable_;
     bool ends_on_death_;
     bridge::WarmHeap heap_;

@@ -51,17 +51,17 @@ Json describe(const Process& process) {
     return {{"host", label(process.host)}, {"pid", process.pid}, {"program", label(process.program)}};
 }
 
-Json describe_job(const Application& application) {
-    // The application has the index already, from the options or else from the variable.
+Json describe_job(const JoinRequest& request) {
+    // The request has the index already, from the options or else from the variable.
     const auto identity = identify_job_without_index();
-    Json job{{"ranks", application.ranks},
+    Json job{{"ranks", request.ranks},
              {"schedulerJob", label(identity.scheduler_job)},
              {"submission", label(identity.submission)},
              {"restarts", identity.restarts},
-             {"mpi", label(application.mpi)},
-             {"mpiJob", label(application.mpi_job)}};
-    if (application.index) {
-        job["index"] = wide(*application.index);
+             {"mpi", label(request.mpi)},
+             {"mpiJob", label(request.mpi_job)}};
+    if (request.index) {
+        job["index"] = wide(*request.index);
     }
     if (identity.array_index) {
         job["arrayIndex"] = wide(*identity.array_index);
@@ -180,13 +180,13 @@ Operation enter_fence(const FenceEntry& entry) {
                                {"queue", entry.queue}});
 }
 
-Operation join_group(const Application& application) {
-    return make("joinGroup", {{"name", checked_name(application.group)},
-                              {"jobs", application.jobs},
-                              {"job", describe_job(application)},
-                              {"minJobs", application.min_jobs},
-                              {"lastCallMs", wide(application.last_call.count())},
-                              {"growable", application.growable}});
+Operation join_group(const JoinRequest& request) {
+    return make("joinGroup", {{"name", checked_name(request.group)},
+                              {"jobs", request.jobs},
+                              {"job", describe_job(request)},
+                              {"minJobs", request.min_jobs},
+                              {"lastCallMs", wide(request.last_call.count())},
+                              {"growable", request.growable}});
 }
 
 Operation leave_group(GroupId group, std::string_view failure) {

@@ -49,7 +49,7 @@ struct FenceEntry {
 };
 
 /// What a job asks of a group. The scheduler's part is added from the environment.
-struct Application {
+struct JoinRequest {
     std::string group;
     std::uint32_t jobs = 0;
     std::uint32_t min_jobs = 0;
@@ -97,7 +97,7 @@ Operation publish(std::string_view name, std::string_view value, bool persistent
 Operation lookup(std::string_view name, bool wait = false, bool take = false);
 Operation unpublish(std::string_view name);
 Operation enter_fence(const FenceEntry& entry);
-Operation join_group(const Application& application);
+Operation join_group(const JoinRequest& request);
 Operation leave_group(GroupId group, std::string_view failure);
 Operation await_group_end(GroupId group);
 Operation report_ranks(GroupId group, const std::vector<Process>& ranks);

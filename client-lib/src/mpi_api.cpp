@@ -1,10 +1,10 @@
 // <rdv/mpi_calls.h>. A bad argument on one rank is agreed on like any other error, so that no rank waits alone.
-#include "client-lib/bridge/bridge.h"
-#include "client-lib/src/fields.h"
+#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
 #include "support/devices.h"
+#include "support/fields.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -72,7 +72,7 @@ private:
     bool watching_ = false;
 };
 
-void check_same_group(const Team& job, const Application& own) {
+void check_same_group(const Collectives& job, const JoinRequest& own) {
     const auto request = in_quotes(own.group) + " with " + counted(own.jobs, "job");
     const auto roots = job.broadcast(request);
     job.together([&] {
@@ -83,19 +83,19 @@ void check_same_group(const Team& job, const Application& own) {
 }
 
 void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_options* given, int* merged) {
-    const Team job(mpi, local);
-    Application application;
+    const Collectives job(mpi, local);
+    JoinRequest request;
     job.together([&] {
         required(merged, "merged");
         const Options options(given);
-        application = options.application(name, jobs);
+        request = options.request(name, jobs);
         [[maybe_unused]] const auto checked = std::pair(options.waiting(), options.death_policy());
         if (!is_launch_group(name)) {
             JoinedGroups::instance().check_is_new(name);
             preflight(mpi);
         }
     });
-    check_same_group(job, application);
+    check_same_group(job, request);
     if (is_launch_group(name)) {
         *merged = Comm::copy_of(mpi, mpi->comm_world).hand_over(local);
         return;
@@ -106,7 +106,7 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
         tell_user("this program runs under `rdv run --group " + in_quotes(*launched) + "`, so its ranks join " +
                   in_quotes(name) + " as one job; to get all ranks at once, use the same name in both");
     }
-    const auto group = std::make_shared<MergedGroup>(mpi, local, application, options);
+    const auto group = std::make_shared<MergedGroup>(mpi, local, request, options);
     auto comm = group->merge(options);
     JoinedGroups::instance().add(mpi, name, group);
     *merged = comm.hand_over(local);
@@ -117,14 +117,14 @@ std::string find_matching_peer(const Mpi& mpi, const std::string& name, const Po
     const bool accept = port != nullptr;
     const auto awaited = std::string(accept ? "a job to connect to " : "a job to accept on ") + in_quotes(name);
     waiting.purpose = "waiting for " + awaited;
-    if (auto* bridge = bridge::Bridge::active()) {
+    if (auto* bridge = bridge::PmixBridge::active()) {
         bridge->claim_job_id(waiting);
     }
     const auto offer = FieldWriter().text(way_in(mpi)).text(accept ? port->name() : "").bytes();
     for (;;) {
         Peer peer;
         try {
-            peer = find_peer(*Session::of_process(), std::string(pairing_prefix) + name, accept, offer, waiting);
+            peer = find_peer(*AgentClient::of_process(), std::string(pairing_prefix) + name, accept, offer, waiting);
         } catch (const Error& error) {
             throw Error(error.status(), "gave up waiting for " + awaited + ": " + error.what());
         }
@@ -145,7 +145,7 @@ std::string find_matching_peer(const Mpi& mpi, const std::string& name, const Po
 }
 
 void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_options* given, int* inter) {
-    const Team job(mpi, local);
+    const Collectives job(mpi, local);
     Waiting waiting;
     job.together([&] {
         required(inter, "inter");
@@ -154,20 +154,21 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
         preflight(mpi);
     });
     const auto own = Comm::copy_of(mpi, local);
-    const Team team(mpi, own.get());
+    const Collectives ranks(mpi, own.get());
     std::optional<Port> own_port;
-    const auto meeting = team.from_root(
+    const auto meeting = ranks.from_root(
         [&] { return find_matching_peer(mpi, name, accept ? &own_port.emplace(mpi) : nullptr, waiting); });
     FieldReader fields(meeting);
     const auto port = fields.text();
     const bridge::ArrangedMeeting arranged({{fields.number()}, waiting.among_present_peers()});
     std::optional<Comm> result;
-    team.together_or_alone([&] { result = own.meet(port, accept); }, Options(given).death_policy().ends_process);
+    ranks.together_or_alone([&] { result = own.meet(port, accept); }, Options(given).death_policy().ends_process);
     *inter = result.value().hand_over(local);
 }
 
 /// Nothing for the group of `rdv run`, which has no late jobs.
-std::shared_ptr<MergedGroup> growable_group(const Team& merged, const char* name, const std::function<void()>& check) {
+std::shared_ptr<MergedGroup> growable_group(const Collectives& merged, const char* name,
+                                            const std::function<void()>& check) {
     std::shared_ptr<MergedGroup> group;
     merged.together([&] {
         check();
@@ -179,7 +180,7 @@ std::shared_ptr<MergedGroup> growable_group(const Team& merged, const char* name
     return group;
 }
 
-int choose_device(const Team& team, bool share) {
+int choose_device(const Collectives& ranks, bool share) {
     const auto host = host_name();
     FieldWriter own;
     own.text(host).number(share ? 1 : 0);
@@ -189,9 +190,9 @@ int choose_device(const Team& team, bool share) {
     std::vector<DeviceList> neighbours;
     std::size_t own_place = 0;
     int rank = 0;
-    for (const auto& bytes : team.gather(own.bytes())) {
+    for (const auto& bytes : ranks.gather(own.bytes())) {
         FieldReader fields(bytes);
-        if (rank++ == team.rank()) {
+        if (rank++ == ranks.rank()) {
             own_place = neighbours.size();
         }
         if (fields.text() == host) {
@@ -231,16 +232,16 @@ rdv_status rdv_mpi_connect(const rdv_mpi_calls* mpi, const char* name, int local
 
 rdv_status rdv_mpi_late_jobs(const rdv_mpi_calls* mpi, const char* group, int merged, int* jobs) {
     return guarded([&] {
-        const Team team(Mpi(mpi), merged);
-        const auto joined = growable_group(team, group, [&] { required(jobs, "jobs"); });
-        *jobs = joined ? joined->late_jobs(team) : 0;
+        const Collectives ranks(Mpi(mpi), merged);
+        const auto joined = growable_group(ranks, group, [&] { required(jobs, "jobs"); });
+        *jobs = joined ? joined->late_jobs(ranks) : 0;
     });
 }
 
 rdv_status rdv_mpi_grow(const rdv_mpi_calls* mpi, const char* group, int merged, const rdv_options* options,
                         int* grown) {
     return guarded([&] {
-        const auto joined = growable_group(Team(Mpi(mpi), merged), group, [&] {
+        const auto joined = growable_group(Collectives(Mpi(mpi), merged), group, [&] {
             required(grown, "grown");
             [[maybe_unused]] const auto checked = Options(options).waiting();
         });
@@ -250,14 +251,14 @@ rdv_status rdv_mpi_grow(const rdv_mpi_calls* mpi, const char* group, int merged,
 
 rdv_status rdv_mpi_device(const rdv_mpi_calls* mpi, int comm, const rdv_options* options, int* device) {
     return guarded([&] {
-        const Team team(Mpi(mpi), comm);
+        const Collectives ranks(Mpi(mpi), comm);
         bool share = false;
-        team.together([&] {
+        ranks.together([&] {
             required(device, "device");
             share = Options(options).share_devices();
         });
         int choice = 0;
-        team.together([&] { choice = choose_device(team, share); });
+        ranks.together([&] { choice = choose_device(ranks, share); });
         *device = choice;
     });
 }

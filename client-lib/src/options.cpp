@@ -76,7 +76,7 @@ DeathPolicy Options::death_policy() const {
     return policy;
 }
 
-Application Options::application(const char* group, int jobs) const {
+JoinRequest Options::request(const char* group, int jobs) const {
     if (given_.min_jobs < 0 || (jobs > 0 && given_.min_jobs > jobs)) {
         throw Error(RDV_INVALID, "the option min_jobs is " + std::to_string(given_.min_jobs) +
                                      ", but must be from 1 to the number of jobs, " + std::to_string(jobs));

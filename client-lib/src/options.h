@@ -5,7 +5,7 @@
 #include <cstring>
 #include <span>
 
-#include "client-lib/src/session.h"
+#include "client-lib/src/agent_client.h"
 
 namespace rdv::client {
 
@@ -34,7 +34,7 @@ public:
     [[nodiscard]] Waiting waiting() const;
     [[nodiscard]] DeathPolicy death_policy() const;
     /// Leaves the job's ranks and MPI to the caller.
-    [[nodiscard]] Application application(const char* group, int jobs) const;
+    [[nodiscard]] JoinRequest request(const char* group, int jobs) const;
     [[nodiscard]] bool share_devices() const { return given_.share_devices != 0; }
 
 private:

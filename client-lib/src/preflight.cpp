@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "client-lib/bridge/bridge.h"
-#include "client-lib/src/session.h"
+#include "client-lib/bridge/pmix_bridge.h"
+#include "client-lib/src/agent_client.h"
 
 namespace rdv::client {
 namespace {
@@ -34,7 +34,7 @@ private:
 };
 
 void check_bridge() {
-    if (bridge::Bridge::active() != nullptr || under_rdv_run()) {
+    if (bridge::PmixBridge::active() != nullptr || under_rdv_run()) {
         return;
     }
     if (bridge::saw_initialization()) {

@@ -1,7 +1,7 @@
 // Finds out, before a job waits for hours, whether its MPI will be able to connect.
 #pragma once
 
-#include "client-lib/src/team.h"
+#include "client-lib/src/collectives.h"
 
 namespace rdv::client {
 

@@ -1,4 +1,4 @@
-// One lease, and its calls through the agent. It outlives the agent: if that dies, the session
+// One lease, and its calls through the agent. It outlives the agent: if that dies, the client
 // starts another and repeats what was open.
 #pragma once
 
@@ -39,25 +39,25 @@ struct Waiting {
 /// `uri`, or else RDV_URI, with a path made absolute. Throws RDV_BAD_URI.
 [[nodiscard]] std::string resolve_uri(const char* uri = nullptr);
 
-class Session {
+class AgentClient {
 public:
     using Handler = std::function<void(Reply)>;
 
     /// The one that the MPI functions and the bridge share. It lasts as long as the process.
-    static std::shared_ptr<Session> of_process();
+    static std::shared_ptr<AgentClient> of_process();
 
-    explicit Session(std::string uri);
-    Session(const Session&) = delete;
-    Session& operator=(const Session&) = delete;
-    ~Session();
+    explicit AgentClient(std::string uri);
+    AgentClient(const AgentClient&) = delete;
+    AgentClient& operator=(const AgentClient&) = delete;
+    ~AgentClient();
 
     [[nodiscard]] LeaseId lease() const { return lease_; }
-    /// In a forked child, where the session can be neither used nor destroyed.
+    /// In a forked child, where it can be neither used nor destroyed.
     [[nodiscard]] bool inherited() const;
 
     /// Waits for the final reply, and throws its error.
     Reply call(Operation operation, const Waiting& waiting, std::vector<LeaseId> depends_on = {});
-    /// Returns at once. `handler` gets the final reply on the session's thread, and must not wait.
+    /// Returns at once. `handler` gets the final reply on the client's own thread, and must not wait.
     CallId start(Request request, Handler handler = {});
     void cancel(CallId id);
 

@@ -7,7 +7,7 @@
 
 #include <compare>
 
-#include "client-lib/src/session.h"
+#include "client-lib/src/agent_client.h"
 
 namespace rdv::bridge {
 
@@ -62,10 +62,10 @@ private:
     const std::string key_prefix_;
 };
 
-class Bridge {
+class PmixBridge {
 public:
     /// Null under `rdv run`, without RDV_URI, in other MPIs and before MPI_Init.
-    static Bridge* active();
+    static PmixBridge* active();
     static void note_initialization();
     /// `nonce` is the same on all ranks of the job, and tells it from another job with the same id.
     static void activate(ProcessName self, std::uint32_t job_size, std::string nonce);
@@ -108,7 +108,7 @@ private:
         Values values;
     };
 
-    Bridge(ProcessName self, std::uint32_t job_size, std::string nonce);
+    PmixBridge(ProcessName self, std::uint32_t job_size, std::string nonce);
 
     std::string agree(const std::string& own_key, std::string_view value, const std::string& wanted_key);
     StandIn::Answer stand_in_for(const std::string& key);

@@ -70,9 +70,9 @@ private:
 };
 
 /// Collective steps among the ranks of an intracommunicator. Ranks that wait in them sleep.
-class Team {
+class Collectives {
 public:
-    Team(const Mpi& mpi, int comm);
+    Collectives(const Mpi& mpi, int comm);
 
     [[nodiscard]] int rank() const { return rank_; }
     [[nodiscard]] int size() const { return size_; }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace rdv::client {
+namespace rdv {
 
 class FieldWriter {
 public:
@@ -19,7 +20,13 @@ private:
     std::string bytes_;
 };
 
-/// Throws RDV_MISMATCH if the bytes run out. They must outlive the reader.
+class UnreadableFields : public std::runtime_error {
+public:
+    UnreadableFields()
+        : std::runtime_error("a peer sent something unreadable: do all jobs use the same release of rdv?") {}
+};
+
+/// Throws UnreadableFields if the bytes run out. They must outlive the reader.
 class FieldReader {
 public:
     explicit FieldReader(std::string_view bytes) : rest_(bytes) {}
@@ -34,4 +41,4 @@ private:
     std::string_view rest_;
 };
 
-} // namespace rdv::client
+} // namespace rdv

@@ -1,12 +1,10 @@
-#include "client-lib/src/fields.h"
+#include "support/fields.h"
 
 #include <cstring>
 
 #include <endian.h>
 
-#include "client-lib/src/error.h"
-
-namespace rdv::client {
+namespace rdv {
 
 FieldWriter& FieldWriter::text(std::string_view field) {
     number(field.size());
@@ -49,11 +47,11 @@ std::vector<std::uint64_t> FieldReader::numbers() {
 
 std::string_view FieldReader::take(std::uint64_t count) {
     if (count > rest_.size()) {
-        throw Error(RDV_MISMATCH, "a peer sent something unreadable: do all jobs use the same version of rdv?");
+        throw UnreadableFields();
     }
     const auto taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
 }
 
-} // namespace rdv::client
+} // namespace rdv

@@ -1,13 +1,13 @@
-#include "client-lib/bridge/bridge.h"
+#include "client-lib/bridge/pmix_bridge.h"
 
 #include <algorithm>
 #include <atomic>
 #include <set>
 
 #include "client-lib/bridge/open_mpi.h"
-#include "client-lib/src/fields.h"
 #include "client-lib/src/options.h"
 #include "client-lib/src/pairing.h"
+#include "support/fields.h"
 #include "support/text.h"
 
 namespace rdv::bridge {
@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr auto server_check = 3s;
 
 std::atomic<bool> initialized = false;
-std::atomic<Bridge*> active_bridge = nullptr;
+std::atomic<PmixBridge*> active_bridge = nullptr;
 
 thread_local const Arrangement* arranged = nullptr;
 /// From this thread's pairing on a port to the connect that follows it.
@@ -65,9 +65,9 @@ std::string digest_of(const std::vector<ProcessName>& members) {
     return fingerprint(fields.bytes());
 }
 
-bool server_answers(Session& session) {
+bool server_answers(AgentClient& agent) {
     try {
-        session.call(operation::lookup("rdv/nothing"), with_progress({.timeout = server_check}));
+        agent.call(operation::lookup("rdv/nothing"), with_progress({.timeout = server_check}));
     } catch (const Error& error) {
         return error.status() == RDV_NOT_FOUND;
     }
@@ -104,36 +104,36 @@ ArrangedMeeting::~ArrangedMeeting() {
 }
 
 StandIn::StandIn(const std::string& port, Answer answer) : key_prefix_(port + ":") {
-    const std::lock_guard lock(Bridge::active()->mutex_);
-    Bridge::active()->stand_ins_.emplace(key_prefix_, std::move(answer));
+    const std::lock_guard lock(PmixBridge::active()->mutex_);
+    PmixBridge::active()->stand_ins_.emplace(key_prefix_, std::move(answer));
 }
 
 StandIn::~StandIn() {
-    const std::lock_guard lock(Bridge::active()->mutex_);
-    Bridge::active()->stand_ins_.erase(key_prefix_);
+    const std::lock_guard lock(PmixBridge::active()->mutex_);
+    PmixBridge::active()->stand_ins_.erase(key_prefix_);
 }
 
-Bridge* Bridge::active() {
+PmixBridge* PmixBridge::active() {
     return active_bridge;
 }
 
-void Bridge::note_initialization() {
+void PmixBridge::note_initialization() {
     initialized = true;
 }
 
-void Bridge::activate(ProcessName self, std::uint32_t job_size, std::string nonce) {
-    active_bridge = new Bridge(std::move(self), job_size, std::move(nonce));
+void PmixBridge::activate(ProcessName self, std::uint32_t job_size, std::string nonce) {
+    active_bridge = new PmixBridge(std::move(self), job_size, std::move(nonce));
 }
 
-Bridge::Bridge(ProcessName self, std::uint32_t job_size, std::string nonce)
+PmixBridge::PmixBridge(ProcessName self, std::uint32_t job_size, std::string nonce)
     : self_(std::move(self)), job_size_(job_size), nonce_(std::move(nonce)) {}
 
-std::string Bridge::job_id() const {
+std::string PmixBridge::job_id() const {
     return open_mpi::job_id(self_.job);
 }
 
-void Bridge::claim_job_id(const Waiting& waiting) const {
-    const auto session = Session::of_process();
+void PmixBridge::claim_job_id(const Waiting& waiting) const {
+    const auto agent = AgentClient::of_process();
     const auto claim = FieldWriter().number(job_size_).text(nonce_).bytes();
     auto steady = waiting;
     steady.purpose.clear();
@@ -141,7 +141,7 @@ void Bridge::claim_job_id(const Waiting& waiting) const {
         try {
             const auto name = claim_name(self_.job);
             const auto reply =
-                session->call(publishing ? operation::publish(name, claim) : operation::lookup(name), steady);
+                agent->call(publishing ? operation::publish(name, claim) : operation::lookup(name), steady);
             if (publishing || reply.value == claim) {
                 return;
             }
@@ -155,17 +155,17 @@ void Bridge::claim_job_id(const Waiting& waiting) const {
     }
 }
 
-void Bridge::put(const std::string& key, std::string value) {
+void PmixBridge::put(const std::string& key, std::string value) {
     const std::lock_guard lock(mutex_);
     own_values_[key] = std::move(value);
 }
 
-void Bridge::note(const ProcessName& process, const std::string& key, std::string value) {
+void PmixBridge::note(const ProcessName& process, const std::string& key, std::string value) {
     const std::lock_guard lock(mutex_);
     notes_[process][key] = std::move(value);
 }
 
-std::optional<std::string> Bridge::get(const ProcessName& process, const std::string& key) {
+std::optional<std::string> PmixBridge::get(const ProcessName& process, const std::string& key) {
     std::unique_lock lock(mutex_);
     if (const auto notes = notes_.find(process); notes != notes_.end() && notes->second.contains(key)) {
         return notes->second[key];
@@ -179,7 +179,7 @@ std::optional<std::string> Bridge::get(const ProcessName& process, const std::st
         lock.unlock();
         introduce_self();
         learn(process,
-              Session::of_process()->call(operation::lookup(record_name(process), true), {.timeout = 5min}).value);
+              AgentClient::of_process()->call(operation::lookup(record_name(process), true), {.timeout = 5min}).value);
         lock.lock();
     }
     const auto& values = records_[process].values;
@@ -187,10 +187,10 @@ std::optional<std::string> Bridge::get(const ProcessName& process, const std::st
     return value != values.end() ? std::optional(value->second) : std::nullopt;
 }
 
-std::string Bridge::introduce_self() {
-    const auto session = Session::of_process();
+std::string PmixBridge::introduce_self() {
+    const auto agent = AgentClient::of_process();
     FieldWriter record;
-    record.number(session->lease());
+    record.number(agent->lease());
     std::unique_lock lock(mutex_);
     for (const auto& [key, value] : own_values_) {
         record.text(key).text(value);
@@ -198,12 +198,12 @@ std::string Bridge::introduce_self() {
     if (!std::exchange(introduced_, true)) {
         lock.unlock();
         open_mpi::skip_barriers_at_finalize();
-        session->start({operation::publish(record_name(self_), record.bytes(), false, true)});
+        agent->start({operation::publish(record_name(self_), record.bytes(), false, true)});
     }
     return record.bytes();
 }
 
-void Bridge::learn(const ProcessName& process, std::string_view record) {
+void PmixBridge::learn(const ProcessName& process, std::string_view record) {
     FieldReader fields(record);
     Record parsed{.lease = fields.number(), .values = {}};
     while (!fields.done()) {
@@ -215,7 +215,7 @@ void Bridge::learn(const ProcessName& process, std::string_view record) {
 }
 
 /// The keys are PORT:accept and PORT:connect at first; then PORT:nextcid..., and last PORT:activate...
-std::string Bridge::exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+std::string PmixBridge::exchange(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
     const bool accept = own_key.ends_with(":accept");
     if (!accept && !own_key.ends_with(":connect")) {
         return agree(own_key, value, wanted_key);
@@ -223,19 +223,19 @@ std::string Bridge::exchange(const std::string& own_key, std::string_view value,
     if (const auto answer = stand_in_for(own_key)) {
         return answer(own_key, value);
     }
-    const auto session = Session::of_process();
+    const auto agent = AgentClient::of_process();
     const auto place = place_of(own_key, wanted_key);
     const bool first = own_key < wanted_key;
     const auto port = own_key.substr(0, own_key.rfind(':'));
     Peer peer;
     if (arranged != nullptr) {
-        peer = swap_offers(*session, place, first, value, waiting_among_peers(), arranged->leases);
+        peer = swap_offers(*agent, place, first, value, waiting_among_peers(), arranged->leases);
     } else {
         auto waiting = users_waiting();
         waiting.purpose = (accept ? "waiting for a job to connect to port " : "waiting for a job to accept on port ") +
                           in_quotes(port);
         claim_job_id(waiting);
-        peer = find_peer(*session, place, first, value, waiting);
+        peer = find_peer(*agent, place, first, value, waiting);
         claim_job_id(waiting_among_peers()); // The first claim is gone if the lease lapsed during the wait.
     }
     latest_peer_root = peer.lease;
@@ -247,7 +247,7 @@ std::string Bridge::exchange(const std::string& own_key, std::string_view value,
 
 /// Open MPI overlooks an error in these steps: the root would try again for ever, and its other ranks wait for it.
 /// So after one, the root gets its own values back, which lets all of them come to an end.
-std::string Bridge::agree(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
+std::string PmixBridge::agree(const std::string& own_key, std::string_view value, const std::string& wanted_key) {
     const auto port = own_key.substr(0, std::min(own_key.rfind(":nextcid"), own_key.rfind(":activate")));
     std::vector<LeaseId> needed;
     std::unique_lock lock(mutex_);
@@ -265,7 +265,7 @@ std::string Bridge::agree(const std::string& own_key, std::string_view value, co
         if (const auto answer = stand_in_for(own_key)) {
             return answer(own_key, value);
         }
-        return swap_offers(*Session::of_process(), place_of(own_key, wanted_key), own_key < wanted_key, value,
+        return swap_offers(*AgentClient::of_process(), place_of(own_key, wanted_key), own_key < wanted_key, value,
                            waiting_among_peers(), needed)
             .offer;
     } catch (const Error& error) {
@@ -276,14 +276,14 @@ std::string Bridge::agree(const std::string& own_key, std::string_view value, co
     }
 }
 
-void Bridge::check_agreement(const std::string& port) {
+void PmixBridge::check_agreement(const std::string& port) {
     const std::lock_guard lock(mutex_);
     if (const auto failure = failed_agreements_.extract(port)) {
         throw Error(failure.mapped());
     }
 }
 
-StandIn::Answer Bridge::stand_in_for(const std::string& key) {
+StandIn::Answer PmixBridge::stand_in_for(const std::string& key) {
     const std::lock_guard lock(mutex_);
     const auto found =
         std::ranges::find_if(stand_ins_, [&](const auto& entry) { return key.starts_with(entry.first); });
@@ -291,7 +291,7 @@ StandIn::Answer Bridge::stand_in_for(const std::string& key) {
 }
 
 /// Sorted, each once, and with whole jobs spelled out.
-std::vector<ProcessName> Bridge::members(const std::vector<ProcessName>& processes) const {
+std::vector<ProcessName> PmixBridge::members(const std::vector<ProcessName>& processes) const {
     std::set<ProcessName> all;
     for (const auto& process : processes) {
         if (process.rank != ProcessName::whole_job) {
@@ -300,8 +300,8 @@ std::vector<ProcessName> Bridge::members(const std::vector<ProcessName>& process
         }
         std::uint64_t size = job_size_;
         if (process.job != self_.job) {
-            const auto claim = Session::of_process()->call(operation::lookup(claim_name(process.job), true),
-                                                           with_progress({.timeout = 5min}));
+            const auto claim = AgentClient::of_process()->call(operation::lookup(claim_name(process.job), true),
+                                                               with_progress({.timeout = 5min}));
             size = FieldReader(claim.value).number();
         }
         for (std::uint32_t rank = 0; rank < size; ++rank) {
@@ -312,7 +312,7 @@ std::vector<ProcessName> Bridge::members(const std::vector<ProcessName>& process
 }
 
 /// One for each job: a launcher ends the whole job when one rank dies.
-std::vector<LeaseId> Bridge::known_leases(const std::vector<ProcessName>& processes) {
+std::vector<LeaseId> PmixBridge::known_leases(const std::vector<ProcessName>& processes) {
     const std::lock_guard lock(mutex_);
     std::vector<LeaseId> leases;
     std::string_view last_job;
@@ -325,14 +325,14 @@ std::vector<LeaseId> Bridge::known_leases(const std::vector<ProcessName>& proces
     return leases;
 }
 
-Operation Bridge::enter_as_member(const std::string& fence, const std::vector<ProcessName>& members,
-                                  std::string_view data) const {
+Operation PmixBridge::enter_as_member(const std::string& fence, const std::vector<ProcessName>& members,
+                                      std::string_view data) const {
     const auto rank = std::ranges::lower_bound(members, self_) - members.begin();
     return operation::enter_fence(
         {fence, static_cast<std::uint32_t>(members.size()), static_cast<std::uint32_t>(rank), data});
 }
 
-void Bridge::connect(const std::vector<ProcessName>& processes) {
+void PmixBridge::connect(const std::vector<ProcessName>& processes) {
     if (arranged != nullptr && arranged->acquainted) {
         return;
     }
@@ -342,7 +342,7 @@ void Bridge::connect(const std::vector<ProcessName>& processes) {
         needed.push_back(*peer_root);
     }
     auto enter = enter_as_member("rdv/connect/" + digest_of(all), all, introduce_self());
-    const auto entries = Session::of_process()->call(std::move(enter), waiting_among_peers(), needed).entries;
+    const auto entries = AgentClient::of_process()->call(std::move(enter), waiting_among_peers(), needed).entries;
     for (std::size_t index = 0; index < all.size(); ++index) {
         if (all[index].job != self_.job) {
             learn(all[index], entries.at(index));
@@ -351,42 +351,41 @@ void Bridge::connect(const std::vector<ProcessName>& processes) {
 }
 
 /// A barrier that does not wait for a peer that is gone, nor for a server that is away.
-void Bridge::disconnect(const std::vector<ProcessName>& processes) {
+void PmixBridge::disconnect(const std::vector<ProcessName>& processes) {
     const auto all = members(processes);
-    const auto session = Session::of_process();
+    const auto agent = AgentClient::of_process();
     Waiting waiting;
-    waiting.poll = [&session, next_check = Clock::now() + server_check]() mutable {
+    waiting.poll = [&agent, next_check = Clock::now() + server_check]() mutable {
         open_mpi::make_progress();
         if (Clock::now() < next_check) {
             return false;
         }
         next_check = Clock::now() + 10 * server_check;
-        return !server_answers(*session);
+        return !server_answers(*agent);
     };
-    guarded([&] {
-        session->call(enter_as_member("rdv/disconnect/" + digest_of(all), all, {}), waiting, known_leases(all));
-    });
+    guarded(
+        [&] { agent->call(enter_as_member("rdv/disconnect/" + digest_of(all), all, {}), waiting, known_leases(all)); });
 }
 
-std::string Bridge::private_name(const std::string& name) const {
+std::string PmixBridge::private_name(const std::string& name) const {
     return "rdv/private/" + self_.job + "/" + name;
 }
 
-void Bridge::publish(const std::string& name, std::string_view port, bool job_only, bool persistent) const {
+void PmixBridge::publish(const std::string& name, std::string_view port, bool job_only, bool persistent) const {
     const auto checked = users_name(name.c_str());
-    Session::of_process()->call(
+    AgentClient::of_process()->call(
         operation::publish(job_only ? private_name(checked) : checked, port, persistent && !job_only), users_waiting());
 }
 
-std::string Bridge::lookup(const std::string& name, bool job_only, bool wait) const {
+std::string PmixBridge::lookup(const std::string& name, bool job_only, bool wait) const {
     return on_shared_or_private(users_name(name.c_str()), private_name(name), job_only, [&](const std::string& key) {
-        return Session::of_process()->call(operation::lookup(key, wait), users_waiting()).value;
+        return AgentClient::of_process()->call(operation::lookup(key, wait), users_waiting()).value;
     });
 }
 
-void Bridge::unpublish(const std::string& name, bool job_only) const {
+void PmixBridge::unpublish(const std::string& name, bool job_only) const {
     on_shared_or_private(users_name(name.c_str()), private_name(name), job_only, [](const std::string& key) {
-        Session::of_process()->call(operation::unpublish(key), users_waiting());
+        AgentClient::of_process()->call(operation::unpublish(key), users_waiting());
     });
 }
 

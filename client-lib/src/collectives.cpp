@@ -1,11 +1,11 @@
-#include "client-lib/src/team.h"
+#include "client-lib/src/collectives.h"
 
 #include <climits>
 
-#include "client-lib/bridge/bridge.h"
-#include "client-lib/src/fields.h"
+#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
+#include "support/fields.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -113,7 +113,7 @@ Comm Comm::meet(const std::string& port, bool accept) const {
     mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
                accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
     Comm inter(mpi_, handle);
-    if (auto* bridge = bridge::Bridge::active()) {
+    if (auto* bridge = bridge::PmixBridge::active()) {
         bridge->check_agreement(port);
     }
     mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
@@ -133,7 +133,7 @@ int Comm::hand_over(int model) {
     return release();
 }
 
-Team::Team(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
+Collectives::Collectives(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
     if (comm == mpi->comm_null) {
         throw Error(RDV_INVALID, "the communicator is MPI_COMM_NULL");
     }
@@ -146,7 +146,7 @@ Team::Team(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
     mpi.check(mpi->comm_size(comm, &size_), "MPI_Comm_size");
 }
 
-int Team::least(int own) const {
+int Collectives::least(int own) const {
     int result = own;
     if (size_ > 1) {
         int request = 0;
@@ -156,7 +156,7 @@ int Team::least(int own) const {
     return result;
 }
 
-std::string Team::broadcast(std::string bytes, int root) const {
+std::string Collectives::broadcast(std::string bytes, int root) const {
     if (size_ > 1) {
         bytes.resize(static_cast<std::size_t>(least(rank_ == root ? byte_count(bytes.size()) : INT_MAX)));
         int request = 0;
@@ -166,7 +166,7 @@ std::string Team::broadcast(std::string bytes, int root) const {
     return bytes;
 }
 
-std::vector<std::string> Team::gather(const std::string& own) const {
+std::vector<std::string> Collectives::gather(const std::string& own) const {
     if (size_ == 1) {
         return {own};
     }
@@ -185,11 +185,11 @@ std::vector<std::string> Team::gather(const std::string& own) const {
     return all;
 }
 
-void Team::together(const std::function<void()>& step) const {
+void Collectives::together(const std::function<void()>& step) const {
     agree(step, false);
 }
 
-void Team::together_or_alone(const std::function<void()>& step, bool ends_if_alone) const {
+void Collectives::together_or_alone(const std::function<void()>& step, bool ends_if_alone) const {
     try {
         agree(step, true);
     } catch (const LoneError& error) {
@@ -203,13 +203,13 @@ void Team::together_or_alone(const std::function<void()>& step, bool ends_if_alo
     }
 }
 
-std::string Team::from_root(const std::function<std::string()>& step) const {
+std::string Collectives::from_root(const std::function<std::string()>& step) const {
     std::string result;
     together([&] { result = is_root() ? step() : std::string(); });
     return broadcast(std::move(result));
 }
 
-void Team::agree(const std::function<void()>& step, bool may_strand) const {
+void Collectives::agree(const std::function<void()>& step, bool may_strand) const {
     if (size_ == 1) {
         step();
         return;

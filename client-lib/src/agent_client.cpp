@@ -1,4 +1,4 @@
-#include "client-lib/src/session.h"
+#include "client-lib/src/agent_client.h"
 
 #include <algorithm>
 #include <csignal>
@@ -65,22 +65,22 @@ std::string resolve_uri(const char* uri) {
     }
 }
 
-std::shared_ptr<Session> Session::of_process() {
+std::shared_ptr<AgentClient> AgentClient::of_process() {
     // Never destroyed: other threads and exit handlers may use it while the process ends.
     static std::mutex mutex;
-    static std::shared_ptr<Session>* session = nullptr;
+    static std::shared_ptr<AgentClient>* agent = nullptr;
     const std::lock_guard lock(mutex);
-    if (session == nullptr || (*session)->inherited()) {
-        session = new std::shared_ptr(std::make_shared<Session>(resolve_uri()));
+    if (agent == nullptr || (*agent)->inherited()) {
+        agent = new std::shared_ptr(std::make_shared<AgentClient>(resolve_uri()));
     }
-    return *session;
+    return *agent;
 }
 
-Session::Session(std::string uri)
+AgentClient::AgentClient(std::string uri)
     : uri_(std::move(uri)), lease_(random_id()), owner_(::getpid()),
       reader_(background_thread([this] { read_until_closed(); })) {}
 
-Session::~Session() {
+AgentClient::~AgentClient() {
     {
         const std::lock_guard lock(socket_mutex_);
         closing_ = true;
@@ -90,11 +90,11 @@ Session::~Session() {
     reader_.join();
 }
 
-bool Session::inherited() const {
+bool AgentClient::inherited() const {
     return owner_ != ::getpid();
 }
 
-Reply Session::call(Operation operation, const Waiting& waiting, std::vector<LeaseId> depends_on) {
+Reply AgentClient::call(Operation operation, const Waiting& waiting, std::vector<LeaseId> depends_on) {
     const auto promise = std::make_shared<std::promise<Reply>>();
     auto future = promise->get_future();
     const auto started = Clock::now();
@@ -123,7 +123,7 @@ Reply Session::call(Operation operation, const Waiting& waiting, std::vector<Lea
     return reply;
 }
 
-CallId Session::start(Request request, Handler handler) {
+CallId AgentClient::start(Request request, Handler handler) {
     if (inherited()) {
         throw Error(RDV_INVALID, "this handle belongs to the parent process: open a new client after fork");
     }
@@ -140,7 +140,7 @@ CallId Session::start(Request request, Handler handler) {
     return id;
 }
 
-void Session::cancel(CallId id) {
+void AgentClient::cancel(CallId id) {
     const std::lock_guard socket_lock(socket_mutex_);
     std::unique_lock state_lock(state_mutex_);
     if (const auto call = calls_.find(id); call != calls_.end()) {
@@ -151,7 +151,7 @@ void Session::cancel(CallId id) {
 }
 
 /// The caller holds socket_mutex_.
-void Session::attach() {
+void AgentClient::attach() {
     socket_.connect(uri_);
     std::vector<CallId> open_calls;
     std::string repeated;
@@ -170,7 +170,7 @@ void Session::attach() {
     attached_.notify_all();
 }
 
-void Session::read_until_closed() {
+void AgentClient::read_until_closed() {
     for (int brief_agents = 0;;) {
         {
             std::unique_lock lock(socket_mutex_);
@@ -196,7 +196,7 @@ void Session::read_until_closed() {
     }
 }
 
-void Session::read_connection() {
+void AgentClient::read_connection() {
     std::string bytes;
     for (std::size_t searched = 0; socket_.receive(bytes); searched = bytes.size()) {
         std::size_t begin = 0;
@@ -215,7 +215,7 @@ void Session::read_connection() {
     }
 }
 
-void Session::dispatch(Downstream message) {
+void AgentClient::dispatch(Downstream message) {
     for (auto& reply : message.replies) {
         std::unique_lock lock(state_mutex_);
         notice_.clear();
@@ -246,7 +246,7 @@ void Session::dispatch(Downstream message) {
 }
 
 /// Attaches again after the connection has ended. If that is hopeless, every open call fails.
-void Session::recover(const std::optional<Error>& fatal) {
+void AgentClient::recover(const std::optional<Error>& fatal) {
     auto failure = fatal;
     std::map<CallId, OpenCall> failed;
     {
@@ -271,7 +271,7 @@ void Session::recover(const std::optional<Error>& fatal) {
     }
 }
 
-void Session::say_notice() {
+void AgentClient::say_notice() {
     std::unique_lock lock(state_mutex_);
     const auto notice = std::exchange(notice_, {});
     lock.unlock();
