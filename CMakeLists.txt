@@ -46,6 +46,7 @@ target_compile_options(rdv_settings INTERFACE
 
 add_subdirectory(support)
 add_subdirectory(proto)
+add_subdirectory(ompi)
 add_subdirectory(status)
 add_subdirectory(transport)
 add_subdirectory(server)

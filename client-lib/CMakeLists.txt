@@ -1,12 +1,16 @@
 add_library(rdvclient SHARED
-  bridge/pmix_bridge.cpp
   bridge/hooks.cpp
   bridge/merge_at_once.cpp
   bridge/open_mpi.cpp
+  bridge/pmix_bridge.cpp
   bridge/pmix_calls.cpp
   bridge/pmix_values.cpp
+  bridge/records.cpp
+  src/agent_client.cpp
   src/agent_socket.cpp
+  src/bridge.cpp
   src/c_api.cpp
+  src/collectives.cpp
   src/error.cpp
   src/launch.cpp
   src/membership.cpp
@@ -16,8 +20,6 @@ add_library(rdvclient SHARED
   src/options.cpp
   src/pairing.cpp
   src/preflight.cpp
-  src/agent_client.cpp
-  src/collectives.cpp
 )
 add_library(rdv::rdvclient ALIAS rdvclient)
 
@@ -28,7 +30,7 @@ target_include_directories(rdvclient PUBLIC
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # PMIx lends only its types: the bridge finds the functions in whichever PMIx the program's MPI uses.
 target_include_directories(rdvclient SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
-target_link_libraries(rdvclient PRIVATE rdv_uri nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rdvclient PRIVATE rdv_ompi rdv_uri nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 # nodelete: its threads and exit handlers must survive a dlclose.
 target_link_options(rdvclient PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")

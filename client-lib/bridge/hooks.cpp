@@ -82,7 +82,7 @@ pmix_status_t intercept(const RealPmix& (*real_pmix)(const void*), const void* c
         }
         if (real.*Real != nullptr) {
             status =
-                is_init || PmixBridge::active() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
+                is_init || PmixBridge::instance() != nullptr ? Bridged(real, arguments...) : (real.*Real)(arguments...);
         }
     });
     return failure == RDV_OK ? status : explain(failure);

@@ -10,7 +10,6 @@
 namespace rdv::bridge {
 namespace {
 
-using client::Comm;
 using client::Mpi;
 
 /// OMPI_COMM_CID_INTRA_PMIX: each job reduces to its root, and the roots exchange through PMIx.
@@ -72,17 +71,16 @@ public:
 };
 
 /// An intercommunicator that can carry no message, since each job has another idea of its sides and its context.
-Comm accept_all(const Mpi& mpi, const Comm& local, const std::vector<ProcessName>& others) {
+Comm accept_all(PmixBridge& bridge, const Mpi& mpi, const Comm& local, const std::vector<ProcessName>& others) {
     std::string members;
     for (const auto& [job, rank] : others) {
         members.append(members.empty() ? "" : ":").append(job + "." + std::to_string(rank)).append(":" + job);
     }
     const client::Port port(mpi);
-    const StandIn other_root(port.name(), [&](std::string_view key, std::string_view own) {
-        return key.ends_with(":accept") ? string_bytes(members) : std::string(own);
-    });
-    const ArrangedMeeting meeting({.acquainted = true});
-    return local.meet(port.name(), true);
+    const auto other_root = [&](const ompi::Swap& swap) {
+        return swap.step == ompi::Swap::Step::members ? string_bytes(members) : swap.offer;
+    };
+    return bridge.accept_from(port.name(), other_root, [&] { return local.meet(port.name(), true); });
 }
 
 /// Lists the ranks of both sides, with the local ones from `first_rank` on.
@@ -100,62 +98,9 @@ void list_all_ranks(const Mpi& mpi, const Comm& inter, int first_rank, RankGroup
     mpi.check(calls.group_incl(own_last.pointer, own_last.size(), order.data(), &all.pointer), "MPI_Group_incl");
 }
 
-} // namespace
-
-bool can_merge_at_once(const Mpi& mpi) {
-    return PmixBridge::active() != nullptr && mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
-}
-
-WarmHeap::WarmHeap(std::uint32_t jobs) {
-    constexpr std::size_t bytes_per_job = std::size_t{72} << 10;
-    constexpr std::uint32_t most_jobs = 256;
-    for (std::uint32_t job = 0; job < std::min(jobs, most_jobs); ++job) {
-        blocks_.emplace_back(bytes_per_job, '\1');
-    }
-}
-
-void WarmHeap::release() {
-    // The last block stays, because the allocator returns the free top of its heap to the system.
-    blocks_.erase(blocks_.begin(), std::prev(blocks_.end(), blocks_.empty() ? 0 : 1));
-}
-
-std::vector<ProcessName> meet_cohort(const client::Collectives& job, const Cohort& cohort) {
-    auto& bridge = *PmixBridge::active();
-    std::string own;
-    job.together(
-        [&] { own = FieldWriter().text(bridge.job()).number(bridge.rank()).text(bridge.introduce_self()).bytes(); });
-    const auto joined = [](const std::vector<std::string>& parts) {
-        return std::accumulate(parts.begin(), parts.end(), std::string());
-    };
-    const auto jobs_ranks = joined(job.gather(own));
-    const auto other_ranks = job.from_root([&] {
-        auto jobs = cohort.among_roots(jobs_ranks);
-        jobs.at(cohort.position).clear();
-        return joined(jobs);
-    });
-    std::vector<ProcessName> others;
-    for (FieldReader fields(other_ranks); !fields.done();) {
-        others.push_back({fields.text(), static_cast<std::uint32_t>(fields.number())});
-        bridge.learn(others.back(), fields.text());
-    }
-    return others;
-}
-
-Comm merge_at_once(const Mpi& mpi, const Comm& local, const Cohort& cohort, const std::vector<ProcessName>& others,
-                   int first_rank) {
+/// The calls with which Open MPI's own accept ends. They lead to a handshake on `port`.
+Comm make_communicator(const Mpi& mpi, const Comm& local, const RankGroup& all, const std::string& port) {
     const auto& calls = communicator_calls();
-    RankGroup all;
-    list_all_ranks(mpi, accept_all(mpi, local, others), first_rank, all);
-
-    // The search for a free context takes a maximum and a minimum in turn, and activating takes a minimum.
-    // The numbers are packed with their highest byte first, so they compare as strings do.
-    bool wants_maximum = false;
-    const client::Port port(mpi);
-    const StandIn other_root(port.name(), [&](std::string_view key, std::string_view own) {
-        wants_maximum = !wants_maximum && key.find(":nextcid") != std::string_view::npos;
-        const auto values = cohort.among_roots(own);
-        return wants_maximum ? std::ranges::max(values) : std::ranges::min(values);
-    });
     const int root = 0;
     void* parent = calls.from_handle(local.get());
     void* made = nullptr;
@@ -167,13 +112,62 @@ Comm merge_at_once(const Mpi& mpi, const Comm& local, const Cohort& cohort, cons
     check(calls.make(&made, parent, all.size(), nullptr, 0, nullptr, nullptr, calls.errors_return, false, all.pointer,
                      nullptr),
           "make the communicator");
-    check(calls.agree_on_context(made, parent, nullptr, &root, port.name().c_str(), false, agree_through_pmix),
+    check(calls.agree_on_context(made, parent, nullptr, &root, port.c_str(), false, agree_through_pmix),
           "agree on the communicator's context");
-    check(calls.activate(&made, parent, nullptr, &root, port.name().c_str(), false, agree_through_pmix),
+    check(calls.activate(&made, parent, nullptr, &root, port.c_str(), false, agree_through_pmix),
           "activate the communicator");
-    Comm merged(mpi, calls.to_handle(made));
-    PmixBridge::active()->check_agreement(port.name());
-    return merged;
+    return {mpi, calls.to_handle(made)};
+}
+
+} // namespace
+
+bool has_one_step_merge(const Mpi& mpi) {
+    return mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
+}
+
+std::vector<ProcessName> learn_other_jobs(PmixBridge& bridge, const client::Collectives& job,
+                                          const client::MergingJobs& jobs) {
+    std::string own;
+    job.together([&] {
+        own = FieldWriter()
+                  .text(bridge.self().job)
+                  .number(bridge.self().rank)
+                  .text(bridge.records().introduce_self())
+                  .bytes();
+    });
+    const auto joined = [](const std::vector<std::string>& parts) {
+        return std::accumulate(parts.begin(), parts.end(), std::string());
+    };
+    const auto jobs_ranks = joined(job.gather(own));
+    const auto other_ranks = job.from_root([&] {
+        auto ranks_by_job = jobs.among_roots(jobs_ranks);
+        ranks_by_job.at(jobs.position).clear();
+        return joined(ranks_by_job);
+    });
+    std::vector<ProcessName> others;
+    for (FieldReader fields(other_ranks); !fields.done();) {
+        others.push_back({fields.text(), static_cast<std::uint32_t>(fields.number())});
+        bridge.records().learn(others.back(), fields.text());
+    }
+    return others;
+}
+
+Comm merge_at_once(PmixBridge& bridge, const Mpi& mpi, const Comm& local, const client::MergingJobs& jobs,
+                   const std::vector<ProcessName>& others) {
+    RankGroup all;
+    list_all_ranks(mpi, accept_all(bridge, mpi, local, others), jobs.first_rank, all);
+
+    // The search for a free context takes a maximum and a minimum in turn, and activating takes a minimum.
+    // The numbers are packed with their highest byte first, so they compare as strings do.
+    bool wants_maximum = false;
+    const auto other_roots = [&](const ompi::Swap& swap) {
+        wants_maximum = !wants_maximum && swap.step == ompi::Swap::Step::context;
+        const auto values = jobs.among_roots(swap.offer);
+        return wants_maximum ? std::ranges::max(values) : std::ranges::min(values);
+    };
+    const client::Port port(mpi);
+    return bridge.accept_from(port.name(), other_roots,
+                              [&] { return make_communicator(mpi, local, all, port.name()); });
 }
 
 } // namespace rdv::bridge

@@ -7,16 +7,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "support/system.h"
-#include "support/text.h"
-
 namespace rdv::bridge::open_mpi {
 namespace {
-
-/// A job id is a 16-bit family and a number within it, of which Open MPI keeps only 15 bits in places.
-/// Launchers count that number from 0, so its upper half marks ours.
-constexpr std::uint32_t random_bits = 0x7fff3fff;
-constexpr std::uint32_t marker_bit = 0x4000;
 
 /// The loaded libmpi, which an interpreter keeps out of the global scope.
 void* find_library() {
@@ -35,11 +27,6 @@ void* find_library() {
         }
     }
     return nullptr;
-}
-
-bool is_before_version_5() {
-    static const bool has_orte = symbol<void>("orte_process_info") != nullptr;
-    return has_orte;
 }
 
 int forget_dynamic_communicators(void* /*comm*/, int /*key*/, void* /*value*/, void* /*state*/) {
@@ -78,33 +65,9 @@ bool is_loaded() {
     return symbol<void>("ompi_mpi_comm_self") != nullptr;
 }
 
-std::string draw_job_name() {
-    std::uint32_t id = 0;
-    std::memcpy(&id, random_bytes(sizeof id).data(), sizeof id);
-    id = (id & random_bits) | marker_bit;
-    if (id >> 16 == 0) {
-        id |= 1U << 16; // Family 0 means a launch without mpirun.
-    }
-    return is_before_version_5() ? std::to_string(id)
-                                 : "rdv" + std::to_string(id >> 16) + "@" + std::to_string(id & 0xffff);
-}
-
-bool is_drawn(std::string_view job) {
-    if (!is_before_version_5()) {
-        return job.starts_with("rdv");
-    }
-    const auto id = parse_integer(job);
-    return id && (*id & ~std::int64_t{random_bits}) == marker_bit;
-}
-
-std::string job_id(const std::string& job) {
-    // Version 5 hashes the part before the @, so different names can still share an id.
-    auto* const convert =
-        is_before_version_5() ? nullptr : symbol<int(std::uint32_t*, char*)>("opal_pmix_convert_nspace");
-    std::uint32_t id = 0;
-    auto name = job;
-    name.resize(256);
-    return convert != nullptr && convert(&id, name.data()) == 0 ? std::to_string(id) : job;
+ompi::Version version() {
+    static const bool has_orte = symbol<void>("orte_process_info") != nullptr;
+    return has_orte ? ompi::Version::v4 : ompi::Version::v5_or_later;
 }
 
 void allow_other_launches() {

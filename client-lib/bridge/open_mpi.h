@@ -1,8 +1,7 @@
 // The few internals of Open MPI that the bridge relies on, found by name at run time.
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "ompi/job_ids.h"
 
 namespace rdv::bridge::open_mpi {
 
@@ -16,12 +15,7 @@ template <typename Type> Type* symbol(const char* name) {
 /// False in other MPIs, and in mpirun, which loads a preloaded library too.
 [[nodiscard]] bool is_loaded();
 
-/// A random PMIx namespace, in the form from which this Open MPI makes a job id.
-[[nodiscard]] std::string draw_job_name();
-/// Whether the name has that form, unlike those of launchers and their daemons.
-[[nodiscard]] bool is_drawn(std::string_view job);
-/// The job id that Open MPI makes of the name, in decimal.
-[[nodiscard]] std::string job_id(const std::string& job);
+[[nodiscard]] ompi::Version version();
 
 /// Open MPI 4 refuses to connect to another launch unless it believes in an ompi-server.
 void allow_other_launches();

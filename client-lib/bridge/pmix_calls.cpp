@@ -21,15 +21,8 @@ constexpr const char* identity_key = "rdv.identity";
 /// The launcher's name for this job. Written before the bridge becomes active.
 pmix_proc_t real_self{};
 
-/// Open MPI exchanges by a Publish and then a Lookup. Sent as one, nothing is left behind if a side dies.
-struct HeldOffer {
-    std::string key;
-    std::string value;
-};
-thread_local std::optional<HeldOffer> held_offer;
-
 PmixBridge& bridge() {
-    return *PmixBridge::active();
+    return *PmixBridge::instance();
 }
 
 template <typename Characters> void set_text(Characters& target, std::string_view text) {
@@ -53,12 +46,12 @@ bool is_job_only(Infos infos) {
 // ---- Names
 
 bool is_other_job(const pmix_proc_t& proc) {
-    return bridge().job() != proc.nspace && std::strcmp(proc.nspace, real_self.nspace) != 0 &&
-           open_mpi::is_drawn(proc.nspace);
+    return bridge().self().job != proc.nspace && std::strcmp(proc.nspace, real_self.nspace) != 0 &&
+           ompi::is_drawn(proc.nspace, open_mpi::version());
 }
 
 pmix_proc_t for_launcher(pmix_proc_t proc) {
-    if (bridge().job() == proc.nspace) {
+    if (bridge().self().job == proc.nspace) {
         set_text(proc.nspace, real_self.nspace);
     }
     return proc;
@@ -118,6 +111,12 @@ std::string ask_launcher(const RealPmix& real, pmix_rank_t rank, const char* key
     return bytes;
 }
 
+std::string draw_namespace() {
+    std::uint32_t random = 0;
+    std::memcpy(&random, random_bytes(sizeof random).data(), sizeof random);
+    return ompi::drawn_namespace(random, open_mpi::version());
+}
+
 /// Gives all ranks the `identity` of rank 0.
 std::string share_identity(const RealPmix& real, std::string identity) {
     if (real_self.rank == 0) {
@@ -135,17 +134,18 @@ std::string share_identity(const RealPmix& real, std::string identity) {
     return real_self.rank == 0 ? identity : content_of(ask_launcher(real, 0, identity_key));
 }
 
-void activate(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) {
+PmixBridge* make_bridge(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) {
     real_self = self;
     const auto size = has_launcher ? to_value(ask_launcher(real, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)).data.uint32 : 1;
-    auto identity = open_mpi::draw_job_name() + " " + std::to_string(random_id());
+    auto identity = draw_namespace() + " " + std::to_string(random_id());
     if (size > 1) {
         identity = share_identity(real, identity);
     }
     const auto words = split(identity, ' ');
     open_mpi::allow_other_launches();
-    PmixBridge::activate({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
-    bridge().put(PMIX_HOSTNAME, string_bytes(host_name()));
+    auto* made = new PmixBridge({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
+    made->records().put(PMIX_HOSTNAME, string_bytes(host_name()));
+    return made;
 }
 
 /// A spawned program connects back to its parent, so it needs the bridge too.
@@ -168,12 +168,12 @@ pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, s
     if (self == nullptr || (status != PMIX_SUCCESS && status != PMIX_ERR_UNREACH) || !open_mpi::is_loaded()) {
         return status;
     }
-    if (!saw_initialization() && environment("RDV_URI") && !environment("RDV_GROUP")) {
-        activate(real, *self, status == PMIX_SUCCESS);
+    if (!PmixBridge::saw_initialization()) {
+        const bool wanted = environment("RDV_URI") && !environment("RDV_GROUP");
+        PmixBridge::install(wanted ? make_bridge(real, *self, status == PMIX_SUCCESS) : nullptr);
     }
-    PmixBridge::note_initialization();
-    if (PmixBridge::active() != nullptr) {
-        set_text(self->nspace, bridge().job());
+    if (PmixBridge::instance() != nullptr) {
+        set_text(self->nspace, bridge().self().job);
     }
     return status;
 }
@@ -181,7 +181,7 @@ pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, s
 pmix_status_t put(const RealPmix& real, pmix_scope_t scope, const char* key, pmix_value_t* value) {
     if (key != nullptr && value != nullptr && (scope == PMIX_REMOTE || scope == PMIX_GLOBAL)) {
         if (auto bytes = to_bytes(*value)) {
-            bridge().put(key, std::move(*bytes));
+            bridge().records().put(key, std::move(*bytes));
         }
     }
     return real.put(scope, key, value);
@@ -196,7 +196,7 @@ pmix_status_t get(const RealPmix& real, const pmix_proc_t* proc, const char* key
         const auto known = for_launcher(*proc);
         return real.get(&known, key, info, ninfo, value);
     }
-    const auto bytes = key != nullptr ? bridge().get(name_of(*proc), key) : std::nullopt;
+    const auto bytes = key != nullptr ? bridge().records().get(name_of(*proc), key) : std::nullopt;
     if (!bytes) {
         return PMIX_ERR_NOT_FOUND;
     }
@@ -213,7 +213,7 @@ pmix_status_t store_internal(const RealPmix& real, const pmix_proc_t* proc, cons
         return real.store_internal(&known, key, value);
     }
     if (auto bytes = to_bytes(*value)) {
-        bridge().note(name_of(*proc), key, std::move(*bytes));
+        bridge().records().note(name_of(*proc), key, std::move(*bytes));
     }
     return PMIX_SUCCESS;
 }
@@ -225,9 +225,11 @@ pmix_status_t publish(const RealPmix& /*real*/, const pmix_info_t* info, size_t 
         if (std::string_view(entry.key) == PMIX_PERSISTENCE || std::string_view(entry.key) == PMIX_RANGE) {
             continue;
         }
-        if (auto bytes = to_bytes(entry.value); bytes && persistence == PMIX_PERSIST_FIRST_READ) {
-            held_offer = {entry.key, std::move(*bytes)};
-        } else if (entry.value.type == PMIX_STRING && entry.value.data.string != nullptr) {
+        if (auto bytes = to_bytes(entry.value);
+            bytes && persistence == PMIX_PERSIST_FIRST_READ && bridge().hold(entry.key, std::move(*bytes))) {
+            continue;
+        }
+        if (entry.value.type == PMIX_STRING && entry.value.data.string != nullptr) {
             bridge().publish(entry.key, entry.value.data.string, is_job_only(infos), persistence == PMIX_PERSIST_INDEF);
         } else {
             throw Error(RDV_UNSUPPORTED, "only text can be published, which " + in_quotes(entry.key) + " is not");
@@ -241,13 +243,11 @@ pmix_status_t lookup(const RealPmix& /*real*/, pmix_pdata_t* data, size_t ndata,
     const Infos infos(info, ninfo);
     const bool wait = directive(infos, PMIX_WAIT).has_value();
     for (auto& wanted : std::span(data, ndata)) {
-        if (const auto offer = std::exchange(held_offer, std::nullopt); offer && wait) {
-            wanted.value = to_value(bridge().exchange(offer->key, offer->value, wanted.key));
-        } else {
-            wanted.value = to_value(string_bytes(bridge().lookup(wanted.key, is_job_only(infos), wait)));
-        }
-        set_text(wanted.proc.nspace, bridge().job());
-        wanted.proc.rank = bridge().rank();
+        const auto swapped = wait ? bridge().swap_for(wanted.key) : std::nullopt;
+        wanted.value =
+            to_value(swapped ? *swapped : string_bytes(bridge().lookup(wanted.key, is_job_only(infos), wait)));
+        set_text(wanted.proc.nspace, bridge().self().job);
+        wanted.proc.rank = bridge().self().rank;
     }
     return PMIX_SUCCESS;
 }

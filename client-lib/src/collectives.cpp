@@ -2,7 +2,6 @@
 
 #include <climits>
 
-#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
 #include "support/fields.h"
@@ -113,9 +112,6 @@ Comm Comm::meet(const std::string& port, bool accept) const {
     mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
                accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
     Comm inter(mpi_, handle);
-    if (auto* bridge = bridge::PmixBridge::active()) {
-        bridge->check_agreement(port);
-    }
     mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
     return inter;
 }

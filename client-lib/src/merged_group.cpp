@@ -1,6 +1,5 @@
 #include "client-lib/src/merged_group.h"
 
-#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/preflight.h"
 #include "support/fields.h"
 #include "support/system.h"
@@ -8,8 +7,6 @@
 
 namespace rdv::client {
 namespace {
-
-using bridge::PmixBridge;
 
 std::string to_bytes(const Seat& seat) {
     return FieldWriter()
@@ -36,13 +33,9 @@ std::vector<Process> processes_of(const Collectives& job) {
     return processes;
 }
 
-std::uint32_t fewest_jobs(const JoinRequest& request) {
-    return request.min_jobs != 0 ? request.min_jobs : request.jobs;
-}
-
 /// Two jobs need only one round of MPI's own calls.
-bool merges_at_once(const Mpi& mpi, std::uint32_t jobs) {
-    return jobs > 2 && bridge::can_merge_at_once(mpi);
+bool could_merge_at_once(const Mpi& mpi, std::uint32_t jobs) {
+    return jobs > 2 && Bridge::active() != nullptr && Bridge::active()->can_merge_at_once(mpi);
 }
 
 } // namespace
@@ -50,14 +43,17 @@ bool merges_at_once(const Mpi& mpi, std::uint32_t jobs) {
 MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const Options& options)
     : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(request.growable),
       ends_on_death_(options.death_policy().ends_process),
-      heap_(merges_at_once(mpi, fewest_jobs(request)) ? fewest_jobs(request) : 0) {
+      may_merge_at_once_(job_.least(Options::merges_as_tree() ? 0 : 1) != 0) {
     const auto processes = processes_of(job_);
     seat_ = to_seat(job_.from_root([&] {
         request.ranks = static_cast<std::uint32_t>(job_.size());
         request.mpi = way_in(mpi);
-        // Parts of one launch may join as separate jobs: they differ in the rank of their root.
-        if (const auto* bridge = PmixBridge::active()) {
-            request.mpi_job = bridge->job_id() + (bridge->rank() == 0 ? "" : "." + std::to_string(bridge->rank()));
+        // A job that merged in the other way would wait for ever, so the server is made to refuse it.
+        if (!may_merge_at_once_ && could_merge_at_once(mpi, request.jobs)) {
+            request.mpi += " with RDV_MERGE=tree";
+        }
+        if (const auto* bridge = Bridge::active()) {
+            request.mpi_job = bridge->mpi_job();
         }
         const auto agent = AgentClient::of_process();
         const auto seat = agent->call(operation::join_group(request), options.waiting()).seat;
@@ -81,9 +77,8 @@ Comm MergedGroup::merge(const Options& options) {
             }
         });
         const auto first = seat_.first_admitted;
-        heap_.release();
-        merged =
-            merges_at_once(mpi_, seat_.jobs() - first) ? join_cohort_at_once(waiting) : join_cohort_in_rounds(waiting);
+        const bool at_once = may_merge_at_once_ && could_merge_at_once(mpi_, seat_.jobs() - first);
+        merged = at_once ? merge_at_once(waiting) : merge_as_tree(waiting);
         if (first > 0) {
             merged = join_halves(*merged, {0, first, seat_.jobs()}, waiting);
         }
@@ -94,17 +89,16 @@ Comm MergedGroup::merge(const Options& options) {
     return std::move(merged).value();
 }
 
-Comm MergedGroup::join_cohort_at_once(const Waiting& waiting) {
+Comm MergedGroup::merge_at_once(const Waiting& waiting) {
     const auto first = seat_.first_admitted;
-    const bridge::Cohort cohort{seat_.position - first, [&](std::string_view own) {
-                                    return exchange_among_roots(first, seat_.jobs(), own, waiting);
-                                }};
-    const auto others = bridge::meet_cohort(job_, cohort);
-    const auto first_rank = static_cast<int>(seat_.first_ranks[seat_.position] - seat_.first_ranks[first]);
-    return across_jobs([&] { return bridge::merge_at_once(mpi_, local_, cohort, others, first_rank); });
+    const MergingJobs jobs{
+        .position = seat_.position - first,
+        .first_rank = static_cast<int>(seat_.first_ranks[seat_.position] - seat_.first_ranks[first]),
+        .among_roots = [&](std::string_view own) { return exchange_among_roots(first, seat_.jobs(), own, waiting); }};
+    return across_jobs(Bridge::active()->prepare_merge(mpi_, local_, jobs));
 }
 
-Comm MergedGroup::join_cohort_in_rounds(const Waiting& waiting) {
+Comm MergedGroup::merge_as_tree(const Waiting& waiting) {
     auto merged = Comm::copy_of(mpi_, local_.get());
     const auto first = seat_.first_admitted;
     for (std::uint32_t width = 1; width < seat_.jobs() - first; width *= 2) {
@@ -127,9 +121,9 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
     });
     FieldReader fields(meeting);
     const auto port = fields.text();
-    const bridge::ArrangedMeeting arranged({fields.numbers(), waiting});
+    const Partners partners{fields.numbers(), waiting};
     const bool accept = seat_.position < halves.middle;
-    return across_jobs([&] { return own_half.meet(port, accept).merge(!accept); });
+    return across_jobs([&] { return meet_partners(own_half, port, accept, partners).merge(!accept); });
 }
 
 /// Returns the port and the roots' leases.

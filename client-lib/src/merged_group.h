@@ -1,8 +1,7 @@
 // A group of MPI jobs, as one of its ranks takes part in it. Every method but check() is collective.
 #pragma once
 
-#include "client-lib/bridge/merge_at_once.h"
-#include "client-lib/src/collectives.h"
+#include "client-lib/src/bridge.h"
 #include "client-lib/src/membership.h"
 
 namespace rdv::client {
@@ -31,9 +30,9 @@ private:
         std::uint32_t end;
     };
 
-    /// A cohort is the jobs that were seated together: by the seal, or by one admission.
-    Comm join_cohort_at_once(const Waiting& waiting);
-    Comm join_cohort_in_rounds(const Waiting& waiting);
+    /// These two merge the jobs that were seated together: by the seal, or by one admission.
+    Comm merge_at_once(const Waiting& waiting);
+    Comm merge_as_tree(const Waiting& waiting);
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
     std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const;
     std::vector<std::string> exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
@@ -47,7 +46,7 @@ private:
     Collectives job_;
     bool growable_;
     bool ends_on_death_;
-    bridge::WarmHeap heap_;
+    bool may_merge_at_once_;
     Seat seat_;
     /// On the job's root, and on every rank that wants to hear of a death.
     std::optional<Membership> membership_;

@@ -116,6 +116,8 @@ Reply reply_of(const Json& fields) {
         reply.value = bytes_of(fields["value"]);
     } else if (fields.contains("seat")) {
         reply.seat = seat_of(fields["seat"]);
+    } else if (fields.contains("partner")) {
+        reply.partner = {wide_in(fields["partner"], "lease"), bytes_of(fields["partner"].value("offer", Json("")))};
     } else if (fields.contains("fence")) {
         for (const auto& entry : list_in(fields["fence"], "data")) {
             reply.entries.push_back(bytes_of(entry));
@@ -176,8 +178,14 @@ Operation enter_fence(const FenceEntry& entry) {
     return make("enterFence", {{"name", checked_name(entry.name)},
                                {"size", entry.size},
                                {"entries", Json::array({own})},
-                               {"groupId", wide(entry.group)},
-                               {"queue", entry.queue}});
+                               {"groupId", wide(entry.group)}});
+}
+
+Operation pair(const PairRequest& request) {
+    return make("pair", {{"place", checked_name(request.place)},
+                         {"accepts", request.accepts},
+                         {"offer", checked_value(request.offer)},
+                         {"route", label(request.route)}});
 }
 
 Operation join_group(const JoinRequest& request) {

@@ -45,7 +45,18 @@ struct FenceEntry {
     std::optional<std::uint32_t> rank{};
     std::string_view data{};
     GroupId group = 0;
-    bool queue = false;
+};
+
+struct PairRequest {
+    std::string place;
+    bool accepts = false;
+    std::string offer;
+    std::string route;
+};
+
+struct Partner {
+    LeaseId lease = 0;
+    std::string offer;
 };
 
 /// What a job asks of a group. The scheduler's part is added from the environment.
@@ -78,6 +89,7 @@ struct Reply {
     std::string value{};
     std::vector<std::string> entries{};
     Seat seat{};
+    Partner partner{};
     std::uint32_t late_jobs = 0;
 };
 
@@ -97,6 +109,7 @@ Operation publish(std::string_view name, std::string_view value, bool persistent
 Operation lookup(std::string_view name, bool wait = false, bool take = false);
 Operation unpublish(std::string_view name);
 Operation enter_fence(const FenceEntry& entry);
+Operation pair(const PairRequest& request);
 Operation join_group(const JoinRequest& request);
 Operation leave_group(GroupId group, std::string_view failure);
 Operation await_group_end(GroupId group);

@@ -1,8 +1,8 @@
 // <rdv/mpi_calls.h>. A bad argument on one rank is agreed on like any other error, so that no rank waits alone.
-#include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
+#include "proto/pair_wait.h"
 #include "support/devices.h"
 #include "support/fields.h"
 #include "support/text.h"
@@ -90,6 +90,7 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
         const Options options(given);
         request = options.request(name, jobs);
         [[maybe_unused]] const auto checked = std::pair(options.waiting(), options.death_policy());
+        [[maybe_unused]] const bool tree = Options::merges_as_tree();
         if (!is_launch_group(name)) {
             JoinedGroups::instance().check_is_new(name);
             preflight(mpi);
@@ -112,35 +113,22 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
     *merged = comm.hand_over(local);
 }
 
-/// Returns the port and the peer's lease. An acceptor outlasts connectors that it cannot serve.
-std::string find_matching_peer(const Mpi& mpi, const std::string& name, const Port* port, Waiting waiting) {
+/// Returns the port and the partner's lease.
+std::string find_port_and_partner(const Mpi& mpi, const std::string& name, const Port* port, Waiting waiting) {
     const bool accept = port != nullptr;
     const auto awaited = std::string(accept ? "a job to connect to " : "a job to accept on ") + in_quotes(name);
     waiting.purpose = "waiting for " + awaited;
-    if (auto* bridge = bridge::PmixBridge::active()) {
+    if (auto* bridge = Bridge::active()) {
+        const PairWait whole_wait(accept, waiting.timeout, Clock::now());
         bridge->claim_job_id(waiting);
+        waiting.timeout = whole_wait.time_left(Clock::now());
     }
-    const auto offer = FieldWriter().text(way_in(mpi)).text(accept ? port->name() : "").bytes();
-    for (;;) {
-        Peer peer;
-        try {
-            peer = find_peer(*AgentClient::of_process(), std::string(pairing_prefix) + name, accept, offer, waiting);
-        } catch (const Error& error) {
-            throw Error(error.status(), "gave up waiting for " + awaited + ": " + error.what());
-        }
-        FieldReader fields(peer.offer);
-        const auto peers_mpi = fields.text();
-        if (peers_mpi == way_in(mpi)) {
-            return FieldWriter().text(accept ? port->name() : fields.text()).number(peer.lease).bytes();
-        }
-        const auto mismatch = "the job that " + std::string(accept ? "connects to " : "accepts on ") + in_quotes(name) +
-                              " uses " + in_quotes(peers_mpi) + ", and this one " + in_quotes(way_in(mpi));
-        if (!accept) {
-            throw Error(RDV_MISMATCH, mismatch + ": both must use the same MPI");
-        }
-        if (waiting.audible) {
-            tell_user(mismatch + ": waiting for the next");
-        }
+    try {
+        const auto partner = find_partner(
+            {std::string(pairing_prefix) + name, accept, accept ? port->name() : "", way_in(mpi)}, waiting);
+        return FieldWriter().text(accept ? port->name() : partner.offer).number(partner.lease).bytes();
+    } catch (const Error& error) {
+        throw Error(error.status(), "gave up waiting for " + awaited + ": " + error.what());
     }
 }
 
@@ -157,12 +145,13 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
     const Collectives ranks(mpi, own.get());
     std::optional<Port> own_port;
     const auto meeting = ranks.from_root(
-        [&] { return find_matching_peer(mpi, name, accept ? &own_port.emplace(mpi) : nullptr, waiting); });
+        [&] { return find_port_and_partner(mpi, name, accept ? &own_port.emplace(mpi) : nullptr, waiting); });
     FieldReader fields(meeting);
     const auto port = fields.text();
-    const bridge::ArrangedMeeting arranged({{fields.number()}, waiting.among_present_peers()});
+    const Partners partners{{fields.number()}, waiting.among_present_peers()};
     std::optional<Comm> result;
-    ranks.together_or_alone([&] { result = own.meet(port, accept); }, Options(given).death_policy().ends_process);
+    ranks.together_or_alone([&] { result = meet_partners(own, port, accept, partners); },
+                            Options(given).death_policy().ends_process);
     *inter = result.value().hand_over(local);
 }
 

@@ -96,6 +96,13 @@ JoinRequest Options::request(const char* group, int jobs) const {
                          : from_variable("RDV_INDEX", parse_integer, "a whole number")};
 }
 
+bool Options::merges_as_tree() {
+    const auto parse = [](std::string_view text) {
+        return text == "tree" || text == "auto" ? std::optional(text == "tree") : std::nullopt;
+    };
+    return from_variable("RDV_MERGE", parse, R"("tree" or "auto")").value_or(false);
+}
+
 std::string users_name(const char* name, std::size_t spare_bytes) {
     std::string text(&required(name, "name"));
     check_name(text, spare_bytes);

@@ -35,6 +35,8 @@ public:
     [[nodiscard]] DeathPolicy death_policy() const;
     /// Leaves the job's ranks and MPI to the caller.
     [[nodiscard]] JoinRequest request(const char* group, int jobs) const;
+    /// The variable RDV_MERGE forbids the merge in one step.
+    [[nodiscard]] static bool merges_as_tree();
     [[nodiscard]] bool share_devices() const { return given_.share_devices != 0; }
 
 private:

@@ -5,17 +5,11 @@
 
 namespace rdv::client {
 
-struct Peer {
-    LeaseId lease = 0;
-    std::string offer;
-};
+/// Swaps offers with the living caller of the other side that has waited longest.
+[[nodiscard]] Partner find_partner(const PairRequest& request, const Waiting& waiting);
 
-/// Swaps offers with the caller of the other role that has waited longest at `place` and is still alive.
-[[nodiscard]] Peer find_peer(AgentClient& agent, const std::string& place, bool accept, std::string_view offer,
-                             const Waiting& waiting);
-
-/// Swaps offers with a peer that is on its way. RDV_PEER_GONE if one of `needed` dies first.
-[[nodiscard]] Peer swap_offers(AgentClient& agent, const std::string& place, bool first, std::string_view offer,
-                               const Waiting& waiting, std::vector<LeaseId> needed);
+/// Swaps offers with a partner that is on its way. RDV_PEER_GONE if one of `needed` dies first.
+[[nodiscard]] Partner swap_offers(const std::string& place, bool accepts, std::string_view offer,
+                                  const Waiting& waiting, std::vector<LeaseId> needed);
 
 } // namespace rdv::client

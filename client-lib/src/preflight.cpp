@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "client-lib/bridge/pmix_bridge.h"
-#include "client-lib/src/agent_client.h"
+#include "client-lib/src/bridge.h"
 
 namespace rdv::client {
 namespace {
@@ -34,10 +33,10 @@ private:
 };
 
 void check_bridge() {
-    if (bridge::PmixBridge::active() != nullptr || under_rdv_run()) {
+    if (Bridge::active() != nullptr || under_rdv_run()) {
         return;
     }
-    if (bridge::saw_initialization()) {
+    if (Bridge::saw_initialization()) {
         throw Error(RDV_UNSUPPORTED, "RDV_URI was not set when MPI was initialized, which Open MPI needs: set it "
                                      "before MPI_Init");
     }

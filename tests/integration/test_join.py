@@ -69,6 +69,23 @@ def test_jobs_of_open_mpi_4_merge_in_one_step(cluster, mpi, hindrance):
     expect_merged(jobs, ranks)
 
 
+def test_a_switch_forces_the_tree_and_all_jobs_must_agree_on_it(cluster, mpi):
+    def start(index, *options, **env):
+        return start_join(mpi, cluster.host(), 3, *options, env={"RDV_INDEX": index, "RDV_MERGE": "tree", **env})
+
+    cluster.server()
+    jobs = [start(0), start(1)]
+    cluster.wait_for_jobs(GROUP, 2)
+    start(2, RDV_MERGE="auto").fails("RDV_MERGE=tree")
+    start(2, RDV_MERGE="bush").fails('RDV_MERGE is "bush"')
+    expect_merged([*jobs, start(2)])
+    wait_until(lambda: cluster.group(GROUP)["state"] == "finished", "the group to finish")
+    # Only the tree calls MPI_Intercomm_merge.
+    failing, *others = start(0, "fail-in-merge"), start(1), start(2)
+    failing.wait_for("merge fails")
+    assert all(job.wait() != 0 for job in (failing, *others))
+
+
 TRANSPORTS = {
     "ucx": {"UCX_TLS": "tcp,self", "OMPI_MCA_pml_ucx_tls": "any", "OMPI_MCA_pml_ucx_devices": "any"},
     "cm": {"OMPI_MCA_mtl": "ofi", "OMPI_MCA_mtl_ofi_provider_include": "tcp;ofi_rxm"},

@@ -11,6 +11,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_store
   rdv_hydra_protocol
   rdv_local_messages
+  rdv_ompi
   rdv_proto
   rdv_launch_logic
   rdv_stage

@@ -1,0 +1,76 @@
+// Open MPI's accept and connect are a handshake between two roots. In each of its steps a root publishes a value that
+// is to be read once, and then looks up the other root's:
+//
+//   step        the acceptor's key      the connector's key
+//   members     PORT:accept             PORT:connect
+//   context     PORT:nextcid:recv:N     PORT:nextcid:send:N      (as often as it takes to find a free context)
+//   activation  PORT:activate:recv:N    PORT:activate:send:N
+//
+// Here the publish and the lookup become one swap, so that nothing is left behind when a side dies. The caller takes
+// each swap to the server: the first as a Pair, which queues connectors, and the others as a fence of two.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rdv::ompi {
+
+struct Swap {
+    enum class Step { members, context, activation };
+
+    std::string port;
+    Step step = Step::members;
+    bool accepts = false;
+    /// The name of the Pair's place, or of the fence, which the acceptor enters as rank 0.
+    std::string place;
+    std::string offer;
+    /// The lease that the swap depends on, once the first step has found the other root.
+    std::optional<std::uint64_t> partner{};
+    /// An earlier step has failed: answer with `offer`, and leave the server alone.
+    bool abandoned = false;
+};
+
+struct SwapFailure {
+    /// An rdv_status, which is also an rdv.v1.Error.Code.
+    int code = 0;
+    std::string message;
+};
+
+/// The handshakes that one process, or the ranks of one launcher, are in.
+class Handshakes {
+public:
+    /// Whoever publishes and then looks up: a rank or a thread.
+    using Caller = std::uint64_t;
+
+    struct Reaction {
+        /// For the user.
+        std::string notice;
+        /// What the lookup returns. Nothing: it fails.
+        std::optional<std::string> answer;
+    };
+
+    /// For a value that is published to be read once. False if `key` is no part of a handshake.
+    [[nodiscard]] bool hold(Caller caller, std::string_view key, std::string value);
+    /// For a lookup that waits. Nothing unless the caller holds the value that goes with `wanted_key`.
+    [[nodiscard]] std::optional<Swap> begin(Caller caller, std::string_view wanted_key);
+
+    void succeeded(const Swap& swap, std::uint64_t partner);
+    [[nodiscard]] Reaction failed(const Swap& swap, SwapFailure failure);
+    /// Why the handshake that has just ended is useless, although Open MPI has reported success.
+    [[nodiscard]] std::optional<SwapFailure> take_failure(const std::string& port, bool accepts);
+
+private:
+    /// A port, and whether this is its acceptor. One launcher may serve both sides.
+    using Side = std::pair<std::string, bool>;
+
+    /// By the caller and the key that it will look up.
+    std::map<std::pair<Caller, std::string>, Swap> held_;
+    std::map<Side, std::uint64_t> partners_;
+    std::map<Side, SwapFailure> failures_;
+};
+
+} // namespace rdv::ompi
