@@ -24,7 +24,7 @@ void Relay::run() {
     loop_.run_until([this] { return clients_.empty() && !first_client_.pending(); });
     // A client that comes from now on starts another agent.
     acceptor_.reset();
-    link_.drain();
+    link_.drain(loop_);
 }
 
 void Relay::accept(Descriptor socket) {
@@ -75,7 +75,10 @@ void Relay::open_lease(Client& client, const v1::Request& request) {
     }
     const auto& open = request.open_lease();
     client.lease = request.lease();
-    link_.open_lease(client.lease, open.client(), {open.open_calls().begin(), open.open_calls().end()});
+    link_.open_lease(
+        client.lease, open.client(),
+        [&client](const v1::Reply& message) { client.channel.write(reply_line(client.lease, 0, message)); },
+        {open.open_calls().begin(), open.open_calls().end()});
 }
 
 void Relay::relay_reply(Client& client, std::uint64_t id, const v1::Reply& reply) {

@@ -10,6 +10,7 @@ add_library(rdv_core STATIC
   core/core.cpp
   core/fences.cpp
   core/history.cpp
+  core/lapsed_names.cpp
   core/leases.cpp
   core/names.cpp
   core/pairings.cpp
@@ -49,6 +50,7 @@ add_executable(rdv-server
   resources.cpp
   service.cpp
   standby.cpp
+  takeover.cpp
   idle_reaper.cpp
 )
 target_link_libraries(rdv-server PRIVATE

@@ -8,6 +8,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
 #include "support/interfaces.h"
 #include "support/text.h"
@@ -79,6 +80,32 @@ Listener listen_on(const Address& address) {
         throw_errno("cannot listen on " + address.text());
     }
     return {std::move(socket), numeric(reinterpret_cast<sockaddr*>(&bound))};
+}
+
+Listener listen_in(const std::string& host, PortRange ports) {
+    for (unsigned port = ports.low; port <= ports.high; ++port) {
+        try {
+            return listen_on({host, static_cast<std::uint16_t>(port)});
+        } catch (const std::system_error& error) {
+            if (error.code() != std::errc::address_in_use && error.code() != std::errc::permission_denied) {
+                throw;
+            }
+        }
+    }
+    throw std::runtime_error(
+        fmt::format("no port from {} to {} is free on {}; give a wider --port-range or RDV_PORT_RANGE", ports.low,
+                    ports.high, host_name()));
+}
+
+bool refuses_connections(const Address& address) {
+    const auto found = look_up(address);
+    if (!found) {
+        return false;
+    }
+    const Descriptor socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = 1, .tv_usec = 0};
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    return ::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0 && errno == ECONNREFUSED;
 }
 
 std::vector<Address> addresses_of(const Address& listener, const std::vector<std::string>& interfaces) {

@@ -15,8 +15,20 @@ struct Listener {
     Address address;
 };
 
+struct PortRange {
+    std::uint16_t low = 0;
+    std::uint16_t high = 0;
+
+    [[nodiscard]] bool contains(std::uint16_t port) const { return low <= port && port <= high; }
+};
+
 /// An empty host is every interface, IPv4 and IPv6; port 0 is a free one. Throws std::system_error.
 [[nodiscard]] Listener listen_on(const Address& address);
+/// On the lowest port of the range that is free. Throws std::runtime_error if there is none.
+[[nodiscard]] Listener listen_in(const std::string& host, PortRange ports);
+
+/// Whether the address's host answers, within a second, that nothing listens on the port.
+[[nodiscard]] bool refuses_connections(const Address& address);
 
 /// This host's addresses at which `listener` can be reached, the likeliest first. They come from the
 /// interfaces, never from the host's name, which often maps to a loopback address.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "support/duration.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::server {
@@ -20,7 +21,7 @@ constexpr auto autostart_idle_exit = std::chrono::minutes(1);
 /// The flags as typed, where they need checking or depend on each other.
 struct Typed {
     Options options;
-    Text report_uri, state, listen, hydra_listen, http, log_file;
+    Text report_uri, state, listen, port_range, hydra_listen, http, log_file;
     Text lease, resume_grace, death_after, idle_exit;
     std::vector<std::string> advertise;
     etcd::Settings etcd;
@@ -55,6 +56,16 @@ std::optional<core::Duration> to_duration(const std::string& flag, const Text& t
             fmt::format("{} takes a number of seconds, from 0.1 to 30 days, not {}", flag, in_quotes(*text)));
     }
     return duration;
+}
+
+PortRange to_port_range(const std::string& source, const std::string& text) {
+    const auto ends = split(trim(text), text.find(':') != std::string::npos ? ':' : '-');
+    const auto low = parse_integer(trim(ends.front())).value_or(0);
+    const auto high = parse_integer(trim(ends.back())).value_or(0);
+    if (ends.size() > 2 || low < 1 || low > high || high > UINT16_MAX) {
+        throw UsageError(fmt::format("{} takes LOW-HIGH, such as 7000-7100, not {}", source, in_quotes(text)));
+    }
+    return {static_cast<std::uint16_t>(low), static_cast<std::uint16_t>(high)};
 }
 
 void choose_files(const Typed& typed, Options& options) {
@@ -118,6 +129,12 @@ void choose_addresses(const Typed& typed, Options& options) {
     if (typed.listen) {
         options.listen = to_address("--listen", *typed.listen, 0);
     }
+    if (typed.port_range && options.listen.port != 0) {
+        throw UsageError("--port-range chooses the port, so it does not go with a port in --listen");
+    }
+    if (const auto range = typed.port_range ? typed.port_range : environment("RDV_PORT_RANGE")) {
+        options.ports = to_port_range(typed.port_range ? "--port-range" : "RDV_PORT_RANGE", *range);
+    }
     if (typed.hydra_listen) {
         options.hydra_listen = to_address("--hydra-listen", *typed.hydra_listen, hydra_port);
     }
@@ -172,6 +189,8 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
     command.option("--state", "PATH", typed->state,
                    "Keep the state in this file, at etcd://HOST:PORT[,...]/PREFIX, or `none` (default: FILE.state)");
     command.option("--listen", "ADDR:PORT", typed->listen, "Listen here (default: every interface, a free port)");
+    command.option("--port-range", "LOW-HIGH", typed->port_range,
+                   "Take a free port of these (default: RDV_PORT_RANGE)");
     command.option("--advertise", "ADDR[:PORT]", typed->advertise, "Put this address in the URI; may be repeated");
     command.option("--interface", "NAME", options.interfaces,
                    "Put this interface's addresses in the URI; may be repeated");

@@ -3,6 +3,7 @@
 
 #include "proto/uri.h"
 #include "server/core/effects.h"
+#include "server/network.h"
 #include "server/store/etcd/settings.h"
 #include "support/command_line.h"
 
@@ -21,6 +22,8 @@ struct Options {
 
     /// An empty host is every interface.
     Address listen;
+    /// Where to look for a free port, unless `listen` has one.
+    std::optional<PortRange> ports;
     std::vector<Address> advertise;
     std::vector<std::string> interfaces;
     std::optional<Address> hydra_listen;

@@ -7,7 +7,7 @@
 #include "records.pb.h"
 #include "server/keys.h"
 #include "server/store/etcd/election.h"
-#include "server/store/file_store.h"
+#include "server/takeover.h"
 #include "support/text.h"
 #include "transport/dial.h"
 
@@ -105,7 +105,13 @@ std::optional<Uri> Resources::open_state() {
         return std::nullopt;
     }
     const auto answers = [this](const std::string& uri) { return who_answers(parse_uri(uri)).has_value(); };
-    store_ = store::open_file_store({options_.state, answers, options_.autostart});
+    const auto on_claimed = [this](const std::vector<store::EarlierServer>& earlier) {
+        if (options_.autostart) {
+            refuse_endless_takeovers(earlier, options_.ports);
+        }
+        killed_server_ = killed_with_its_job(earlier);
+    };
+    store_ = store::open_file_store({options_.state, answers, options_.autostart, on_claimed});
     return load_state();
 }
 
@@ -175,14 +181,19 @@ bool Resources::begin_term() {
 
 void Resources::take_port() {
     const auto& wanted = options_.listen;
+    const auto& ports = options_.ports;
+    const auto any_free_port = [&] { return ports ? listen_in(wanted.host, *ports) : listen_on(wanted); };
+    const std::uint16_t port = wanted.port != 0                           ? wanted.port
+                               : !ports || ports->contains(earlier_port_) ? earlier_port_
+                                                                          : 0;
     try {
-        listener_ = listen_on({wanted.host, wanted.port != 0 ? wanted.port : earlier_port_});
+        listener_ = port != 0 ? listen_on({wanted.host, port}) : any_free_port();
     } catch (const std::system_error& error) {
         if (error.code() != std::errc::address_in_use) {
             throw;
         }
         if (wanted.port == 0) {
-            listener_ = listen_on(wanted);
+            listener_ = any_free_port();
             spdlog::warn("port {} is taken now, so the URI changes; clients that read the URI file will follow",
                          earlier_port_);
             return;

@@ -4,7 +4,7 @@
 
 #include "server/network.h"
 #include "server/options.h"
-#include "server/store/store.h"
+#include "server/store/file_store.h"
 #include "transport/wire.h"
 
 namespace rdv::etcd {
@@ -36,6 +36,8 @@ public:
     [[nodiscard]] const Uri& uri() const { return uri_; }
     [[nodiscard]] const std::string& tls_key() const { return tls_key_; }
     [[nodiscard]] std::uint64_t first_revision() const { return std::uint64_t{earlier_starts_} << 32U; }
+    /// The last server, if it has most likely been killed together with the job that started it.
+    [[nodiscard]] const std::optional<store::EarlierServer>& killed_server() const { return killed_server_; }
     /// Null without a state.
     [[nodiscard]] store::Store* store() const { return store_.get(); }
     [[nodiscard]] store::Records take_records() { return std::move(records_); }
@@ -68,6 +70,7 @@ private:
     std::string tls_key_;
     std::uint32_t earlier_starts_ = 0;
     std::uint16_t earlier_port_ = 0;
+    std::optional<store::EarlierServer> killed_server_;
     bool uri_file_existed_ = false;
     bool is_reported_ = false;
     /// A URI that was found to lead nowhere, and need not be tried again.

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include "server/daemon.h"
 #include "server/front/grpc_front.h"
@@ -10,8 +11,9 @@
 #include "server/front/hydra_front.h"
 #include "server/resources.h"
 #include "server/standby.h"
-#include "server/store/file_store.h"
+#include "server/takeover.h"
 #include "support/text.h"
+#include "transport/autostart.h"
 
 namespace rdv::server {
 namespace {
@@ -164,6 +166,9 @@ int serve(const Options& options) {
         Resources resources(loop, options);
         daemon.open_log();
         return (options.etcd ? serve_in_turns : serve_alone)(loop, options, resources, daemon);
+    } catch (const EndlessTakeovers& error) {
+        write_all(STDERR_FILENO, std::string(error.what()) + "\n");
+        return Autostart::hopeless_status;
     } catch (const store::InUse&) {
         if (!options.autostart) {
             throw;

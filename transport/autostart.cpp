@@ -18,8 +18,8 @@ bool Autostart::is_enabled() {
                                 [&](const char* no) { return ::strcasecmp(value.c_str(), no) == 0; });
 }
 
-Autostart::Autostart(EventLoop& loop, std::string uri_path, std::function<void(const std::string&)> notice)
-    : loop_(loop), uri_path_(std::move(uri_path)), notice_(std::move(notice)), pause_(loop) {}
+Autostart::Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure)
+    : loop_(loop), uri_path_(std::move(uri_path)), on_failure_(std::move(on_failure)), pause_(loop) {}
 
 void Autostart::try_to_start() {
     if (server_stderr_ || pause_.pending()) {
@@ -28,7 +28,7 @@ void Autostart::try_to_start() {
     try {
         start_server();
     } catch (const std::exception& error) {
-        end_attempt(error.what());
+        end_attempt(1, error.what());
     }
 }
 
@@ -40,16 +40,19 @@ void Autostart::start_server() {
     const auto said = std::make_shared<std::string>();
     // A server that loses the election, or that serves, closes its stderr and has the command exit with 0.
     server_stderr_ = std::make_unique<Channel>(loop_, std::move(pipe.reader));
-    server_stderr_->read([said](std::string_view text) { *said += text; },
-                         [this, pid, said] { end_attempt(await_exit(pid) == 0 ? "" : std::string(trim(*said))); });
+    server_stderr_->read(
+        [said](std::string_view text) { *said += text; },
+        [this, pid, said] { end_attempt(await_exit(pid).value_or(said->empty() ? 0 : 1), std::string(trim(*said))); });
 }
 
-void Autostart::end_attempt(const std::string& complaint) {
+void Autostart::end_attempt(int status, const std::string& cause) {
+    constexpr int usage_status = 2;
+    const bool has_failed = status != 0 && !cause.empty();
     server_stderr_.reset();
-    if (!complaint.empty() && std::exchange(last_complaint_, complaint) != complaint) {
-        notice_("RDV_AUTOSTART could not start a server, and will try again: " + complaint);
+    pause_.start(std::chrono::seconds(has_failed ? 10 : 1), [] {});
+    if (has_failed) {
+        on_failure_(cause, status == hopeless_status || status == usage_status);
     }
-    pause_.start(std::chrono::seconds(complaint.empty() ? 1 : 10), [] {});
 }
 
 } // namespace rdv

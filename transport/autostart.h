@@ -11,22 +11,24 @@ public:
     /// RDV_AUTOSTART.
     [[nodiscard]] static bool is_enabled();
 
-    Autostart(EventLoop& loop, std::string uri_path, std::function<void(const std::string&)> notice);
+    /// The exit status of an autostarted server after which trying again is no use. So is that of a usage error.
+    static constexpr int hopeless_status = 3;
+    using OnFailure = std::function<void(const std::string& cause, bool is_hopeless)>;
+
+    Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure);
 
     /// Does nothing while the last attempt is under way, or has only just ended.
     void try_to_start();
 
 private:
     void start_server();
-    /// `complaint` is empty after a success.
-    void end_attempt(const std::string& complaint);
+    void end_attempt(int status, const std::string& cause);
 
     EventLoop& loop_;
     std::string uri_path_;
-    std::function<void(const std::string&)> notice_;
+    OnFailure on_failure_;
     /// Open while an attempt is under way.
     std::unique_ptr<Channel> server_stderr_;
-    std::string last_complaint_;
     Timer pause_;
 };
 

@@ -33,7 +33,7 @@ ServerLink::ServerLink(EventLoop& loop, const std::string& uri)
 ServerLink::~ServerLink() = default;
 
 void ServerLink::drain() {
-    link_->drain();
+    link_->drain(loop_);
 }
 
 std::string ServerLink::server_address() const {
@@ -63,7 +63,8 @@ bool Call::pending() const {
 
 Lease::Lease(ServerLink& link, const std::string& program)
     : state_(std::make_shared<LeaseState>(link.loop_, *link.link_, random_id(), describe_process(program))) {
-    state_->link.open_lease(state_->id, state_->client);
+    state_->link.open_lease(state_->id, state_->client,
+                            [](const v1::Reply& message) { tell_user(message.progress()); });
 }
 
 Lease::Lease(Lease& parent, std::uint64_t id)

@@ -67,7 +67,7 @@ class Lease {
 public:
     /// With a random id.
     explicit Lease(ServerLink& link, const std::string& program = program_name());
-    /// A child, which is closed with its parent at the latest: see OpenLease.parent.
+    /// A child, which can have none of its own and is closed with its parent at the latest: see OpenLease.parent.
     Lease(Lease& parent, std::uint64_t id);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;

@@ -5,12 +5,12 @@
 #include "proto/error_reply.h"
 #include "proto/limits.h"
 #include "support/text.h"
+#include "transport/server_connection.h"
 
 namespace rdv {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 /// Clients number their calls upwards from 1, so this is never one of theirs.
 constexpr std::uint64_t close_call = UINT64_MAX;
@@ -18,7 +18,8 @@ constexpr std::uint64_t close_call = UINT64_MAX;
 constexpr auto timeout_slack = 2s;
 /// Even a call that must not wait needs time to reach a server.
 constexpr auto shortest_search = 1s;
-constexpr auto drain_patience = 5s;
+constexpr auto drain_patience = 5000ms;
+constexpr auto time_to_send = 100ms;
 
 /// The server cannot parse a message with a string that is not UTF-8, and would drop the whole stream.
 std::optional<std::string> find_bad_text(const google::protobuf::Message& message) {
@@ -48,8 +49,12 @@ bool needs_protocol_2(const v1::Request& request) {
            request.enter_fence().step_id() != 0;
 }
 
-std::chrono::milliseconds since(Clock::time_point time) {
-    return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - time);
+bool only_looks_or_stops(const v1::Request& request) {
+    return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output();
+}
+
+bool watches_running_group(const v1::Request& request) {
+    return request.has_await_group_end() || request.has_await_step() || request.has_follow_step();
 }
 
 std::chrono::milliseconds bounded(std::uint64_t ms) {
@@ -61,29 +66,36 @@ std::chrono::milliseconds bounded(std::uint64_t ms) {
 
 Link::Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
            std::function<bool()> has_lost_client)
-    : loop_(transport.loop()),
-      connection_(transport, std::move(uri),
-                  {.opened = [this] { repeat_everything(); },
-                   .broke = [this] { forget_closed_leases(); },
-                   .replied = [this](v1::Reply& reply) { replied(reply); },
-                   .refused = [this](v1::Error::Code code, const std::string& message) { fail_all(code, message); },
-                   .notice = std::move(on_notice),
-                   .needs_server = [this] { return needs_server(); },
-                   .has_lost_client = std::move(has_lost_client)}) {}
+    : Link([&](Connection::Handlers handlers) {
+          return std::make_unique<ServerConnection>(transport, std::move(uri), std::move(handlers),
+                                                    std::move(on_notice), std::move(has_lost_client));
+      }) {}
+
+Link::Link(const std::function<std::unique_ptr<Connection>(Connection::Handlers)>& make_connection)
+    : connection_(make_connection(
+          {.opened = [this] { repeat_everything(); },
+           .broke = [this] { forget_closed_leases(); },
+           .replied = [this](v1::Reply& reply) { replied(reply); },
+           .refused = [this](v1::Error::Code code, const std::string& message) { fail_all(code, message); },
+           .needs_server =
+               [this] { return any_call([](const v1::Request& request) { return !only_looks_or_stops(request); }); },
+           .is_running = [this] { return any_call(watches_running_group); }})) {}
 
 Link::Call* Link::find(std::uint64_t lease, std::uint64_t id) {
     const auto found = leases_.find(lease);
     return found != leases_.end() && found->second.calls.contains(id) ? &found->second.calls.at(id) : nullptr;
 }
 
-void Link::open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls) {
-    send_open(lease, leases_[lease] = {client, {}, std::move(open_calls)});
+void Link::open_lease(std::uint64_t lease, const v1::Client& client, OnReply on_message,
+                      std::set<std::uint64_t> open_calls) {
+    send_open(lease, leases_[lease] = {client, {}, std::move(open_calls), std::move(on_message)});
     // At once: a lease that comes from an earlier agent has only a few seconds, even if it has nothing to ask.
-    connection_.connect();
+    connection_->connect();
 }
 
 void Link::open_child_lease(std::uint64_t lease, std::uint64_t parent) {
-    send_open(lease, leases_[lease] = {leases_.at(parent).client, {}, {}, parent});
+    const auto& of_parent = leases_.at(parent);
+    send_open(lease, leases_[lease] = {of_parent.client, {}, {}, of_parent.on_message, parent});
 }
 
 std::uint64_t Link::root_of(std::uint64_t lease) const {
@@ -110,6 +122,7 @@ void Link::close_lease(std::uint64_t lease) {
     auto& closed = leases_.at(lease);
     closed.closing = true;
     closed.promised.clear();
+    closed.on_message = {};
     std::erase_if(closed.calls, [](const auto& entry) {
         return !entry.second.request.has_leave_group() && !entry.second.request.has_report_step();
     });
@@ -117,9 +130,9 @@ void Link::close_lease(std::uint64_t lease) {
         call.on_reply = [](const v1::Reply&) {};
         call.deadline.reset();
     }
-    if (connection_.is_open()) {
+    if (connection_->is_open()) {
         send_close(lease);
-        connection_.answer_roll_call();
+        connection_->answer_roll_call();
     } else {
         forget_closed_leases();
     }
@@ -145,7 +158,7 @@ void Link::forget_closed_leases() {
 void Link::call(v1::Request request, OnReply on_reply) {
     auto& lease = leases_.at(request.lease());
     const auto id = request.id();
-    const auto made = Clock::now() - bounded(request.waited_ms());
+    const auto made = connection_->now() - bounded(request.waited_ms());
     lease.promised.erase(id);
     auto& call = lease.calls[id] = {std::move(request), std::move(on_reply), made, nullptr};
     if (call.request.operation_case() == v1::Request::OPERATION_NOT_SET) {
@@ -164,21 +177,21 @@ void Link::call(v1::Request request, OnReply on_reply) {
         return;
     }
     if (call.request.timeout_ms() != 0) {
-        const auto left = bounded(call.request.timeout_ms()) - since(made);
+        const auto left = bounded(call.request.timeout_ms()) - bounded(call.request.waited_ms());
         watch_deadline(call, std::max<std::chrono::milliseconds>(left, shortest_search), false);
     }
-    connection_.connect();
+    connection_->connect();
     send_call(call);
 }
 
 void Link::watch_deadline(Call& call, std::chrono::milliseconds delay, bool is_last_chance) {
-    call.deadline = std::make_unique<Timer>(loop_);
-    call.deadline->start(delay, [this, &call, is_last_chance] {
-        if (!connection_.is_away() && !is_last_chance) {
+    call.deadline = connection_->after(delay, [this, &call, is_last_chance] {
+        if (!connection_->is_away() && !is_last_chance) {
             watch_deadline(call, timeout_slack, true);
             return;
         }
-        const auto& obstacle = connection_.obstacle();
+        server_is_mute_ = true;
+        const auto& obstacle = connection_->obstacle();
         send_cancel(call.request.lease(), call.request.id());
         finish(call.request.lease(), call.request.id(),
                error_reply(v1::Error::TIMED_OUT, fmt::format("timed out after {} waiting for {}",
@@ -192,15 +205,14 @@ void Link::cancel(std::uint64_t lease, std::uint64_t id) {
         call != nullptr && call->request.operation_case() != v1::Request::OPERATION_NOT_SET) {
         // The server gets a moment to say whether the call took effect, unless it is away.
         send_cancel(lease, id);
-        fail_soon(*call, v1::Error::CANCELLED, "the wait was cancelled", connection_.is_open() ? timeout_slack : 0s);
+        fail_soon(*call, v1::Error::CANCELLED, "the wait was cancelled", connection_->is_open() ? timeout_slack : 0s);
     }
 }
 
 void Link::fail_soon(Call& call, v1::Error::Code code, const std::string& message, std::chrono::milliseconds delay) {
     // Without an operation it is not repeated.
     call.request.clear_operation();
-    call.deadline = std::make_unique<Timer>(loop_);
-    call.deadline->start(delay, [this, &call, reply = error_reply(code, message)] {
+    call.deadline = connection_->after(delay, [this, &call, reply = error_reply(code, message)] {
         finish(call.request.lease(), call.request.id(), reply);
     });
 }
@@ -219,7 +231,7 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
     request.set_lease(id);
     auto& open = *request.mutable_open_lease();
     *open.mutable_client() = lease.client;
-    if (connection_.server_protocol() >= 2) {
+    if (connection_->server_protocol() >= 2) {
         open.set_parent(lease.parent);
     }
     open.mutable_open_calls()->Add(lease.promised.begin(), lease.promised.end());
@@ -228,17 +240,17 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
             open.add_open_calls(number);
         }
     }
-    connection_.send(request);
+    connection_->send(request);
 }
 
 void Link::send_call(Call& call) {
-    if (connection_.is_open() && connection_.server_protocol() < 2 && needs_protocol_2(call.request)) {
+    if (connection_->is_open() && connection_->server_protocol() < 2 && needs_protocol_2(call.request)) {
         fail_soon(call, v1::Error::UNSUPPORTED,
                   "the server is of release 1, which cannot do this; restart it with the rdv-server of this release, "
                   "version " RDV_VERSION);
     } else if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
-        call.request.set_waited_ms(static_cast<std::uint64_t>(since(call.made).count()));
-        connection_.send(call.request);
+        call.request.set_waited_ms(static_cast<std::uint64_t>((connection_->now() - call.made).count()));
+        connection_->send(call.request);
     }
 }
 
@@ -247,14 +259,14 @@ void Link::send_close(std::uint64_t lease) {
     request.set_lease(lease);
     request.set_id(close_call);
     request.mutable_close_lease();
-    connection_.send(request);
+    connection_->send(request);
 }
 
 void Link::send_cancel(std::uint64_t lease, std::uint64_t id) {
     v1::Request request;
     request.set_lease(lease);
     request.mutable_cancel()->set_id(id);
-    connection_.send(request);
+    connection_->send(request);
 }
 
 void Link::repeat_everything() {
@@ -278,6 +290,7 @@ void Link::repeat(std::uint64_t id) {
 }
 
 void Link::replied(v1::Reply& reply) {
+    server_is_mute_ = false;
     google::protobuf::RepeatedPtrField<v1::CallId> calls;
     calls.Swap(reply.mutable_calls());
     for (const auto& id : calls) {
@@ -292,8 +305,10 @@ void Link::replied(v1::Reply& reply) {
                 std::erase_if(leases_, [&](const auto& entry) { return entry.second.parent == id.lease(); });
             }
         } else if (reply.has_progress()) {
-            if (call != nullptr) {
-                OnReply(call->on_reply)(reply);
+            if (const auto tell = call != nullptr ? call->on_reply
+                                  : id.id() == 0  ? lease->second.on_message
+                                                  : nullptr) {
+                tell(reply);
             }
         } else if (call != nullptr) {
             finish(id.lease(), id.id(), reply);
@@ -307,20 +322,18 @@ void Link::finish(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply)
     leases_.at(lease).calls.extract(id).mapped().on_reply(reply);
 }
 
-bool Link::needs_server() const {
-    return std::ranges::any_of(leases_, [](const auto& lease) {
-        return std::ranges::any_of(lease.second.calls, [](const auto& entry) {
-            const auto& request = entry.second.request;
-            return !request.has_get_status() && !request.has_stop() && !request.has_watch() &&
-                   !request.has_read_output();
-        });
+bool Link::any_call(bool (*matches)(const v1::Request&)) const {
+    return std::ranges::any_of(leases_, [&](const auto& lease) {
+        return std::ranges::any_of(lease.second.calls, [&](const auto& call) { return matches(call.second.request); });
     });
 }
 
-void Link::drain() {
-    Timer patience(loop_);
-    patience.start(drain_patience, [] {});
-    loop_.run_until([&] { return leases_.empty() || !patience.pending(); });
+void Link::drain(EventLoop& loop) {
+    // A command that has timed out on a mute server must not wait for it once more, unless it has news to deliver.
+    const bool is_futile = server_is_mute_ && !any_call([](const v1::Request&) { return true; });
+    Timer patience(loop);
+    patience.start(is_futile ? time_to_send : drain_patience, [] {});
+    loop.run_until([&] { return leases_.empty() || !patience.pending(); });
 }
 
 } // namespace rdv

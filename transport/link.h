@@ -6,6 +6,7 @@
 #include <set>
 
 #include "transport/connection.h"
+#include "transport/wire.h"
 
 namespace rdv {
 
@@ -17,9 +18,12 @@ public:
     /// `has_lost_client` is for clients in other processes: whether one has gone whose lease is still open.
     Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
          std::function<bool()> has_lost_client = {});
+    explicit Link(const std::function<std::unique_ptr<Connection>(Connection::Handlers)>& make_connection);
 
     /// `open_calls` are those that the client made through an earlier agent and is about to repeat.
-    void open_lease(std::uint64_t lease, const v1::Client& client, std::set<std::uint64_t> open_calls = {});
+    /// `on_message` gets what the server has to tell the lease's client, or its children's, outside any call.
+    void open_lease(std::uint64_t lease, const v1::Client& client, OnReply on_message = {},
+                    std::set<std::uint64_t> open_calls = {});
     void open_child_lease(std::uint64_t lease, std::uint64_t parent);
     /// Closes its children too. Drops their calls, except that a LeaveGroup or ReportStep is still delivered.
     void close_lease(std::uint64_t lease);
@@ -28,23 +32,26 @@ public:
     void call(v1::Request request, OnReply on_reply);
     void cancel(std::uint64_t lease, std::uint64_t id);
     /// Says that a final reply has reached the client, which will not ask for it again.
-    void settle(std::uint64_t lease, std::uint64_t id) { connection_.settle(lease, id); }
+    void settle(std::uint64_t lease, std::uint64_t id) { connection_->settle(lease, id); }
 
     /// Runs the loop until the server knows that every lease is closed, or has been away for too long.
-    void drain();
-    [[nodiscard]] const Connection& connection() const { return connection_; }
+    void drain(EventLoop& loop);
+    /// The leases that are open, or whose end the server has yet to hear of.
+    [[nodiscard]] std::size_t lease_count() const { return leases_.size(); }
+    [[nodiscard]] const Connection& connection() const { return *connection_; }
 
 private:
     struct Call {
         v1::Request request;
         OnReply on_reply;
-        std::chrono::steady_clock::time_point made;
-        std::unique_ptr<Timer> deadline;
+        std::chrono::milliseconds made;
+        Connection::Alarm deadline;
     };
     struct Lease {
         v1::Client client;
         std::map<std::uint64_t, Call> calls;
         std::set<std::uint64_t> promised;
+        OnReply on_message;
         std::uint64_t parent = 0;
         bool closing = false;
     };
@@ -64,11 +71,12 @@ private:
     void fail_soon(Call& call, v1::Error::Code code, const std::string& message, std::chrono::milliseconds delay = {});
     void fail_all(v1::Error::Code code, const std::string& message);
     void watch_deadline(Call& call, std::chrono::milliseconds delay, bool is_last_chance);
-    [[nodiscard]] bool needs_server() const;
+    [[nodiscard]] bool any_call(bool (*matches)(const v1::Request&)) const;
 
-    EventLoop& loop_;
+    std::unique_ptr<Connection> connection_;
     std::map<std::uint64_t, Lease> leases_;
-    Connection connection_;
+    /// A call has timed out without a word from the server, and none has come since.
+    bool server_is_mute_ = false;
 };
 
 } // namespace rdv

@@ -83,6 +83,7 @@ struct Core::Parts {
         }
         leases.open(request.lease(), stream, open.client(), open.parent());
         calls.keep_only(request.lease(), {open.open_calls().begin(), open.open_calls().end()});
+        names.lease_opened(request.lease(), open);
     }
 
     void handle(StreamId stream, const v1::Request& request) {

@@ -142,6 +142,7 @@ void Leases::end(LeaseId id, const std::string& how) {
     auto& lease = leases_.at(id);
     if (lease.stream != 0) {
         streams_.at(std::exchange(lease.stream, 0)).leases.erase(id);
+        lease.ended_in_contact = true;
     }
     observer_.ended(id, how);
     for (const auto child : children_of(id)) {

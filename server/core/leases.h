@@ -46,6 +46,8 @@ public:
     [[nodiscard]] bool exists(LeaseId id) const { return leases_.contains(id); }
     /// Its stream broke or fell silent, and it has not come back.
     [[nodiscard]] bool is_out_of_contact(LeaseId id) const { return leases_.at(id).out_of_contact; }
+    /// For the observer of its end: it was ended while its client was in contact.
+    [[nodiscard]] bool ended_in_contact(LeaseId id) const { return leases_.at(id).ended_in_contact; }
     /// 0 if it is on none.
     [[nodiscard]] StreamId stream_of(LeaseId id) const;
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
@@ -67,6 +69,7 @@ private:
         int pins = 0;
         bool out_of_contact = false;
         bool unreachable = false;
+        bool ended_in_contact = false;
         std::vector<Asked> asked;
         Alarm expiry;
         Charge charge;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "records.pb.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -31,19 +30,25 @@ void Names::publish(const v1::Request& request) {
                                   in_quotes(name), describe(held->second.publisher), format_duration(age)));
     }
 
-    stored::Record record;
-    auto& stored = *record.mutable_name();
+    stored::Name stored;
     stored.set_name(name);
     stored.set_value(publish.value());
     stored.set_owner(publish.persistent() ? 0 : request.lease());
     *stored.mutable_publisher() = leases_.client(request.lease());
     stored.set_published_ms(to_ms(context_.now()));
-    insert(stored, context_.journal.open_batch());
-    context_.journal.put(name_key(name), record);
-    history_.record(v1::Event::NAME_PUBLISHED, name,
-                    fmt::format("name {} was published by {}", in_quotes(name), describe(stored.publisher())));
+    stored.set_call(request.id());
+    add(stored, "published");
     calls_.answer_once(id_of(request), success_body(), Delivery::Kind::acknowledgement);
     serve_waiters(name);
+}
+
+void Names::add(const stored::Name& name, std::string_view verb) {
+    insert(name, context_.journal.open_batch());
+    stored::Record record;
+    *record.mutable_name() = name;
+    context_.journal.put(name_key(name.name()), record);
+    history_.record(v1::Event::NAME_PUBLISHED, name.name(),
+                    fmt::format("name {} was {} by {}", in_quotes(name.name()), verb, describe(name.publisher())));
 }
 
 void Names::lookup(const v1::Request& request) {
@@ -85,11 +90,44 @@ void Names::unpublish(const v1::Request& request) {
     calls_.answer_once(id_of(request), success_body(), Delivery::Kind::acknowledgement);
 }
 
+void Names::lease_opened(LeaseId lease, const v1::OpenLease& open) {
+    const std::set<std::uint64_t> repeated(open.open_calls().begin(), open.open_calls().end());
+    for (auto& name : lapsed_.take(lease)) {
+        // The client has not heard of this one's success, and is about to publish it itself.
+        if (repeated.contains(name.call())) {
+            continue;
+        }
+        if (const auto held = names_.find(name.name()); held != names_.end()) {
+            v1::Reply message;
+            message.set_progress(
+                fmt::format("name {} went while this process was out of contact with the server, and {} holds it now",
+                            in_quotes(name.name()), describe(held->second.publisher)));
+            context_.effects.deliveries.push_back(
+                {leases_.stream_of(lease), {lease, 0}, to_body(message), Delivery::Kind::after_store});
+            continue;
+        }
+        name.clear_lapsed_ms();
+        add(name, "published again");
+        serve_waiters(name.name());
+    }
+}
+
 void Names::lease_ended(LeaseId lease, const std::string& how) {
     for (auto next = owned_.lower_bound({lease, ""}); next != owned_.end() && next->first == lease;
          next = owned_.lower_bound({lease, ""})) {
         const auto name = next->second;
-        remove(name, fmt::format("went because {} {}", describe(names_.at(name).publisher), how));
+        const auto& held = names_.at(name);
+        if (v1::Reply reply; !leases_.ended_in_contact(lease) && reply.ParseFromString(*held.reply)) {
+            stored::Name lapsed;
+            lapsed.set_name(name);
+            lapsed.set_value(reply.value());
+            lapsed.set_owner(lease);
+            *lapsed.mutable_publisher() = held.publisher;
+            lapsed.set_published_ms(held.published_ms);
+            lapsed.set_call(held.call);
+            lapsed_.add(std::move(lapsed));
+        }
+        remove(name, fmt::format("went because {} {}", describe(held.publisher), how));
     }
 }
 
@@ -127,8 +165,9 @@ void Names::insert(const stored::Name& record, std::uint64_t batch) {
     forget(record.name());
     v1::Reply reply;
     reply.set_value(record.value());
-    names_.emplace(record.name(), Name{to_body(reply), record.value().size(), record.owner(), record.publisher(),
-                                       record.published_ms(), batch, context_.budget.charge(record.ByteSizeLong())});
+    names_.emplace(record.name(),
+                   Name{to_body(reply), record.value().size(), record.owner(), record.publisher(),
+                        record.published_ms(), batch, record.call(), context_.budget.charge(record.ByteSizeLong())});
     if (record.owner() != 0) {
         owned_.emplace(record.owner(), record.name());
     }
@@ -148,6 +187,10 @@ void Names::remove(const std::string& name, const std::string& why) {
 }
 
 void Names::restore(const stored::Name& record) {
+    if (record.lapsed_ms() != 0) {
+        lapsed_.restore(record);
+        return;
+    }
     insert(record, 0);
     if (record.owner() != 0) {
         leases_.expect(record.owner());

@@ -11,6 +11,7 @@
 
 #include "server/store/sqlite_file.h"
 #include "support/boot_id.h"
+#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -24,7 +25,8 @@ constexpr std::int64_t kept_claims = 32;
 /// A server that has claimed a generation and announces nothing for this long is taken for dead.
 constexpr auto longest_start = 10s;
 
-/// A claim has one "key value" a line. Its server appends "uri" when it serves and "ended" when it ends.
+/// A claim has one "key value" a line. Its server appends "uri" when it serves, "deposed" when it finds a successor,
+/// and "ended" when it ends.
 struct Claim {
     std::map<std::string, std::string> lines;
 
@@ -72,10 +74,13 @@ public:
         }
         const auto source = current_file();
         const bool is_held = !source.empty() && !lock_unless_held(source);
-        if (is_held && !options.replaces_silent_server) {
+        if (is_held && !options.autostarted) {
             throw in_use(last, ", which lives but does not answer");
         }
-        claim(last + 1);
+        claim(last + 1, options.autostarted);
+        if (options.on_claimed) {
+            options.on_claimed(earlier_servers(claims));
+        }
 
         const bool all_are_dead = !is_held && std::ranges::all_of(claims, [&](std::int64_t number) {
             const auto earlier = read_claim(number);
@@ -102,6 +107,7 @@ public:
     void check_standing() override {
         refresh_folder_of(claim_path(generation_));
         if (::access(claim_path(generation_ + 1).c_str(), F_OK) == 0) {
+            append_to_claim("deposed 1");
             throw Deposed(fmt::format("{} has taken over the state {}", read_claim(generation_ + 1).server(),
                                       in_quotes(shown_as_)));
         }
@@ -154,6 +160,26 @@ private:
         return claim;
     }
 
+    [[nodiscard]] std::vector<EarlierServer> earlier_servers(const std::set<std::int64_t>& claims) const {
+        // The files' times come from one clock, which the hosts' own need not agree with.
+        std::error_code ignored;
+        const auto now = fs::last_write_time(claim_path(generation_), ignored);
+        std::vector<EarlierServer> servers;
+        for (const auto number : claims) {
+            const auto claim = read_claim(number);
+            if (claim.get("uri").empty()) {
+                continue;
+            }
+            servers.push_back(
+                {claim.get("host"), claim.get("uri"), claim.get("autostarted") == "1", claim.get("job"), {}});
+            if (claim.lines.contains("deposed")) {
+                servers.back().deposed_ago = std::chrono::duration_cast<std::chrono::seconds>(
+                    now - fs::last_write_time(claim_path(number), ignored));
+            }
+        }
+        return servers;
+    }
+
     [[nodiscard]] Claim await_announcement(std::int64_t number) const {
         const auto deadline = std::chrono::steady_clock::now() + longest_start;
         auto claim = read_claim(number);
@@ -180,9 +206,10 @@ private:
         return fs::is_symlink(path_) && !copies.empty() ? copy_path(*copies.rbegin()) : fs::path();
     }
 
-    void claim(std::int64_t number) {
+    void claim(std::int64_t number, bool autostarted) {
         if (!create_file(claim_path(number),
-                         fmt::format("host {}\npid {}\nboot {}\n", host_name(), ::getpid(), boot_id()))) {
+                         fmt::format("host {}\npid {}\nboot {}\nautostarted {:d}\njob {}\n", host_name(), ::getpid(),
+                                     boot_id(), autostarted, printable(identify_job_without_index().scheduler_job)))) {
             throw in_use(number, "");
         }
         generation_ = number;

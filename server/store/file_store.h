@@ -6,6 +6,7 @@
 // one works on its own copy, STATE.servers/N.db, and STATE becomes a symbolic link to that.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -23,12 +24,25 @@ public:
 /// "the rdv-server on HOST (pid N)".
 [[nodiscard]] std::string server_name(std::string_view host, std::int64_t pid);
 
+/// A server that has served from this state.
+struct EarlierServer {
+    std::string host;
+    std::string uri;
+    bool autostarted = false;
+    /// The scheduler's name for the job that it ran in, if any.
+    std::string job;
+    /// Set if it was still running when another took over: how long ago it noticed.
+    std::optional<std::chrono::seconds> deposed_ago;
+};
+
 struct FileStoreOptions {
     std::filesystem::path path;
     /// Whether the server that announced this URI still answers.
     std::function<bool(const std::string& uri)> answers;
-    /// Takes over from a server on this host that lives but does not answer, such as a suspended one.
-    bool replaces_silent_server = false;
+    /// Such a server takes over from one on this host that lives but does not answer, as when it is suspended.
+    bool autostarted = false;
+    /// Gets the earlier servers, oldest first, once the last of them has been deposed. It may throw.
+    std::function<void(const std::vector<EarlierServer>&)> on_claimed = {};
 };
 
 /// Throws InUse, Deposed, or std::runtime_error for a file that cannot be used.

@@ -17,7 +17,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_stage
   rdv_views
   rdv_submit_logic
-  rdv_wire
+  rdv_link
   gRPC::grpc++
 )
 # Optimizing Catch2's macros costs far more time than the tests take to run.

@@ -6,9 +6,8 @@
 #include "ompi/service_name.h"
 #include "proto/pair_wait.h"
 
-namespace ompi_test {
+namespace rdv::ompi::test {
 
-using namespace rdv::ompi;
 using namespace std::chrono_literals;
 using Step = Swap::Step;
 
@@ -156,4 +155,4 @@ TEST_CASE("ompi: namespaces with one job id are told apart") {
     CHECK(ids.add(namespace_of(0)));
 }
 
-} // namespace ompi_test
+} // namespace rdv::ompi::test

@@ -1,4 +1,4 @@
-#include "transport/connection.h"
+#include "transport/server_connection.h"
 
 #include <fmt/core.h>
 
@@ -24,18 +24,31 @@ std::chrono::milliseconds doubled(std::chrono::milliseconds first, unsigned time
 
 } // namespace
 
-Connection::Connection(Transport& transport, std::string uri, Handlers handlers)
-    : transport_(transport), uri_text_(std::move(uri)), handlers_(std::move(handlers)), search_timer_(transport.loop()),
-      flush_timer_(transport.loop()), heartbeat_timer_(transport.loop()) {}
+ServerConnection::ServerConnection(Transport& transport, std::string uri, Handlers handlers,
+                                   std::function<void(const std::string&)> notice,
+                                   std::function<bool()> has_lost_client)
+    : transport_(transport), uri_text_(std::move(uri)), handlers_(std::move(handlers)), notice_(std::move(notice)),
+      has_lost_client_(std::move(has_lost_client)), search_timer_(transport.loop()), flush_timer_(transport.loop()),
+      heartbeat_timer_(transport.loop()) {}
 
-void Connection::connect() {
+std::chrono::milliseconds ServerConnection::now() const {
+    return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now().time_since_epoch());
+}
+
+Connection::Alarm ServerConnection::after(std::chrono::milliseconds delay, Action action) {
+    auto timer = std::make_shared<Timer>(transport_.loop());
+    timer->start(delay, std::move(action));
+    return timer;
+}
+
+void ServerConnection::connect() {
     if (!wire_ && !searching_since_) {
         searching_since_ = Clock::now();
         search_timer_.start({}, [this] { search(); });
     }
 }
 
-std::optional<Uri> Connection::read_uri() {
+std::optional<Uri> ServerConnection::read_uri() {
     auto source = parse_uri_source(uri_text_);
     if (source.literal) {
         return source.literal;
@@ -53,7 +66,7 @@ std::optional<Uri> Connection::read_uri() {
     }
 }
 
-void Connection::search() {
+void ServerConnection::search() {
     std::optional<Uri> uri;
     try {
         uri = read_uri();
@@ -84,7 +97,7 @@ void Connection::search() {
     }
 }
 
-void Connection::dial(const Uri& uri) {
+void ServerConnection::dial(const Uri& uri) {
     std::erase_if(dials_, [&](const auto& dial) { return dial->uri() != uri || !dial->awaits_answer(); });
     if (dials_.size() == most_dials) {
         dials_.pop_front();
@@ -101,12 +114,14 @@ void Connection::dial(const Uri& uri) {
     }));
 }
 
-void Connection::search_failed(const std::string& obstacle, bool worth_telling_now) {
+void ServerConnection::search_failed(const std::string& obstacle, bool worth_telling_now) {
     obstacle_ = obstacle;
     const bool starts_server = !uri_path_.empty() && Autostart::is_enabled() && handlers_.needs_server();
     if (starts_server) {
         if (!autostart_) {
-            autostart_ = std::make_unique<Autostart>(transport_.loop(), uri_path_, handlers_.notice);
+            autostart_ = std::make_unique<Autostart>(
+                transport_.loop(), uri_path_,
+                [this](const std::string& cause, bool is_hopeless) { autostart_failed(cause, is_hopeless); });
         }
         autostart_->try_to_start();
     }
@@ -115,13 +130,21 @@ void Connection::search_failed(const std::string& obstacle, bool worth_telling_n
     if (standing_notice_.empty() ? (worth_telling_now && !starts_server) || has_lasted : has_changed) {
         told_at_ = Clock::now();
         standing_notice_ = "waiting for " + obstacle_;
-        handlers_.notice(standing_notice_);
+        notice_(standing_notice_);
     }
     search_timer_.start(doubled(20ms, failed_searches_++, std::min<std::chrono::milliseconds>(1s, heartbeat_)),
                         [this] { search(); });
 }
 
-void Connection::stop_searching() {
+void ServerConnection::autostart_failed(const std::string& cause, bool is_hopeless) {
+    if (is_hopeless && !wire_ && !handlers_.is_running()) {
+        give_up(v1::Error::SYSTEM, "RDV_AUTOSTART gives up: " + cause);
+    } else if (std::exchange(last_autostart_failure_, cause) != cause) {
+        notice_("RDV_AUTOSTART could not start a server, and will try again: " + cause);
+    }
+}
+
+void ServerConnection::stop_searching() {
     searching_since_.reset();
     failed_searches_ = 0;
     dials_.clear();
@@ -130,7 +153,7 @@ void Connection::stop_searching() {
     standing_notice_.clear();
 }
 
-void Connection::attach(Dial::Result found, const Uri& uri) {
+void ServerConnection::attach(Dial::Result found, const Uri& uri) {
     const bool user_knows_of_outage = !standing_notice_.empty() && !identity_.empty();
     stop_searching();
     identity_ = uri.identity;
@@ -150,11 +173,11 @@ void Connection::attach(Dial::Result found, const Uri& uri) {
     heartbeat_timer_.start(heartbeat_, [this] { beat(); });
     handlers_.opened();
     if (user_knows_of_outage) {
-        handlers_.notice("the server is back");
+        notice_("the server is back");
     }
 }
 
-void Connection::receive(const std::string& bytes) {
+void ServerConnection::receive(const std::string& bytes) {
     v1::Downstream message;
     if (!message.ParseFromString(bytes)) {
         give_up(v1::Error::SYSTEM, "the server sent a message that is not rdv.v1");
@@ -169,7 +192,7 @@ void Connection::receive(const std::string& bytes) {
         heartbeat_timer_.start(heartbeat_, [this] { beat(); });
     }
     if (!message.notice().empty() && std::exchange(last_server_notice_, message.notice()) != message.notice()) {
-        handlers_.notice(message.notice());
+        notice_(message.notice());
     }
     for (auto& reply : *message.mutable_replies()) {
         handlers_.replied(reply);
@@ -180,13 +203,13 @@ void Connection::receive(const std::string& bytes) {
     }
 }
 
-void Connection::answer_roll_call() {
-    if (wire_ && open_roll_call_ != 0 && !(handlers_.has_lost_client && handlers_.has_lost_client())) {
+void ServerConnection::answer_roll_call() {
+    if (wire_ && open_roll_call_ != 0 && !(has_lost_client_ && has_lost_client_())) {
         next_message(0).set_present(std::exchange(open_roll_call_, 0));
     }
 }
 
-void Connection::ended(const Ending& ending) {
+void ServerConnection::ended(const Ending& ending) {
     if (ending.kind == Ending::Kind::denied) {
         give_up(v1::Error::DENIED,
                 fmt::format("the server refused the secret in {}; use the URI that this server reported, whole",
@@ -205,14 +228,14 @@ void Connection::ended(const Ending& ending) {
     }
 }
 
-void Connection::give_up(v1::Error::Code code, const std::string& message) {
+void ServerConnection::give_up(v1::Error::Code code, const std::string& message) {
     stop_searching();
     wire_.reset();
     heartbeat_timer_.cancel();
     handlers_.refused(code, message);
 }
 
-void Connection::beat() {
+void ServerConnection::beat() {
     heartbeat_timer_.start(heartbeat_, [this] { beat(); });
     next_message(0).set_heartbeat(true);
     if (++unanswered_beats_ >= beats_until_silent && !searching_since_) {
@@ -221,7 +244,7 @@ void Connection::beat() {
     }
 }
 
-v1::Upstream& Connection::next_message(std::size_t bytes) {
+v1::Upstream& ServerConnection::next_message(std::size_t bytes) {
     if (outgoing_.empty() ||
         (bytes > 0 && (outgoing_.back().bytes >= limits::mebibyte ||
                        outgoing_.back().message.requests_size() >= int{limits::requests_per_message}))) {
@@ -235,25 +258,25 @@ v1::Upstream& Connection::next_message(std::size_t bytes) {
     return outgoing_.back().message;
 }
 
-void Connection::send(const v1::Request& request) {
+void ServerConnection::send(const v1::Request& request) {
     if (wire_) {
         *next_message(request.ByteSizeLong()).add_requests() = request;
     }
 }
 
-void Connection::settle(std::uint64_t lease, std::uint64_t id) {
+void ServerConnection::settle(std::uint64_t lease, std::uint64_t id) {
     if (wire_) {
         settled_.emplace_back(lease, id);
     }
 }
 
-void Connection::flush() {
+void ServerConnection::flush() {
     while (wire_ && !outgoing_.empty() && wire_->can_send()) {
         send_next();
     }
 }
 
-void Connection::send_next() {
+void ServerConnection::send_next() {
     auto& message = outgoing_.front().message;
     // A call that is settled ahead of its own repeat would take effect twice.
     if (outgoing_.size() == 1) {

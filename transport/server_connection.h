@@ -1,0 +1,80 @@
+// Keeps one stream to the server open: reads the URI, dials, shows the secret, sends heartbeats,
+// and starts over when the stream breaks or goes silent. It knows nothing of calls.
+#pragma once
+
+#include <deque>
+
+#include "transport/autostart.h"
+#include "transport/connection.h"
+#include "transport/dial.h"
+
+namespace rdv {
+
+class ServerConnection : public Connection {
+public:
+    /// `has_lost_client` says whether a client has gone whose lease is still open. A roll call has to wait for that.
+    ServerConnection(Transport& transport, std::string uri, Handlers handlers,
+                     std::function<void(const std::string&)> notice, std::function<bool()> has_lost_client);
+
+    void connect() override;
+    [[nodiscard]] bool is_open() const override { return wire_ != nullptr; }
+    [[nodiscard]] bool is_away() const override { return !wire_ && failed_searches_ > 0; }
+    void send(const v1::Request& request) override;
+    void settle(std::uint64_t lease, std::uint64_t id) override;
+    void answer_roll_call() override;
+    [[nodiscard]] std::chrono::milliseconds now() const override;
+    [[nodiscard]] Alarm after(std::chrono::milliseconds delay, Action action) override;
+
+private:
+    using Clock = std::chrono::steady_clock;
+    struct Outgoing {
+        v1::Upstream message;
+        std::size_t bytes = 0;
+    };
+
+    void search();
+    /// Nothing if the file has none yet. Throws if it never will.
+    [[nodiscard]] std::optional<Uri> read_uri();
+    void dial(const Uri& uri);
+    void search_failed(const std::string& obstacle, bool worth_telling_now);
+    void autostart_failed(const std::string& cause, bool is_hopeless);
+    void stop_searching();
+    void attach(Dial::Result found, const Uri& uri);
+    void receive(const std::string& bytes);
+    void ended(const Ending& ending);
+    void give_up(v1::Error::Code code, const std::string& message);
+    void beat();
+    v1::Upstream& next_message(std::size_t bytes);
+    void flush();
+    void send_next();
+
+    Transport& transport_;
+    std::string uri_text_;
+    Handlers handlers_;
+    std::function<void(const std::string&)> notice_;
+    std::function<bool()> has_lost_client_;
+    std::string uri_path_;
+    std::unique_ptr<Autostart> autostart_;
+    std::string last_autostart_failure_;
+
+    std::optional<Clock::time_point> searching_since_;
+    unsigned failed_searches_ = 0;
+    /// Oldest first. Earlier searches' dials stay: a server that is flooded with callers answers only those.
+    std::deque<std::unique_ptr<Dial>> dials_;
+    Timer search_timer_;
+    Clock::time_point told_at_;
+    std::string last_server_notice_;
+
+    std::unique_ptr<Wire> wire_;
+    std::string identity_;
+    std::string retired_identity_;
+    std::deque<Outgoing> outgoing_;
+    std::vector<std::pair<std::uint64_t, std::uint64_t>> settled_;
+    std::uint64_t open_roll_call_ = 0;
+    Timer flush_timer_;
+    std::chrono::milliseconds heartbeat_{5000};
+    unsigned unanswered_beats_ = 0;
+    Timer heartbeat_timer_;
+};
+
+} // namespace rdv
