@@ -32,6 +32,8 @@ struct Settings {
     /// The silence that counts as the death of a running member, while most others are heard.
     Duration death_after = std::chrono::minutes(10);
     std::size_t memory_bytes = limits::default_memory_bytes;
+    /// The host of the last server, if that is known to have been killed, perhaps with the job that started it.
+    std::string killed_host;
 
     [[nodiscard]] Duration heartbeat() const { return lease / 6; }
 };
@@ -53,6 +55,8 @@ struct Delivery {
     CallId call;
     Body body;
     Kind kind = Kind::after_store;
+    /// What this call's reply has beyond the shared body. Protobuf reads the two as one message.
+    std::string suffix;
 
     [[nodiscard]] bool waits_for_store() const { return kind == Kind::after_store || kind == Kind::acknowledgement; }
 };
