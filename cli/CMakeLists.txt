@@ -1,13 +1,16 @@
 add_library(rdv_views STATIC views/group_views.cpp views/status_view.cpp views/terminal.cpp)
 target_link_libraries(rdv_views PUBLIC rdv_status_json)
 
+add_library(rdv_mpiexec_arguments STATIC mpiexec_arguments.cpp)
+target_link_libraries(rdv_mpiexec_arguments PUBLIC rdv_support)
+
 add_executable(rdv
   client.cpp
   command.cpp
   doctor/command.cpp
   doctor/mpi_checks.cpp
   doctor/server_checks.cpp
-  doctor/workshop.cpp
+  doctor/trial_runner.cpp
   logs_command.cpp
   main.cpp
   name_commands.cpp
@@ -20,6 +23,7 @@ target_link_libraries(rdv PRIVATE
   rdv_agent
   rdv_command_line
   rdv_launch
+  rdv_mpiexec_arguments
   rdv_process_limits
   rdv_views
 )

@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
+#include "support/interfaces.h"
 #include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -61,11 +62,24 @@ void check_descriptors(Report& report) {
     }
 }
 
+void check_bridges(Report& report) {
+    for (const auto& interface : network_interfaces()) {
+        if (interface.is_likely_bridge()) {
+            report.warn("interfaces",
+                        fmt::format("{0} ({1}) looks like a bridge for containers or virtual machines. If other hosts "
+                                    "have that address too, MPI may hang on it. `rdv run` then keeps MPI off it; under "
+                                    "mpirun, exclude it yourself, as with OMPI_MCA_btl_tcp_if_exclude=lo,{0}",
+                                    interface.name, interface.address));
+        }
+    }
+}
+
 int examine(const Options& options) {
     const std::chrono::milliseconds patience(options.server.timeout_ms(default_patience));
     Report report;
     check_variables(report);
     check_descriptors(report);
+    check_bridges(report);
     try {
         check_server(report, options.server.uri(), patience);
     } catch (const std::runtime_error& error) {

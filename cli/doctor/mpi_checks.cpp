@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/workshop.h"
+#include "cli/doctor/trial_runner.h"
 #include "launcher/process/program.h"
 #include "support/installation.h"
 #include "support/interfaces.h"
@@ -74,11 +74,11 @@ struct Trial {
     Variables settings;
 };
 
-class Examination {
+class MpiCheck {
 public:
-    Examination(Report& report, const MpiChoice& choice, std::chrono::milliseconds patience)
+    MpiCheck(Report& report, const MpiChoice& choice, std::chrono::milliseconds patience)
         : report_(report), compiler_(locate(choice.compiler)),
-          launcher_(choice.launcher ? locate(*choice.launcher) : launcher_beside(compiler_)), workshop_(patience) {}
+          launcher_(choice.launcher ? locate(*choice.launcher) : launcher_beside(compiler_)), runner_(patience) {}
 
     void run() {
         if (!identify_mpi() || !start_server()) {
@@ -105,20 +105,20 @@ private:
         return (programs_ / path_from_programs).lexically_normal();
     }
 
-    [[nodiscard]] std::string in_workshop(const std::string& name) const { return workshop_.folder() / name; }
+    [[nodiscard]] std::string in_trial_folder(const std::string& name) const { return runner_.folder() / name; }
 
     Outcome compile(const std::string& program, const std::vector<std::string>& flags) {
         Command command{{compiler_, "probe.c", "-o", program}, variables_};
         command.words.insert(command.words.end(), flags.begin(), flags.end());
-        return workshop_.run({command});
+        return runner_.run({command});
     }
 
     Outcome ask_version() {
-        return workshop_.run({{{in_workshop("plain"), "version"}, overlaid(variables_, needed_)}});
+        return runner_.run({{{in_trial_folder("plain"), "version"}, overlaid(variables_, needed_)}});
     }
 
     bool identify_mpi() {
-        replace_file(in_workshop("probe.c"), probe_source);
+        replace_file(in_trial_folder("probe.c"), probe_source);
         if (const auto built = compile("plain", {}); !built.succeeded) {
             return give_up(compiler_ + " cannot build a program", built);
         }
@@ -147,8 +147,8 @@ private:
     }
 
     bool start_server() {
-        const auto uri = in_workshop("uri");
-        const auto server = workshop_.serve(
+        const auto uri = in_trial_folder("uri");
+        const auto server = runner_.serve(
             {{server_program(), "--report-uri", uri, "--listen", "127.0.0.1:0", "--state", "none"}, variables_}, uri);
         variables_["RDV_URI"] = uri;
         return server.succeeded || give_up("cannot start a server for the trial", server);
@@ -162,8 +162,8 @@ private:
 
     Trial merge(const std::vector<std::string>& words, const Variables& settings) {
         const auto variables = on_loopback(overlaid(variables_, settings));
-        return {workshop_.run({{words, overlaid(variables, {{"RDV_INDEX", "0"}})},
-                               {words, overlaid(variables, {{"RDV_INDEX", "1"}})}}),
+        return {runner_.run({{words, overlaid(variables, {{"RDV_INDEX", "0"}})},
+                             {words, overlaid(variables, {{"RDV_INDEX", "1"}})}}),
                 settings};
     }
 
@@ -171,7 +171,7 @@ private:
     /// A lone rank sends nothing.
     bool opens_port(const Variables& settings) {
         const auto variables = overlaid(overlaid(variables_, settings), {{"HYDRA_IFACE", "lo"}});
-        return workshop_.run({{{launcher_, "-n", "1", in_workshop("plain"), "port"}, variables}}).succeeded;
+        return runner_.run({{{launcher_, "-n", "1", in_trial_folder("plain"), "port"}, variables}}).succeeded;
     }
 
     Trial try_library() {
@@ -189,11 +189,11 @@ private:
             !is_open_mpi_ && !opens_port(settings) && opens_port(other_module)) {
             settings = other_module;
         }
-        return merge({launcher_, "-n", "1", in_workshop("linked"), "merge"}, settings);
+        return merge({launcher_, "-n", "1", in_trial_folder("linked"), "merge"}, settings);
     }
 
     Trial try_rdv_run() {
-        return merge({own_program(), "run", "--group", "run", "--jobs", "2", "--", in_workshop("plain"), "merge"},
+        return merge({own_program(), "run", "--group", "run", "--jobs", "2", "--", in_trial_folder("plain"), "merge"},
                      needed_);
     }
 
@@ -218,7 +218,7 @@ private:
     Variables variables_ = detached_variables();
     const std::string compiler_;
     const std::string launcher_;
-    Workshop workshop_;
+    TrialRunner runner_;
     /// What any program of this MPI needs.
     Variables needed_;
     bool is_open_mpi_ = false;
@@ -228,7 +228,7 @@ private:
 
 void check_mpi(Report& report, const MpiChoice& choice, std::chrono::milliseconds patience) {
     try {
-        Examination(report, choice, patience).run();
+        MpiCheck(report, choice, patience).run();
     } catch (const launch::CannotStart& error) {
         report.fail(
             "MPI", fmt::format("{}; load your MPI's module, or pass --mpicc and --mpiexec, or --no-mpi", error.what()));

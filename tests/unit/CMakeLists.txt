@@ -14,6 +14,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_ompi
   rdv_proto
   rdv_launch_logic
+  rdv_mpiexec_arguments
   rdv_stage
   rdv_views
   rdv_submit_logic

@@ -1,4 +1,4 @@
-#include "cli/doctor/workshop.h"
+#include "cli/doctor/trial_runner.h"
 
 #include <algorithm>
 #include <csignal>
@@ -36,7 +36,7 @@ fs::path make_folder() {
 } // namespace
 
 /// Not made by spawn(), which can neither change the folder nor have the child end when the doctor is killed.
-class Workshop::Child {
+class TrialRunner::Child {
 public:
     Child(Command command, fs::path log) : log_(std::move(log)) {
         const auto path = fs::absolute(launch::find_program(command.words.front(), command.variables));
@@ -95,24 +95,24 @@ private:
     pid_t pid_ = 0;
 };
 
-Workshop::Workshop(std::chrono::milliseconds patience)
+TrialRunner::TrialRunner(std::chrono::milliseconds patience)
     : patience_(patience), signals_(loop_, {SIGINT, SIGTERM, SIGHUP}, [this](int) { interrupted_ = true; }),
       folder_(make_folder()) {
     // Where the caller ignores it, exit statuses would be lost.
     std::signal(SIGCHLD, SIG_DFL);
 }
 
-Workshop::~Workshop() {
+TrialRunner::~TrialRunner() {
     servers_.clear();
     std::error_code ignored;
     fs::remove_all(folder_, ignored);
 }
 
-Workshop::Child& Workshop::start(std::list<Child>& among, const Command& command) {
+TrialRunner::Child& TrialRunner::start(std::list<Child>& among, const Command& command) {
     return among.emplace_back(command, folder_ / (std::to_string(++started_) + ".log"));
 }
 
-bool Workshop::wait_until(const std::function<bool()>& condition) {
+bool TrialRunner::wait_until(const std::function<bool()>& condition) {
     Timer pause(loop_);
     for (const auto deadline = Clock::now() + patience_; !condition();) {
         if (Clock::now() >= deadline) {
@@ -127,7 +127,7 @@ bool Workshop::wait_until(const std::function<bool()>& condition) {
     return true;
 }
 
-Outcome Workshop::run(const std::vector<Command>& commands) {
+Outcome TrialRunner::run(const std::vector<Command>& commands) {
     std::list<Child> children;
     try {
         for (const auto& command : commands) {
@@ -147,7 +147,7 @@ Outcome Workshop::run(const std::vector<Command>& commands) {
     return failed == children.end() ? Outcome{true, children.front().output()} : Outcome{false, failed->output()};
 }
 
-Outcome Workshop::serve(const Command& command, const fs::path& file) {
+Outcome TrialRunner::serve(const Command& command, const fs::path& file) {
     const auto& server = start(servers_, command);
     wait_until([&] { return fs::exists(file) || server.succeeded().has_value(); });
     return {fs::exists(file), server.output()};

@@ -20,10 +20,10 @@ struct Outcome {
 };
 
 /// Waiting throws std::runtime_error on SIGINT, SIGTERM or SIGHUP.
-class Workshop {
+class TrialRunner {
 public:
-    explicit Workshop(std::chrono::milliseconds patience);
-    ~Workshop();
+    explicit TrialRunner(std::chrono::milliseconds patience);
+    ~TrialRunner();
 
     [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 
