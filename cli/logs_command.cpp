@@ -81,12 +81,17 @@ int show_logs(const LogsArguments& arguments) {
     await_submitted_jobs(client, arguments.group, arguments.follow);
     v1::Output output;
     bool has_shown = false;
+    bool was_lost = false;
     do {
         read.set_from(output.next());
         output = expect_success(client.call(request)).output();
+        if (output.lost_in_restart() && !std::exchange(was_lost, true)) {
+            tell_user("the server has restarted, and has lost the output that it had captured before that; the jobs' "
+                      "own output is complete");
+        }
         has_shown |= show_output(output, arguments.rank);
     } while (!output.ended() && (arguments.follow || !output.lines().empty()));
-    if (!has_shown) {
+    if (!has_shown && !was_lost) {
         tell_user(fmt::format("group {} has no captured output{}; `rdv run --capture` keeps it",
                               in_quotes(arguments.group),
                               arguments.rank ? fmt::format(" from rank {}", *arguments.rank) : ""));

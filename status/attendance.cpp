@@ -1,7 +1,6 @@
 #include "status/attendance.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <utility>
 
@@ -12,56 +11,37 @@
 namespace rdv {
 namespace {
 
-constexpr std::array<std::string_view, 4> phase_names{"gathering", "wire-up", "running", "exit"};
-constexpr std::size_t gathering = 0;
-constexpr std::size_t wire_up = 1;
-
-/// When the member reported the end of each phase; 0 if it has not.
-std::array<std::int64_t, 4> milestones_of(const v1::Member& member) {
-    return {member.arrived_ms(), member.wired_up_ms(), member.exiting_ms(),
-            member.state() == v1::Member::LEFT ? member.left_ms() : 0};
-}
-
-/// A job that reports a later milestone is through this phase too.
-std::int64_t through_at(const v1::Member& member, std::size_t phase) {
-    const auto times = milestones_of(member);
-    const auto* found = std::find_if(times.begin() + phase, times.end(), [](auto time) { return time != 0; });
-    return found == times.end() ? 0 : *found;
-}
-
-/// Jobs that were admitted late have no part in the start.
-bool takes_part(const v1::GroupStatus& group, const v1::Member& member, std::size_t phase) {
-    return phase > wire_up || member.seated_ms() <= group.members(0).seated_ms();
-}
-
-const v1::Member* slowest_in(const v1::GroupStatus& group, std::size_t phase) {
-    const v1::Member* slowest = nullptr;
-    for (const auto& member : group.members()) {
-        if (!takes_part(group, member, phase)) {
-            continue;
-        }
-        if (through_at(member, phase) == 0) {
-            return &member;
-        }
-        if (slowest == nullptr || through_at(member, phase) > through_at(*slowest, phase)) {
-            slowest = &member;
-        }
-    }
-    return slowest;
-}
-
-/// Programs that use no MPI never wire up.
-bool skips_wire_up(const v1::GroupStatus& group) {
-    const auto& members = group.members();
-    const auto has_gone_on = [](const v1::Member& member) {
-        return member.job().mpi().empty() || (member.state() != v1::Member::FAILED && through_at(member, wire_up) != 0);
-    };
-    return std::ranges::none_of(members, &v1::Member::wired_up_ms) && std::ranges::any_of(members, has_gone_on);
-}
-
 std::string lower_case(std::string text) {
     std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
     return text.empty() ? "unknown" : text;
+}
+
+/// Where the jobs' indices begin, if they are those of an array that has said so.
+std::optional<std::int64_t> first_index_of(const v1::Job& job) {
+    const bool has_array_index = job.has_array_index() && index_of(job) == job.array_index();
+    return has_array_index && job.has_first_index() ? std::optional(job.first_index()) : std::nullopt;
+}
+
+/// Between attempts, or a held group without work.
+bool is_idle(const v1::GroupStatus& group) {
+    return group.has_policy() && group.ended_ms() == 0 && (group.policy().held() || group.vacancies() != 0) &&
+           std::ranges::none_of(group.steps(), is_under_way);
+}
+
+std::vector<RankProcess> processes_of_steps(const v1::GroupStatus& group) {
+    std::vector<RankProcess> processes;
+    for (const auto& step : group.steps()) {
+        for (const auto& part : step.parts()) {
+            const auto state = part.done_ms() != 0      ? "left"
+                               : part.exiting_ms() != 0 ? "exiting"
+                                                        : name_of(step.state());
+            for (int i = 0; is_under_way(step) && std::cmp_less(i, part.rank_count()); ++i) {
+                const auto* client = i < part.ranks_size() ? &part.ranks(i) : nullptr;
+                processes.push_back({part.first_rank() + static_cast<std::uint64_t>(i), nullptr, client, state, &step});
+            }
+        }
+    }
+    return processes;
 }
 
 } // namespace
@@ -89,11 +69,12 @@ Absence absence_among(const std::vector<const v1::Member*>& present, std::uint32
     if (absence.jobs == 0 || indices.empty() || indices.size() < present.size()) {
         return absence;
     }
-    // Indices may start anywhere and have holes, so the absent are named only for the usual numberings.
-    const std::int64_t first = indices.back() == jobs ? 1 : 0;
-    if (indices.front() >= first && indices.back() <= jobs) {
+    // Indices may start anywhere and have holes, so the absent are named only where the start is known or usual.
+    const auto known = first_index_of(present.front()->job());
+    const auto first = known.value_or(indices.back() == jobs ? 1 : 0);
+    if (indices.front() >= first && indices.back() - first < jobs) {
         absence.indices = missing_ranges(indices, first, first + jobs - 1);
-        absence.assumes_zero = first == 0 && indices.front() != 0;
+        absence.assumes_zero = !known && first == 0 && indices.front() != 0;
     }
     return absence;
 }
@@ -102,7 +83,9 @@ Absence absence_in(const v1::GroupStatus& group) {
     if (group.state() != v1::GroupStatus::GATHERING) {
         return {};
     }
-    return absence_among({group.members().pointer_begin(), group.members().pointer_end()}, group.jobs());
+    auto absence = absence_among({group.members().pointer_begin(), group.members().pointer_end()}, group.jobs());
+    // With spares, no job in particular is missed.
+    return group.policy().spares() == 0 ? absence : Absence{.jobs = absence.jobs};
 }
 
 std::uint64_t ranks_in(const v1::GroupStatus& group) {
@@ -113,20 +96,57 @@ std::uint64_t ranks_in(const v1::GroupStatus& group) {
     return ranks;
 }
 
+std::uint64_t slots_in(const v1::GroupStatus& group) {
+    std::uint64_t slots = 0;
+    for (const auto& member : group.members()) {
+        slots += member.state() == v1::Member::FAILED ? 0 : std::max(member.job().ranks(), member.job().slots());
+    }
+    return slots;
+}
+
+std::uint64_t busy_slots_in(const v1::GroupStatus& group) {
+    std::uint64_t slots = 0;
+    for (const auto& step : group.steps()) {
+        slots += is_under_way(step) ? step.ranks() : 0;
+    }
+    return slots;
+}
+
+std::uint32_t spares_in(const v1::GroupStatus& group) {
+    return group.has_policy() ? static_cast<std::uint32_t>(group.late_jobs_size()) : 0;
+}
+
+bool is_under_way(const v1::StepStatus& step) {
+    return step.state() == v1::StepStatus::RUNNING || step.state() == v1::StepStatus::ENDING;
+}
+
+bool has_many_steps(const v1::GroupStatus& group) {
+    return group.policy().held() || group.restarts() != 0 || group.vacancies() != 0 || group.steps_size() > 1;
+}
+
 std::string activity_of(const v1::GroupStatus& group, const v1::Member& member) {
     const bool is_active = member.state() == v1::Member::RUNNING || member.state() == v1::Member::UNREACHABLE;
-    if (is_active && group.state() == v1::GroupStatus::FAILED) {
+    if ((is_active && group.state() == v1::GroupStatus::FAILED) || member.interrupted_by() != 0) {
         return "interrupted";
+    }
+    if (member.state() == v1::Member::WAITING && group.has_policy() && group.state() == v1::GroupStatus::RUNNING) {
+        return "spare";
+    }
+    if (member.state() == v1::Member::RUNNING && is_idle(group)) {
+        return "idle";
     }
     return member.state() == v1::Member::RUNNING && member.exiting_ms() != 0 ? "exiting" : name_of(member.state());
 }
 
 std::vector<RankProcess> processes_of(const v1::GroupStatus& group) {
+    if (group.policy().held() && std::ranges::any_of(group.steps(), is_under_way)) {
+        return processes_of_steps(group);
+    }
     std::vector<RankProcess> processes;
     std::uint64_t first_rank = 0;
     for (const auto& member : group.members()) {
         const auto state = activity_of(group, member);
-        if (group.state() == v1::GroupStatus::GATHERING) {
+        if (group.state() == v1::GroupStatus::GATHERING || group.policy().held() || is_idle(group)) {
             processes.push_back({std::nullopt, &member, &member.client(), state});
             continue;
         }
@@ -139,55 +159,20 @@ std::vector<RankProcess> processes_of(const v1::GroupStatus& group) {
     return processes;
 }
 
-std::vector<Phase> phases_of(const v1::GroupStatus& group, std::int64_t now_ms) {
-    std::vector<Phase> phases;
-    phases.reserve(phase_names.size());
-    for (const auto name : phase_names) {
-        phases.push_back({name});
-    }
-    const bool has_failed = group.state() == v1::GroupStatus::FAILED;
-    const auto& members = group.members();
-    if (members.empty()) {
-        phases[gathering].state = has_failed ? Phase::State::failed : Phase::State::under_way;
-        return phases;
-    }
-    auto start = std::ranges::min_element(members, {}, &v1::Member::arrived_ms)->arrived_ms();
-    for (std::size_t i = 0; i < phases.size(); ++i) {
-        auto& phase = phases[i];
-        if (i == wire_up && skips_wire_up(group)) {
-            phase.state = Phase::State::not_reported;
-            continue;
-        }
-        phase.slowest = slowest_in(group, i);
-        const auto end = i == gathering ? group.sealed_ms() : through_at(*phase.slowest, i);
-        const auto until = end != 0 ? end : has_failed ? group.ended_ms() : now_ms;
-        phase.duration_ms = std::max<std::int64_t>(until - start, 0);
-        start += phase.duration_ms;
-        if (end != 0) {
-            phase.state = Phase::State::done;
-            continue;
-        }
-        phase.state = has_failed ? Phase::State::failed : Phase::State::under_way;
-        if (has_failed || i == gathering) {
-            const auto culprit = std::ranges::find(members, v1::Member::FAILED, &v1::Member::state);
-            phase.slowest = culprit == members.end() ? nullptr : &*culprit;
-        }
-        break;
-    }
-    return phases;
-}
-
-std::string_view name_of(Phase::State state) {
-    constexpr std::array<std::string_view, 5> names{"not_reached", "under_way", "done", "failed", "not_reported"};
-    return names.at(static_cast<std::size_t>(state));
-}
-
 std::string name_of(v1::GroupStatus::State state) {
     return lower_case(v1::GroupStatus::State_Name(state));
 }
 
 std::string name_of(v1::Member::State state) {
     return lower_case(v1::Member::State_Name(state));
+}
+
+std::string name_of(v1::StepStatus::State state) {
+    return lower_case(v1::StepStatus::State_Name(state));
+}
+
+std::string name_of(v1::Failure::Kind kind) {
+    return lower_case(v1::Failure::Kind_Name(kind));
 }
 
 std::string name_of(v1::Event::Kind kind) {

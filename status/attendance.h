@@ -1,4 +1,4 @@
-// What a group's members tell about it: who is absent, where its ranks are, and how long each phase took.
+// What a group's members tell about it: who is absent, what each is doing, and where the ranks are.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ namespace rdv {
 
 struct Absence {
     std::size_t jobs = 0;
-    /// Ranges such as "2,5-7". Empty unless the jobs are numbered without holes from 0 or 1.
+    /// Ranges such as "2,5-7". Empty unless the jobs are numbered without holes from their array's start, 0 or 1.
     std::string indices;
     /// Those present would fit a numbering from 1 as well.
     bool assumes_zero = false;
@@ -30,42 +30,41 @@ struct Absence {
 
 [[nodiscard]] std::uint64_t ranks_in(const v1::GroupStatus& group);
 
-/// Like the member's state, but "exiting" once it has said so, and "interrupted" if another has failed the group.
+[[nodiscard]] std::uint64_t slots_in(const v1::GroupStatus& group);
+/// Those that the ranks of its steps take up.
+[[nodiscard]] std::uint64_t busy_slots_in(const v1::GroupStatus& group);
+/// Jobs that stand by for a place in a group of launchers.
+[[nodiscard]] std::uint32_t spares_in(const v1::GroupStatus& group);
+
+/// It has started, and some of its ranks may still run.
+[[nodiscard]] bool is_under_way(const v1::StepStatus& step);
+/// The group is held or has restarted, so its steps tell more than its members do.
+[[nodiscard]] bool has_many_steps(const v1::GroupStatus& group);
+
+/// The member's state, or where one fits better: "exiting", "interrupted", "idle" or "spare".
 [[nodiscard]] std::string activity_of(const v1::GroupStatus& group, const v1::Member& member);
 
 /// Points into the group.
 struct RankProcess {
-    /// Nothing before the seal.
+    /// Nothing for a process that waits.
     std::optional<std::uint64_t> rank;
+    /// Null for the rank of a held group's step.
     const v1::Member* member = nullptr;
     /// Null if the job has not reported this rank.
     const v1::Client* client = nullptr;
     std::string state;
+    /// Only in a held group.
+    const v1::StepStatus* step = nullptr;
 };
 
-/// One for each rank; before the seal, one for each job: the process that waits.
+/// One for each rank. While no ranks run, one for each job: the process that waits.
 [[nodiscard]] std::vector<RankProcess> processes_of(const v1::GroupStatus& group);
 
-/// A phase ends when its last job gets through it, and the next begins then.
-struct Phase {
-    enum class State { not_reached, under_way, done, failed, not_reported };
-    std::string_view name;
-    State state = State::not_reached;
-    std::int64_t duration_ms = 0;
-    /// The job that got through last, or one that has not, or the one that failed. Points into the group.
-    const v1::Member* slowest = nullptr;
-
-    [[nodiscard]] bool has_begun() const { return state != State::not_reached && state != State::not_reported; }
-};
-
-/// Gathering, wire-up, running and exit.
-[[nodiscard]] std::vector<Phase> phases_of(const v1::GroupStatus& group, std::int64_t now_ms);
-
-/// "under_way".
-[[nodiscard]] std::string_view name_of(Phase::State state);
 /// The schema's names, in lower case.
 [[nodiscard]] std::string name_of(v1::GroupStatus::State state);
 [[nodiscard]] std::string name_of(v1::Member::State state);
+[[nodiscard]] std::string name_of(v1::StepStatus::State state);
+[[nodiscard]] std::string name_of(v1::Failure::Kind kind);
 [[nodiscard]] std::string name_of(v1::Event::Kind kind);
 
 } // namespace rdv

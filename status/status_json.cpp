@@ -4,6 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "status/attendance.h"
+#include "status/failure.h"
+#include "status/summary.h"
+#include "status/timing.h"
 
 namespace rdv {
 namespace {
@@ -19,6 +22,10 @@ template <typename Value> Json or_null(const Value& value) {
     return value == Value{} ? Json() : Json(value);
 }
 
+template <typename Value> Json or_null(const std::optional<Value>& value) {
+    return value ? Json(*value) : Json();
+}
+
 template <typename Items, typename Convert> Json list(const Items& items, Convert convert) {
     auto json = Json::array();
     for (const auto& item : items) {
@@ -31,33 +38,62 @@ Json client_json(const v1::Client& client) {
     return {{"host", client.host()}, {"pid", client.pid()}, {"program", client.program()}};
 }
 
-Json index_json(const v1::Job& job) {
-    const auto index = index_of(job);
-    return index ? Json(*index) : Json();
+Json id_json(std::uint64_t id) {
+    return id == 0 ? Json() : Json(fmt::format("{:016x}", id));
 }
 
-Json member_json(const v1::Member& member) {
+Json failure_json(const v1::Failure& failure) {
+    if (failure.kind() == v1::Failure::UNSPECIFIED) {
+        return {};
+    }
+    return {{"kind", name_of(failure.kind())},        {"rank", failure.has_rank() ? Json(failure.rank()) : Json()},
+            {"host", or_null(failure.host())},        {"signal", or_null(failure.signal())},
+            {"exit_status", exit_status_of(failure)}, {"text", describe(failure)}};
+}
+
+Json step_json(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    return {{"number", step.number()},
+            {"id", id_json(step.id())},
+            {"title", title_of(group, step)},
+            {"state", name_of(step.state())},
+            {"program", step.program()},
+            {"ranks", step.ranks()},
+            {"members", step.part_count()},
+            {"restarts", step.restarts()},
+            {"ordered_ms", or_null(step.ordered_ms())},
+            {"started_ms", or_null(step.started_ms())},
+            {"ended_ms", or_null(step.ended_ms())},
+            {"cause", failure_json(step.failure())}};
+}
+
+Json member_json(const v1::GroupStatus& group, const v1::Member& member) {
     const auto& job = member.job();
     return {{"client", client_json(member.client())},
             {"job",
-             {{"index", index_json(job)},
+             {{"index", or_null(index_of(job))},
               {"ranks", job.ranks()},
               {"scheduler_job", or_null(job.scheduler_job())},
               {"submission", or_null(job.submission())},
               {"restarts", job.restarts()},
-              {"mpi", or_null(job.mpi())}}},
+              {"mpi", or_null(job.mpi())},
+              {"slots", std::max(job.ranks(), job.slots())}}},
             {"state", name_of(member.state())},
             {"arrived_ms", member.arrived_ms()},
             {"seated_ms", or_null(member.seated_ms())},
             {"wired_up_ms", or_null(member.wired_up_ms())},
             {"exiting_ms", or_null(member.exiting_ms())},
-            {"left_ms", or_null(member.left_ms())}};
+            {"left_ms", or_null(member.left_ms())},
+            {"staged_ms", or_null(member.staged_ms())},
+            {"deadline_ms", or_null(member.deadline_ms())},
+            {"interrupted_by", or_null(member.interrupted_by())},
+            {"activity", activity_of(group, member)}};
 }
 
-Json group_json(const v1::GroupStatus& group) {
+Json group_json(const v1::GroupStatus& group, std::int64_t now_ms) {
+    const auto of_member = [&](const v1::Member& member) { return member_json(group, member); };
     const auto absence = absence_in(group);
     return {{"name", group.name()},
-            {"id", group.id() == 0 ? Json() : Json(fmt::format("{:016x}", group.id()))},
+            {"id", id_json(group.id())},
             {"state", name_of(group.state())},
             {"jobs", group.jobs()},
             {"min_jobs", or_null(group.min_jobs())},
@@ -70,8 +106,17 @@ Json group_json(const v1::GroupStatus& group) {
             {"sealed_ms", or_null(group.sealed_ms())},
             {"ended_ms", or_null(group.ended_ms())},
             {"failure", or_null(group.failure())},
-            {"members", list(group.members(), member_json)},
-            {"late_jobs", list(group.late_jobs(), member_json)}};
+            {"members", list(group.members(), of_member)},
+            {"late_jobs", list(group.late_jobs(), of_member)},
+            {"cause", failure_json(group.cause())},
+            {"held", group.policy().held()},
+            {"restarts", group.restarts()},
+            {"max_restarts", group.policy().max_restarts()},
+            {"spares", spares_in(group)},
+            {"vacancies", group.vacancies()},
+            {"deadline_ms", or_null(group.deadline_ms())},
+            {"steps", list(group.steps(), [&](const auto& step) { return step_json(group, step); })},
+            {"summary", summary_of(group, now_ms)}};
 }
 
 Json name_json(const v1::NameStatus& name) {
@@ -88,38 +133,58 @@ Json fence_json(const v1::FenceStatus& fence) {
             {"opened_ms", fence.opened_ms()}};
 }
 
-Json phase_json(const Phase& phase) {
+Json phase_json(const v1::GroupStatus& group, const Phase& phase) {
     return {{"name", phase.name},
             {"state", name_of(phase.state)},
             {"duration_ms", phase.has_begun() ? Json(phase.duration_ms) : Json()},
-            {"slowest", phase.slowest == nullptr ? Json() : member_json(*phase.slowest)}};
+            {"slowest", phase.slowest == nullptr ? Json() : member_json(group, *phase.slowest)}};
 }
 
 } // namespace
 
 std::string status_json(const v1::Status& status) {
-    return line({{"revision", status.revision()},
-                 {"now_ms", status.now_ms()},
-                 {"leases", status.leases()},
-                 {"waiting_calls", status.waiting_calls()},
-                 {"held_bytes", status.held_bytes()},
-                 {"groups", list(status.groups(), group_json)},
-                 {"names", list(status.names(), name_json)},
-                 {"fences", list(status.fences(), fence_json)}});
+    return line(
+        {{"revision", status.revision()},
+         {"now_ms", status.now_ms()},
+         {"leases", status.leases()},
+         {"waiting_calls", status.waiting_calls()},
+         {"held_bytes", status.held_bytes()},
+         {"groups", list(status.groups(), [&](const auto& group) { return group_json(group, status.now_ms()); })},
+         {"names", list(status.names(), name_json)},
+         {"fences", list(status.fences(), fence_json)}});
 }
 
 std::string processes_json(const v1::GroupStatus& group) {
     const auto process_json = [](const RankProcess& process) -> Json {
-        return {{"rank", process.rank ? Json(*process.rank) : Json()},
-                {"index", index_json(process.member->job())},
+        return {{"rank", or_null(process.rank)},
+                {"index", process.member == nullptr ? Json() : or_null(index_of(process.member->job()))},
                 {"client", process.client == nullptr ? Json() : client_json(*process.client)},
-                {"state", process.state}};
+                {"state", process.state},
+                {"step", process.step == nullptr ? Json() : Json(process.step->number())}};
     };
     return line({{"group", group.name()}, {"processes", list(processes_of(group), process_json)}});
 }
 
 std::string timing_json(const v1::GroupStatus& group, std::int64_t now_ms) {
-    return line({{"group", group.name()}, {"phases", list(phases_of(group, now_ms), phase_json)}});
+    // Readers count on the list having four phases, so staging stands apart.
+    Json json{{"group", group.name()}, {"phases", Json::array()}, {"staging", nullptr}};
+    for (const auto& phase : phases_of(group, now_ms)) {
+        if (phase.name == staging_phase) {
+            json["staging"] = phase_json(group, phase);
+        } else {
+            json["phases"].push_back(phase_json(group, phase));
+        }
+    }
+    json["steps"] = list(group.steps(), [&](const v1::StepStatus& step) {
+        const auto times = times_of(step, now_ms);
+        auto entry = step_json(group, step);
+        entry["durations_ms"] = {{"queued", or_null(times.queued_ms)},
+                                 {"staging", or_null(times.staging_ms)},
+                                 {"wire-up", or_null(times.wire_up_ms)},
+                                 {"running", or_null(times.running_ms)}};
+        return entry;
+    });
+    return line(json);
 }
 
 std::string event_json(const v1::Event& event) {

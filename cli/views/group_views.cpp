@@ -5,9 +5,33 @@
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "status/attendance.h"
+#include "status/summary.h"
+#include "status/timing.h"
 #include "support/text.h"
 
 namespace rdv::views {
+namespace {
+
+std::string step_times_text(const v1::GroupStatus& group, std::int64_t now_ms) {
+    const auto cell = [](const std::optional<std::int64_t>& ms) { return ms ? time_between(0, *ms) : ""; };
+    std::vector<Row> rows{{step_heading(group), "PROGRAM", "QUEUED", "STAGING", "WIRE-UP", "RUNNING", "STATE"}};
+    for (const auto& step : group.steps()) {
+        const auto times = times_of(step, now_ms);
+        rows.push_back({step_number(group, step), step.program(), cell(times.queued_ms), cell(times.staging_ms),
+                        cell(times.wire_up_ms), cell(times.running_ms), name_of(step.state())});
+    }
+    return table(std::move(rows));
+}
+
+} // namespace
+
+std::string step_heading(const v1::GroupStatus& group) {
+    return group.policy().held() ? "STEP" : "ATTEMPT";
+}
+
+std::string step_number(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    return std::to_string(group.policy().held() ? step.number() : step.restarts() + 1ULL);
+}
 
 std::string index_text(const v1::Member& member) {
     const auto index = index_of(member.job());
@@ -16,10 +40,15 @@ std::string index_text(const v1::Member& member) {
 
 std::string processes_text(const v1::GroupStatus& group) {
     std::vector<Row> rows{{"RANK", "INDEX", "HOST", "PID", "PROGRAM", "STATE"}};
-    for (const auto& [rank, member, client, state] : processes_of(group)) {
+    for (const auto& [rank, member, client, state, step] : processes_of(group)) {
+        if (step != nullptr) {
+            rows.front().at(1) = "STEP";
+        }
         const bool is_known = client != nullptr;
-        rows.push_back({rank ? std::to_string(*rank) : "", index_text(*member), is_known ? client->host() : "",
-                        is_known ? std::to_string(client->pid()) : "", is_known ? client->program() : "", state});
+        rows.push_back({rank ? std::to_string(*rank) : "",
+                        step != nullptr ? step_number(group, *step) : index_text(*member),
+                        is_known ? client->host() : "", is_known ? std::to_string(client->pid()) : "",
+                        is_known ? client->program() : "", state});
     }
     return table(std::move(rows));
 }
@@ -40,7 +69,8 @@ std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms) {
         total_ms += phase.duration_ms;
     }
     rows.push_back({"total", time_between(0, total_ms)});
-    return table(std::move(rows));
+    const bool shows_steps = has_many_steps(group) && !group.steps().empty();
+    return table(std::move(rows)) + (shows_steps ? "\n" + step_times_text(group, now_ms) : "");
 }
 
 std::string event_text(const v1::Event& event) {

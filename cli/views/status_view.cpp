@@ -1,55 +1,27 @@
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "proto/reserved_names.h"
 #include "status/attendance.h"
+#include "status/failure.h"
+#include "status/summary.h"
 #include "support/text.h"
 
 namespace rdv::views {
 namespace {
 
 constexpr std::size_t most_jobs = 16;
+constexpr std::size_t most_steps = 8;
 
 bool is_rdvs_own(const std::string& name) {
     return is_reserved(name) && !name.starts_with("rdv/hydra/");
 }
 
-std::string ago(std::int64_t time_ms, std::int64_t now_ms) {
-    return time_between(time_ms, now_ms) + " ago";
-}
-
-std::string gathering_summary(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
-    const auto present = static_cast<std::uint64_t>(group.members_size());
-    auto text = fmt::format(
-        "gathering for {}\n  {}{} of {}", time_between(0, phases_of(group, now_ms).front().duration_ms),
-        detail.progress_bars ? progress_bar(present, group.jobs()) + " " : "", present, counted(group.jobs(), "job"));
-    if (group.min_jobs() != 0) {
-        text += fmt::format(" ({} will do, after a last call of {})", group.min_jobs(),
-                            format_duration(std::chrono::milliseconds(group.last_call_ms())));
-    }
-    return fmt::format("{}; {}", text, absence_in(group).text());
-}
-
-std::string summary(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
-    const auto size = fmt::format("{} and {}", counted(static_cast<std::uint64_t>(group.members_size()), "job"),
-                                  counted(ranks_in(group), "rank"));
-    switch (group.state()) {
-    case v1::GroupStatus::GATHERING:
-        return gathering_summary(group, now_ms, detail);
-    case v1::GroupStatus::RUNNING: {
-        const auto late = group.late_jobs_size();
-        return fmt::format("running for {}, with {}{}", time_between(group.sealed_ms(), now_ms), size,
-                           late == 0 ? "" : fmt::format("; {} more waiting to be admitted", late));
-    }
-    case v1::GroupStatus::FAILED:
-        return fmt::format("failed {}: {}", ago(group.ended_ms(), now_ms), printable(group.failure()));
-    default:
-        return fmt::format("{} {}, after {} with {}", name_of(group.state()), ago(group.ended_ms(), now_ms),
-                           time_between(group.sealed_ms(), group.ended_ms()), size);
-    }
+std::string hidden_rows(std::size_t count) {
+    return count == 0 ? "" : fmt::format("  ... and {} more; --all shows them\n", count);
 }
 
 /// Of a large group, those in trouble and then the latest to arrive; in rank order.
@@ -68,21 +40,56 @@ std::vector<const v1::Member*> jobs_to_show(const v1::GroupStatus& group, Detail
     return jobs;
 }
 
+std::string jobs_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
+    const auto jobs = jobs_to_show(group, detail);
+    const bool has_deadlines = group.ended_ms() == 0 && std::ranges::any_of(jobs, &v1::Member::deadline_ms);
+    const bool is_held = group.policy().held();
+    std::vector<Row> rows{{"INDEX", "HOST", is_held ? "SLOTS" : "RANKS", "PROGRAM", "BATCH JOB", "STATE", "ARRIVED"}};
+    if (has_deadlines) {
+        rows.back().emplace_back("TIME LEFT");
+    }
+    for (const auto* job : jobs) {
+        const auto size = std::max(job->job().ranks(), is_held ? job->job().slots() : 0);
+        rows.push_back({index_text(*job), job->client().host(), std::to_string(size), job->client().program(),
+                        job->job().scheduler_job(), activity_of(group, *job), local_time(job->arrived_ms())});
+        if (has_deadlines) {
+            rows.back().push_back(job->deadline_ms() == 0 ? "" : time_between(now_ms, job->deadline_ms()));
+        }
+    }
+    return table(std::move(rows), "  ") +
+           hidden_rows(static_cast<std::size_t>(group.members_size() + group.late_jobs_size()) - jobs.size());
+}
+
+/// Unless all are asked for, only the oldest that have not ended.
+std::string steps_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
+    std::vector<Row> rows{{step_heading(group), "PROGRAM", "RANKS", "JOBS", "STATE", "TIME", "CAUSE"}};
+    for (const auto& step : group.steps()) {
+        if (detail.all || (step.ended_ms() == 0 && rows.size() <= most_steps)) {
+            const auto since = step.started_ms() != 0 ? step.started_ms() : step.ordered_ms();
+            rows.push_back({step_number(group, step), step.program(),
+                            step.ranks() == 0 ? "all" : std::to_string(step.ranks()),
+                            step.part_count() == 0 ? "" : std::to_string(step.part_count()), name_of(step.state()),
+                            time_between(since, step.ended_ms() != 0 ? step.ended_ms() : now_ms),
+                            step.has_failure() ? describe(step.failure()) : ""});
+        }
+    }
+    const auto hidden = static_cast<std::size_t>(group.steps_size()) + 1 - rows.size();
+    return rows.size() == 1 ? "" : table(std::move(rows), "  ") + hidden_rows(hidden);
+}
+
 std::string group_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
-    auto text = fmt::format("Group {}: {}\n", printable(group.name()), summary(group, now_ms, detail));
-    if (group.members().empty() || (group.ended_ms() != 0 && !detail.all)) {
+    auto lines = summary_of(group, now_ms);
+    if (detail.progress_bars && group.state() == v1::GroupStatus::GATHERING) {
+        lines.at(1).insert(0, progress_bar(static_cast<std::uint64_t>(group.members_size()), group.jobs()) + " ");
+    }
+    auto text = fmt::format("Group {}: {}\n", printable(group.name()), fmt::join(lines, "\n  "));
+    if (group.ended_ms() != 0 && !detail.all) {
         return text;
     }
-    const auto jobs = jobs_to_show(group, detail);
-    std::vector<Row> rows{{"INDEX", "HOST", "RANKS", "PROGRAM", "BATCH JOB", "STATE", "ARRIVED"}};
-    for (const auto* job : jobs) {
-        rows.push_back({index_text(*job), job->client().host(), std::to_string(job->job().ranks()),
-                        job->client().program(), job->job().scheduler_job(), activity_of(group, *job),
-                        local_time(job->arrived_ms())});
+    if (!group.members().empty() || !group.late_jobs().empty()) {
+        text += jobs_text(group, now_ms, detail);
     }
-    text += table(std::move(rows), "  ");
-    const auto hidden = static_cast<std::size_t>(group.members_size() + group.late_jobs_size()) - jobs.size();
-    return hidden == 0 ? text : text + fmt::format("  ... and {} more; --all shows them\n", hidden);
+    return has_many_steps(group) ? text + steps_text(group, now_ms, detail) : text;
 }
 
 Row row_of(const v1::NameStatus& name, std::int64_t now_ms) {

@@ -55,10 +55,6 @@ std::string local_time(std::int64_t time_ms) {
     return {text.data(), std::strftime(text.data(), text.size(), "%F %T", &parts)};
 }
 
-std::string time_between(std::int64_t from_ms, std::int64_t to_ms) {
-    return format_duration(std::chrono::milliseconds(std::max<std::int64_t>(to_ms - from_ms, 0)));
-}
-
 std::string repaint(const std::string& text, std::size_t rows) {
     auto lines = split(text, '\n');
     if (lines.back().empty()) {

@@ -18,9 +18,6 @@ using Row = std::vector<std::string>;
 /// "2031-03-04 14:03:22", in the local time zone.
 [[nodiscard]] std::string local_time(std::int64_t time_ms);
 
-/// "12m05s". Never negative, though clocks can step.
-[[nodiscard]] std::string time_between(std::int64_t from_ms, std::int64_t to_ms);
-
 /// What replaces a terminal's contents with as much of `text` as fits in its rows.
 [[nodiscard]] std::string repaint(const std::string& text, std::size_t rows);
 

@@ -30,5 +30,8 @@ struct QueuedGroup {
 
 /// The job's index; empty if it has none.
 [[nodiscard]] std::string index_text(const v1::Member& member);
+/// "STEP" in a held group, else "ATTEMPT"; and what stands below that.
+[[nodiscard]] std::string step_heading(const v1::GroupStatus& group);
+[[nodiscard]] std::string step_number(const v1::GroupStatus& group, const v1::StepStatus& step);
 
 } // namespace rdv::views

@@ -6,6 +6,7 @@
 #include "cli/views/views.h"
 #include "status/attendance.h"
 #include "status/status_json.h"
+#include "status/timing.h"
 
 using namespace rdv;
 using Catch::Contains;
@@ -45,6 +46,29 @@ void finish(v1::Member& member, std::int64_t wired_up_ms, std::int64_t exiting_m
     member.set_wired_up_ms(wired_up_ms);
     member.set_exiting_ms(exiting_ms);
     member.set_left_ms(left_ms);
+}
+
+/// Of two ranks, on node1.
+v1::StepStatus& add_step(v1::GroupStatus& group, v1::StepStatus::State state, std::int64_t started_ms) {
+    auto& step = *group.add_steps();
+    step.set_number(static_cast<std::uint64_t>(group.steps_size()));
+    step.set_state(state);
+    step.set_program("solver");
+    step.set_ranks(2);
+    step.set_ordered_ms(3000);
+    step.set_started_ms(started_ms);
+    if (started_ms != 0) {
+        step.set_part_count(1);
+        step.add_parts()->set_rank_count(2);
+        step.mutable_parts(0)->add_ranks()->set_host("node1");
+    }
+    if (state == v1::StepStatus::FAILED) {
+        step.set_ended_ms(started_ms + 2000);
+        step.mutable_failure()->set_kind(v1::Failure::RANK_EXITED);
+        step.mutable_failure()->set_host("node1");
+        step.mutable_failure()->set_status(7);
+    }
+    return step;
 }
 
 v1::Status status_with(const v1::GroupStatus& group) {
@@ -176,6 +200,74 @@ TEST_CASE("jobs that never wire up, or come late, do not distort the start") {
     CHECK(phases[2].duration_ms == 6000);
 }
 
+TEST_CASE("an array's own start tells which of its jobs is absent") {
+    for (const auto& [first, absent] : {std::pair(1, "3"), std::pair(0, "0"), std::pair(100, "102")}) {
+        auto group = gathering(3, {std::max(first, 1), std::max(first, 1) + 1});
+        for (auto& member : *group.mutable_members()) {
+            member.mutable_job()->set_first_index(first);
+        }
+        CHECK(absence_in(group).text() == std::string("1 missing: index ") + absent);
+        group.mutable_policy()->set_spares(1);
+        CHECK(absence_in(group).text() == "1 missing");
+    }
+}
+
+TEST_CASE("staging is a phase of its own, and no part of the wire-up") {
+    auto group = running();
+    group.mutable_policy()->set_staged_paths(1);
+    CHECK_THAT(views::timing_text(group, 8000), Contains("staging    5s    under way"));
+    for (auto& member : *group.mutable_members()) {
+        member.set_staged_ms(23'000);
+        finish(member, 23'500, 30'000, 31'000);
+    }
+    CHECK_THAT(views::timing_text(group, 99'000), Contains("staging    20s ") && Contains("wire-up    0.5s "));
+    CHECK_THAT(timing_json(group, 99'000),
+               Contains(R"("staging":{"name":"staging","state":"done","duration_ms":20000)") &&
+                   !Contains(R"(},{"name":"staging")"));
+}
+
+TEST_CASE("a group that restarts shows its attempts, places, spares, interruptions and deadline") {
+    auto group = running();
+    group.mutable_policy()->set_max_restarts(3);
+    group.set_vacancies(1);
+    group.set_deadline_ms(661'000);
+    group.mutable_members(0)->set_deadline_ms(661'000);
+    group.mutable_members(2)->set_interrupted_by(15);
+    *group.add_late_jobs() = gathering(9, {8}).members(0);
+    add_step(group, v1::StepStatus::FAILED, 3000);
+    CHECK_THAT(views::status_text(status_with(group), {}),
+               Contains("\n  attempt 1 of at most 4; attempt 1 failed: rank 0 on node1 exited with status 7\n"
+                        "  the job on node2 was interrupted by SIGTERM\n"
+                        "  1 place to fill\n"
+                        "  1 spare standing by\n"
+                        "  the earliest deadline is in 10m00s\n") &&
+                   Contains("TIME LEFT"));
+    CHECK(activity_of(group, group.members(0)) == "idle");
+    CHECK(activity_of(group, group.members(2)) == "interrupted");
+    CHECK(activity_of(group, group.late_jobs(0)) == "spare");
+}
+
+TEST_CASE("a held group shows its steps in every view") {
+    auto group = running();
+    group.mutable_policy()->set_held(true);
+    add_step(group, v1::StepStatus::FAILED, 3000);
+    auto& part = *add_step(group, v1::StepStatus::RUNNING, 5000).mutable_parts(0);
+    part.set_staged_ms(8000);
+    part.set_wired_up_ms(9000);
+    add_step(group, v1::StepStatus::QUEUED, 0);
+    CHECK_THAT(views::status_text(status_with(group), {}),
+               Contains("1 step running on 2 of 6 slots; 1 queued") && !Contains("status 7"));
+    CHECK_THAT(views::status_text(status_with(group), {.all = true}), Contains("status 7"));
+    CHECK(views::processes_text(group) == "RANK  STEP  HOST   PID  PROGRAM  STATE\n"
+                                          "0     2     node1  0    -        running\n"
+                                          "1     2     -      -    -        running\n");
+    CHECK_THAT(views::timing_text(group, 20'000),
+               Contains("STEP  PROGRAM  QUEUED  STAGING  WIRE-UP  RUNNING  STATE\n"
+                        "1     solver   0s      -        -        2s       failed\n"
+                        "2     solver   2s      3s       1s       11s      running\n"
+                        "3     solver   17s     -        -        -        queued\n"));
+}
+
 TEST_CASE("a progress bar is neither empty nor full in between") {
     CHECK(views::progress_bar(0, 1000) == "[....................]");
     CHECK(views::progress_bar(1, 1000) == "[#...................]");
@@ -198,9 +290,12 @@ TEST_CASE("the status JSON is exactly as promised") {
           R"("id":null,"state":"gathering","jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
           R"("missing_jobs":1,"missing":"1","missing_assumes_zero":false,"sealed_ms":null,"ended_ms":null,)"
           R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
-          R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI"},"state":"waiting",)"
-          R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null}],)"
-          R"("late_jobs":[]}],"names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
+          R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI","slots":2},"state":"waiting",)"
+          R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null,)"
+          R"("staged_ms":null,"deadline_ms":null,"interrupted_by":null,"activity":"waiting"}],"late_jobs":[],)"
+          R"("cause":null,"held":false,"restarts":0,"max_restarts":0,"spares":0,"vacancies":0,"deadline_ms":null,)"
+          R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"]}],)"
+          R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
           R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
           R"("arrived":0,"missing":null,"opened_ms":0}]})"
           "\n");

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "status/attendance.h"
+#include "status/timing.h"
 
 namespace rdv::server::http {
 namespace {
@@ -61,6 +62,33 @@ void add_groups(Exposition& out, const v1::Status& status) {
         });
     for_each_group("rdv_group_ranks", "Ranks of the jobs that have come.",
                    [&](const auto& group, const auto& own) { out.sample(ranks_in(group), own); });
+    for_each_group("rdv_group_restarts", "How often the program has been started again.",
+                   [&](const auto& group, const auto& own) { out.sample(group.restarts(), own); });
+    for_each_group("rdv_group_spares", "Jobs that stand by.",
+                   [&](const auto& group, const auto& own) { out.sample(spares_in(group), own); });
+    for_each_group("rdv_group_vacancies", "Places that wait to be filled.",
+                   [&](const auto& group, const auto& own) { out.sample(group.vacancies(), own); });
+    for_each_group("rdv_group_interrupted_jobs", "Members that have been told to end.",
+                   [&](const auto& group, const auto& own) {
+                       out.sample(std::ranges::count_if(group.members(), &v1::Member::interrupted_by), own);
+                   });
+    for_each_group("rdv_group_slots", "Room for ranks on the jobs that have come.",
+                   [&](const auto& group, const auto& own) { out.sample(slots_in(group), own); });
+    for_each_group("rdv_group_busy_slots", "Slots that steps take up.",
+                   [&](const auto& group, const auto& own) { out.sample(busy_slots_in(group), own); });
+    for_each_group(
+        "rdv_group_steps", "Steps that have not ended, in each state.", [&](const auto& group, const auto& own) {
+            for (const auto state : {v1::StepStatus::QUEUED, v1::StepStatus::RUNNING, v1::StepStatus::ENDING}) {
+                out.sample(std::ranges::count(group.steps(), state, &v1::StepStatus::state),
+                           own + "," + label("state", name_of(state)));
+            }
+        });
+    for_each_group("rdv_group_deadline_seconds", "The earliest deadline of the group's jobs, since the Unix epoch.",
+                   [&](const auto& group, const auto& own) {
+                       if (group.deadline_ms() != 0) {
+                           out.sample(group.deadline_ms() / 1000, own);
+                       }
+                   });
     for_each_group("rdv_group_phase_seconds", "Time in each phase so far.", [&](const auto& group, const auto& own) {
         for (const auto& phase : phases_of(group, status.now_ms())) {
             if (phase.has_begun()) {

@@ -31,37 +31,21 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function summary(group, now) {
-  const size = `${counted(group.members.length, "job")} and ${counted(group.ranks, "rank")}`;
-  if (group.state === "gathering") {
-    const indices = group.missing ? `: index ${group.missing}` : "";
-    const doubt = group.missing_assumes_zero ? ", if they count from 0" : "";
-    return `${group.members.length} of ${counted(group.jobs, "job")}; ${group.missing_jobs} missing${indices}${doubt}`;
-  }
-  if (group.state === "running") {
-    const late = group.late_jobs.length ? `; ${group.late_jobs.length} more waiting to be admitted` : "";
-    return `${size}, for ${duration(now - group.sealed_ms)}${late}`;
-  }
-  return `${duration(now - group.ended_ms)} ago: ${group.failure ?? size}`;
-}
+const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
 
 function jobName(member) {
   return member.job.index === null ? member.client.host : `${member.job.index} · ${member.client.host}`;
 }
 
-function jobState(group, member) {
-  const isActive = member.state === "running" || member.state === "unreachable";
-  if (isActive && group.state === "failed") return "interrupted";
-  return member.state === "running" && member.exiting_ms ? "exiting" : member.state;
-}
-
 /** One job's bar: each phase lasts until the next one that the job has reported. */
-function lane(member, start, end) {
-  const wiresUp = member.wired_up_ms !== null;
+function lane(group, member, start, end) {
+  const wiresUp = member.wired_up_ms !== null && !hasManySteps(group);
+  const stagedMs = hasManySteps(group) ? null : member.staged_ms;
   const phases = [
     ["waiting", member.arrived_ms],
-    ["wire-up", wiresUp ? member.seated_ms : null],
-    ["running", wiresUp ? member.wired_up_ms : member.seated_ms],
+    ["staging", stagedMs === null ? null : member.seated_ms],
+    ["wire-up", wiresUp ? (stagedMs ?? member.seated_ms) : null],
+    ["running", wiresUp ? member.wired_up_ms : (stagedMs ?? member.seated_ms)],
     ["exit", member.exiting_ms],
   ].filter(([, from]) => from !== null);
   const percent = (ms) => `${(100 * ms) / Math.max(end - start, 1)}%`;
@@ -84,28 +68,45 @@ function timeline(group, now) {
   if (jobs.length > MOST_LABELLED_JOBS) {
     const step = Math.ceil(jobs.length / MOST_LANES);
     const sample = jobs.filter((_, i) => i % step === 0 || i === jobs.length - 1);
-    return element("div", "timeline dense", ...sample.map((job) => lane(job, start, end)), axis);
+    return element("div", "timeline dense", ...sample.map((job) => lane(group, job, start, end)), axis);
   }
   const cells = jobs.flatMap((job) => [
     element("span", "job", jobName(job)),
-    lane(job, start, end),
-    element("span", jobState(group, job), `arrived ${clock(job.arrived_ms)}, ${jobState(group, job)}`),
+    lane(group, job, start, end),
+    element("span", job.activity, `arrived ${clock(job.arrived_ms)}, ${job.activity}`),
   ]);
   return element("div", "timeline", ...cells, axis);
 }
 
+function table(headings, entries, cellsOf) {
+  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell ?? "-")));
+  const rows = entries.slice(0, MOST_ROWS).map((entry) => row("td", cellsOf(entry)));
+  const rest = entries.length > MOST_ROWS ? [element("p", "", `and ${entries.length - MOST_ROWS} more`)] : [];
+  return rows.length ? [element("table", "", row("th", headings), ...rows), ...rest] : [];
+}
+
+function stepTable(group, now) {
+  const steps = hasManySteps(group) ? [...group.steps].reverse() : [];
+  return table(["", "Program", "Ranks", "State", "Time", "Cause"], steps, (step) => [
+    step.title,
+    step.program,
+    step.ranks || "all",
+    step.state,
+    duration((step.ended_ms ?? now) - (step.started_ms ?? step.ordered_ms)),
+    step.cause?.text,
+  ]);
+}
+
 function groupSection(group, now) {
   const heading = element("h2", "", group.name, " ", element("span", `state ${group.state}`, group.state));
+  const summary = group.summary.map((line) => element("p", "", line));
   const chart = group.members.length ? [timeline(group, now)] : [];
-  return element("section", "group", heading, element("p", "", summary(group, now)), ...chart);
+  return element("section", "group", heading, ...summary, ...chart, ...stepTable(group, now));
 }
 
 function tableSections(headings, entries, cellsOf) {
   const shown = entries.filter(({ name }) => !name.startsWith("rdv/") || name.startsWith("rdv/hydra/"));
-  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell ?? "-")));
-  const rows = shown.slice(0, MOST_ROWS).map((entry) => row("td", cellsOf(entry)));
-  const rest = shown.length > MOST_ROWS ? [element("p", "", `and ${shown.length - MOST_ROWS} more`)] : [];
-  return rows.length ? [element("section", "", element("table", "", row("th", headings), ...rows), ...rest)] : [];
+  return shown.length ? [element("section", "", ...table(headings, shown, cellsOf))] : [];
 }
 
 function draw({ groups, names, fences, now_ms: now }) {

@@ -1,0 +1,134 @@
+#include "status/summary.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "status/attendance.h"
+#include "status/failure.h"
+#include "status/timing.h"
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+std::uint64_t jobs_present(const v1::GroupStatus& group) {
+    return static_cast<std::uint64_t>(std::ranges::count_if(
+        group.members(), [](const v1::Member& member) { return member.state() != v1::Member::FAILED; }));
+}
+
+std::string headline(const v1::GroupStatus& group, std::int64_t now_ms) {
+    const bool is_held = group.policy().held();
+    const auto size = fmt::format("{} and {}", counted(jobs_present(group), "job"),
+                                  is_held ? counted(slots_in(group), "slot") : counted(ranks_in(group), "rank"));
+    const auto gathered_ms = phases_of(group, now_ms).front().duration_ms;
+    switch (group.state()) {
+    case v1::GroupStatus::GATHERING:
+        return "gathering for " + time_between(0, gathered_ms);
+    case v1::GroupStatus::RUNNING: {
+        const auto late = group.has_policy() ? 0 : group.late_jobs_size();
+        return fmt::format("{} for {}, with {}{}", is_held ? "held" : "running",
+                           group.sealed_ms() == 0 ? time_between(0, gathered_ms)
+                                                  : time_between(group.sealed_ms(), now_ms),
+                           size, late == 0 ? "" : fmt::format("; {} more waiting to be admitted", late));
+    }
+    case v1::GroupStatus::FAILED:
+        return fmt::format("failed {}: {}", ago(group.ended_ms(), now_ms), printable(group.failure()));
+    default:
+        return fmt::format("{} {}, after {} with {}", name_of(group.state()), ago(group.ended_ms(), now_ms),
+                           group.sealed_ms() == 0 ? time_between(0, gathered_ms)
+                                                  : time_between(group.sealed_ms(), group.ended_ms()),
+                           size);
+    }
+}
+
+std::string attendance_line(const v1::GroupStatus& group) {
+    auto text = fmt::format("{} of {}", group.members_size(), counted(group.jobs(), "job"));
+    if (group.min_jobs() != 0) {
+        text += fmt::format(" ({} will do, after a last call of {})", group.min_jobs(),
+                            format_duration(std::chrono::milliseconds(group.last_call_ms())));
+    }
+    return fmt::format("{}; {}", text, absence_in(group).text());
+}
+
+void add_attempts(Lines& lines, const v1::GroupStatus& group) {
+    const auto most = group.policy().max_restarts();
+    if (most == 0 || group.sealed_ms() == 0) {
+        return;
+    }
+    auto& line = lines.emplace_back(fmt::format("attempt {} of at most {}", group.restarts() + 1ULL, most + 1ULL));
+    const auto& steps = group.steps();
+    const auto failed = std::find_if(steps.rbegin(), steps.rend(), [](const auto& step) { return step.has_failure(); });
+    if (failed != steps.rend() && group.state() != v1::GroupStatus::FAILED) {
+        line += fmt::format("; {} failed: {}", title_of(group, *failed), describe(failed->failure()));
+    }
+}
+
+std::string steps_line(const v1::GroupStatus& group) {
+    const auto queued = std::ranges::count(group.steps(), v1::StepStatus::QUEUED, &v1::StepStatus::state);
+    const auto under_way = static_cast<std::uint64_t>(std::ranges::count_if(group.steps(), is_under_way));
+    return fmt::format("{} running on {} of {}; {} queued", counted(under_way, "step"), busy_slots_in(group),
+                       counted(slots_in(group), "slot"), queued);
+}
+
+void add_interruptions(Lines& lines, const v1::GroupStatus& group) {
+    const auto& members = group.members();
+    const auto is_interrupted = [](const v1::Member& member) { return member.interrupted_by() != 0; };
+    if (const auto first = std::ranges::find_if(members, is_interrupted); first != members.end()) {
+        const auto others = static_cast<std::uint64_t>(std::ranges::count_if(members, is_interrupted) - 1);
+        lines.push_back(fmt::format("the job on {} was interrupted by {}{}", printable(first->client().host()),
+                                    signal_name(first->interrupted_by()),
+                                    others == 0 ? "" : ", and so were " + counted(others, "other job")));
+    }
+}
+
+void add_prospects(Lines& lines, const v1::GroupStatus& group, std::int64_t now_ms) {
+    if (group.vacancies() != 0 && group.state() != v1::GroupStatus::GATHERING) {
+        lines.push_back(counted(group.vacancies(), "place") + " to fill");
+    }
+    if (const auto spares = spares_in(group); spares != 0) {
+        lines.push_back(counted(spares, "spare") + " standing by");
+    }
+    if (group.deadline_ms() > now_ms) {
+        lines.push_back("the earliest deadline is in " + time_between(now_ms, group.deadline_ms()));
+    } else if (group.deadline_ms() != 0) {
+        lines.push_back("the earliest deadline was " + ago(group.deadline_ms(), now_ms));
+    }
+}
+
+} // namespace
+
+std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t now_ms) {
+    Lines lines{headline(group, now_ms)};
+    const bool goes_on = group.state() == v1::GroupStatus::GATHERING || group.state() == v1::GroupStatus::RUNNING;
+    if (group.state() == v1::GroupStatus::GATHERING) {
+        lines.push_back(attendance_line(group));
+    }
+    if (!group.policy().held()) {
+        add_attempts(lines, group);
+    } else if (goes_on) {
+        lines.push_back(steps_line(group));
+    }
+    add_interruptions(lines, group);
+    if (goes_on) {
+        add_prospects(lines, group, now_ms);
+    }
+    return lines;
+}
+
+std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    return group.policy().held() ? fmt::format("step {}", step.number())
+                                 : fmt::format("attempt {}", step.restarts() + 1ULL);
+}
+
+std::string time_between(std::int64_t from_ms, std::int64_t to_ms) {
+    return format_duration(std::chrono::milliseconds(std::max<std::int64_t>(to_ms - from_ms, 0)));
+}
+
+std::string ago(std::int64_t time_ms, std::int64_t now_ms) {
+    return time_between(time_ms, now_ms) + " ago";
+}
+
+} // namespace rdv
