@@ -4,6 +4,7 @@ add_library(rdvclient SHARED
   bridge/open_mpi.cpp
   bridge/pmix_bridge.cpp
   bridge/pmix_calls.cpp
+  bridge/pmix_events.cpp
   bridge/pmix_values.cpp
   bridge/records.cpp
   src/agent_client.cpp

@@ -6,6 +6,7 @@
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/bridge/pmix_calls.h"
+#include "client-lib/bridge/pmix_events.h"
 #include "support/system.h"
 
 namespace rdv::bridge {
@@ -49,6 +50,8 @@ RealPmix find_real_pmix(const std::string& prefix, const void* caller) {
     find(real.spawn, "Spawn");
     find(real.abort, "Abort");
     find(real.group_construct, "Group_construct");
+    find(real.register_event_handler, "Register_event_handler");
+    find(real.notify_event, "Notify_event");
     return real;
 }
 
@@ -138,4 +141,12 @@ RDV_HOOK(Group_construct, group_construct,
          (const char* group, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info, size_t ninfo,
           pmix_info_t** results, size_t* nresults),
          group, procs, nprocs, info, ninfo, results, nresults)
+RDV_HOOK(Register_event_handler, register_event_handler,
+         (pmix_status_t* codes, size_t ncodes, pmix_info_t* info, size_t ninfo, pmix_notification_fn_t handler,
+          pmix_hdlr_reg_cbfunc_t done, void* context),
+         codes, ncodes, info, ninfo, handler, done, context)
+RDV_HOOK(Notify_event, notify_event,
+         (pmix_status_t code, const pmix_proc_t* source, pmix_data_range_t range, const pmix_info_t* info,
+          size_t ninfo, pmix_op_cbfunc_t done, void* context),
+         code, source, range, info, ninfo, done, context)
 // clang-format on

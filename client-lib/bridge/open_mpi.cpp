@@ -76,6 +76,20 @@ void allow_other_launches() {
     }
 }
 
+bool rename_pmix_client(const std::string& from, const std::string& to) {
+    // libpmix's globals begin with a few flags, which differ between versions, and its own pmix_proc_t.
+    constexpr std::size_t most_flag_bytes = 64;
+    auto* const globals = symbol<char>("pmix_globals");
+    for (std::size_t offset = 0; globals != nullptr && offset < most_flag_bytes; ++offset) {
+        if (std::memcmp(globals + offset, from.c_str(), from.size() + 1) == 0) {
+            std::memset(globals + offset, 0, from.size());
+            to.copy(globals + offset, to.size());
+            return true;
+        }
+    }
+    return false;
+}
+
 void skip_barriers_at_finalize() {
     static std::once_flag once;
     std::call_once(once, watch_finalize);

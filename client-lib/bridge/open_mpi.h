@@ -20,6 +20,9 @@ template <typename Type> Type* symbol(const char* name) {
 /// Open MPI 4 refuses to connect to another launch unless it believes in an ompi-server.
 void allow_other_launches();
 
+/// Changes the namespace under which libpmix will present itself to a server. False if it cannot.
+[[nodiscard]] bool rename_pmix_client(const std::string& from, const std::string& to);
+
 /// MPI_Finalize would run a barrier on each communicator across jobs, which hangs or dies of SIGPIPE
 /// unless every process holds the same ones.
 void skip_barriers_at_finalize();

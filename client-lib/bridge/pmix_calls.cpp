@@ -17,9 +17,11 @@ namespace {
 using client::Error;
 
 constexpr const char* identity_key = "rdv.identity";
+constexpr const char* launchers_name_key = "rdv.nspace";
 
-/// The launcher's name for this job. Written before the bridge becomes active.
+/// The launcher's name for this job.
 pmix_proc_t real_self{};
+bool started_without_launcher = false;
 
 PmixBridge& bridge() {
     return *PmixBridge::instance();
@@ -50,15 +52,8 @@ bool is_other_job(const pmix_proc_t& proc) {
            ompi::is_drawn(proc.nspace, open_mpi::version());
 }
 
-pmix_proc_t for_launcher(pmix_proc_t proc) {
-    if (bridge().self().job == proc.nspace) {
-        set_text(proc.nspace, real_self.nspace);
-    }
-    return proc;
-}
-
 /// Those of `procs` that the launcher knows, under its names.
-std::vector<pmix_proc_t> for_launcher(Procs procs) {
+std::vector<pmix_proc_t> known_to_launcher(Procs procs) {
     std::vector<pmix_proc_t> known;
     for (const auto& proc : procs) {
         if (!is_other_job(proc)) {
@@ -136,6 +131,7 @@ std::string share_identity(const RealPmix& real, std::string identity) {
 
 PmixBridge* make_bridge(const RealPmix& real, const pmix_proc_t& self, bool has_launcher) {
     real_self = self;
+    started_without_launcher = !has_launcher;
     const auto size = has_launcher ? to_value(ask_launcher(real, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)).data.uint32 : 1;
     auto identity = draw_namespace() + " " + std::to_string(random_id());
     if (size > 1) {
@@ -145,7 +141,15 @@ PmixBridge* make_bridge(const RealPmix& real, const pmix_proc_t& self, bool has_
     open_mpi::allow_other_launches();
     auto* made = new PmixBridge({std::string(words.at(0)), self.rank}, size, std::string(words.at(1)));
     made->records().put(PMIX_HOSTNAME, string_bytes(host_name()));
+    made->records().put(launchers_name_key, string_bytes(real_self.nspace));
     return made;
+}
+
+/// To spawn, a singleton of Open MPI 5 starts a launcher, which admits it only under the name that Open MPI knows.
+void take_bridges_name_in_pmix() {
+    if (open_mpi::rename_pmix_client(real_self.nspace, bridge().self().job)) {
+        set_text(real_self.nspace, bridge().self().job);
+    }
 }
 
 /// A spawned program connects back to its parent, so it needs the bridge too.
@@ -162,7 +166,26 @@ std::vector<std::string> environment_with_bridge(char** given) {
 
 } // namespace
 
+pmix_proc_t for_launcher(pmix_proc_t proc) {
+    if (bridge().self().job == proc.nspace) {
+        set_text(proc.nspace, real_self.nspace);
+    }
+    return proc;
+}
+
+pmix_proc_t for_program(pmix_proc_t proc) {
+    if (std::strcmp(proc.nspace, real_self.nspace) == 0) {
+        set_text(proc.nspace, bridge().self().job);
+    } else if (const auto job = bridge().records().job_with(launchers_name_key, string_bytes(proc.nspace))) {
+        set_text(proc.nspace, *job); // A parent or a child, by MPI_Comm_spawn.
+    }
+    return proc;
+}
+
 pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo) {
+    if (started_without_launcher && directive({info, ninfo}, PMIX_SERVER_URI)) {
+        take_bridges_name_in_pmix();
+    }
     const auto status = real.init(self, info, ninfo);
     // Open MPI 5 goes on as a singleton if it finds no launcher.
     if (self == nullptr || (status != PMIX_SUCCESS && status != PMIX_ERR_UNREACH) || !open_mpi::is_loaded()) {
@@ -191,6 +214,12 @@ pmix_status_t get(const RealPmix& real, const pmix_proc_t* proc, const char* key
                   pmix_value_t** value) {
     if (proc == nullptr) {
         return real.get(proc, key, info, ninfo, value);
+    }
+    const bool wants_node = key != nullptr && std::string_view(key) == PMIX_NODEID && proc->rank <= PMIX_RANK_VALID;
+    // A singleton has no launcher to number its host.
+    if (wants_node && (is_other_job(*proc) || (started_without_launcher && bridge().self().job == proc->nspace))) {
+        *value = to_new_value(number_bytes(is_other_job(*proc) ? bridge().records().node_of(name_of(*proc)) : 0));
+        return PMIX_SUCCESS;
     }
     if (!is_other_job(*proc)) {
         const auto known = for_launcher(*proc);
@@ -271,14 +300,14 @@ pmix_status_t fence(const RealPmix& real, const pmix_proc_t* procs, size_t nproc
         bridge().disconnect(names_of({procs, nprocs}));
         return PMIX_SUCCESS;
     }
-    const auto known = for_launcher(Procs(procs, nprocs));
+    const auto known = known_to_launcher(Procs(procs, nprocs));
     return real.fence(known.data(), known.size(), info, ninfo);
 }
 
 pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
                        size_t ninfo, pmix_op_cbfunc_t done, void* context) {
     refuse_across_jobs({procs, nprocs}, "PMIx_Fence_nb");
-    const auto known = for_launcher(Procs(procs, nprocs));
+    const auto known = known_to_launcher(Procs(procs, nprocs));
     return real.fence_nb(known.data(), known.size(), info, ninfo, done, context);
 }
 
@@ -298,14 +327,14 @@ pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_
     if (status == mpi_err_unknown) {
         client::await_news_of_a_death();
     }
-    auto known = for_launcher(Procs(procs, nprocs));
+    auto known = known_to_launcher(Procs(procs, nprocs));
     return real.abort(status, message, known.data(), known.size());
 }
 
 pmix_status_t group_construct(const RealPmix& real, const char* group, const pmix_proc_t* procs, size_t nprocs,
                               const pmix_info_t* info, size_t ninfo, pmix_info_t** results, size_t* nresults) {
     refuse_across_jobs({procs, nprocs}, "MPI_Comm_create_from_group");
-    const auto known = for_launcher(Procs(procs, nprocs));
+    const auto known = known_to_launcher(Procs(procs, nprocs));
     return real.group_construct(group, known.data(), known.size(), info, ninfo, results, nresults);
 }
 

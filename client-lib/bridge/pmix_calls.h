@@ -26,10 +26,18 @@ struct RealPmix {
     pmix_status_t (*abort)(int, const char*, pmix_proc_t*, size_t);
     pmix_status_t (*group_construct)(const char*, const pmix_proc_t*, size_t, const pmix_info_t*, size_t, pmix_info_t**,
                                      size_t*);
+    pmix_status_t (*register_event_handler)(pmix_status_t*, size_t, pmix_info_t*, size_t, pmix_notification_fn_t,
+                                            pmix_hdlr_reg_cbfunc_t, void*);
+    pmix_status_t (*notify_event)(pmix_status_t, const pmix_proc_t*, pmix_data_range_t, const pmix_info_t*, size_t,
+                                  pmix_op_cbfunc_t, void*);
 };
 
 /// All but init are for an active bridge only. They may throw.
 namespace calls {
+
+/// The program knows its job by the bridge's name, and the launcher by its own.
+[[nodiscard]] pmix_proc_t for_launcher(pmix_proc_t proc);
+[[nodiscard]] pmix_proc_t for_program(pmix_proc_t proc);
 
 pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo);
 pmix_status_t put(const RealPmix& real, pmix_scope_t scope, const char* key, pmix_value_t* value);

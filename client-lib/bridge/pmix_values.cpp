@@ -60,6 +60,10 @@ std::string string_bytes(const std::string& text) {
     return FieldWriter().number(PMIX_STRING).text(text).bytes();
 }
 
+std::string number_bytes(std::uint32_t number) {
+    return FieldWriter().number(PMIX_UINT32).text({reinterpret_cast<const char*>(&number), sizeof number}).bytes();
+}
+
 std::string content_of(std::string_view bytes) {
     FieldReader fields(bytes);
     fields.number();

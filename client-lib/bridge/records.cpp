@@ -1,5 +1,7 @@
 #include "client-lib/bridge/records.h"
 
+#include <pmix_common.h>
+
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/src/agent_client.h"
 #include "support/fields.h"
@@ -73,6 +75,24 @@ void Records::learn(const ProcessName& process, std::string_view record) {
     }
     const std::lock_guard lock(mutex_);
     records_[process] = std::move(parsed);
+}
+
+std::uint32_t Records::node_of(const ProcessName& process) {
+    constexpr std::uint32_t beyond_any_launch = 1U << 24U;
+    const auto host = get(process, PMIX_HOSTNAME).value_or("");
+    const std::lock_guard lock(mutex_);
+    const auto next = beyond_any_launch + static_cast<std::uint32_t>(nodes_.size());
+    return nodes_.try_emplace({process.job, host}, next).first->second;
+}
+
+std::optional<std::string> Records::job_with(const std::string& key, const std::string& value) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [process, record] : records_) {
+        if (const auto own = record.values.find(key); own != record.values.end() && own->second == value) {
+            return process.job;
+        }
+    }
+    return std::nullopt;
 }
 
 std::vector<LeaseId> Records::leases_of(const std::vector<ProcessName>& sorted_processes) {

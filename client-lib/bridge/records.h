@@ -26,6 +26,10 @@ public:
     void note(const ProcessName& process, const std::string& key, std::string value);
     /// Asks the server for a record that it has not learnt.
     [[nodiscard]] std::optional<std::string> get(const ProcessName& process, const std::string& key);
+    /// A number for its host that no launcher gives. Two jobs on one host share no memory, so they get two numbers.
+    [[nodiscard]] std::uint32_t node_of(const ProcessName& process);
+    /// A known job that has this value in its records.
+    [[nodiscard]] std::optional<std::string> job_with(const std::string& key, const std::string& value);
 
     /// One for each job that is known, since a launcher ends the whole job when one rank dies.
     [[nodiscard]] std::vector<client::LeaseId> leases_of(const std::vector<ProcessName>& sorted_processes);
@@ -43,6 +47,8 @@ private:
     bool introduced_ = false;
     std::map<ProcessName, Record> records_;
     std::map<ProcessName, Values> notes_;
+    /// By job and host.
+    std::map<std::pair<std::string, std::string>, std::uint32_t> nodes_;
 };
 
 } // namespace rdv::bridge

@@ -220,7 +220,8 @@ void AgentClient::dispatch(Downstream message) {
         std::unique_lock lock(state_mutex_);
         notice_.clear();
         const auto call = calls_.find(reply.id);
-        if (call == calls_.end()) {
+        const bool is_for_lease = reply.id == 0 && reply.progress;
+        if (call == calls_.end() && !is_for_lease) {
             continue;
         }
         if (reply.progress) {

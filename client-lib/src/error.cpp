@@ -24,6 +24,8 @@ Error current_error() {
         return error;
     } catch (const UnreadableFields& error) {
         return {RDV_MISMATCH, error.what()};
+    } catch (const std::invalid_argument& error) {
+        return {RDV_INVALID, error.what()};
     } catch (const std::exception& error) {
         return {RDV_SYSTEM, error.what()};
     } catch (...) {

@@ -78,7 +78,10 @@ const fs::path& library_path() {
 void start_agent(const Descriptor& listener, const std::string& uri) {
     const auto program = find_program();
     // It forks and exits at once. A program that reaps all its children gets there first.
-    if (const int status = await_exit(spawn_agent(program, listener, uri)).value_or(0); status != 0) {
+    // One that was killed leaves a closed socket, upon which the client starts another.
+    constexpr int killed = 128;
+    if (const int status = await_exit(spawn_agent(program, listener, uri)).value_or(0);
+        status != 0 && status <= killed) {
         throw Error(RDV_SYSTEM, in_quotes(program + " agent") + " exited with status " + std::to_string(status) +
                                     ": see whether `rdv status` runs on this host");
     }

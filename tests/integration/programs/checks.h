@@ -40,3 +40,15 @@ static inline void check_alltoall(MPI_Comm comm) {
     }
     free(sent);
 }
+
+/* A ring that MPI may reorder, for which it asks where every rank runs. */
+static inline void check_dist_graph(MPI_Comm comm) {
+    const int rank = rank_in(comm);
+    const int next = (rank + 1) % size_of(comm);
+    const int one = 1;
+    MPI_Comm ring = MPI_COMM_NULL;
+    MPI_Dist_graph_create(comm, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 1, &ring);
+    EXPECT(size_of(ring) == size_of(comm));
+    check_allreduce(ring);
+    MPI_Comm_free(&ring);
+}

@@ -60,6 +60,27 @@ static void meet(int accept) {
     show("meet");
 }
 
+static void use_windows(void) {
+    int own = rank_in(comm);
+    int fetched = -1;
+    const int next = (own + 1) % size_of(comm);
+    MPI_Win window;
+    MPI_Win_create(&own, sizeof own, 1, MPI_INFO_NULL, comm, &window);
+    MPI_Win_fence(0, window);
+    MPI_Get(&fetched, 1, MPI_INT, next, 0, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    EXPECT(fetched == next);
+    MPI_Win_free(&window);
+
+    MPI_Comm node;
+    int* shared;
+    MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    EXPECT(size_of(node) == size_of(MPI_COMM_WORLD));
+    MPI_Win_allocate_shared(sizeof *shared, 1, MPI_INFO_NULL, node, &shared, &window);
+    MPI_Win_free(&window);
+    MPI_Comm_free(&node);
+}
+
 /* Returns the number of arguments that the command took. */
 static int run(const char* command, const char* argument) {
     if (!strcmp(command, "join")) {
@@ -101,6 +122,10 @@ static void run_bare(const char* command) {
         meet(!strcmp(command, "accept"));
     } else if (!strcmp(command, "disconnect")) {
         MPI_Comm_disconnect(&comm);
+    } else if (!strcmp(command, "graph")) {
+        check_dist_graph(comm);
+    } else if (!strcmp(command, "windows")) {
+        use_windows();
     } else if (!strcmp(command, "leave")) {
         must(rdv_comm_leave("g"));
     } else {
