@@ -3,20 +3,31 @@ add_subdirectory(store)
 
 add_library(rdv_core STATIC
   core/admissions.cpp
+  core/admissions_seating.cpp
   core/calls.cpp
   core/captured_output.cpp
   core/chunks.cpp
   core/context.cpp
   core/core.cpp
+  core/failure_detector.cpp
   core/fences.cpp
+  core/group.cpp
+  core/group_records.cpp
+  core/group_status.cpp
+  core/groups.cpp
+  core/held_groups.cpp
   core/history.cpp
   core/lapsed_names.cpp
   core/leases.cpp
+  core/members.cpp
   core/names.cpp
   core/pairings.cpp
+  core/plan.cpp
+  core/restarts.cpp
   core/roster.cpp
-  core/runs.cpp
-  core/runs_records.cpp
+  core/step_calls.cpp
+  core/steps.cpp
+  core/stragglers.cpp
   core/waiting_room.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)

@@ -243,6 +243,7 @@ void Hub::roll_back(const std::string& why, const store::Records& records) {
         }
     }
     // What follows is a restart in all but name: the agents attach again and repeat their calls.
+    settings_.killed_host.clear();
     core_ = std::make_unique<core::Core>(settings_, now(), core_->revision() + 1, records);
     known_streams_.clear();
     last_busy_ = now();

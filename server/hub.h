@@ -56,7 +56,7 @@ private:
     void close_all(const Ending& ending);
 
     EventLoop& loop_;
-    const core::Settings settings_;
+    core::Settings settings_;
     const Credentials credentials_;
     store::Store* store_;
     const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();

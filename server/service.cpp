@@ -22,6 +22,15 @@ namespace {
 constexpr std::uint64_t reserved_descriptors = 16;
 constexpr std::uint64_t descriptors_for_most_jobs = 1024;
 
+core::Settings settings_for(const Options& options, const Resources& resources) {
+    auto settings = options.settings;
+    if (const auto& killed = resources.killed_server()) {
+        settings.killed_host = killed->host;
+        settings.killed_job = killed->job;
+    }
+    return settings;
+}
+
 class Service {
 public:
     Service(EventLoop& loop, const Options& options, Resources& resources)
@@ -29,8 +38,8 @@ public:
           grpc_(loop, certificate_pem(resources.uri().certificate), resources.tls_key(),
                 options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
-          hub_(loop, options.settings, credentials_of(resources.uri(), options.settings), resources.store(),
-               resources.take_records(), resources.first_revision()),
+          hub_(loop, settings_for(options, resources), credentials_of(resources.uri(), options.settings),
+               resources.store(), resources.take_records(), resources.first_revision()),
           acceptor_(
               std::in_place, loop, resources.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
               [this](const std::string& cause) { complain_of_descriptors(cause); }),

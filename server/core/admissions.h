@@ -1,60 +1,82 @@
-// The way into a group: gathering until the seal, and admitting late jobs after it.
+// The way into a group: which jobs may wait for a place, and which are refused. admissions_seating.cpp
+// decides when those that wait get their places: at the seal, as late jobs, or as replacements.
 // Nothing here is stored; after a restart the waiting jobs ask again.
 #pragma once
 
-#include "server/core/runs.h"
+#include "server/core/failure_detector.h"
 
 namespace rdv::core {
 
 class Admissions {
 public:
-    Admissions(Context& context, Leases& leases, Calls& calls, History& history, Runs& runs)
-        : context_(context), leases_(leases), calls_(calls), history_(history), runs_(runs) {}
+    Admissions(Context& context, Leases& leases, Calls& calls, History& history, Groups& groups, Members& members,
+               const FailureDetector& detector)
+        : context_(context), leases_(leases), calls_(calls), history_(history), groups_(groups), members_(members),
+          detector_(detector) {}
 
     void join(const v1::Request& request);
     void await_late_jobs(const v1::Request& request);
     void admit_late_jobs(const v1::Request& request);
     void cancel(const v1::Request& request);
-    void group_ended(const v1::GroupStatus& group);
+    /// Seats those who wait for a group of this name, as far as it is time to.
+    void review(const std::string& name);
+    void group_ended(const Group& group);
 
     /// Adds every group, or with a name only that one, with its ranks.
     void report(v1::Status& status, const std::string& only) const;
     [[nodiscard]] bool is_gathering(const std::string& name) const;
+    /// How many jobs wait for a place in the running group of this name.
+    [[nodiscard]] std::size_t standing_by(const std::string& name) const;
+    /// A job is about to get a place in this group of launchers, once it has answered the roll call.
+    [[nodiscard]] bool is_seating(const Group& group) const;
 
 private:
     /// Everybody who waits on one group name.
-    struct Door {
-        Door(Admissions& owner, const std::string& name);
+    struct Waiters {
+        Waiters(Admissions& owner, const std::string& name);
 
         WaitingRoom room;
         Alarm last_call;
         bool last_call_over = false;
-        /// Members that have left the running group and want the next one of its name.
-        std::map<CallId, Applicant> returners;
+        /// Jobs that wait for the running group to end, to gather the next one of its name.
+        std::map<CallId, Applicant> for_next_group;
         /// AwaitLateJobs calls, with the number that each knows.
         std::map<CallId, std::uint32_t> counters;
         std::optional<CallId> admitter;
     };
 
-    Door& door(const std::string& name);
+    Waiters& waiters_for(const std::string& name);
     void route(Applicant applicant);
-    void route_to_running(Applicant applicant, const v1::GroupStatus& group);
-    void refuse(const Applicant& applicant, v1::Error::Code code, const std::string& reason);
-    void reroute_all(Door& door);
+    /// Ends a group that nobody is left in, unless the applicant has come to carry it on.
+    void free_the_name(const Applicant& applicant);
+    /// False if it is the applicant that is the earlier run, and has been refused.
+    bool replace_earlier_run(const Applicant& applicant);
+    void route_to_running(Applicant applicant, Group& group);
+    void route_to_full(Applicant applicant, const Group& group);
+    void reroute_all(Waiters& waiters);
+    /// Answers the calls that count or admit late jobs.
+    void answer_members(Waiters& waiters, const Body& body);
+    void refuse(const Applicant& applicant, const Refusal& refusal);
     void withdraw(const std::string& name, CallId call, const std::string& how);
     [[nodiscard]] std::string progress(const std::string& name, CallId call, bool in_detail) const;
-    [[nodiscard]] static v1::GroupStatus gathering_status(const Door& door);
 
-    void reconsider(const std::string& name);
-    void consider_seal(Door& door, const std::string& name);
-    void consider_growth(Door& door, const v1::GroupStatus& group);
+    void consider_seal(Waiters& waiters, const std::string& name);
+    [[nodiscard]] Group& require_growing(std::uint64_t group_id, LeaseId lease);
+    void consider_growth(Waiters& waiters, Group& group);
+    void consider_replacements(Waiters& waiters, Group& group);
+    /// Null unless a member keeps failing and a spare on another host can take its place.
+    [[nodiscard]] static Member* member_to_swap(const WaitingRoom& room, const Group& group);
+    [[nodiscard]] static std::size_t room_to_grow(const Group& group);
+    [[nodiscard]] static v1::GroupStatus gathering_status(const WaitingRoom& room);
 
     Context& context_;
     Leases& leases_;
     Calls& calls_;
     History& history_;
-    Runs& runs_;
-    std::map<std::string, Door> doors_;
+    Groups& groups_;
+    Members& members_;
+    const FailureDetector& detector_;
+    std::map<std::string, Waiters> waiters_;
 };
 
 } // namespace rdv::core

@@ -18,6 +18,10 @@ using Time = std::chrono::sys_time<Duration>;
     return time.time_since_epoch().count();
 }
 
+[[nodiscard]] inline Time from_ms(std::int64_t ms) {
+    return Time(Duration(ms));
+}
+
 /// Cuts a duration from the wire down to a century, so that adding it to a time cannot overflow.
 [[nodiscard]] inline Duration to_duration(std::uint64_t ms) {
     constexpr std::uint64_t century = 100ULL * 365 * 24 * 3600 * 1000;

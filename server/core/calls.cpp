@@ -64,7 +64,7 @@ bool Calls::recognize(CallId call) {
         return false;
     }
     if (entry->kept) {
-        deliver(call, entry->kept->body, Delivery::Kind::after_store);
+        deliver(call, entry->kept->body, Delivery::Kind::after_store, entry->suffix);
     } else if (const auto resumed = entry->parked->wait.resumed) {
         resumed();
     }
@@ -138,51 +138,64 @@ void Calls::cancel(CallId call) {
 void Calls::give_up(CallId call, v1::Error::Code code, const std::string& message, const std::string& how) {
     const auto withdraw = std::move(remove(call).parked->wait.withdraw);
     const auto body = error_body(code, message);
-    keep({&call, 1}, body, "");
+    keep({{call}}, body, "");
     deliver(call, body, Delivery::Kind::immediate);
     withdraw(code == v1::Error::TIMED_OUT ? code : v1::Error::PEER_GONE, how);
 }
 
-void Calls::deliver(CallId call, const Body& body, Delivery::Kind kind) {
+void Calls::deliver(CallId call, const Body& body, Delivery::Kind kind, const std::string& suffix) {
     if (const auto stream = leases_.stream_of(call.lease); stream != 0 && call.id != 0) {
-        context_.effects.deliveries.push_back({stream, call, body, kind});
+        context_.effects.deliveries.push_back({stream, call, body, kind, suffix});
     }
 }
 
-void Calls::answer(CallId call, const Body& body, Delivery::Kind kind) {
+void Calls::answer(CallId call, const Body& body, Delivery::Kind kind, const std::string& suffix) {
     remove(call);
-    deliver(call, body, kind);
+    deliver(call, body, kind, suffix);
 }
 
-void Calls::keep(std::span<const CallId> calls, const Body& body, const std::string& key) {
-    const auto kept = std::make_shared<Kept>(Kept{body, key, calls.size(), context_.budget.charge(body->size())});
-    for (const auto call : calls) {
+void Calls::keep(const std::vector<Addressee>& addressees, const Body& body, const std::string& key) {
+    const auto kept = std::make_shared<Kept>(Kept{body, key, addressees.size(), context_.budget.charge(body->size())});
+    for (const auto& [call, suffix] : addressees) {
         remove(call);
-        entries_[call.lease][call.id].kept = kept;
+        entries_[call.lease][call.id] = {nullptr, kept, suffix};
     }
 }
 
 void Calls::answer_once(std::span<const CallId> calls, const Body& body, Delivery::Kind kind) {
-    if (calls.empty()) {
+    std::vector<Addressee> addressees;
+    addressees.reserve(calls.size());
+    for (const auto call : calls) {
+        addressees.push_back({call});
+    }
+    answer_each_once(addressees, body, kind);
+}
+
+void Calls::answer_each_once(const std::vector<Addressee>& addressees, const Body& body, Delivery::Kind kind) {
+    if (addressees.empty()) {
         return;
     }
+    const bool differ = std::ranges::any_of(addressees, [](const Addressee& one) { return !one.suffix.empty(); });
     stored::Record record;
     auto& answer = *record.mutable_answer();
     answer.set_number(++last_answer_);
     answer.set_reply(*body);
-    for (const auto call : calls) {
+    for (const auto& [call, suffix] : addressees) {
         auto& stored_call = *answer.add_calls();
         stored_call.set_lease(call.lease);
         stored_call.set_id(call.id);
-        deliver(call, body, kind);
+        if (differ) {
+            answer.add_suffixes(suffix);
+        }
+        deliver(call, body, kind, suffix);
     }
     const auto key = answer_key(answer.number());
     context_.journal.put(key, record);
-    keep(calls, body, key);
+    keep(addressees, body, key);
 }
 
 void Calls::answer_once_in_memory(CallId call, const Body& body) {
-    keep({&call, 1}, body, "");
+    keep({{call}}, body, "");
     deliver(call, body, Delivery::Kind::immediate);
 }
 
@@ -232,13 +245,14 @@ void Calls::lease_ended(LeaseId lease, const std::string& how) {
 }
 
 void Calls::restore(const stored::Answer& record) {
-    std::vector<CallId> calls;
-    for (const auto& call : record.calls()) {
+    std::vector<Addressee> addressees;
+    for (int i = 0; i < record.calls_size(); ++i) {
+        const auto& call = record.calls(i);
         leases_.expect(call.lease());
-        calls.push_back({call.lease(), call.id()});
+        addressees.push_back({{call.lease(), call.id()}, i < record.suffixes_size() ? record.suffixes(i) : ""});
     }
     last_answer_ = std::max(last_answer_, record.number());
-    keep(calls, std::make_shared<const std::string>(record.reply()), answer_key(record.number()));
+    keep(addressees, std::make_shared<const std::string>(record.reply()), answer_key(record.number()));
 }
 
 } // namespace rdv::core

@@ -30,6 +30,12 @@ struct Wait {
 
 class Calls {
 public:
+    /// A call, and what its reply has beyond the body that it shares with others.
+    struct Addressee {
+        CallId call;
+        std::string suffix;
+    };
+
     Calls(Context& context, Leases& leases) : context_(context), leases_(leases) {}
 
     /// True if the call is known. Its answer, if it has one, is sent again.
@@ -41,13 +47,17 @@ public:
     void park(const v1::Request& request, Wait wait);
 
     /// For an answer that asking again would give too.
-    void answer(CallId call, const Body& body, Delivery::Kind kind = Delivery::Kind::after_store);
+    void answer(CallId call, const Body& body, Delivery::Kind kind = Delivery::Kind::after_store,
+                const std::string& suffix = "");
     /// For an answer that came with a change: it is stored with that change, and kept for retries.
     void answer_once(std::span<const CallId> calls, const Body& body,
                      Delivery::Kind kind = Delivery::Kind::after_store);
     void answer_once(CallId call, const Body& body, Delivery::Kind kind = Delivery::Kind::after_store) {
         answer_once({&call, 1}, body, kind);
     }
+    /// The same for replies that differ a little. The body is stored, kept and serialized only once.
+    void answer_each_once(const std::vector<Addressee>& addressees, const Body& body,
+                          Delivery::Kind kind = Delivery::Kind::after_store);
     /// For a change that is not stored: the answer is kept for retries as long as the change is.
     void answer_once_in_memory(CallId call, const Body& body);
     void answer_all_waiting(const Body& body);
@@ -77,17 +87,18 @@ private:
         Alarm report;
         Charge charge;
     };
-    /// Exactly one of the two is set.
+    /// Exactly one of the first two is set.
     struct Entry {
         std::unique_ptr<Parked> parked;
         std::shared_ptr<Kept> kept;
+        std::string suffix;
     };
 
     [[nodiscard]] Entry* find(CallId call);
     [[nodiscard]] std::vector<CallId> calls_of(LeaseId lease) const;
     Entry remove(CallId call);
-    void keep(std::span<const CallId> calls, const Body& body, const std::string& key);
-    void deliver(CallId call, const Body& body, Delivery::Kind kind);
+    void keep(const std::vector<Addressee>& addressees, const Body& body, const std::string& key);
+    void deliver(CallId call, const Body& body, Delivery::Kind kind, const std::string& suffix = "");
     void report_progress(CallId call, Duration next_after);
     void time_out(CallId call);
     void give_up(CallId call, v1::Error::Code code, const std::string& message, const std::string& how);

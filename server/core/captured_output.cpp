@@ -15,8 +15,9 @@ std::size_t cost(const v1::OutputLine& line) {
 
 void CapturedOutput::append(const v1::Request& request) {
     const auto& append = request.append_output();
-    const auto& group = runs_.require_member(append.group_id(), request.lease());
-    auto& log = logs_[group.id()];
+    const auto& group = groups_.require(append.group_id());
+    static_cast<void>(Groups::require_member(group, request.lease()));
+    auto& log = logs_[group.id];
     log.last_append = ++appends_;
     log.next += append.dropped();
     for (const auto& line : append.lines()) {
@@ -36,7 +37,7 @@ void CapturedOutput::append(const v1::Request& request) {
         }
     }
     calls_.answer_once_in_memory(id_of(request), success_body());
-    wake_readers(group.name());
+    wake_readers(group.name);
 }
 
 void CapturedOutput::drop_oldest_line(Log& log) {
@@ -47,12 +48,16 @@ void CapturedOutput::drop_oldest_line(Log& log) {
 
 v1::Output CapturedOutput::collect(const std::string& name, std::uint64_t from) const {
     v1::Output output;
-    const auto groups = runs_.named(name);
+    const auto& groups = groups_.named(name);
     if (admissions_.is_gathering(name) || groups.empty()) {
         return output;
     }
+    const auto& group = *groups.back();
+    output.set_lost_in_restart(group.restored && std::ranges::any_of(group.places, [](const Member* member) {
+                                   return member->job.captures();
+                               }));
     static const Log empty;
-    const auto found = logs_.find(groups.front()->id());
+    const auto found = logs_.find(group.id);
     const auto& log = found == logs_.end() ? empty : found->second;
     // A reader that is ahead has read from before a restart.
     from = from > log.next ? 0 : from;
@@ -65,7 +70,7 @@ v1::Output CapturedOutput::collect(const std::string& name, std::uint64_t from) 
         ++next;
     }
     output.set_next(next);
-    output.set_ended(next == log.next && groups.front()->state() != v1::GroupStatus::RUNNING);
+    output.set_ended(next == log.next && !group.is_running());
     return output;
 }
 
@@ -78,7 +83,7 @@ void CapturedOutput::answer(CallId call, v1::Output output) {
 void CapturedOutput::read(const v1::Request& request) {
     const auto& read = request.read_output();
     const auto& name = read.group();
-    if (!read.wait() && runs_.named(name).empty() && !admissions_.is_gathering(name)) {
+    if (!read.wait() && groups_.named(name).empty() && !admissions_.is_gathering(name)) {
         throw Refusal(v1::Error::NOT_FOUND, "there is no group " + in_quotes(name));
     }
     const std::pair key{name, id_of(request)};

@@ -10,8 +10,8 @@ public:
     static constexpr std::size_t bytes_per_group = 8 * limits::mebibyte;
     static constexpr std::size_t bytes_in_all = 64 * limits::mebibyte;
 
-    CapturedOutput(Calls& calls, const Runs& runs, const Admissions& admissions)
-        : calls_(calls), runs_(runs), admissions_(admissions) {}
+    CapturedOutput(Calls& calls, Groups& groups, const Admissions& admissions)
+        : calls_(calls), groups_(groups), admissions_(admissions) {}
 
     void append(const v1::Request& request);
     void read(const v1::Request& request);
@@ -32,7 +32,7 @@ private:
     void answer(CallId call, v1::Output output);
 
     Calls& calls_;
-    const Runs& runs_;
+    Groups& groups_;
     const Admissions& admissions_;
     std::map<std::uint64_t, Log> logs_;
     std::size_t bytes_ = 0;

@@ -8,6 +8,14 @@
 
 namespace rdv::core {
 
+Body Refusal::body() const {
+    auto reply = error_reply(code_, what());
+    if (failure_) {
+        *reply.mutable_error()->mutable_failure() = *failure_;
+    }
+    return to_body(reply);
+}
+
 void check_limit(std::string_view what, std::uint64_t amount, std::uint64_t limit) {
     if (amount > limit) {
         throw Refusal(v1::Error::LIMIT, fmt::format("{} is {}; the limit is {}", what, amount, limit));

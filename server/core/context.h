@@ -12,14 +12,23 @@ class Record;
 
 namespace rdv::core {
 
-/// Thrown while a request is looked at, before it has changed anything; becomes its reply.
+/// An error for a client. Thrown while a request is looked at, before it has changed anything, it
+/// becomes that request's reply.
 class Refusal : public std::runtime_error {
 public:
     Refusal(v1::Error::Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+    Refusal(v1::Error::Code code, const std::string& message, const v1::Failure& failure)
+        : std::runtime_error(message), code_(code), failure_(std::make_shared<const v1::Failure>(failure)) {}
     [[nodiscard]] v1::Error::Code code() const { return code_; }
+    /// The same error in other words.
+    [[nodiscard]] Refusal with_message(const std::string& message) const {
+        return failure_ ? Refusal(code_, message, *failure_) : Refusal(code_, message);
+    }
+    [[nodiscard]] Body body() const;
 
 private:
     v1::Error::Code code_;
+    std::shared_ptr<const v1::Failure> failure_;
 };
 
 /// Throws a Refusal that gives both numbers if `amount` is past `limit`.

@@ -3,8 +3,11 @@
 #include "records.pb.h"
 #include "server/core/captured_output.h"
 #include "server/core/chunks.h"
+#include "server/core/group_records.h"
+#include "server/core/held_groups.h"
 #include "server/core/names.h"
 #include "server/core/pairings.h"
+#include "server/core/restarts.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -23,52 +26,108 @@ void check_labels(std::initializer_list<const std::string*> labels) {
     }
 }
 
+void check_ranks(const google::protobuf::RepeatedPtrField<v1::Client>& ranks) {
+    for (const auto& rank : ranks) {
+        check_labels({&rank.host(), &rank.program()});
+    }
+}
+
+void check_job(const v1::Job& job) {
+    check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job(), &job.machine()});
+    for (const auto* list : {&job.devices(), &job.addresses()}) {
+        for (const auto& label : *list) {
+            check_labels({&label});
+        }
+    }
+}
+
 } // namespace
 
 struct Core::Parts {
     Parts(const Settings& settings, Time now, std::uint64_t revision)
         : context(settings, now),
-          leases(context, {.ended = [this](LeaseId lease, const std::string& how) { lease_ended(lease, how); },
-                           .reachability_changed =
-                               [this](LeaseId lease, bool reachable) { runs.reachability_changed(lease, reachable); }}),
+          leases(context,
+                 {.ended = [this](LeaseId lease, const std::string& how) { lease_ended(lease, how); },
+                  .reachability_changed = [this](LeaseId lease,
+                                                 bool reachable) { detector.reachability_changed(lease, reachable); }}),
           calls(context, leases), history(context, calls, revision), names(context, leases, calls, history),
-          fences(context, leases, calls, history), pairings(context, leases, calls), chunks(calls),
-          runs(context, leases, calls, history, fences,
-               {.ended = [this](const v1::GroupStatus& group) { group_ended(group); },
-                .forgotten = [this](std::uint64_t id) { output.forget(id); }}),
-          admissions(context, leases, calls, history, runs), output(calls, runs, admissions) {}
+          fences(context, leases, calls, history), pairings(context, leases, calls, fences), chunks(calls),
+          groups(context, leases, calls, history, fences,
+                 {.review = [this](Group& group) { review(group); },
+                  .ended = [this](Group& group) { group_ended(group); },
+                  .forgotten = [this](Group& group) { group_forgotten(group); }}),
+          steps(context, leases, calls, history, fences, chunks, groups),
+          members(context, leases, calls, history, fences, groups, steps),
+          detector(context, leases, history, groups, members, steps,
+                   [this](const std::string& name) { return admissions.standing_by(name); }),
+          admissions(context, leases, calls, history, groups, members, detector),
+          restarts(context, leases, history, groups, members, steps, admissions),
+          held_groups(context, leases, calls, groups, members, steps, admissions), output(calls, groups, admissions) {}
 
     void lease_ended(LeaseId lease, const std::string& how) {
         // Groups first, so that a member's fences end with the group's failure, which says who died.
-        runs.lease_ended(lease, how);
+        members.lease_ended(lease, how);
+        steps.lease_ended(lease, how);
         calls.lease_ended(lease, how);
         names.lease_ended(lease, how);
     }
 
-    void group_ended(const v1::GroupStatus& group) {
-        output.wake_readers(group.name());
+    /// Does whatever the state of a running group calls for. It is safe at any time, so a restarted
+    /// server carries on with the same call.
+    void review(Group& group) {
+        held_groups.take_early_orders(group);
+        admissions.review(group.name);
+        steps.drop_spent_steps(group);
+        if (group.active == 0) {
+            detector.watch(group);
+        }
+        if (group.is_held()) {
+            held_groups.review(group);
+        } else if (group.terms.has_policy) {
+            restarts.review(group);
+        }
+    }
+
+    void let_go(Group& group) {
+        members.let_go(group);
+        detector.let_go(group);
+        restarts.let_go(group);
+    }
+
+    void group_ended(Group& group) {
+        steps.group_ended(group);
+        let_go(group);
+        output.wake_readers(group.name);
+        held_groups.group_ended(group);
         admissions.group_ended(group);
     }
 
+    void group_forgotten(Group& group) {
+        steps.group_forgotten(group);
+        let_go(group);
+        output.forget(group.id);
+    }
+
     void restore(const store::Records& records) {
-        // The order of the keys puts groups before their members, and members in their order.
+        std::map<std::uint64_t, Group> stored_groups;
         for (const auto& [key, bytes] : records) {
             stored::Record record;
-            if (!record.ParseFromString(bytes) || record.kind_case() == stored::Record::KIND_NOT_SET ||
-                (record.has_member() && !runs.knows(record.member().group_id()))) {
+            const bool is_readable = record.ParseFromString(bytes);
+            if (is_readable && record.has_name()) {
+                names.restore(record.name());
+            } else if (is_readable && record.has_answer()) {
+                calls.restore(record.answer());
+            } else if (!is_readable || (!record.has_server() && !load(stored_groups, record))) {
                 throw std::runtime_error("its record " + in_quotes(key) + " is damaged");
             }
-            if (record.has_name()) {
-                names.restore(record.name());
-            } else if (record.has_answer()) {
-                calls.restore(record.answer());
-            } else if (record.has_group()) {
-                runs.restore(record.group().status());
-            } else if (record.has_member()) {
-                runs.restore(record.member());
-            }
         }
-        runs.finish_restoring();
+        groups.restore(std::move(stored_groups), [this](Group& group) {
+            members.restore(group);
+            steps.restore(group);
+            if (group.is_running()) {
+                detector.watch(group);
+            }
+        });
     }
 
     void open_lease(StreamId stream, const v1::Request& request) {
@@ -113,8 +172,7 @@ struct Core::Parts {
             reply(success_body(), Delivery::Kind::after_store);
         } catch (const Refusal& refusal) {
             const bool rests_on_state = refusal.code() != v1::Error::INVALID && refusal.code() != v1::Error::LIMIT;
-            reply(error_body(refusal.code(), refusal.what()),
-                  rests_on_state ? Delivery::Kind::after_store : Delivery::Kind::immediate);
+            reply(refusal.body(), rests_on_state ? Delivery::Kind::after_store : Delivery::Kind::immediate);
         }
     }
 
@@ -137,8 +195,9 @@ struct Core::Parts {
             check_name(request.unpublish().name());
             return names.unpublish(request);
         case v1::Request::kEnterFence:
-            check_new(request.enter_fence().name(), request);
-            return runs.enter_fence(request);
+            check_name(request.enter_fence().name());
+            pairings.refuse_release_1(request.enter_fence());
+            return request.enter_fence().step_id() != 0 ? steps.enter_fence(request) : groups.enter_fence(request);
         case v1::Request::kPair:
             check_limit("the offer's size in bytes", request.pair().offer().size(), limits::value_bytes);
             check_labels({&request.pair().route()});
@@ -147,29 +206,46 @@ struct Core::Parts {
         case v1::Request::kWriteChunk:
             check_limit("the chunk's size in bytes", request.write_chunk().chunk().data().size(), limits::value_bytes);
             check_new(request.write_chunk().stream(), request);
+            steps.require_not_ended(request.write_chunk().step_id());
             return chunks.write(request);
         case v1::Request::kReadChunk:
             check_name(request.read_chunk().stream());
+            steps.require_not_ended(request.read_chunk().step_id());
             return chunks.read(request);
-        case v1::Request::kJoinGroup: {
-            const auto& job = request.join_group().job();
-            check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job()});
+        case v1::Request::kJoinGroup:
+            check_job(request.join_group().job());
             check_new(request.join_group().name(), request);
             return admissions.join(request);
-        }
         case v1::Request::kLeaveGroup:
-            return runs.leave(request);
+            return members.leave(request);
         case v1::Request::kAwaitGroupEnd:
-            return runs.await_end(request);
+            return groups.await_end(request);
         case v1::Request::kCancelGroup:
             check_name(request.cancel_group().name());
             check_labels({&request.cancel_group().submission()});
             return admissions.cancel(request);
         case v1::Request::kReportMember:
-            for (const auto& rank : request.report_member().ranks()) {
-                check_labels({&rank.host(), &rank.program()});
-            }
-            return runs.report_member(request);
+            check_ranks(request.report_member().ranks());
+            return members.report(request);
+        case v1::Request::kShrinkGroup:
+            return members.shrink(request);
+        case v1::Request::kAwaitStep:
+            return steps.await(request);
+        case v1::Request::kFollowStep:
+            return steps.follow(request);
+        case v1::Request::kReportStep:
+            check_ranks(request.report_step().ranks());
+            return steps.report(request);
+        case v1::Request::kDescribeStep:
+            return steps.describe_step(request);
+        case v1::Request::kSignalStep:
+            return steps.signal(request);
+        case v1::Request::kStartStep:
+            check_new(request.start_step().group(), request);
+            return held_groups.start_step(request);
+        case v1::Request::kReleaseGroup:
+            check_name(request.release_group().name());
+            return held_groups.release(request);
         case v1::Request::kAwaitLateJobs:
             return admissions.await_late_jobs(request);
         case v1::Request::kAdmitLateJobs:
@@ -222,8 +298,13 @@ struct Core::Parts {
     Fences fences;
     Pairings pairings;
     Chunks chunks;
-    Runs runs;
+    Groups groups;
+    Steps steps;
+    Members members;
+    FailureDetector detector;
     Admissions admissions;
+    Restarts restarts;
+    HeldGroups held_groups;
     CapturedOutput output;
 };
 

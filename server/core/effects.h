@@ -32,8 +32,9 @@ struct Settings {
     /// The silence that counts as the death of a running member, while most others are heard.
     Duration death_after = std::chrono::minutes(10);
     std::size_t memory_bytes = limits::default_memory_bytes;
-    /// The host of the last server, if that is known to have been killed, perhaps with the job that started it.
+    /// Where the last server ran, if it has most likely been killed together with the job that started it.
     std::string killed_host;
+    std::string killed_job;
 
     [[nodiscard]] Duration heartbeat() const { return lease / 6; }
 };

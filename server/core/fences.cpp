@@ -17,7 +17,6 @@ void check_entries(const v1::EnterFence& request) {
     }
     std::set<std::uint32_t> ranks;
     for (const auto& entry : request.entries()) {
-        check_limit("the fence entry's size in bytes", entry.data().size(), limits::value_bytes);
         if (entry.has_rank() != request.entries(0).has_rank()) {
             throw Refusal(v1::Error::INVALID, "either all entries of a fence have a rank, or none");
         }
@@ -87,18 +86,80 @@ void Fences::check(const Key& key, const Fence& fence, const v1::EnterFence& req
         }
         throw mismatch(fmt::format("has room for only {} more", fence.size - fence.arrived), first);
     }
-    check_limit("the size of all the fence's entries in bytes", fence.bytes + entrant.bytes, limits::fence_bytes);
+}
+
+void Fences::check_limits(const Key& key, const v1::EnterFence& request, const Entrant& entrant) {
+    const auto open = fences_.find(key);
+    const bool joins_others = open != fences_.end() && !entrant.queues;
+    try {
+        for (const auto& entry : request.entries()) {
+            check_limit("the fence entry's size in bytes", entry.data().size(), limits::value_bytes);
+        }
+        check_limit("the size of all the fence's entries in bytes",
+                    (open == fences_.end() ? 0 : open->second.bytes) + entrant.bytes, limits::fence_bytes);
+        context_.budget.check_room(entrant.bytes);
+    } catch (const Refusal& refusal) {
+        if (joins_others) {
+            overflow(key, refusal, entrant);
+        }
+        throw;
+    }
+}
+
+void Fences::overflow(const Key& key, const Refusal& refusal, const Entrant& entrant) {
+    // Long enough for ranks that enter at about the same time, and too short to meet the next run.
+    constexpr std::chrono::seconds remembered_for{30};
+    auto& fence = fences_.at(key);
+    Overflow overflow{refusal.with_message(fmt::format("{} failed when {} came: {}", title(key, fence),
+                                                       describe(leases_.client(entrant.call.lease)), refusal.what())),
+                      fence.size,
+                      fence.arrived + entrant.entries.size(),
+                      {entrant.call.lease}};
+    std::vector<CallId> calls;
+    for (const auto& other : close_round(fence)) {
+        calls.push_back(other.call);
+        overflow.told.insert(other.call.lease);
+    }
+    calls_.answer_once(calls, overflow.refusal.body());
+    history_.record(v1::Event::FENCE_FAILED, key.name, overflow.refusal.what());
+    if (overflow.arrived < overflow.size) {
+        overflow.expiry = context_.agenda.after(remembered_for, [this, key] { overflows_.erase(key); });
+        overflow.charge = context_.budget.charge(key.name.size() + overflow.told.size() * sizeof(LeaseId));
+        overflows_.insert_or_assign(key, std::move(overflow));
+    }
+    advance(key);
+}
+
+void Fences::check_overflow(const Key& key, const v1::EnterFence& request, const Entrant& entrant) {
+    const auto found = overflows_.find(key);
+    if (found == overflows_.end()) {
+        return;
+    }
+    auto& overflow = found->second;
+    // Somebody who has been told, and comes again, begins a new round.
+    if (request.size() != overflow.size || !overflow.told.insert(entrant.call.lease).second) {
+        overflows_.erase(found);
+        return;
+    }
+    const std::string message = overflow.refusal.what();
+    overflow.arrived += entrant.entries.size();
+    if (overflow.arrived >= overflow.size) {
+        overflows_.erase(found);
+    }
+    throw Refusal(v1::Error::LIMIT, message);
 }
 
 void Fences::enter(const v1::Request& request, const std::string& group) {
     const auto& enter = request.enter_fence();
     check_entries(enter);
-    const Key key{enter.group_id(), enter.name(), enter.round()};
+    const Key key{enter.step_id() != 0 ? enter.step_id() : enter.group_id(), enter.name(), enter.round()};
     const auto call = id_of(request);
     Entrant entrant{call, {enter.entries().begin(), enter.entries().end()}, request.ByteSizeLong(), enter.queue()};
+    check_overflow(key, enter, entrant);
     if (const auto open = fences_.find(key); open != fences_.end()) {
         check(key, open->second, enter, entrant);
     }
+    check_limits(key, enter, entrant);
     auto& fence =
         fences_.try_emplace(key, Fence{group, enter.size(), enter.entries(0).has_rank(), context_.now()}).first->second;
     if (fits(fence, entrant)) {
@@ -195,9 +256,9 @@ void Fences::withdraw(const Key& key, CallId call, v1::Error::Code code, const s
     advance(key);
 }
 
-void Fences::fail_for_group(std::uint64_t group_id, const std::string& message, std::optional<std::uint32_t> size) {
-    const auto body = error_body(v1::Error::GROUP_FAILED, message);
-    for (auto next = fences_.lower_bound({group_id}); next != fences_.end() && next->first.group_id == group_id;) {
+void Fences::fail_private(std::uint64_t owner, const Refusal& refusal, std::optional<std::size_t> size) {
+    const auto body = refusal.body();
+    for (auto next = fences_.lower_bound({owner}); next != fences_.end() && next->first.owner == owner;) {
         auto& [key, fence] = *next;
         if (size && fence.size != *size) {
             ++next;
@@ -207,9 +268,19 @@ void Fences::fail_for_group(std::uint64_t group_id, const std::string& message, 
         for (const auto& entrant : fence.entrants) {
             calls_.answer(entrant.call, body);
         }
-        history_.record(v1::Event::FENCE_FAILED, key.name, fmt::format("{} failed: {}", title(key, fence), message));
+        history_.record(v1::Event::FENCE_FAILED, key.name,
+                        fmt::format("{} failed: {}", title(key, fence), refusal.what()));
         next = fences_.erase(next);
     }
+}
+
+LeaseId Fences::pairing_at(const std::string& name, std::uint32_t rank) const {
+    const auto found = fences_.find({0, name});
+    if (found == fences_.end() || found->second.size != 2 || !found->second.entrants.front().queues) {
+        return 0;
+    }
+    const auto holder = found->second.ranks.find(rank);
+    return holder == found->second.ranks.end() || leases_.stream_of(holder->second) == 0 ? 0 : holder->second;
 }
 
 void Fences::report(v1::Status& status) const {

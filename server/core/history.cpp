@@ -19,6 +19,8 @@ Announcement::Weight weight_of(v1::Event::Kind kind) {
     case v1::Event::JOB_REFUSED:
     case v1::Event::MEMBER_UNREACHABLE:
     case v1::Event::GROUP_FAILED:
+    case v1::Event::MEMBER_LOST:
+    case v1::Event::STEP_FAILED:
         return Announcement::Weight::warning;
     default:
         return Announcement::Weight::normal;

@@ -63,7 +63,7 @@ void Leases::fell_silent(LeaseId id) {
     if (lease.parent != 0 && stream_of(lease.parent) == 0) {
         return;
     }
-    if (lease.pins == 0) {
+    if (lease.pins == 0 || lease.parent != 0) {
         end(id, "was silent for " + format_duration(context_.settings.lease));
     } else if (!std::exchange(lease.unreachable, true)) {
         observer_.reachability_changed(id, false);
@@ -102,7 +102,8 @@ void Leases::open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId
             await_return(child, context_.now() + context_.settings.resume_grace);
         }
     }
-    if (std::exchange(lease.unreachable, false)) {
+    const bool was_expected = std::exchange(lease.expected, false);
+    if (std::exchange(lease.unreachable, false) || (was_expected && lease.pins > 0)) {
         observer_.reachability_changed(id, true);
     }
 }
@@ -132,7 +133,8 @@ std::vector<LeaseId> Leases::children_of(LeaseId id) const {
 }
 
 void Leases::expect(LeaseId id) {
-    if (leases_.try_emplace(id).second) {
+    if (const auto [entry, is_new] = leases_.try_emplace(id); is_new) {
+        entry->second.expected = true;
         await_return(id, context_.started + (ended_since_start_.contains(id) ? Duration{} : context_.settings.lease));
     }
 }
@@ -155,6 +157,18 @@ void Leases::end(LeaseId id, const std::string& how) {
         start_is_over_ =
             context_.agenda.at(context_.started + context_.settings.lease, [this] { ended_since_start_.clear(); });
     }
+}
+
+void Leases::end_unless_open(LeaseId id, const std::string& how) {
+    if (const auto found = leases_.find(id); found != leases_.end() && found->second.stream == 0) {
+        found->second.expiry = context_.agenda.after({}, [this, id, how] { end(id, how); });
+    }
+}
+
+bool Leases::is_out_of_contact(LeaseId id) const {
+    const auto& lease = leases_.at(id);
+    return lease.out_of_contact || lease.unreachable ||
+           (lease.expected && context_.now() >= context_.started + context_.settings.resume_grace);
 }
 
 void Leases::pin(LeaseId id) {

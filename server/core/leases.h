@@ -16,7 +16,7 @@ public:
     struct Observer {
         /// `how` completes a sentence about the client, such as "exited".
         std::function<void(LeaseId, const std::string& how)> ended;
-        /// Only for pinned leases.
+        /// Only for pinned leases. One that was expected becomes reachable when it comes.
         std::function<void(LeaseId, bool reachable)> reachability_changed;
     };
 
@@ -35,6 +35,8 @@ public:
     /// Gives a lease from before the server's start the time of a lease to come back.
     void expect(LeaseId id);
     void end(LeaseId id, const std::string& how);
+    /// Ends the lease at the next turn of the clock, if it exists and is on no stream.
+    void end_unless_open(LeaseId id, const std::string& how);
 
     /// Silence makes a pinned lease unreachable, and does not end it.
     void pin(LeaseId id);
@@ -44,8 +46,12 @@ public:
     [[nodiscard]] Question ask(LeaseId id, std::function<void()> on_present);
 
     [[nodiscard]] bool exists(LeaseId id) const { return leases_.contains(id); }
-    /// Its stream broke or fell silent, and it has not come back.
-    [[nodiscard]] bool is_out_of_contact(LeaseId id) const { return leases_.at(id).out_of_contact; }
+    /// Its stream broke or fell silent and it has not come back, or it is overdue since the server's start.
+    [[nodiscard]] bool is_out_of_contact(LeaseId id) const;
+    /// It is known only from before the server's start.
+    [[nodiscard]] bool is_expected(LeaseId id) const { return leases_.at(id).expected; }
+    /// It has been silent for longer than a lease lasts, and is pinned.
+    [[nodiscard]] bool is_unreachable(LeaseId id) const { return leases_.at(id).unreachable; }
     /// For the observer of its end: it was ended while its client was in contact.
     [[nodiscard]] bool ended_in_contact(LeaseId id) const { return leases_.at(id).ended_in_contact; }
     /// 0 if it is on none.
@@ -68,6 +74,7 @@ private:
         LeaseId parent = 0;
         int pins = 0;
         bool out_of_contact = false;
+        bool expected = false;
         bool unreachable = false;
         bool ended_in_contact = false;
         std::vector<Asked> asked;

@@ -165,6 +165,7 @@ void Names::insert(const stored::Name& record, std::uint64_t batch) {
     forget(record.name());
     v1::Reply reply;
     reply.set_value(record.value());
+    reply.set_publisher(record.owner());
     names_.emplace(record.name(),
                    Name{to_body(reply), record.value().size(), record.owner(), record.publisher(),
                         record.published_ms(), batch, record.call(), context_.budget.charge(record.ByteSizeLong())});

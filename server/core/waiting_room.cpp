@@ -3,16 +3,33 @@
 #include <fmt/core.h>
 
 #include "server/core/roster.h"
+#include "status/attendance.h"
 #include "support/text.h"
 
 namespace rdv::core {
+namespace {
 
-void refuse_job(Calls& calls, History& history, const Applicant& applicant, v1::Error::Code code,
-                const std::string& reason) {
-    const auto group = in_quotes(applicant.join.name());
+/// What no other job in the room may have too.
+std::optional<std::pair<std::int64_t, std::uint32_t>> claimed_index(const Applicant& applicant) {
+    const auto index = index_of(applicant.member.job);
+    return index && !applicant.stands_by ? std::optional(std::pair(*index, applicant.member.job.node())) : std::nullopt;
+}
+
+} // namespace
+
+std::vector<Applicant> alone(Applicant applicant) {
+    std::vector<Applicant> applicants;
+    applicants.push_back(std::move(applicant));
+    return applicants;
+}
+
+void refuse_job(Calls& calls, History& history, const Applicant& applicant, const Refusal& refusal) {
+    const auto* reason = refusal.what();
+    const auto group = in_quotes(applicant.group);
     // Kept, because a retry might otherwise start a gathering that nobody else will come to.
-    calls.answer_once(applicant.call, error_body(code, fmt::format("cannot join group {}: {}", group, reason)));
-    history.record(v1::Event::JOB_REFUSED, applicant.join.name(),
+    calls.answer_once(applicant.call,
+                      refusal.with_message(fmt::format("cannot join group {}: {}", group, reason)).body());
+    history.record(v1::Event::JOB_REFUSED, applicant.group,
                    fmt::format("group {}: refused {}: {}", group, describe(applicant.member), reason));
 }
 
@@ -33,16 +50,16 @@ void WaitingRoom::withdraw(CallId call, const std::string& how) {
     }
     const auto gone = remove(call);
     history_.record(
-        v1::Event::JOB_WITHDREW, gone.join.name(),
-        fmt::format("group {}: {} {}, which frees its place", in_quotes(gone.join.name()), describe(gone.member), how));
+        v1::Event::JOB_WITHDREW, gone.group,
+        fmt::format("group {}: {} {}, which frees its place", in_quotes(gone.group), describe(gone.member), how));
     reconsider_contenders();
 }
 
 void WaitingRoom::place(Applicant applicant) {
-    const auto& job = applicant.join.job();
+    const auto& job = applicant.member.job;
     while (const auto other = find_other_run(job)) {
         const auto& run = places_.at(*other).applicant.member;
-        if (run.job().restarts() > job.restarts()) {
+        if (run.job.restarts() > job.restarts()) {
             refuse(applicant, "the scheduler has requeued this job, and its later run waits as " + describe(run));
             return;
         }
@@ -51,19 +68,19 @@ void WaitingRoom::place(Applicant applicant) {
     while (const auto conflict = find_conflict(applicant)) {
         // After a restart jobs come back in any order; the one that was there first keeps its place.
         constexpr std::int64_t clock_slack_ms = 1000;
-        const auto rival_arrived = places_.at(conflict->rival).applicant.member.arrived_ms();
-        if (!context_.just_started() || applicant.member.arrived_ms() + clock_slack_ms > rival_arrived) {
+        const auto rival_arrived = places_.at(conflict->rival).applicant.member.arrived_ms;
+        if (!context_.just_started() || applicant.member.arrived_ms + clock_slack_ms > rival_arrived) {
             contend(std::move(applicant), *conflict);
             return;
         }
         const auto rival = remove(conflict->rival);
-        const auto reason = disagreement(terms_of(applicant.join), applicant.member, rival.join);
-        refuse(rival, reason.empty() ? clash(applicant.member, rival.join.job()) : reason);
+        const auto reason = disagreement(applicant.terms, applicant.member, rival.terms, rival.member.job);
+        refuse(rival, reason.empty() ? clash(applicant.member, rival.member.job) : reason);
     }
     if (ranks_ + job.ranks() > limits::group_ranks) {
-        refuse_job(calls_, history_, applicant, v1::Error::LIMIT,
-                   fmt::format("the number of its ranks would be {}; the limit is {}", ranks_ + job.ranks(),
-                               limits::group_ranks));
+        refuse_job(calls_, history_, applicant,
+                   {v1::Error::LIMIT, fmt::format("the number of its ranks would be {}; the limit is {}",
+                                                  ranks_ + job.ranks(), limits::group_ranks)});
         return;
     }
     seat(std::move(applicant));
@@ -84,16 +101,16 @@ std::optional<WaitingRoom::Conflict> WaitingRoom::find_conflict(const Applicant&
         return std::nullopt;
     }
     const auto& first = arrival(0);
-    if (auto reason = disagreement(terms_of(first.join), first.member, newcomer.join); !reason.empty()) {
+    if (auto reason = disagreement(first.terms, first.member, newcomer.terms, newcomer.member.job); !reason.empty()) {
         return Conflict{first.call, std::move(reason)};
     }
     const auto twice = places_.lower_bound({newcomer.call.lease, 0});
     if (twice != places_.end() && twice->first.lease == newcomer.call.lease) {
         return Conflict{twice->first, "this client waits for it already"};
     }
-    const auto& job = newcomer.join.job();
+    const auto& job = newcomer.member.job;
     const auto with = [&](CallId rival) { return Conflict{rival, clash(places_.at(rival).applicant.member, job)}; };
-    if (const auto index = index_of(job); index && by_index_.contains(*index)) {
+    if (const auto index = claimed_index(newcomer); index && by_index_.contains(*index)) {
         return with(by_index_.at(*index));
     }
     if (by_mpi_job_.contains(job.mpi_job())) {
@@ -105,20 +122,23 @@ std::optional<WaitingRoom::Conflict> WaitingRoom::find_conflict(const Applicant&
 void WaitingRoom::seat(Applicant applicant) {
     const auto call = applicant.call;
     auto& place = places_.emplace(call, Place{std::move(applicant), ++arrivals_}).first->second;
-    const auto& [ignored, join, member] = place.applicant;
-    const auto& job = join.job();
-    by_arrival_.emplace(std::pair(member.arrived_ms(), place.sequence), call);
+    const auto& member = place.applicant.member;
+    const auto& name = place.applicant.group;
+    const auto& job = member.job;
+    by_arrival_.emplace(std::pair(member.arrived_ms, place.sequence), call);
     by_run_.emplace(job.scheduler_job(), job.restarts(), call);
-    if (const auto index = index_of(job)) {
+    if (const auto index = claimed_index(place.applicant)) {
         by_index_.emplace(*index, call);
     }
     if (!job.mpi_job().empty()) {
         by_mpi_job_.emplace(job.mpi_job(), call);
     }
     ranks_ += job.ranks();
-    history_.record(v1::Event::JOB_ARRIVED, join.name(),
-                    fmt::format("group {}: {} arrived with {}, {} of {}", in_quotes(join.name()), describe(member),
-                                counted(job.ranks(), "rank"), size(), join.jobs()));
+    history_.record(
+        v1::Event::JOB_ARRIVED, name,
+        fmt::format("group {}: {} arrived with {}, {}", in_quotes(name), describe(member), counted(job.ranks(), "rank"),
+                    place.applicant.stands_by ? "and stands by"
+                                              : fmt::format("{} of {}", size(), place.applicant.terms.jobs)));
     if (roll_called_) {
         ask(place);
     }
@@ -126,10 +146,10 @@ void WaitingRoom::seat(Applicant applicant) {
 
 Applicant WaitingRoom::remove(CallId call) {
     auto place = std::move(places_.extract(call).mapped());
-    const auto& job = place.applicant.join.job();
-    by_arrival_.erase({place.applicant.member.arrived_ms(), place.sequence});
+    const auto& job = place.applicant.member.job;
+    by_arrival_.erase({place.applicant.member.arrived_ms, place.sequence});
     by_run_.erase({job.scheduler_job(), job.restarts(), call});
-    if (const auto index = index_of(job)) {
+    if (const auto index = claimed_index(place.applicant)) {
         by_index_.erase(*index);
     }
     by_mpi_job_.erase(job.mpi_job());
@@ -151,14 +171,14 @@ void WaitingRoom::reconsider_contenders() {
     for (auto& [call, contender] : std::exchange(contenders_, {})) {
         waiting.push_back(std::move(contender.applicant));
     }
-    std::ranges::stable_sort(waiting, {}, [](const Applicant& one) { return one.member.arrived_ms(); });
+    std::ranges::stable_sort(waiting, {}, [](const Applicant& one) { return one.member.arrived_ms; });
     for (auto& applicant : waiting) {
         place(std::move(applicant));
     }
 }
 
 void WaitingRoom::refuse(const Applicant& applicant, const std::string& reason) {
-    refuse_job(calls_, history_, applicant, v1::Error::MISMATCH, reason);
+    refuse_job(calls_, history_, applicant, {v1::Error::MISMATCH, reason});
 }
 
 void WaitingRoom::changed() {
@@ -197,6 +217,10 @@ void WaitingRoom::end_roll_call() {
 }
 
 std::vector<Applicant> WaitingRoom::take_confirmed(std::size_t count) {
+    count == 0 ? end_roll_call() : call_roll();
+    if (count == 0 || confirmed_ < count) {
+        return {};
+    }
     std::vector<CallId> chosen;
     for (auto next = by_arrival_.begin(); next != by_arrival_.end() && chosen.size() < count; ++next) {
         if (places_.at(next->second).confirmed) {
@@ -241,8 +265,8 @@ const Applicant& WaitingRoom::arrival(std::size_t earlier) const {
     return places_.at(std::next(by_arrival_.begin(), static_cast<std::ptrdiff_t>(earlier))->second).applicant;
 }
 
-std::vector<const v1::Member*> WaitingRoom::in_rank_order() const {
-    std::vector<const v1::Member*> members;
+std::vector<const Member*> WaitingRoom::in_rank_order() const {
+    std::vector<const Member*> members;
     for (const auto& [order, call] : by_arrival_) {
         members.push_back(&places_.at(call).applicant.member);
     }

@@ -4,18 +4,28 @@
 // has shown that it still lives, so a dead job never keeps its replacement out.
 #pragma once
 
+#include "server/core/group.h"
 #include "server/core/history.h"
 
 namespace rdv::core {
 
 struct Applicant {
     CallId call;
-    v1::JoinGroup join;
-    v1::Member member;
+    std::string group;
+    Terms terms;
+    Member member;
+    /// It waits to replace a member, whose index it may well have.
+    bool stands_by = false;
+    Alarm out_of_time;
+    /// While it waits to see whether the member that is its own earlier try has died.
+    Alarm patience;
+    bool has_waited_for_death = false;
 };
 
-void refuse_job(Calls& calls, History& history, const Applicant& applicant, v1::Error::Code code,
-                const std::string& reason);
+[[nodiscard]] std::vector<Applicant> alone(Applicant applicant);
+
+/// The refusal's message is the reason.
+void refuse_job(Calls& calls, History& history, const Applicant& applicant, const Refusal& refusal);
 
 class WaitingRoom {
 public:
@@ -30,20 +40,18 @@ public:
     /// The call need not be in the room.
     void withdraw(CallId call, const std::string& how);
 
-    /// Asks every job, and each that comes later, whether it is still there. Does nothing twice.
-    void call_roll();
-    void end_roll_call();
-    [[nodiscard]] std::size_t confirmed() const { return confirmed_; }
-    /// Removes the `count` confirmed jobs that came first and returns them in rank order. If one may
-    /// have gone since it confirmed, returns none and calls the roll again.
+    /// Calls the roll, and returns none until `count` jobs have confirmed that they are still there. Then
+    /// removes those that came first and returns them in rank order. If one may have gone since it
+    /// confirmed, calls the roll again instead.
     [[nodiscard]] std::vector<Applicant> take_confirmed(std::size_t count);
+    void end_roll_call();
     /// Removes everybody, in order of arrival.
     [[nodiscard]] std::vector<Applicant> take_all();
 
     [[nodiscard]] std::size_t size() const { return by_arrival_.size(); }
     /// The job that came after `earlier` others.
     [[nodiscard]] const Applicant& arrival(std::size_t earlier) const;
-    [[nodiscard]] std::vector<const v1::Member*> in_rank_order() const;
+    [[nodiscard]] std::vector<const Member*> in_rank_order() const;
 
 private:
     struct Place {
@@ -65,6 +73,8 @@ private:
     void refuse(const Applicant& applicant, const std::string& reason);
     Applicant remove(CallId call);
     void reconsider_contenders();
+    /// Asks every job, and each that comes later. Does nothing twice.
+    void call_roll();
     void ask(Place& place);
     void changed();
 
@@ -78,7 +88,8 @@ private:
     std::map<CallId, Place> places_;
     std::map<CallId, Place> contenders_;
     std::map<std::pair<std::int64_t, std::uint64_t>, CallId> by_arrival_;
-    std::map<std::int64_t, CallId> by_index_;
+    /// By the index and the node within the job.
+    std::map<std::pair<std::int64_t, std::uint32_t>, CallId> by_index_;
     std::map<std::string, CallId> by_mpi_job_;
     /// The scheduler's job, its restarts, the call.
     std::set<std::tuple<std::string, std::uint32_t, CallId>> by_run_;

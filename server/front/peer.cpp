@@ -95,9 +95,9 @@ void Peer::deliver(const core::Delivery& delivery) {
     if (ending_ || (delivery.kind == core::Delivery::Kind::progress && backlog_bytes_ > slow_backlog_bytes)) {
         return;
     }
-    if (replies_.empty() || replies_.back().body != delivery.body) {
-        replies_.push_back({delivery.body, {}});
-        backlog_bytes_ += delivery.body->size();
+    if (replies_.empty() || replies_.back().body != delivery.body || replies_.back().suffix != delivery.suffix) {
+        replies_.push_back({delivery.body, delivery.suffix, {}});
+        backlog_bytes_ += delivery.body->size() + delivery.suffix.size();
     }
     replies_.back().calls.push_back(delivery.call);
     backlog_bytes_ += bookkeeping_bytes;
@@ -156,9 +156,13 @@ void Peer::send_next() {
     std::size_t bytes = 0;
     auto next = replies_.begin();
     for (; next != replies_.end() && bytes < bytes_per_message; ++next) {
-        pieces.push_back(to_piece(reply_header(next->calls, next->body->size())));
+        const auto body_bytes = next->body->size() + next->suffix.size();
+        pieces.push_back(to_piece(reply_header(next->calls, body_bytes)));
         pieces.push_back(next->body);
-        bytes += next->body->size() + next->calls.size() * bookkeeping_bytes;
+        if (!next->suffix.empty()) {
+            pieces.push_back(to_piece(std::move(next->suffix)));
+        }
+        bytes += body_bytes + next->calls.size() * bookkeeping_bytes;
     }
     replies_.erase(replies_.begin(), next);
     backlog_bytes_ -= bytes;

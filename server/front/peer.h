@@ -37,6 +37,7 @@ public:
 private:
     struct Outgoing {
         core::Body body;
+        std::string suffix;
         std::vector<core::CallId> calls;
     };
 

@@ -25,8 +25,8 @@ constexpr std::int64_t kept_claims = 32;
 /// A server that has claimed a generation and announces nothing for this long is taken for dead.
 constexpr auto longest_start = 10s;
 
-/// A claim has one "key value" a line. Its server appends "uri" when it serves, "deposed" when it finds a successor,
-/// and "ended" when it ends.
+/// A claim has one "key value" a line. Its server appends "afresh" if it found no state, "uri" when it serves,
+/// "deposed" when it finds a successor, and "ended" when it ends.
 struct Claim {
     std::map<std::string, std::string> lines;
 
@@ -77,7 +77,13 @@ public:
         if (is_held && !options.autostarted) {
             throw in_use(last, ", which lives but does not answer");
         }
+        if (!source.empty() && fs::is_empty(source) && has_been_served(claims)) {
+            throw SqliteFile::damaged(shown_as_, "it is empty, though a server has used it");
+        }
         claim(last + 1, options.autostarted);
+        if (source.empty()) {
+            append_to_claim("afresh 1");
+        }
         if (options.on_claimed) {
             options.on_claimed(earlier_servers(claims));
         }
@@ -178,6 +184,17 @@ private:
             }
         }
         return servers;
+    }
+
+    /// True if a server has served since the state was last begun. Until then its file may be empty.
+    [[nodiscard]] bool has_been_served(const std::set<std::int64_t>& claims) const {
+        for (auto number = claims.rbegin(); number != claims.rend(); ++number) {
+            const auto lines = read_claim(*number).lines;
+            if (lines.contains("uri") || lines.contains("afresh")) {
+                return lines.contains("uri");
+            }
+        }
+        return false;
     }
 
     [[nodiscard]] Claim await_announcement(std::int64_t number) const {

@@ -4,6 +4,7 @@
 #include <sqlite3.h>
 #include <zlib.h>
 
+#include "server/store/migration.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -21,12 +22,6 @@ std::uint32_t number_at(const std::string& header, std::size_t offset) {
         number = number << 8U | static_cast<unsigned char>(byte);
     }
     return number;
-}
-
-std::runtime_error damaged(const std::string& path, const std::string& how) {
-    return std::runtime_error(fmt::format("the state {} is damaged ({}) and has been left as it is; put back a copy, "
-                                          "or move it away to start afresh",
-                                          in_quotes(path), how));
 }
 
 /// SQLite checks its own structure, but not what the rows hold.
@@ -52,6 +47,12 @@ std::filesystem::path journal_of(const std::filesystem::path& path) {
 }
 
 } // namespace
+
+std::runtime_error SqliteFile::damaged(const std::string& shown_as, const std::string& how) {
+    return std::runtime_error(fmt::format("the state {} is damaged ({}) and has been left as it is; put back a copy, "
+                                          "or move it away to start afresh",
+                                          in_quotes(shown_as), how));
+}
 
 void SqliteFile::Close::operator()(sqlite3* database) const {
     ::sqlite3_close(database);
@@ -155,12 +156,19 @@ Records SqliteFile::load() {
     if (status != SQLITE_DONE) {
         throw damaged(shown_as_, last_error());
     }
+    if (query_text("PRAGMA user_version") != std::to_string(state_format_version)) {
+        write(migrate(records), fmt::format("PRAGMA user_version = {};", state_format_version));
+    }
     return records;
 }
 
 void SqliteFile::commit(const Changes& changes) {
+    write(changes, "");
+}
+
+void SqliteFile::write(const Changes& changes, const std::string& more_sql) {
     try {
-        execute("BEGIN");
+        execute("BEGIN;" + more_sql);
         // Erasing first frees the room that the rest may need.
         for (const auto& [key, value] : changes) {
             if (!value) {

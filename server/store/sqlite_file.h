@@ -23,7 +23,9 @@ public:
     /// Copies a file that its last user may still be committing to, as a crash would have left it.
     static void copy(const std::filesystem::path& from, const std::filesystem::path& to);
     static void remove(const std::filesystem::path& path);
+    [[nodiscard]] static std::runtime_error damaged(const std::string& shown_as, const std::string& how);
 
+    /// Migrates a state of an older format first.
     [[nodiscard]] Records load();
     void commit(const Changes& changes);
 
@@ -35,6 +37,8 @@ private:
     using Statement = std::unique_ptr<sqlite3_stmt, Close>;
 
     [[nodiscard]] Statement prepare(const char* sql);
+    /// In one transaction.
+    void write(const Changes& changes, const std::string& more_sql);
     void execute(const std::string& sql);
     [[nodiscard]] std::string query_text(const char* sql);
     void run(sqlite3_stmt* statement);

@@ -10,7 +10,7 @@
 namespace rdv::store {
 
 /// The version of records.proto and of how a store lays records out.
-inline constexpr int state_format_version = 1;
+inline constexpr int state_format_version = 2;
 
 using Records = std::map<std::string, std::string>;
 /// A key without a value is erased.
@@ -33,6 +33,7 @@ class Store {
 public:
     virtual ~Store() = default;
 
+    /// Migrates a state of an older format first.
     [[nodiscard]] virtual Records load() = 0;
     /// Returns when all of the batch would survive a crash. Throws WriteFailed or Deposed.
     virtual void commit(const Changes& changes) = 0;

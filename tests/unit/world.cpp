@@ -186,7 +186,7 @@ void World::settle() {
 
 void World::send(const core::Delivery& delivery) {
     v1::Reply reply;
-    static_cast<void>(reply.ParseFromString(*delivery.body));
+    static_cast<void>(reply.ParseFromString(*delivery.body + delivery.suffix));
     if (on_reply && !reply.has_progress()) {
         on_reply(delivery, reply);
     }

@@ -58,10 +58,10 @@ Election::~Election() {
 
 void Election::agree_on_keys() {
     Transaction first;
-    require_absent(first, folder_ + "format");
-    add_put(first, folder_ + "format", std::to_string(store::state_format_version));
+    require_absent(first, settings_.prefix + format_key);
+    add_put(first, settings_.prefix + format_key, std::to_string(store::state_format_version));
     add_put(first, folder_ + "keys", candidate_.keys);
-    first.add_otherwise()->mutable_read()->set_key(folder_ + "format");
+    first.add_otherwise()->mutable_read()->set_key(settings_.prefix + format_key);
     first.add_otherwise()->mutable_read()->set_key(folder_ + "keys");
     const auto result = client_->commit(first);
     if (result.succeeded()) {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "server/store/etcd/client.h"
+#include "server/store/migration.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -67,6 +68,7 @@ public:
             }
         });
         check_standing();
+        upgrade(records);
         return records;
     }
 
@@ -111,6 +113,28 @@ public:
     [[nodiscard]] std::string delay_cause() const override { return term_->trouble(); }
 
 private:
+    /// The version goes first, so that no older server starts on records that it cannot read. If this
+    /// server dies in between, the next one finds the old records and finishes the work.
+    void upgrade(store::Records& records) {
+        const auto changes = store::migrate(records);
+        const auto current = std::to_string(store::state_format_version);
+        read_all(prefix_ + format_key, [&](const KeyValue& format) {
+            if (parse_integer(format.value()).value_or(0) > store::state_format_version) {
+                throw std::runtime_error(fmt::format("a newer rdv-server has upgraded the state under {} in etcd to "
+                                                     "format {}; upgrade this one too",
+                                                     in_quotes(prefix_), printable(format.value())));
+            }
+            if (format.value() != current) {
+                Transaction version;
+                add_put(version, format.key(), current);
+                write(version);
+            }
+        });
+        if (!changes.empty()) {
+            commit(changes);
+        }
+    }
+
     [[nodiscard]] Transaction operations_for(const store::Changes& changes) const {
         Transaction whole;
         for (const auto& [key, value] : changes) {

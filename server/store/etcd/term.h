@@ -10,6 +10,7 @@ namespace rdv::etcd {
 
 /// Below the prefix. Its value changes with every write, and every write is conditional on it.
 inline constexpr const char* leader_key = "cluster/leader";
+inline constexpr const char* format_key = "cluster/format";
 
 /// Safe from any thread.
 class Term {

@@ -1,0 +1,220 @@
+// What the core knows about a group, its members and its steps. These are plain values: the classes
+// beside them change them, group_records.h stores them, and group_status.h shows them.
+//
+// Points in time are milliseconds since the epoch, and 0 until the thing happens.
+#pragma once
+
+#include <set>
+
+#include "server/core/context.h"
+
+namespace rdv::core {
+
+/// What all jobs of a group must agree on.
+struct Terms {
+    std::uint32_t jobs = 0;
+    /// 0 unless fewer than `jobs` will do.
+    std::uint32_t min_jobs = 0;
+    Duration last_call{};
+    bool growable = false;
+    /// Only a group of launchers has one. Without it `policy` has its defaults.
+    bool has_policy = false;
+    v1::Policy policy;
+};
+
+/// How far the ranks of a member, or of one part of a step, have come.
+struct Progress {
+    std::vector<v1::Client> ranks;
+    std::int64_t staged_ms = 0;
+    std::int64_t wired_up_ms = 0;
+    std::int64_t exiting_ms = 0;
+};
+
+/// Sets `time_ms` to `now` the first time that something has happened.
+void note_time(std::int64_t& time_ms, bool has_happened, Time now);
+
+struct Step;
+
+struct Member {
+    enum class State { waiting, running, left, failed };
+    enum class Contact {
+        heard,
+        /// It fell silent while a server listened.
+        unreachable,
+        /// It was heard until the server went away, and has not come back to a later one.
+        vanished,
+    };
+    struct OpenPart {
+        Step* step = nullptr;
+        std::uint32_t index = 0;
+    };
+
+    [[nodiscard]] std::uint32_t slots() const { return std::max(job.ranks(), job.slots()); }
+
+    LeaseId lease = 0;
+    v1::Client client;
+    v1::Job job;
+    State state = State::waiting;
+    Contact contact = Contact::heard;
+    /// Counts the group's members from 0, in the order in which they were seated.
+    std::uint32_t number = 0;
+    /// Nothing once its place has gone to another job, or been closed.
+    std::optional<std::uint32_t> position;
+    std::int64_t arrived_ms = 0;
+    std::int64_t seated_ms = 0;
+    std::int64_t left_ms = 0;
+    std::int64_t deadline_ms = 0;
+    Progress progress;
+    int interrupted_by = 0;
+    /// Why it has lost its place in a group that went on without it.
+    std::optional<v1::Failure> loss;
+
+    // The rest is not stored.
+    /// Its parts that are not done, by the sequence of their steps.
+    std::map<std::uint64_t, OpenPart> open_parts;
+    /// How much of its silence counts towards its death.
+    Duration silence{};
+    Charge charge;
+};
+
+/// One member's share of a step.
+struct Part {
+    /// The member's number.
+    std::uint32_t member = 0;
+    std::string host;
+    std::vector<std::string> devices;
+    std::uint32_t first_rank = 0;
+    /// One for each rank.
+    std::vector<std::uint32_t> slots;
+    std::uint32_t ranks_on_machine = 0;
+    Progress progress;
+    std::int64_t done_ms = 0;
+};
+
+struct Step {
+    enum class State { queued, running, ending, finished, failed };
+
+    [[nodiscard]] State state() const;
+    [[nodiscard]] bool has_ended() const { return ended_ms != 0; }
+
+    std::uint64_t id = 0;
+    std::uint64_t number = 0;
+    std::uint64_t revision = 1;
+    std::string program;
+    std::uint32_t ranks = 0;
+    std::uint32_t restarts = 0;
+    /// Who has ordered it. 0 once that client has gone, or has been told how the step ended.
+    LeaseId caller = 0;
+    std::int64_t ordered_ms = 0;
+    std::int64_t started_ms = 0;
+    std::int64_t ended_ms = 0;
+    std::optional<v1::Failure> failure;
+    std::uint64_t signal_count = 0;
+    std::vector<int> signals;
+    bool warned = false;
+    /// Only the order while the step is queued, and empty once it has ended.
+    v1::Plan plan;
+    std::vector<Part> parts;
+
+    // The rest is not stored.
+    std::size_t open_parts = 0;
+    /// How much of its caller's silence counts towards that one's death.
+    Duration silence{};
+    Charge charge;
+};
+
+struct Group {
+    enum class State { running, finished, failed };
+
+    [[nodiscard]] bool is_running() const { return state == State::running; }
+    [[nodiscard]] bool is_held() const { return terms.policy.held(); }
+    /// It has neither left nor died, and the group runs.
+    [[nodiscard]] bool is_active(const Member& member) const {
+        return is_running() && member.state == Member::State::running;
+    }
+    /// It runs the script of a held group that has not been released.
+    [[nodiscard]] bool runs_script(const Member& member) const {
+        return terms.policy.has_script() && member.number == 0 && !released;
+    }
+    /// Null if the lease is no member's, and never was as far as the group remembers.
+    [[nodiscard]] Member* member_with(LeaseId lease) const;
+    [[nodiscard]] bool has_submission(const std::string& submission) const;
+    void add_submission(const std::string& submission);
+    [[nodiscard]] std::uint64_t ranks() const;
+    /// The earliest deadline of the members that have not gone. 0: none is known.
+    [[nodiscard]] std::int64_t deadline_ms() const;
+
+    [[nodiscard]] bool has_restarts_left() const { return restarts < terms.policy.max_restarts(); }
+    [[nodiscard]] bool restarts_after(v1::Failure::Kind kind) const;
+    /// Another job may yet get a lost member's place.
+    [[nodiscard]] bool takes_replacements() const { return is_held() || has_restarts_left(); }
+    /// How many jobs it would seat now, without a member asking for them.
+    [[nodiscard]] std::size_t open_places() const { return is_held() || restart_due ? terms.jobs - active : 0; }
+    /// From when on it has members enough, if it keeps those that it has.
+    [[nodiscard]] std::optional<Time> complete_at() const;
+
+    std::uint64_t id = 0;
+    std::string name;
+    Terms terms;
+    State state = State::running;
+    std::int64_t sealed_ms = 0;
+    std::int64_t ended_ms = 0;
+    std::optional<v1::Failure> failure;
+    std::vector<std::string> submissions;
+    /// By their numbers: those that have a place, and the last that have lost theirs.
+    std::map<std::uint32_t, Member> members;
+    /// By their numbers: those that have not ended, and the last that have.
+    std::map<std::uint64_t, Step> steps;
+    std::uint64_t steps_ordered = 0;
+    std::uint64_t steps_started = 0;
+    /// When a newcomer last brought it up to `min_jobs`. The last call counts from then.
+    std::int64_t quorum_ms = 0;
+
+    std::uint32_t restarts = 0;
+    /// Its step has failed, and is to start again.
+    bool restart_due = false;
+    /// The number of the member that has reported the last failure, and how many in a row it has.
+    std::uint32_t culprit = 0;
+    std::uint32_t strikes = 0;
+
+    bool released = false;
+    std::optional<v1::Failure> release_cause;
+    /// A held group that has been complete, or has lost its first member, ends when it is idle for long.
+    bool may_idle_out = false;
+    std::int64_t idle_since_ms = 0;
+
+    // The rest follows from the above.
+    /// In rank order. A member that has gone stays until another takes its place.
+    std::vector<Member*> places;
+    std::map<LeaseId, Member*> by_lease;
+    std::size_t active = 0;
+    /// The numbers of the steps that wait for room, and of those that may be forgotten.
+    std::set<std::uint64_t> queued_steps;
+    std::set<std::uint64_t> spent_steps;
+    std::size_t unended_steps = 0;
+    /// It was read from the store, so what it had only in memory is lost.
+    bool restored = false;
+};
+
+/// The earlier of two points in time, where 0 stands for none.
+[[nodiscard]] std::int64_t earlier_of(std::int64_t left_ms, std::int64_t right_ms);
+
+/// "job 3 (solver on node7, pid 4242)", or without the number if the job has no index.
+[[nodiscard]] std::string describe(const Member& member);
+/// The same, and " with ranks 6-7" where those are fixed.
+[[nodiscard]] std::string describe(const Group& group, const Member& member);
+/// `group "ocean"`.
+[[nodiscard]] std::string title_of(const Group& group);
+/// `step 3 of group "ocean"`; for a group that only ever has one step, the group's title.
+[[nodiscard]] std::string title_of(const Group& group, const Step& step);
+
+[[nodiscard]] v1::Failure failure_of(v1::Failure::Kind kind, const std::string& detail, const std::string& host = "");
+/// What a client has reported, cut to the limits, and without what only the server may add.
+[[nodiscard]] v1::Failure as_reported(v1::Failure failure);
+[[nodiscard]] v1::Failure interruption_of(const Member& member);
+/// For a job that has less time left than `need`.
+[[nodiscard]] v1::Failure lack_of_time(const Member& member, Time now, Duration need);
+/// GROUP_FAILED: `title` failed, and why.
+[[nodiscard]] Refusal refusal_for(const std::string& title, const v1::Failure& failure);
+
+} // namespace rdv::core

@@ -1,0 +1,34 @@
+// What a step's members are told when it starts: the plan that all share, and each one's own part.
+#pragma once
+
+#include "server/core/group.h"
+
+namespace rdv::core {
+
+/// How many of a step's ranks a member gets.
+struct Share {
+    Member* member = nullptr;
+    std::uint32_t ranks = 0;
+};
+
+[[nodiscard]] std::uint32_t busy_slots(const Member& member);
+
+/// Fills in the step's ranks, its parts and the rest of its plan. The members must have the slots free.
+void lay_out(const Group& group, Step& step, const std::vector<Share>& shares);
+
+/// The replies to AwaitStep. The plan is serialized once for all of them.
+class Assignments {
+public:
+    explicit Assignments(const Step& step);
+
+    [[nodiscard]] const Body& shared() const { return shared_; }
+    /// What follows `shared` in the reply for one part.
+    [[nodiscard]] std::string suffix(const Step& step, std::uint32_t index) const;
+
+private:
+    Body shared_;
+    /// For each host, its parts that see GPUs.
+    std::map<std::string, std::vector<std::uint32_t>> with_devices_;
+};
+
+} // namespace rdv::core

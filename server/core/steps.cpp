@@ -1,0 +1,351 @@
+// The changes of a step's state. The calls about steps are in step_calls.cpp.
+#include "server/core/steps.h"
+
+#include <fmt/core.h>
+
+#include "proto/steps.h"
+#include "server/core/group_records.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+constexpr std::size_t kept_signals = 16;
+
+std::size_t bytes_of(const Step& step) {
+    // The plan is held twice: as a message, and serialized.
+    return 2 * step.plan.ByteSizeLong() + step.parts.size() * sizeof(Part) + step.ranks * sizeof(std::uint32_t);
+}
+
+} // namespace
+
+Step& Steps::create(Group& group) {
+    const auto number = ++group.steps_ordered;
+    auto& step = group.steps[number] = {.id = groups_.new_id(), .number = number, .ordered_ms = to_ms(context_.now())};
+    entries_[step.id] = {&group, &step};
+    ++group.unended_steps;
+    return step;
+}
+
+Step& Steps::enqueue(Group& group, const v1::Order& order, LeaseId caller) {
+    auto& step = create(group);
+    step.program = order.apps(0).program();
+    for (const auto& app : order.apps()) {
+        step.ranks += app.ranks();
+    }
+    *step.plan.mutable_order() = order;
+    step.charge = context_.budget.charge(order.ByteSizeLong());
+    step.caller = caller;
+    hold_caller(step);
+    group.queued_steps.insert(step.number);
+    save(context_.journal, group);
+    save(context_.journal, group, step);
+    save_plan(context_.journal, group, step);
+    history_.record(v1::Event::STEP_QUEUED, group.name,
+                    fmt::format("{}, {}, was ordered by {}", title_of(group, step), in_quotes(step.program),
+                                describe(leases_.client(caller))));
+    groups_.changed(group);
+    return step;
+}
+
+void Steps::start_on_all(Group& group) {
+    auto& step = create(group);
+    step.program = group.places.front()->client.program();
+    step.restarts = group.restarts;
+    std::vector<Share> shares;
+    shares.reserve(group.places.size());
+    for (auto* member : group.places) {
+        shares.push_back({member, member->job.ranks()});
+    }
+    start(group, step, shares);
+}
+
+void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
+    group.queued_steps.erase(step.number);
+    ++group.steps_started;
+    lay_out(group, step, shares);
+    step.started_ms = to_ms(context_.now());
+    step.open_parts = shares.size();
+    for (std::uint32_t index = 0; index < shares.size(); ++index) {
+        shares[index].member->open_parts[step.plan.sequence()] = {&step, index};
+        save_part(context_.journal, group, step, index);
+    }
+    save(context_.journal, group);
+    save_plan(context_.journal, group, step);
+    set_going(group, step);
+    if (group.is_held() || group.terms.policy.max_restarts() > 0) {
+        history_.record(v1::Event::STEP_STARTED, group.name,
+                        fmt::format("{} has started with {} on {}", title_of(group, step), counted(step.ranks, "rank"),
+                                    counted(shares.size(), "job")));
+    }
+    publish(group, step);
+    for (const auto& share : shares) {
+        wake(group, share.member->lease);
+    }
+}
+
+void Steps::set_going(Group& group, Step& step) {
+    auto& entry = entries_.at(step.id);
+    entry.assignments = std::make_unique<Assignments>(step);
+    step.charge = context_.budget.charge(bytes_of(step));
+    for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+        if (step.parts[index].done_ms == 0) {
+            const auto lease = group.members.at(step.parts[index].member).lease;
+            open_parts_[{lease, step.id}] = index;
+            leases_.expect(lease);
+            leases_.reserve(lease_of_part(step.id, index), lease);
+        }
+    }
+    const auto& policy = group.terms.policy;
+    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure) {
+        const auto deadline = from_ms(step.plan.deadline_ms());
+        entry.warning = context_.agenda.at(deadline - to_duration(policy.warn_ms()), [this, &group, &step, deadline] {
+            step.warned = true;
+            send_signal(group, step, group.terms.policy.warn_signal(),
+                        format_duration(std::max(deadline - context_.now(), Duration{})) + " before its deadline");
+        });
+    }
+}
+
+void Steps::send_signal(Group& group, Step& step, int signal, const std::string& why) {
+    ++step.signal_count;
+    step.signals.push_back(signal);
+    if (step.signals.size() > kept_signals) {
+        step.signals.erase(step.signals.begin());
+    }
+    history_.record(v1::Event::STEP_SIGNALLED, group.name,
+                    fmt::format("{} is sent {} {}", title_of(group, step), signal_name(signal), why));
+    publish(group, step);
+}
+
+void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
+    if (step.failure || step.has_ended()) {
+        return;
+    }
+    std::vector<Member*> members;
+    for (const auto& part : step.parts) {
+        if (part.done_ms == 0) {
+            members.push_back(&group.members.at(part.member));
+        }
+    }
+    const auto refusal =
+        refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
+    entries_.at(step.id).warning = {};
+    // The failure of a group says it all.
+    if (group.is_running()) {
+        history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
+    }
+    fences_.fail_private(step.id, refusal);
+    step.open_parts == 0 ? end(group, step) : publish(group, step);
+}
+
+void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
+    fail(group, step, cause);
+    group.restart_due = true;
+    group.strikes = 0;
+    save(context_.journal, group);
+    groups_.changed(group);
+}
+
+void Steps::fail_steps_on(Group& group, const Member& member, const v1::Failure& cause) {
+    for (const auto& [sequence, open] : member.open_parts) {
+        fail(group, *open.step, cause);
+    }
+}
+
+void Steps::part_failed(Group& group, Step& step, Member& member, const v1::Failure& cause) {
+    if (step.failure || !group.is_running()) {
+        return;
+    }
+    if (group.is_held()) {
+        fail(group, step, cause);
+        return;
+    }
+    // A rank often fails because a job is being lost or preempted, which the server hears of later. Where
+    // that would be restarted, the verdict waits until the step has ended.
+    const bool may_go_on = cause.kind() != v1::Failure::CANCELLED &&
+                           (group.restarts_after(cause.kind()) || group.restarts_after(v1::Failure::MEMBER_LOST) ||
+                            group.restarts_after(v1::Failure::INTERRUPTED));
+    if (!may_go_on) {
+        blame(group, member);
+        groups_.fail(group, groups_.with_lost_contact(cause, group, group.places));
+        return;
+    }
+    fail(group, step, cause);
+    group.restart_due = group.restarts_after(cause.kind());
+    group.strikes = group.culprit == member.number ? group.strikes + 1 : 1;
+    group.culprit = member.number;
+    save(context_.journal, group);
+    groups_.changed(group);
+}
+
+void Steps::blame(Group& group, Member& member) {
+    if (group.is_active(member)) {
+        member.state = Member::State::failed;
+        member.left_ms = to_ms(context_.now());
+        save(context_.journal, group, member);
+    }
+}
+
+void Steps::close_parts(Group& group, Member& member) {
+    while (!member.open_parts.empty()) {
+        const auto open = member.open_parts.begin()->second;
+        close_part(group, *open.step, open.index);
+    }
+}
+
+void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
+    auto& part = step.parts[index];
+    auto& member = group.members.at(part.member);
+    part.done_ms = to_ms(context_.now());
+    save_part(context_.journal, group, step, index);
+    member.open_parts.erase(step.plan.sequence());
+    open_parts_.erase({member.lease, step.id});
+    leases_.end_unless_open(lease_of_part(step.id, index), "has ended its ranks");
+    if (group.is_held()) {
+        groups_.changed(group);
+    }
+    if (--step.open_parts > 0) {
+        fences_.fail_private(step.id, departure_from(group, step, part), step.parts.size());
+    } else if (step.warned && !step.failure && group.is_running() && group.restarts_after(v1::Failure::OUT_OF_TIME)) {
+        // A program that saves its state on the warning and exits with 0 has not finished its work.
+        restart_after(group, step,
+                      failure_of(v1::Failure::OUT_OF_TIME,
+                                 fmt::format("the program ended after the {} that warned of its deadline",
+                                             signal_name(group.terms.policy.warn_signal()))));
+    } else {
+        end(group, step);
+    }
+}
+
+void Steps::end(Group& group, Step& step) {
+    auto& entry = entries_.at(step.id);
+    entry.assignments.reset();
+    entry.warning = {};
+    step.ended_ms = to_ms(context_.now());
+    step.plan = {};
+    step.charge = step.caller == 0 ? Charge{} : context_.budget.charge(bytes_of(step));
+    save_plan(context_.journal, group, step);
+    group.queued_steps.erase(step.number);
+    --group.unended_steps;
+    if (step.caller == 0) {
+        group.spent_steps.insert(step.number);
+    }
+    if (!step.failure && (group.is_held() || group.terms.policy.max_restarts() > 0)) {
+        history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
+    }
+    const auto refusal = end_of(group, step);
+    fences_.fail_private(step.id, refusal);
+    chunks_.end_step(step.id, refusal.body());
+    publish(group, step);
+    groups_.changed(group);
+}
+
+void Steps::publish(Group& group, Step& step) {
+    ++step.revision;
+    save(context_.journal, group, step);
+    tell(group, step, std::exchange(entries_.at(step.id).followers, {}));
+}
+
+void Steps::hold_caller(Step& step) {
+    callers_.emplace(step.caller, step.id);
+    leases_.pin(step.caller);
+}
+
+void Steps::release_caller(Group& group, Step& step) {
+    if (step.caller == 0) {
+        return;
+    }
+    callers_.erase({step.caller, step.id});
+    leases_.unpin(std::exchange(step.caller, 0));
+    save(context_.journal, group, step);
+    if (step.has_ended()) {
+        step.charge = {};
+        group.spent_steps.insert(step.number);
+        groups_.changed(group);
+    }
+}
+
+void Steps::drop_spent_steps(Group& group) {
+    while (group.spent_steps.size() > kept_steps) {
+        // The one that ended first, so that its launchers have had the longest to hear of it.
+        const auto oldest = std::ranges::min_element(
+            group.spent_steps, {}, [&](std::uint64_t number) { return group.steps.at(number).ended_ms; });
+        const auto number = group.spent_steps.extract(oldest).value();
+        auto& step = group.steps.at(number);
+        drop(step);
+        erase(context_.journal, group, step);
+        group.steps.erase(number);
+    }
+}
+
+void Steps::lease_ended(LeaseId lease, const std::string& how) {
+    for (auto next = callers_.lower_bound({lease, 0}); next != callers_.end() && next->first == lease;
+         next = callers_.lower_bound({lease, 0})) {
+        const auto& entry = entries_.at(next->second);
+        const auto& client = leases_.client(lease);
+        release_caller(*entry.group, *entry.step);
+        fail(*entry.group, *entry.step,
+             failure_of(v1::Failure::CANCELLED,
+                        fmt::format("it was cancelled because {} {}",
+                                    client.host().empty() ? "its caller" : describe(client), how)));
+    }
+    for (auto next = open_parts_.lower_bound({lease, 0}); next != open_parts_.end() && next->first.first == lease;
+         next = open_parts_.lower_bound({lease, 0})) {
+        const auto& entry = entries_.at(next->first.second);
+        close_part(*entry.group, *entry.step, next->second);
+    }
+}
+
+std::set<Group*> Steps::groups_called_by(LeaseId lease) const {
+    std::set<Group*> groups;
+    for (auto next = callers_.lower_bound({lease, 0}); next != callers_.end() && next->first == lease; ++next) {
+        groups.insert(entries_.at(next->second).group);
+    }
+    return groups;
+}
+
+void Steps::restore(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        entries_[step.id] = {&group, &step};
+        if (step.caller != 0) {
+            leases_.expect(step.caller);
+            hold_caller(step);
+            step.charge = context_.budget.charge(bytes_of(step));
+        }
+        if (step.open_parts > 0) {
+            set_going(group, step);
+        }
+    }
+}
+
+void Steps::group_ended(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        if (group.failure) {
+            fail(group, step, *group.failure);
+        }
+        release_caller(group, step);
+    }
+    wake_all(group);
+}
+
+void Steps::group_forgotten(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        release_caller(group, step);
+        for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+            if (step.parts[index].done_ms == 0) {
+                open_parts_.erase({group.members.at(step.parts[index].member).lease, step.id});
+                leases_.end_unless_open(lease_of_part(step.id, index), "is gone");
+            }
+        }
+        drop(step);
+    }
+    const auto body = error_body(v1::Error::NOT_FOUND, "the server does not know this group");
+    for (auto next = awaiting_.lower_bound({group.id, {}}); next != awaiting_.end() && next->first.first == group.id;
+         next = awaiting_.erase(next)) {
+        calls_.answer(next->first.second, body);
+    }
+}
+
+} // namespace rdv::core

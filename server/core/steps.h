@@ -1,0 +1,105 @@
+// The life of a step: it starts, perhaps fails, and ends when all its parts are done. Members hear of
+// their parts here, and anybody can follow a step. When a step starts is decided in restarts.h and
+// held_groups.h.
+#pragma once
+
+#include "server/core/chunks.h"
+#include "server/core/groups.h"
+#include "server/core/plan.h"
+
+namespace rdv::core {
+
+class Steps {
+public:
+    /// How many ended steps a group keeps, besides those whose callers have yet to hear of the end.
+    static constexpr std::size_t kept_steps = 32;
+
+    Steps(Context& context, Leases& leases, Calls& calls, History& history, Fences& fences, Chunks& chunks,
+          Groups& groups)
+        : context_(context), leases_(leases), calls_(calls), history_(history), fences_(fences), chunks_(chunks),
+          groups_(groups) {}
+
+    /// The step is cancelled if the caller's lease ends first.
+    Step& enqueue(Group& group, const v1::Order& order, LeaseId caller);
+    void start(Group& group, Step& step, const std::vector<Share>& shares);
+    /// A new step in which every member runs its own program.
+    void start_on_all(Group& group);
+    /// Only a step's first failure counts. A run's failure is for its caller to judge.
+    void fail(Group& group, Step& step, const v1::Failure& cause);
+    void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
+    /// Fails the step of a run, which is to start again.
+    void restart_after(Group& group, Step& step, const v1::Failure& cause);
+    /// Marks the member whose failure is about to end its group.
+    void blame(Group& group, Member& member);
+    void drop_spent_steps(Group& group);
+    /// Counts the member's parts as done.
+    void close_parts(Group& group, Member& member);
+    /// Answers the lease's AwaitStep calls, if there is now something to say.
+    void wake(const Group& group, LeaseId lease);
+
+    void await(const v1::Request& request);
+    void follow(const v1::Request& request);
+    void describe_step(const v1::Request& request);
+    void report(const v1::Request& request);
+    void signal(const v1::Request& request);
+    void enter_fence(const v1::Request& request);
+    /// Throws a Refusal if the step is known to have ended.
+    void require_not_ended(std::uint64_t step_id) const;
+    void lease_ended(LeaseId lease, const std::string& how);
+
+    /// The groups of the steps that the lease has ordered.
+    [[nodiscard]] std::set<Group*> groups_called_by(LeaseId lease) const;
+    void restore(Group& group);
+    void group_ended(Group& group);
+    void group_forgotten(Group& group);
+
+private:
+    struct Entry {
+        Group* group = nullptr;
+        Step* step = nullptr;
+        /// While it is under way.
+        std::unique_ptr<Assignments> assignments;
+        std::set<CallId> followers;
+        Alarm warning;
+    };
+
+    Step& create(Group& group);
+    [[nodiscard]] Entry& require(std::uint64_t step_id);
+    void hold_caller(Step& step);
+    void release_caller(Group& group, Step& step);
+    /// For a step that has just started, or been restored.
+    void set_going(Group& group, Step& step);
+    void send_signal(Group& group, Step& step, int signal, const std::string& why);
+    void part_failed(Group& group, Step& step, Member& member, const v1::Failure& cause);
+    void close_part(Group& group, Step& step, std::uint32_t index);
+    void end(Group& group, Step& step);
+    /// Stores the step's new revision and tells its followers.
+    void publish(Group& group, Step& step);
+    void tell(Group& group, Step& step, const std::set<CallId>& followers);
+    void drop(const Step& step);
+    void wake_all(const Group& group);
+    /// For a call that needs a step which has failed or ended.
+    [[nodiscard]] static Refusal end_of(const Group& group, const Step& step);
+    /// For a fence that needs a part which is done.
+    [[nodiscard]] static Refusal departure_from(const Group& group, const Step& step, const Part& part);
+    [[nodiscard]] static std::string describe_wait(const Group& group, const Step& step);
+    /// False if the call has to wait.
+    bool answer_await(const Group& group, CallId call, std::uint64_t after);
+
+    Context& context_;
+    Leases& leases_;
+    Calls& calls_;
+    History& history_;
+    Fences& fences_;
+    Chunks& chunks_;
+    Groups& groups_;
+    std::map<std::uint64_t, Entry> entries_;
+    /// For a group's id and an AwaitStep call, the sequence that the call has seen.
+    std::map<std::pair<std::uint64_t, CallId>, std::uint64_t> awaiting_;
+    /// A lease, and the id of a step that it has ordered.
+    std::set<std::pair<LeaseId, std::uint64_t>> callers_;
+    /// For a member's lease and a step's id, its part that is not done.
+    std::map<std::pair<LeaseId, std::uint64_t>, std::uint32_t> open_parts_;
+};
+
+} // namespace rdv::core
