@@ -34,7 +34,8 @@ def facts_in(value, path):
 
 
 def label_of(element):
-    return next((element[key] for key in ("name", "kind", "rank") if key in element), "")
+    fields = element if isinstance(element, dict) else {}
+    return next((fields[key] for key in ("name", "kind", "rank") if key in fields), "")
 
 
 def facts_of_routes(port, secret):

@@ -65,7 +65,8 @@ def test_two_releases_on_todays_server(cluster, release, meeting, first_is_old):
 
 
 def test_todays_jobs_on_the_releases_server(cluster, release, meeting):
-    cluster.server(env=release.env)
+    cluster.env.update(release.env)
+    cluster.server()
     first = meeting(0, TODAY)
     wait_until(lambda: not first.running or waits(cluster), "the first job to wait")
     second = meeting(1, TODAY) if first.running else first
