@@ -7,9 +7,9 @@
 
 #include "cli/command.h"
 #include "cli/run_options.h"
-#include "launcher/failure.h"
-#include "launcher/launcher.h"
+#include "launcher/node.h"
 #include "launcher/process/program.h"
+#include "status/failure.h"
 #include "support/installation.h"
 #include "support/spawn.h"
 #include "support/system.h"
@@ -36,6 +36,10 @@ int run(const RunArguments& arguments) {
     options.group = checked_name(arguments.group, "--group");
     options.timeout_ms = arguments.server.timeout_ms();
     options.uri = arguments.server.uri();
+    // mpirun takes a limit that is not positive for none.
+    if (const auto limit = environment("MPIEXEC_TIMEOUT"); limit && parse_integer(*limit).value_or(1) > 0) {
+        options.run_limit = checked_duration(*limit, "MPIEXEC_TIMEOUT");
+    }
     options.client_library = client_library();
     return launch::run(options);
 }
@@ -70,7 +74,7 @@ int exec(const ServerOptions& server, std::vector<std::string> command) {
         ::execvpe(path.c_str(), exec_array(command).data(), exec_array(entries).data());
     } catch (const launch::CannotStart& error) {
         tell_user(error.what());
-        return launch::exit_status_of(error.what());
+        return exit_status_of(error.failure());
     }
     throw_errno("cannot start " + in_quotes(command.front()));
 }

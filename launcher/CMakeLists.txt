@@ -1,33 +1,41 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
-  failure.cpp placement/layout.cpp output/lines.cpp namespaces.cpp pmi/pmi_engine.cpp process/rank_environment.cpp)
-target_link_libraries(rdv_launch_logic PUBLIC rdv_support PRIVATE rdv_uri)
+  life_cycle.cpp placement/layout.cpp output/lines.cpp namespaces.cpp pmi/pmi_engine.cpp process/rank_environment.cpp)
+target_link_libraries(rdv_launch_logic PUBLIC rdv_status)
 
 rdv_add_proto(rdv_launch_messages launch.proto)
+rdv_add_proto(rdv_process_messages process/process.proto)
 
 add_subdirectory(files)
 
 add_library(rdv_launch STATIC
+  chunks.cpp
+  joining.cpp
+  node.cpp
+  service_names.cpp
+  setup.cpp
+  step.cpp
+  step_link.cpp
+  files/staging.cpp
   output/capture.cpp
-  cards.cpp
-  pmix/exchange.cpp
-  group.cpp
-  process/keeper.cpp
-  process/keeper_process.cpp
-  launcher.cpp
   output/output.cpp
   output/output_relay.cpp
+  placement/resources.cpp
   pmi/pmi_service.cpp
+  pmix/exchange.cpp
+  pmix/pmix_process.cpp
   pmix/pmix_server.cpp
   pmix/pmix_service.cpp
+  pmix/worlds.cpp
+  process/keeper.cpp
+  process/keeper_process.cpp
   process/program.cpp
   process/ranks.cpp
   process/scratch.cpp
-  service_names.cpp
-  files/staging.cpp
   process/torch.cpp
-  pmix/worlds.cpp
 )
+# Nothing of rdv's refers to it, so it has to be part of the program itself.
+target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic
-  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_launch_messages rdv_stage PkgConfig::pmix Threads::Threads)
+  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_launch_messages rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)

@@ -1,14 +1,22 @@
 // What the user asks of `rdv run`.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "rdv/v1/rdv.pb.h"
+
 namespace rdv::launch {
 
+inline constexpr std::chrono::seconds default_grace{30};
+
 struct Options {
+    Options() { policy.set_grace_ms(std::chrono::milliseconds(default_grace).count()); }
+
     std::string uri;
     /// Bounds the waits for other jobs to come. 0: no limit.
     std::uint64_t timeout_ms = 0;
@@ -17,6 +25,12 @@ struct Options {
     /// 0: all must come.
     std::uint32_t min_jobs = 0;
     std::uint64_t last_call_ms = 0;
+    /// Without `staged_paths`, which follows from `stage`.
+    v1::Policy policy;
+    /// Until the job is ended, if that is known.
+    std::optional<std::chrono::milliseconds> time_left;
+    /// How long the ranks of a step may run.
+    std::optional<std::chrono::milliseconds> run_limit;
     std::uint32_t ranks = 1;
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;

@@ -27,8 +27,6 @@ std::string describe_cause(const v1::Failure& failure) {
                                                 in_quotes(failure.program()), failure.detail(), failure.status())
                                   : fmt::format("cannot start {} on {}: {} (status {})", in_quotes(failure.program()),
                                                 failure.host(), failure.detail(), failure.status());
-    case v1::Failure::LAUNCHER_FAILED:
-        return fmt::format("the job on {} {}", failure.host(), failure.detail());
     case v1::Failure::INTERRUPTED:
         return fmt::format("the job on {} was ended by {}", failure.host(), describe_signal(failure.signal()));
     case v1::Failure::RAN_TOO_LONG:

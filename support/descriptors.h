@@ -32,6 +32,14 @@ struct Pipe {
     return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
+[[nodiscard]] inline Descriptor duplicate(int fd) {
+    Descriptor copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    if (!copy) {
+        throw_errno("cannot duplicate a descriptor");
+    }
+    return copy;
+}
+
 /// For the start of a program: a stream that was closed would have its number taken by the next file that is opened.
 inline void open_standard_streams() {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {

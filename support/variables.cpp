@@ -20,7 +20,8 @@ constexpr std::array known{// Set by users.
                            // Set by the job scripts of `rdv submit`.
                            "RDV_ARRAY_OFFSET", "RDV_SUPERVISE",
                            // Set by `rdv run` for its ranks.
-                           "RDV_GROUP", "RDV_RANK", "RDV_SIZE", "RDV_LOCAL_RANK", "RDV_LOCAL_SIZE", "RDV_DEVICE"};
+                           "RDV_GROUP", "RDV_RANK", "RDV_SIZE", "RDV_LOCAL_RANK", "RDV_LOCAL_SIZE", "RDV_DEVICE",
+                           "RDV_RESTART_COUNT", "RDV_DEADLINE"};
 constexpr std::size_t most_typing_errors = 2;
 
 /// Levenshtein's.

@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/submit/server_file.h"
-#include "launcher/failure.h"
+#include "status/failure.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -139,7 +139,7 @@ private:
         }
         if (group_.state() == v1::GroupStatus::FAILED) {
             tell_user(fmt::format("{} failed: {}", title_, group_.failure()));
-            return launch::exit_status_of(group_.failure());
+            return exit_status_of(group_.cause());
         }
         const std::chrono::milliseconds took(group_.ended_ms() - group_.sealed_ms());
         tell_user(fmt::format("{} finished after running for {}", title_, format_duration(took)));

@@ -1,36 +1,63 @@
-// Copies the first job's staged paths to all other jobs, one chunk per round of a group fence.
-// The slowest receiver so sets the pace, and the server never holds more than a chunk or two.
+// Copies staged paths from one sender to the parts of a step that need them, as a stream of chunks.
+// The slowest receiver sets the pace, and the server never holds more than a chunk or two.
 #pragma once
 
 #include <chrono>
-#include <optional>
 
+#include "launcher/chunks.h"
 #include "launcher/files/stage_reader.h"
 #include "launcher/files/stage_writer.h"
-#include "launcher/group.h"
 
 namespace rdv::launch {
 
-class Staging {
-public:
-    /// Trouble fails the group.
-    Staging(Group& group, const std::vector<std::filesystem::path>& roots, StageWriter& writer);
+struct StagingHandlers {
+    /// The last chunk has been sent, or written.
+    Action done;
+    /// Gets the cause. Nothing follows.
+    std::function<void(const std::string&)> failed;
+};
 
-    /// Every job has all files.
-    [[nodiscard]] bool done() const { return done_; }
+/// Tells the user now and then how far the copy has come.
+class StagingProgress {
+public:
+    void add(const wire::StageChunk& chunk);
 
 private:
-    void enter_round();
-    void receive(const std::string& bytes);
-    void guard(const std::function<void()>& step);
-    void show_progress(const wire::StageChunk& chunk);
-
-    Group& group_;
-    StageWriter& writer_;
-    std::optional<StageReader> reader_;
     std::uint64_t bytes_ = 0;
     std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
-    bool done_ = false;
+};
+
+/// It must live until the receivers are done.
+class StageSender {
+public:
+    /// Throws std::runtime_error.
+    StageSender(Lease& lease, std::uint64_t step_id, std::uint32_t receivers, std::vector<std::filesystem::path> roots,
+                StagingHandlers handlers);
+
+private:
+    void send_more();
+
+    StageReader reader_;
+    std::size_t chunk_bytes_;
+    StagingHandlers handlers_;
+    StagingProgress progress_;
+    bool over_ = false;
+    ChunkWriter stream_;
+};
+
+/// It must live until the step ends.
+class StageReceiver {
+public:
+    StageReceiver(Lease& lease, std::uint64_t step_id, StageWriter writer, StagingHandlers handlers);
+
+private:
+    void receive(const std::string& bytes);
+
+    StageWriter writer_;
+    StagingHandlers handlers_;
+    StagingProgress progress_;
+    bool over_ = false;
+    ChunkReader stream_;
 };
 
 } // namespace rdv::launch

@@ -33,7 +33,11 @@ void Capture::add(Rank rank, bool is_stderr, std::string_view lines) {
         ++dropped_;
     }
     if (!std::exchange(sending_, true)) {
-        loop_.post([this] { send(); });
+        loop_.post([this, alive = std::weak_ptr(alive_)] {
+            if (!alive.expired()) {
+                send();
+            }
+        });
     }
 }
 
@@ -45,9 +49,12 @@ void Capture::hurry() {
     }
 }
 
-bool Capture::delivered() {
-    const std::lock_guard lock(mutex_);
-    return !sending_;
+void Capture::finish(Action on_delivered) {
+    on_delivered_ = std::move(on_delivered);
+    hurry();
+    if (!sending_) {
+        send();
+    }
 }
 
 void Capture::send() {
@@ -57,6 +64,9 @@ void Capture::send() {
         const std::lock_guard lock(mutex_);
         sending_ = !queue_.empty();
         if (!sending_) {
+            if (on_delivered_) {
+                std::exchange(on_delivered_, {})();
+            }
             return;
         }
         output.set_dropped(std::exchange(dropped_, 0));
@@ -66,8 +76,8 @@ void Capture::send() {
             *output.add_lines() = std::move(queue_.front());
         }
     }
-    output.set_group_id(group_.id());
-    group_.session().send(std::move(request), [this](const v1::Reply& /*reply*/) {
+    output.set_group_id(group_id_);
+    call_ = member_.call(std::move(request), [this](const v1::Reply& /*reply*/) {
         pause_.start(hurrying_ ? std::chrono::milliseconds{} : pause_between_calls, [this] { send(); });
     });
 }

@@ -7,26 +7,33 @@
 #include <mutex>
 #include <string_view>
 
-#include "launcher/group.h"
+#include "launcher/placement/layout.h"
+#include "transport/client.h"
 
 namespace rdv::launch {
 
 class Capture {
 public:
-    Capture(EventLoop& loop, Group& group) : loop_(loop), group_(group), pause_(loop) {}
+    Capture(EventLoop& loop, Lease& member, std::uint64_t group_id)
+        : loop_(loop), member_(member), group_id_(group_id), pause_(loop) {}
 
     /// Safe from any thread.
     void add(Rank rank, bool is_stderr, std::string_view lines);
     /// Stops pausing between calls.
     void hurry();
-    /// The server has every line that was not dropped.
-    [[nodiscard]] bool delivered();
+    /// For when nothing is added any more. `on_delivered` runs once the server has every line that was not dropped.
+    void finish(Action on_delivered);
 
 private:
     void send();
 
     EventLoop& loop_;
-    Group& group_;
+    Lease& member_;
+    std::uint64_t group_id_;
+    Call call_;
+    Action on_delivered_;
+    /// Tells what `add` has posted to the loop whether this is still there.
+    const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     Timer pause_;
     bool hurrying_ = false;
 

@@ -11,14 +11,6 @@
 namespace rdv::launch {
 namespace {
 
-Descriptor duplicate(int fd) {
-    Descriptor copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
-    if (!copy) {
-        throw_errno("cannot duplicate a descriptor");
-    }
-    return copy;
-}
-
 bool stdout_is_stderr() {
     struct stat out {};
     struct stat err {};
@@ -61,23 +53,31 @@ void Output::start() {
         };
     }
     callbacks.on_finished = [this](int error) {
-        loop_.post([this, error] {
-            error_ = error_ != 0 ? error_ : error;
-            if (--open_relays_ == 0) {
-                restore_stderr();
+        loop_.post([this, error, alive = std::weak_ptr(alive_)] {
+            if (!alive.expired()) {
+                relay_finished(error);
             }
         });
     };
     for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
         if (auto& sources = sources_.at(fd == STDOUT_FILENO ? 0 : 1); !sources.empty()) {
             relays_.push_back(std::make_unique<OutputRelay>(duplicate(fd), std::move(sources), callbacks));
+            ++open_relays_;
         }
     }
-    open_relays_ = relays_.size();
     ::dup2(messages.writer.get(), STDERR_FILENO);
 }
 
-void Output::finish() {
+void Output::relay_finished(int error) {
+    error_ = error_ != 0 ? error_ : error;
+    if (--open_relays_ == 0) {
+        restore_stderr();
+        on_finished_(error_);
+    }
+}
+
+void Output::finish(std::function<void(int)> on_finished) {
+    on_finished_ = std::move(on_finished);
     for (const auto& relay : relays_) {
         relay->finish();
     }

@@ -24,19 +24,20 @@ public:
     void start();
     [[nodiscard]] bool started() const { return !relays_.empty(); }
 
-    /// For when nothing writes any more.
-    void finish();
-    [[nodiscard]] bool finished() const { return open_relays_ == 0; }
-    /// The errno with which output was lost, or 0.
-    [[nodiscard]] int error() const { return error_; }
+    /// For when nothing writes any more. `on_finished` gets the errno with which output was lost, or 0.
+    void finish(std::function<void(int)> on_finished);
 
 private:
+    void relay_finished(int error);
     void restore_stderr();
 
     EventLoop& loop_;
     bool label_;
     Capture* capture_;
     std::array<std::vector<OutputRelay::Source>, 2> sources_;
+    /// Tells what the relays have posted to the loop whether this is still there.
+    const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+    std::function<void(int)> on_finished_;
     std::vector<std::unique_ptr<OutputRelay>> relays_;
     Descriptor real_stderr_;
     std::size_t open_relays_ = 0;

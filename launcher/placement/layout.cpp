@@ -7,19 +7,19 @@
 
 namespace rdv::launch {
 
-Layout::Layout(const std::vector<std::uint32_t>& ranks_per_job) {
-    for (const auto count : ranks_per_job) {
+Layout::Layout(const std::vector<std::uint32_t>& ranks_per_part) {
+    for (const auto count : ranks_per_part) {
         starts_.push_back(starts_.back() + count);
     }
 }
 
-std::uint32_t Layout::job_of(Rank rank) const {
+std::uint32_t Layout::part_of(Rank rank) const {
     return static_cast<std::uint32_t>(std::ranges::upper_bound(starts_, rank) - starts_.begin() - 1);
 }
 
-std::string Layout::rank_list(std::uint32_t job) const {
+std::string Layout::rank_list(std::uint32_t part) const {
     std::string list;
-    for (Rank rank = first_rank(job); rank < first_rank(job + 1); ++rank) {
+    for (Rank rank = first_rank(part); rank < first_rank(part + 1); ++rank) {
         list += (list.empty() ? "" : ",") + std::to_string(rank);
     }
     return list;
@@ -27,16 +27,16 @@ std::string Layout::rank_list(std::uint32_t job) const {
 
 std::string Layout::proc_map() const {
     std::string map;
-    for (std::uint32_t job = 0; job < jobs(); ++job) {
-        map += (job == 0 ? "" : ";") + rank_list(job);
+    for (std::uint32_t part = 0; part < parts(); ++part) {
+        map += (part == 0 ? "" : ";") + rank_list(part);
     }
     return map;
 }
 
 std::string Layout::process_mapping() const {
     std::string mapping = "(vector";
-    for (std::uint32_t first = 0, next = 0; first < jobs(); first = next) {
-        while (next < jobs() && ranks(next) == ranks(first)) {
+    for (std::uint32_t first = 0, next = 0; first < parts(); first = next) {
+        while (next < parts() && ranks(next) == ranks(first)) {
             ++next;
         }
         mapping += fmt::format(",({},{},{})", first, next - first, ranks(first));
@@ -51,14 +51,14 @@ std::string node_name(const std::string& host) {
     return name;
 }
 
-std::string node_map(const std::vector<std::string>& hosts, std::optional<std::uint32_t> own_job,
+std::string node_map(const std::vector<std::string>& hosts, std::optional<std::uint32_t> own_part,
                      const std::string& world) {
     std::string map;
-    for (std::uint32_t job = 0; job < hosts.size(); ++job) {
-        const auto name = node_name(hosts[job]);
-        map += job == 0 ? "" : ",";
+    for (std::uint32_t part = 0; part < hosts.size(); ++part) {
+        const auto name = node_name(hosts[part]);
+        map += part == 0 ? "" : ",";
         // PMIx and Open MPI compare names only up to the first dot.
-        map += job == own_job ? name : fmt::format("{}-job{}-{}", name.substr(0, name.find('.')), job, world);
+        map += part == own_part ? name : fmt::format("{}-job{}-{}", name.substr(0, name.find('.')), part, world);
     }
     return map;
 }

@@ -1,5 +1,5 @@
-// Which ranks each job of a sealed group has, and how that is told to an MPI.
-// Every job counts as a node of its own: two jobs on one host may not share /dev/shm.
+// Which ranks each part of a step has, and how that is told to an MPI.
+// Every part counts as a node of its own: two jobs on one host may not share /dev/shm.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +14,17 @@ using Rank = std::uint32_t;
 class Layout {
 public:
     Layout() = default;
-    explicit Layout(const std::vector<std::uint32_t>& ranks_per_job);
+    explicit Layout(const std::vector<std::uint32_t>& ranks_per_part);
 
-    [[nodiscard]] std::uint32_t jobs() const { return static_cast<std::uint32_t>(starts_.size() - 1); }
+    [[nodiscard]] std::uint32_t parts() const { return static_cast<std::uint32_t>(starts_.size() - 1); }
     [[nodiscard]] std::uint32_t size() const { return starts_.back(); }
-    [[nodiscard]] Rank first_rank(std::uint32_t job) const { return starts_.at(job); }
-    [[nodiscard]] std::uint32_t ranks(std::uint32_t job) const { return starts_.at(job + 1) - starts_.at(job); }
+    [[nodiscard]] Rank first_rank(std::uint32_t part) const { return starts_.at(part); }
+    [[nodiscard]] std::uint32_t ranks(std::uint32_t part) const { return starts_.at(part + 1) - starts_.at(part); }
     /// `rank` must be less than size().
-    [[nodiscard]] std::uint32_t job_of(Rank rank) const;
+    [[nodiscard]] std::uint32_t part_of(Rank rank) const;
 
     /// "4,5,6".
-    [[nodiscard]] std::string rank_list(std::uint32_t job) const;
+    [[nodiscard]] std::string rank_list(std::uint32_t part) const;
     /// PMIx's form: "0,1;2".
     [[nodiscard]] std::string proc_map() const;
     /// PMI-1's form: "(vector,(0,2,4),(2,1,3))".
@@ -34,12 +34,20 @@ private:
     std::vector<Rank> starts_{0};
 };
 
+/// One step's MPI_COMM_WORLD.
+struct World {
+    std::uint64_t step_id = 0;
+    Layout layout;
+    /// One for each part. Empty names where the server does not tell them.
+    std::vector<std::string> hosts;
+};
+
 /// `host` without the characters that PMIx reads as syntax.
 [[nodiscard]] std::string node_name(const std::string& host);
 
-/// PMIx's list of nodes as one launcher sees it: its own job, if it is among them, under the real
+/// PMIx's list of nodes as one launcher sees it: its own part, if it is among them, under the real
 /// host name, and every other under a name that is unique and holds `world`.
-[[nodiscard]] std::string node_map(const std::vector<std::string>& hosts, std::optional<std::uint32_t> own_job,
+[[nodiscard]] std::string node_map(const std::vector<std::string>& hosts, std::optional<std::uint32_t> own_part,
                                    const std::string& world);
 
 } // namespace rdv::launch

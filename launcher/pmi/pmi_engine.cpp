@@ -108,6 +108,8 @@ pmi::Effects PmiEngine::handle(Rank rank, std::string_view line) {
         return {pmi::Finalized{rank}, pmi::Send{rank, "cmd=finalize_ack rc=0\n"}};
     }
     if (command == "abort") {
+        // MPICH 5 returns from MPI_Abort. What the rank does then must not help its peers to a clean end.
+        clients_[rank].broken = true;
         return {pmi::Aborted{rank, static_cast<int>(parse_integer(fields["exitcode"]).value_or(1)),
                              std::string(fields["message"])}};
     }

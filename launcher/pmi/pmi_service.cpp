@@ -6,9 +6,9 @@
 
 namespace rdv::launch {
 
-PmiService::PmiService(EventLoop& loop, Group& group, Ranks& ranks)
-    : loop_(loop), group_(group), ranks_(ranks), engine_(world_name(group.id()), group.layout(), group.job()),
-      channels_(group.ranks()) {
+PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks)
+    : loop_(loop), link_(link), ranks_(ranks), engine_(world_name(link.id()), link.layout(), link.part()),
+      channels_(link.ranks()) {
     ranks_.before_exit([this](Rank rank) { read_what_is_there(rank); });
 }
 
@@ -37,7 +37,7 @@ bool PmiService::read_what_is_there(Rank rank) {
         }
         perform_all(engine_.receive(rank, {piece.data(), static_cast<std::size_t>(count)}));
     }
-    ranks_.fail(rank, "sends PMI requests and does not read the answers");
+    ranks_.misbehaved(rank, "sends PMI requests and does not read the answers");
     return false;
 }
 
@@ -52,8 +52,8 @@ void PmiService::perform(const pmi::Send& send) {
 }
 
 void PmiService::perform(const pmi::Barrier& barrier) {
-    group_.gather_for_mpi(Group::Protocol::pmi, barrier.puts,
-                          [this](const Group::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
+    link_.gather_for_mpi(StepLink::Protocol::pmi, barrier.puts,
+                         [this](const StepLink::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
 }
 
 void PmiService::perform(const pmi::NameCall& call) {
@@ -62,13 +62,13 @@ void PmiService::perform(const pmi::NameCall& call) {
     };
     switch (call.verb) {
     case pmi::NameCall::Verb::publish:
-        publish_service(group_.session(), call.name, call.port, /*persistent=*/false, answer);
+        publish_service(link_.lease(), call.name, call.port, /*persistent=*/false, answer);
         break;
     case pmi::NameCall::Verb::lookup:
-        lookup_service(group_.session(), call.name, /*wait=*/false, answer);
+        lookup_service(link_.lease(), call.name, /*wait=*/false, answer);
         break;
     case pmi::NameCall::Verb::unpublish:
-        unpublish_service(group_.session(), call.name, answer);
+        unpublish_service(link_.lease(), call.name, answer);
         break;
     }
 }

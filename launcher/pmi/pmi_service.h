@@ -4,15 +4,15 @@
 #include <memory>
 #include <vector>
 
-#include "launcher/group.h"
 #include "launcher/pmi/pmi_engine.h"
 #include "launcher/process/ranks.h"
+#include "launcher/step_link.h"
 
 namespace rdv::launch {
 
 class PmiService {
 public:
-    PmiService(EventLoop& loop, Group& group, Ranks& ranks);
+    PmiService(EventLoop& loop, StepLink& link, Ranks& ranks);
 
     /// The rank's end of its socket.
     [[nodiscard]] Descriptor connect(Rank rank);
@@ -26,13 +26,13 @@ private:
     void perform(const pmi::Initialized& news) { ranks_.initialized(news.rank); }
     void perform(const pmi::Finalized& news) { ranks_.finalized(news.rank); }
     void perform(const pmi::Aborted& news) { ranks_.aborted(news.rank, news.status, news.message); }
-    void perform(const pmi::Violation& news) { ranks_.fail(news.rank, news.what); }
+    void perform(const pmi::Violation& news) { ranks_.misbehaved(news.rank, news.what); }
     void perform(const pmi::Refused& news) { ranks_.refused(news.rank, news.what); }
     void perform(const pmi::Barrier& barrier);
     void perform(const pmi::NameCall& call);
 
     EventLoop& loop_;
-    Group& group_;
+    StepLink& link_;
     Ranks& ranks_;
     PmiEngine engine_;
     std::vector<std::unique_ptr<Channel>> channels_;

@@ -1,6 +1,4 @@
-// The PMIx server library, which Open MPI's ranks talk to, in C++ terms and on the loop's thread.
-// The library is a singleton with threads of its own, and is left running until the process exits:
-// finalizing it can hang when ranks have died, and the keeper removes its files anyway.
+// The launcher's side of a step's PMIx server, which Open MPI's ranks talk to. pmix_process.h is the other side.
 #pragma once
 
 #include <filesystem>
@@ -10,10 +8,14 @@
 #include <vector>
 
 #include "launcher/placement/layout.h"
-#include "launcher/process/rank_environment.h"
+#include "launcher/process/keeper.h"
 #include "support/event_loop.h"
 
 namespace rdv::launch {
+namespace wire {
+class PmixEvent;
+class PmixOrder;
+} // namespace wire
 
 struct PmixProcess {
     std::string nspace;
@@ -27,7 +29,7 @@ struct PmixValue {
 };
 
 /// What the library asks of the launcher. Ranks count within the world.
-/// Each callback must be called once, with nothing or false for a failure, unless the group fails.
+/// Each callback must be called once, with nothing or false for a failure, unless the step fails.
 class PmixHost {
 public:
     enum class Persistence { with_job, for_ever, until_read };
@@ -55,28 +57,45 @@ public:
     virtual void unpublish(const std::string& key, OnDone done) = 0;
 };
 
-/// Its functions throw std::runtime_error.
+/// Destroying it ends the process.
 class PmixServer {
 public:
-    /// Changes this process's environment, so it must come before any thread. Its files go in `folder`.
-    PmixServer(EventLoop& loop, std::filesystem::path folder);
-    PmixServer(const PmixServer&) = delete;
-    PmixServer& operator=(const PmixServer&) = delete;
-    ~PmixServer();
+    /// Gets a clause. The server is of no use afterwards.
+    using OnTrouble = std::function<void(const std::string&)>;
 
-    /// `host` must be there whenever the loop runs from now on.
-    static void serve(PmixHost& host);
+    /// The library's files go in `folder`. Throws std::system_error.
+    PmixServer(EventLoop& loop, Keeper& keeper, const std::filesystem::path& folder);
 
-    /// `own_job` is this launcher's position, if the world is its own.
-    void add_world(std::uint64_t group_id, const Layout& layout, const std::vector<std::string>& hosts,
-                   std::optional<std::uint32_t> own_job);
-    /// Returns the variables by which the rank finds this server.
-    [[nodiscard]] static Variables add_rank(std::uint64_t group_id, Rank rank);
+    void on_trouble(OnTrouble handler) { on_trouble_ = std::move(handler); }
+    [[nodiscard]] bool is_running() const { return channel_.has_value(); }
+    /// `host` must be there whenever the loop runs, until this is stopped or destroyed.
+    void serve(PmixHost& host) { host_ = &host; }
+    /// Ends the process. What it has asked for is no longer answered.
+    void stop() { channel_.reset(); }
+
+    /// The launcher's own world. `done` gets, for each of the part's ranks, the variables by which it finds this
+    /// server.
+    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
+                       std::function<void(std::vector<Variables>)> done);
+    void add_other_world(const World& world);
     /// Answers once the rank has committed its data.
-    static void export_endpoints(std::uint64_t group_id, Rank rank, std::function<void(std::string)> done);
+    void export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done);
 
 private:
-    std::filesystem::path folder_;
+    using OnResult = std::function<void(const wire::PmixEvent&)>;
+
+    void send(wire::PmixOrder order, OnResult on_result = {});
+    void handle(const wire::PmixEvent& event);
+    void ask_host(const wire::PmixEvent& event);
+    void give_up(const std::string& why);
+
+    std::optional<Channel> channel_;
+    std::string unread_;
+    OnTrouble on_trouble_;
+    PmixHost* host_ = nullptr;
+    std::string own_namespace_;
+    std::uint64_t last_id_ = 0;
+    std::map<std::uint64_t, OnResult> waiting_;
 };
 
 } // namespace rdv::launch

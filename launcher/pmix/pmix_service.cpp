@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "launcher/service_names.h"
+#include "proto/steps.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -20,31 +21,32 @@ template <typename Strings> std::string joined(const Strings& parts) {
 
 } // namespace
 
-PmixService::PmixService(Group& group, Ranks& ranks, PmixServer& server, wire::World own, std::uint64_t timeout_ms)
-    : group_(group), ranks_(ranks), worlds_(group, server, std::move(own)), exchanges_(group.session(), timeout_ms) {
-    PmixServer::serve(*this);
+PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms)
+    : link_(link), ranks_(ranks), worlds_(link, server), exchanges_(link.lease(), timeout_ms) {
+    server.serve(*this);
 }
 
 void PmixService::connected(Rank rank) {
-    ranks_.initialized(rank - group_.first_rank());
+    ranks_.initialized(rank - link_.first_rank());
     worlds_.watch_for_announcement();
 }
 
 void PmixService::finalized(Rank rank) {
-    ranks_.finalized(rank - group_.first_rank());
+    ranks_.finalized(rank - link_.first_rank());
 }
 
 void PmixService::aborted(Rank rank, int status, const std::string& message) {
-    ranks_.aborted(rank - group_.first_rank(), status, message);
+    ranks_.aborted(rank - link_.first_rank(), status, message);
 }
 
 void PmixService::refused(std::optional<Rank> rank, const std::string& what) {
-    ranks_.refused(rank ? *rank - group_.first_rank() : 0, what);
+    ranks_.refused(rank ? *rank - link_.first_rank() : 0, what);
 }
 
 void PmixService::fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) {
-    if (participants.size() == 1 && !participants[0].rank && participants[0].nspace == namespace_of(group_.id())) {
-        group_.gather_for_mpi(Group::Protocol::pmix, data, [done](const Group::Entries& all) { done(joined(all)); });
+    if (participants.size() == 1 && !participants[0].rank && participants[0].nspace == namespace_of(link_.id())) {
+        link_.gather_for_mpi(StepLink::Protocol::pmix, data,
+                             [done](const StepLink::Entries& all) { done(joined(all)); });
         return;
     }
     Participants ranks;
@@ -81,7 +83,7 @@ void PmixService::enter_fence(const Participants& participants, const std::strin
         for (Rank rank = 0; rank < world.layout.size(); ++rank) {
             if (ranks.contains(rank) || ranks.contains(std::nullopt)) {
                 listed += fmt::format(",{}", rank);
-                leases.push_back(world.leases[world.layout.job_of(rank)]);
+                leases.push_back(lease_of_part(id, world.layout.part_of(rank)));
             }
         }
     }
@@ -94,9 +96,9 @@ void PmixService::enter_fence(const Participants& participants, const std::strin
     fence.set_round(++rounds_[fence.name()]);
     fence.set_size(static_cast<std::uint32_t>(leases.size()));
     auto& entry = *fence.add_entries();
-    entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, group_.session().id()) - leases.begin()));
+    entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, link_.lease().id()) - leases.begin()));
     entry.set_data(data);
-    group_.session().send(std::move(request), [done](const v1::Reply& reply) {
+    link_.lease().send(std::move(request), [done](const v1::Reply& reply) {
         if (reply.has_error()) {
             tell_user("cannot connect to or disconnect from another group: " + reply.error().message());
         }
@@ -133,7 +135,7 @@ void PmixService::publish(Rank rank, const std::string& key, const PmixValue& va
         done(true);
         return;
     }
-    publish_service(group_.session(), key, value.bytes, persistence == Persistence::for_ever,
+    publish_service(link_.lease(), key, value.bytes, persistence == Persistence::for_ever,
                     [done](const auto& result) { done(result.has_value()); });
 }
 
@@ -146,14 +148,14 @@ void PmixService::lookup(Rank rank, const std::string& key, bool wait, OnValue d
         }
     };
     if (!wait || !exchanges_.complete(rank, key, admit_members)) {
-        lookup_service(group_.session(), key, wait, [done](const std::optional<std::string>& port) {
+        lookup_service(link_.lease(), key, wait, [done](const std::optional<std::string>& port) {
             done(port ? std::optional(PmixValue{*port}) : std::nullopt);
         });
     }
 }
 
 void PmixService::unpublish(const std::string& key, OnDone done) {
-    unpublish_service(group_.session(), key, [done](const auto& result) { done(result.has_value()); });
+    unpublish_service(link_.lease(), key, [done](const auto& result) { done(result.has_value()); });
 }
 
 } // namespace rdv::launch

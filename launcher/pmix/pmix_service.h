@@ -4,18 +4,18 @@
 #include <map>
 #include <set>
 
-#include "launcher/group.h"
 #include "launcher/pmix/exchange.h"
 #include "launcher/pmix/pmix_server.h"
 #include "launcher/pmix/worlds.h"
 #include "launcher/process/ranks.h"
+#include "launcher/step_link.h"
 
 namespace rdv::launch {
 
 class PmixService final : public PmixHost {
 public:
     /// `timeout_ms` bounds the wait in MPI_Comm_accept and MPI_Comm_connect; 0 does not.
-    PmixService(Group& group, Ranks& ranks, PmixServer& server, wire::World own, std::uint64_t timeout_ms);
+    PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms);
 
     void connected(Rank rank) override;
     void finalized(Rank rank) override;
@@ -35,7 +35,7 @@ private:
 
     void enter_fence(const Participants& participants, const std::string& data, const OnData& done);
 
-    Group& group_;
+    StepLink& link_;
     Ranks& ranks_;
     Worlds worlds_;
     Exchanges exchanges_;

@@ -4,10 +4,12 @@
 
 #include <fmt/core.h>
 
+#include "proto/steps.h"
+
 namespace rdv::launch {
 namespace {
 
-std::string description_name(std::uint64_t group_id) {
+std::string announcement_name(std::uint64_t group_id) {
     return fmt::format("rdv/run/{}/world", world_name(group_id));
 }
 
@@ -22,30 +24,29 @@ v1::Request lookup(const std::string& name, bool wait) {
     return request;
 }
 
-void publish(Group& group, const std::string& name, const google::protobuf::Message& value) {
+void publish(StepLink& link, const std::string& name, const std::string& value) {
     v1::Request request;
     request.mutable_publish()->set_name(name);
-    request.mutable_publish()->set_value(value.SerializeAsString());
-    group.session().send(std::move(request), [&group](const v1::Reply& reply) {
+    request.mutable_publish()->set_value(value);
+    link.lease().send(std::move(request), [&link](const v1::Reply& reply) {
         if (reply.has_error() && reply.error().code() != v1::Error::EXISTS) {
-            group.fail("cannot tell other groups how to reach this one: " + reply.error().message());
+            link.fail("cannot tell other groups how to reach this one: " + reply.error().message());
         }
     });
 }
 
 } // namespace
 
-Worlds::Worlds(Group& group, PmixServer& server, wire::World own)
-    : group_(group), server_(server), own_(std::move(own)) {
-    admit(group_.id());
-    add(group_.id(), own_);
+Worlds::Worlds(StepLink& link, PmixServer& server) : link_(link), server_(server) {
+    admit(link_.id());
+    known_[link_.id()] = link_.world();
 }
 
 void Worlds::watch_for_announcement() {
     if (std::exchange(watching_, true)) {
         return;
     }
-    group_.session().send(lookup(description_name(group_.id()), /*wait=*/true), [this](const v1::Reply& reply) {
+    link_.lease().send(lookup(announcement_name(link_.id()), /*wait=*/true), [this](const v1::Reply& reply) {
         if (!reply.has_error()) {
             announced_ = true;
             publish_endpoints();
@@ -55,31 +56,31 @@ void Worlds::watch_for_announcement() {
 
 void Worlds::announce() {
     if (!std::exchange(announced_, true)) {
-        publish(group_, description_name(group_.id()), own_);
+        publish(link_, announcement_name(link_.id()), "");
     }
 }
 
 void Worlds::publish_endpoints() {
-    const auto missing = std::make_shared<std::uint32_t>(group_.ranks());
+    const auto missing = std::make_shared<std::uint32_t>(link_.ranks());
     const auto endpoints = std::make_shared<wire::Endpoints>();
-    for (Rank rank = 0; rank < group_.ranks(); ++rank) {
+    for (Rank rank = 0; rank < link_.ranks(); ++rank) {
         auto* slot = endpoints->add_ranks();
-        PmixServer::export_endpoints(group_.id(), group_.first_rank() + rank,
-                                     [this, missing, endpoints, slot](std::string data) {
-                                         *slot = std::move(data);
-                                         if (--*missing == 0) {
-                                             publish(group_, endpoints_name(group_.id(), group_.job()), *endpoints);
-                                         }
-                                     });
+        server_.export_endpoints(
+            link_.id(), link_.first_rank() + rank, [this, missing, endpoints, slot](std::string data) {
+                *slot = std::move(data);
+                if (--*missing == 0) {
+                    publish(link_, endpoints_name(link_.id(), link_.part()), endpoints->SerializeAsString());
+                }
+            });
     }
 }
 
 bool Worlds::admit(std::uint64_t group_id) {
     const bool distinct = job_ids_.add(group_id);
     if (!distinct) {
-        group_.fail(fmt::format("Open MPI would take {} for another job that it has met, by a rare collision of "
-                                "job ids; start that group again",
-                                namespace_of(group_id)));
+        link_.fail(fmt::format("Open MPI would take {} for another job that it has met, by a rare collision of "
+                               "job ids; start that group again",
+                               namespace_of(group_id)));
     }
     return distinct;
 }
@@ -93,11 +94,13 @@ void Worlds::learn(std::vector<std::uint64_t> group_ids, const PmixHost::OnDone&
     const auto missing = std::make_shared<std::size_t>(group_ids.size());
     const auto complete = std::make_shared<bool>(true);
     for (const auto id : group_ids) {
-        group_.session().send(lookup(description_name(id), /*wait=*/false), [=, this](const v1::Reply& reply) {
-            if (wire::World world; !reply.has_error() && world.ParseFromString(reply.value()) && admit(id)) {
-                add(id, world);
-            } else {
+        v1::Request request;
+        request.mutable_describe_step()->set_step_id(id);
+        link_.lease().send(std::move(request), [=, this](const v1::Reply& reply) {
+            if (reply.has_error() || !admit(id)) {
                 *complete = false;
+            } else if (!known_.contains(id)) {
+                server_.add_other_world(known_[id] = world_of(reply.assignment().plan()));
             }
             if (--*missing == 0) {
                 done(*complete);
@@ -106,34 +109,17 @@ void Worlds::learn(std::vector<std::uint64_t> group_ids, const PmixHost::OnDone&
     }
 }
 
-void Worlds::add(std::uint64_t group_id, const wire::World& description) {
-    if (known_.contains(group_id)) {
-        return;
-    }
-    std::vector<std::string> hosts;
-    std::vector<std::uint32_t> ranks;
-    auto& world = known_[group_id];
-    for (const auto& job : description.jobs()) {
-        hosts.push_back(job.host());
-        ranks.push_back(job.ranks());
-        world.leases.push_back(job.lease());
-    }
-    world.layout = Layout(ranks);
-    server_.add_world(group_id, world.layout, hosts,
-                      group_id == group_.id() ? std::optional(group_.job()) : std::nullopt);
-}
-
 void Worlds::fetch_endpoints(std::uint64_t group_id, Rank rank, const PmixHost::OnData& done) {
     const auto& world = at(group_id);
     if (rank >= world.layout.size()) {
         done(std::nullopt);
         return;
     }
-    const auto job = world.layout.job_of(rank);
+    const auto job = world.layout.part_of(rank);
     const auto index = static_cast<int>(rank - world.layout.first_rank(job));
     auto request = lookup(endpoints_name(group_id, job), /*wait=*/true);
-    request.add_depends_on(world.leases[job]);
-    group_.session().send(std::move(request), [index, done](const v1::Reply& reply) {
+    request.add_depends_on(lease_of_part(group_id, job));
+    link_.lease().send(std::move(request), [index, done](const v1::Reply& reply) {
         wire::Endpoints endpoints;
         const bool found = endpoints.ParseFromString(reply.value()) && index < endpoints.ranks_size();
         done(found ? std::optional(endpoints.ranks(index)) : std::nullopt);

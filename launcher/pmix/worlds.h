@@ -1,7 +1,7 @@
 // What an Open MPI job knows of its own world and of those it connects to.
 //
 // A group that never connects publishes nothing. The first launcher that has to do with another world
-// publishes the group's description; the others wait for that name, and then publish their endpoints.
+// publishes a name to say so; the others wait for that name, and then publish their endpoints.
 #pragma once
 
 #include <functional>
@@ -11,22 +11,15 @@
 #include <vector>
 
 #include "launch.pb.h"
-#include "launcher/group.h"
 #include "launcher/namespaces.h"
 #include "launcher/pmix/pmix_server.h"
+#include "launcher/step_link.h"
 
 namespace rdv::launch {
 
-struct World {
-    Layout layout;
-    /// Of each job's launcher.
-    std::vector<std::uint64_t> leases;
-};
-
 class Worlds {
 public:
-    /// Registers the own world with the PMIx library.
-    Worlds(Group& group, PmixServer& server, wire::World own);
+    Worlds(StepLink& link, PmixServer& server);
 
     /// From now on, this job's endpoints are published as soon as the group is announced.
     void watch_for_announcement();
@@ -43,12 +36,10 @@ public:
     void fetch_endpoints(std::uint64_t group_id, Rank rank, const PmixHost::OnData& done);
 
 private:
-    void add(std::uint64_t group_id, const wire::World& description);
     void publish_endpoints();
 
-    Group& group_;
+    StepLink& link_;
     PmixServer& server_;
-    wire::World own_;
     std::map<std::uint64_t, World> known_;
     JobIds job_ids_;
     bool watching_ = false;

@@ -1,17 +1,33 @@
 #include "launcher/process/keeper.h"
 
 #include <csignal>
+#include <cstring>
 
 #include "launcher/process/program.h"
+#include "process/process.pb.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
 
 namespace rdv::launch {
+namespace {
 
-Keeper::Keeper(const std::vector<std::string>& command, std::vector<std::filesystem::path> temporary_paths)
-    : temporary_paths_(std::move(temporary_paths)) {
+constexpr ChildId forked_child = UINT32_MAX;
+
+/// Returns the launcher's ends, and puts the keeper's in `far_ends`.
+KeeperLine make_line(ChildDescriptors& far_ends) {
     auto orders = make_socket_pair();
     auto reports = make_pipe();
+    far_ends.push_back(std::move(orders[1]));
+    far_ends.push_back(std::move(reports.writer));
+    return {std::move(orders[0]), std::move(reports.reader)};
+}
+
+} // namespace
+
+FirstKeeper::FirstKeeper(std::vector<std::filesystem::path> temporary_paths)
+    : temporary_paths_(std::move(temporary_paths)) {
+    ChildDescriptors far_ends;
+    line_ = make_line(far_ends);
     // If it were inherited as ignored, no exit status could be collected.
     (void)std::signal(SIGCHLD, SIG_DFL);
     pid_ = ::fork();
@@ -19,40 +35,93 @@ Keeper::Keeper(const std::vector<std::string>& command, std::vector<std::filesys
         throw_errno("cannot start the process that keeps the ranks");
     }
     if (pid_ == 0) {
-        orders[0].reset();
-        reports.reader.reset();
-        run_keeper(std::move(orders[1]), std::move(reports.writer), command, temporary_paths_);
+        line_ = {};
+        run_keeper("rank-keeper", std::move(far_ends));
+        ::_exit(0);
     }
-    orders_ = std::move(orders[0]);
-    reports_ = std::move(reports.reader);
+    for (const auto& path : temporary_paths_) {
+        send_order(line_.orders.get(), {KeeperOrder::Kind::remove_at_end}, path);
+    }
 }
 
-Keeper::~Keeper() {
-    dismiss();
+FirstKeeper::~FirstKeeper() {
+    line_ = {};
+    ::kill(pid_, SIGCONT);
     await_exit(pid_);
     // The keeper has done this, unless it was killed.
     remove_paths(temporary_paths_);
 }
 
-void Keeper::start(Rank local_rank, const std::string& path, const Variables& variables, bool reads_stdin,
-                   const RankDescriptors& descriptors) {
-    std::string payload = path + '\0';
-    for (const auto& entry : assignments(variables)) {
-        payload += entry + '\0';
+Keeper::Keeper(EventLoop& loop, KeeperLine line)
+    : orders_(std::move(line.orders)), reports_(loop, std::move(line.reports)) {
+    reports_.read([this](std::string_view bytes) { read_reports(bytes); },
+                  [this] {
+                      ended_ = true;
+                      if (const auto ended = handlers_.ended) {
+                          ended();
+                      }
+                  });
+}
+
+void Keeper::read_reports(std::string_view bytes) {
+    unread_ += bytes;
+    for (KeeperReport report{}; unread_.size() >= sizeof report; unread_.erase(0, sizeof report)) {
+        std::memcpy(&report, unread_.data(), sizeof report);
+        if (report.child != forked_child && handlers_.reported) {
+            handlers_.reported(report);
+        }
     }
-    if (!send_order(orders_.get(), {KeeperOrder::Kind::start, local_rank, reads_stdin ? 1 : 0}, payload,
-                    &descriptors)) {
+}
+
+void Keeper::order(const KeeperOrder& order, const std::string& payload, const ChildDescriptors& descriptors) {
+    if (!send_order(orders_.get(), order, payload, descriptors)) {
         throw_errno("cannot reach the process that keeps the ranks");
     }
 }
 
+void Keeper::start(ChildId child, const ProcessSpec& spec) {
+    wire::ProcessSpec message;
+    message.set_path(spec.path);
+    message.mutable_words()->Add(spec.words.begin(), spec.words.end());
+    for (auto& entry : assignments(spec.variables)) {
+        message.add_variables(std::move(entry));
+    }
+    message.set_folder(spec.folder);
+    message.set_channel_variable(spec.channel_variable);
+    order({KeeperOrder::Kind::start, child}, message.SerializeAsString(), spec.descriptors);
+}
+
+void Keeper::fork(ChildMain main, const std::string& argument, const ChildDescriptors& descriptors) {
+    order({.kind = KeeperOrder::Kind::fork, .child = forked_child, .main = main}, argument, descriptors);
+}
+
+KeeperLine Keeper::fork_keeper() {
+    ChildDescriptors far_ends;
+    auto line = make_line(far_ends);
+    fork(run_keeper, "step-keeper", far_ends);
+    return line;
+}
+
+void Keeper::signal(ChildId child, int signal) {
+    send_order(orders_.get(), {KeeperOrder::Kind::signal, child, signal});
+}
+
 void Keeper::remove_at_end(const std::filesystem::path& path) {
-    temporary_paths_.push_back(path);
     send_order(orders_.get(), {KeeperOrder::Kind::remove_at_end}, path);
 }
 
-void Keeper::signal(Rank local_rank, int signal) {
-    send_order(orders_.get(), {KeeperOrder::Kind::signal, local_rank, signal});
+Descriptor null_stream() {
+    Descriptor null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+    if (!null) {
+        throw_errno("cannot open /dev/null");
+    }
+    return null;
+}
+
+Descriptor stdin_for_child() {
+    // A job in the background must not take what is typed for the shell.
+    const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
+    return foreground < 0 || foreground == ::getpgrp() ? duplicate(STDIN_FILENO) : null_stream();
 }
 
 } // namespace rdv::launch

@@ -1,41 +1,93 @@
-// The launcher's handle on its keeper (keeper_process.h), through which it starts and signals ranks.
+// The launcher's handles on its keepers (keeper_process.h), through which it starts and signals processes.
 #pragma once
 
 #include <sys/types.h>
 
 #include "launcher/process/keeper_process.h"
 #include "launcher/process/rank_environment.h"
+#include "support/event_loop.h"
 
 namespace rdv::launch {
 
+struct ProcessSpec {
+    std::string path;
+    std::vector<std::string> words;
+    Variables variables;
+    /// Empty: the launcher's.
+    std::filesystem::path folder;
+    ChildDescriptors descriptors;
+    /// The variable that is to hold the number of the fourth descriptor, if there is one.
+    std::string channel_variable;
+};
+
+/// The launcher's ends of what connects it to a keeper.
+struct KeeperLine {
+    Descriptor orders;
+    Descriptor reports;
+};
+
+/// The process of the launcher's first keeper.
+class FirstKeeper {
+public:
+    /// Forks: the process must not have threads yet. `temporary_paths` need not exist so far.
+    explicit FirstKeeper(std::vector<std::filesystem::path> temporary_paths);
+    FirstKeeper(const FirstKeeper&) = delete;
+    FirstKeeper& operator=(const FirstKeeper&) = delete;
+    /// Returns when all processes and temporary paths are gone. Destroy every Keeper first.
+    ~FirstKeeper();
+
+    /// For one caller.
+    [[nodiscard]] KeeperLine take_line() { return std::move(line_); }
+
+private:
+    std::vector<std::filesystem::path> temporary_paths_;
+    KeeperLine line_;
+    pid_t pid_ = 0;
+};
+
+/// Destroying it dismisses the keeper. Functions that start something throw std::system_error if the keeper has gone.
 class Keeper {
 public:
     /// More could fill the pipe of reports while the launcher still sends orders.
     static constexpr std::uint32_t most_ranks = 2048;
 
-    /// Forks: the process must not have threads yet. `temporary_paths` need not exist so far.
-    Keeper(const std::vector<std::string>& command, std::vector<std::filesystem::path> temporary_paths);
-    Keeper(const Keeper&) = delete;
-    Keeper& operator=(const Keeper&) = delete;
-    /// Returns when all processes and temporary paths are gone.
-    ~Keeper();
+    struct Handlers {
+        /// Only about children that `start` made.
+        std::function<void(const KeeperReport&)> reported;
+        /// The keeper has exited. Unless it was killed, its descendants and their files went before it.
+        Action ended;
+    };
 
-    /// The stream of KeeperReports, which ends when the keeper does. For one caller.
-    [[nodiscard]] Descriptor take_reports() { return std::move(reports_); }
+    Keeper(EventLoop& loop, KeeperLine line);
 
-    void start(Rank local_rank, const std::string& path, const Variables& variables, bool reads_stdin,
-               const RankDescriptors& descriptors);
-    /// Reaches the rank's process group, unless the rank has exited.
-    void signal(Rank local_rank, int signal);
+    void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
+    [[nodiscard]] bool has_ended() const { return ended_; }
+
+    void start(ChildId child, const ProcessSpec& spec);
+    /// The child must end by itself once the launcher has closed the other ends of `descriptors`.
+    void fork(ChildMain main, const std::string& argument, const ChildDescriptors& descriptors);
+    [[nodiscard]] KeeperLine fork_keeper();
+    /// Reaches the child's process group, unless the child has exited.
+    void signal(ChildId child, int signal);
     void remove_at_end(const std::filesystem::path& path);
     /// Has the keeper end what is left, and exit.
     void dismiss() { orders_.reset(); }
 
 private:
-    std::vector<std::filesystem::path> temporary_paths_;
+    void order(const KeeperOrder& order, const std::string& payload, const ChildDescriptors& descriptors);
+    void read_reports(std::string_view bytes);
+
     Descriptor orders_;
-    Descriptor reports_;
-    pid_t pid_ = 0;
+    Channel reports_;
+    std::string unread_;
+    Handlers handlers_;
+    bool ended_ = false;
 };
+
+/// For a child's standard stream.
+[[nodiscard]] Descriptor null_stream();
+
+/// The launcher's stdin, unless that is a terminal and the launcher runs in the background.
+[[nodiscard]] Descriptor stdin_for_child();
 
 } // namespace rdv::launch

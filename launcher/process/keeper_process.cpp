@@ -3,7 +3,9 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <functional>
 #include <map>
+#include <set>
 
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -11,6 +13,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "process/process.pb.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
@@ -19,7 +22,7 @@ namespace rdv::launch {
 namespace {
 
 using namespace std::chrono_literals;
-using RawDescriptors = std::array<int, std::tuple_size_v<RankDescriptors>>;
+using RawDescriptors = std::array<int, 4>;
 
 /// One order, with room for the descriptors that travel with it.
 struct Envelope {
@@ -36,12 +39,13 @@ struct Envelope {
 };
 
 /// Asks the kernel about each process, since /proc may belong to another pid namespace.
-void signal_children(int signal) {
+void signal_children(int signal, const std::set<pid_t>& spared = {}) {
     std::error_code ignored;
     for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
         const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().string()).value_or(0));
         siginfo_t unused{};
-        if (pid > 0 && ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) == 0) {
+        if (pid > 0 && !spared.contains(pid) &&
+            ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) == 0) {
             ::kill(pid, signal);
         }
     }
@@ -57,15 +61,19 @@ void leave_job_control() {
 }
 
 /// Returns only if it fails.
-void become_rank(pid_t keeper, bool reads_stdin, const RankDescriptors& descriptors, const char* path,
-                 char* const* words, char* const* variables) {
+void become_program(pid_t keeper, const wire::ProcessSpec& spec, const ChildDescriptors& descriptors) {
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const bool ready = ::getppid() == keeper &&
-                       (reads_stdin || ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO) >= 0) &&
-                       ::dup2(descriptors[0].get(), STDOUT_FILENO) >= 0 &&
-                       ::dup2(descriptors[1].get(), STDERR_FILENO) >= 0 &&
-                       ::fcntl(descriptors[2].get(), F_SETFD, 0) == 0;
+    bool ready = ::getppid() == keeper && (spec.folder().empty() || ::chdir(spec.folder().c_str()) == 0);
+    for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+        ready = ready && ::dup2(descriptors.at(static_cast<std::size_t>(fd)).get(), fd) >= 0;
+    }
+    std::vector words(spec.words().begin(), spec.words().end());
+    std::vector variables(spec.variables().begin(), spec.variables().end());
+    if (!spec.channel_variable().empty()) {
+        ready = ready && ::fcntl(descriptors.back().get(), F_SETFD, 0) == 0;
+        variables.push_back(spec.channel_variable() + "=" + std::to_string(descriptors.back().get()));
+    }
     // A shell starts background jobs with the first two ignored, and rdv ignores the last.
     for (const int signal : {SIGINT, SIGQUIT, SIGPIPE}) {
         (void)std::signal(signal, SIG_DFL);
@@ -74,16 +82,13 @@ void become_rank(pid_t keeper, bool reads_stdin, const RankDescriptors& descript
     ::sigemptyset(&none);
     ::sigprocmask(SIG_SETMASK, &none, nullptr);
     if (ready) {
-        ::execvpe(path, words, variables);
+        ::execvpe(spec.path().c_str(), exec_array(words).data(), exec_array(variables).data());
     }
 }
 
 class KeeperProcess {
 public:
-    KeeperProcess(Descriptor orders, Descriptor reports, std::vector<std::string> command,
-                  std::vector<std::filesystem::path> temporary_paths)
-        : orders_(std::move(orders)), reports_(std::move(reports)), command_(std::move(command)),
-          temporary_paths_(std::move(temporary_paths)) {
+    KeeperProcess(Descriptor orders, Descriptor reports) : orders_(std::move(orders)), reports_(std::move(reports)) {
         sigset_t signals{};
         ::sigemptyset(&signals);
         ::sigaddset(&signals, SIGCHLD);
@@ -98,18 +103,21 @@ public:
         } while (watched[0].revents == 0 || take_order());
     }
 
-    /// What outlives the ranks gets a moment to finish, as a script's `tee` needs, and is then ended.
     void end_descendants() {
-        const bool ranks_were_running = !ranks_.empty();
-        for (const auto& [pid, rank] : ranks_) {
-            ::kill(-pid, SIGKILL);
+        const bool programs_were_running = children_.size() > forks_.size();
+        for (const auto& [pid, child] : children_) {
+            // A fork ends by itself when the launcher lets go of it, and may have files to remove first.
+            forks_.contains(pid) ? ::kill(pid, SIGCONT) : ::kill(-pid, SIGKILL);
         }
-        if (childless_within(ranks_were_running ? 0ms : 200ms)) {
+        reap_until([this] { return forks_.empty(); }, 8s);
+        // What outlives the ranks gets a moment to finish, as a script's `tee` needs.
+        const auto childless = [this] { return childless_; };
+        if (reap_until(childless, programs_were_running ? 0ms : 200ms)) {
             return;
         }
         signal_children(SIGTERM);
         // Each death hands us the next generation. One that is stuck in the kernel is given up on.
-        for (int round = 0; round < 200 && !childless_within(round == 0 ? 200ms : 25ms); ++round) {
+        for (int round = 0; round < 200 && !reap_until(childless, round == 0 ? 200ms : 25ms); ++round) {
             signal_children(SIGKILL);
         }
     }
@@ -123,77 +131,104 @@ private:
         if (::recvmsg(orders_.get(), &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof order) {
             return false;
         }
-        if (order.kind == KeeperOrder::Kind::signal) {
-            signal_rank(order.local_rank, order.value);
-            return true;
-        }
-        RawDescriptors raw{-1, -1, -1};
+        ChildDescriptors descriptors;
         if (const auto* passed = CMSG_FIRSTHDR(&envelope.header); passed != nullptr) {
-            std::memcpy(raw.data(), CMSG_DATA(passed), passed->cmsg_len - CMSG_LEN(0));
+            std::vector<int> raw((passed->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+            std::memcpy(raw.data(), CMSG_DATA(passed), raw.size() * sizeof(int));
+            descriptors = ChildDescriptors(raw.begin(), raw.end());
         }
         std::string payload(order.payload_bytes, '\0');
-        if (::recv(orders_.get(), payload.data(), payload.size(), MSG_WAITALL) != std::ssize(payload)) {
+        if (!payload.empty() &&
+            ::recv(orders_.get(), payload.data(), payload.size(), MSG_WAITALL) != std::ssize(payload)) {
             return false;
         }
-        if (order.kind == KeeperOrder::Kind::start) {
-            start_rank(order, payload, {Descriptor(raw[0]), Descriptor(raw[1]), Descriptor(raw[2])});
-        } else {
+        switch (order.kind) {
+        case KeeperOrder::Kind::start:
+            start_program(order.child, payload, descriptors);
+            break;
+        case KeeperOrder::Kind::fork:
+            fork_child(order, payload, std::move(descriptors));
+            break;
+        case KeeperOrder::Kind::signal:
+            signal_child(order.child, order.signal);
+            break;
+        case KeeperOrder::Kind::remove_at_end:
             temporary_paths_.emplace_back(payload);
+            break;
         }
         return true;
     }
 
-    void start_rank(const KeeperOrder& order, std::string_view payload, const RankDescriptors& descriptors) {
-        const auto parts = split(payload.substr(0, payload.size() - 1), '\0');
-        const std::string path(parts.front());
-        std::vector<std::string> variables(parts.begin() + 1, parts.end());
-        variables.push_back("PMI_FD=" + std::to_string(descriptors[2].get()));
-        const auto words = exec_array(command_);
-        const auto entries = exec_array(variables);
+    void start_program(ChildId child, const std::string& payload, const ChildDescriptors& descriptors) {
+        has_programs_ = true;
+        wire::ProcessSpec spec;
+        static_cast<void>(spec.ParseFromString(payload));
         auto outcome = make_pipe();
         const pid_t keeper = ::getpid();
         const pid_t pid = ::fork();
         int error = errno;
         if (pid == 0) {
-            become_rank(keeper, order.value != 0, descriptors, path.c_str(), words.data(), entries.data());
+            become_program(keeper, spec, descriptors);
             error = errno;
             ::_exit(::write(outcome.writer.get(), &error, sizeof error) > 0 ? 1 : 2);
         }
         outcome.writer.reset();
-        if (pid < 0 || ::read(outcome.reader.get(), &error, sizeof error) > 0) {
-            report({KeeperReport::Kind::not_started, order.local_rank, error});
-            return;
-        }
-        ranks_[pid] = order.local_rank;
-        report({KeeperReport::Kind::started, order.local_rank, pid});
+        const bool started = pid > 0 && ::read(outcome.reader.get(), &error, sizeof error) <= 0;
+        note_start(child, started ? pid : -1, error);
     }
 
-    void signal_rank(Rank local_rank, int signal) const {
-        for (const auto& [pid, rank] : ranks_) {
-            if (rank == local_rank) {
-                ::kill(::getpgid(pid) == pid ? -pid : pid, signal);
+    void fork_child(const KeeperOrder& order, const std::string& argument, ChildDescriptors descriptors) {
+        const pid_t pid = ::fork();
+        if (pid == 0) {
+            orders_.reset();
+            reports_.reset();
+            child_signals_.reset();
+            order.main(argument, std::move(descriptors));
+            ::_exit(0);
+        }
+        note_start(order.child, pid, errno);
+        if (pid > 0) {
+            forks_.insert(pid);
+        }
+    }
+
+    void note_start(ChildId child, pid_t pid, int error) {
+        if (pid > 0) {
+            children_[pid] = child;
+        }
+        report({pid > 0 ? KeeperReport::Kind::started : KeeperReport::Kind::not_started, child, pid > 0 ? pid : error});
+    }
+
+    void signal_child(ChildId wanted, int signal) const {
+        for (const auto& [pid, child] : children_) {
+            if (child == wanted) {
+                ::kill(::getpgid(pid) == pid && !forks_.contains(pid) ? -pid : pid, signal);
             }
         }
     }
 
-    /// False once there are no children.
-    bool reap() {
+    void reap() {
         signalfd_siginfo unused{};
         while (::read(child_signals_.get(), &unused, sizeof unused) > 0) {
         }
         int status = 0;
         pid_t pid = 0;
         while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
-            if (const auto rank = ranks_.extract(pid)) {
-                report({KeeperReport::Kind::exited, rank.mapped(), status});
+            if (const auto child = children_.extract(pid)) {
+                report({KeeperReport::Kind::exited, child.mapped(), status});
+            }
+            const bool was_fork = forks_.erase(pid) > 0;
+            // A keeper of keepers has other children only when one of those was killed, and left its own behind.
+            if (!has_programs_ && (!was_fork || WIFSIGNALED(status))) {
+                signal_children(SIGKILL, forks_);
             }
         }
-        return pid == 0;
+        childless_ = pid < 0;
     }
 
-    bool childless_within(std::chrono::milliseconds patience) {
+    bool reap_until(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
         const auto deadline = std::chrono::steady_clock::now() + patience;
-        while (reap()) {
+        for (reap(); !condition(); reap()) {
             const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
             pollfd watched{child_signals_.get(), POLLIN, 0};
             if (left <= 0ms || ::poll(&watched, 1, static_cast<int>(left.count())) == 0) {
@@ -212,25 +247,33 @@ private:
     Descriptor orders_;
     Descriptor reports_;
     Descriptor child_signals_;
-    std::vector<std::string> command_;
     std::vector<std::filesystem::path> temporary_paths_;
-    std::map<pid_t, Rank> ranks_;
+    std::map<pid_t, ChildId> children_;
+    /// The children that run a ChildMain.
+    std::set<pid_t> forks_;
+    bool has_programs_ = false;
+    bool childless_ = true;
 };
 
 } // namespace
 
-bool send_order(int socket, KeeperOrder order, const std::string& payload, const RankDescriptors* passed) {
+bool send_order(int socket, KeeperOrder order, const std::string& payload, const ChildDescriptors& passed) {
     order.payload_bytes = static_cast<std::uint32_t>(payload.size());
     Envelope envelope(order);
-    if (passed != nullptr) {
-        const RawDescriptors raw{(*passed)[0].get(), (*passed)[1].get(), (*passed)[2].get()};
+    if (passed.empty()) {
+        envelope.header.msg_controllen = 0;
+    } else {
+        RawDescriptors raw{};
+        for (std::size_t i = 0; i < passed.size(); ++i) {
+            raw.at(i) = passed[i].get();
+        }
+        const auto bytes = passed.size() * sizeof(int);
+        envelope.header.msg_controllen = CMSG_SPACE(bytes);
         auto* rights = CMSG_FIRSTHDR(&envelope.header);
         rights->cmsg_level = SOL_SOCKET;
         rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(sizeof raw);
-        std::memcpy(CMSG_DATA(rights), raw.data(), sizeof raw);
-    } else {
-        envelope.header.msg_controllen = 0;
+        rights->cmsg_len = CMSG_LEN(bytes);
+        std::memcpy(CMSG_DATA(rights), raw.data(), bytes);
     }
     return TEMP_FAILURE_RETRY(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL)) == sizeof order &&
            write_all(socket, payload);
@@ -243,16 +286,15 @@ void remove_paths(const std::vector<std::filesystem::path>& paths) {
     }
 }
 
-void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> command,
-                std::vector<std::filesystem::path> temporary_paths) {
+void run_keeper(const std::string& process_name, ChildDescriptors descriptors) {
     // A scheduler signals every process of a job, and this one has to be the last to go.
     sigset_t all{};
     ::sigfillset(&all);
     ::sigprocmask(SIG_SETMASK, &all, nullptr);
-    ::prctl(PR_SET_NAME, "rank-keeper");
+    ::prctl(PR_SET_NAME, process_name.c_str());
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     leave_job_control();
-    KeeperProcess keeper(std::move(orders), std::move(reports), std::move(command), std::move(temporary_paths));
+    KeeperProcess keeper(std::move(descriptors.at(0)), std::move(descriptors.at(1)));
     try {
         keeper.serve();
     } catch (const std::exception& error) {
@@ -260,7 +302,6 @@ void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> 
     }
     keeper.end_descendants();
     keeper.remove_files();
-    ::_exit(0);
 }
 
 } // namespace rdv::launch

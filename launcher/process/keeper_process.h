@@ -1,53 +1,59 @@
-// The keeper is a process that the launcher forks before it has threads. The ranks are its children
-// and their orphans come to it, so that it can end them all and remove the job's files when the
-// launcher goes, however that happens. This is its side; keeper.h has the launcher's.
+// A keeper is a process whose children are the ranks, and to which their orphans come. So it can end them all and
+// remove their files when the launcher goes, however that happens. The launcher forks one keeper before it has
+// threads, and that one forks another for each step. This is a keeper's side; keeper.h has the launcher's.
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
 
-#include "launcher/placement/layout.h"
 #include "support/system.h"
 
 namespace rdv::launch {
 
+/// The launcher's name for a child of a keeper.
+using ChildId = std::uint32_t;
+
+/// For a program: its stdin, stdout and stderr, and a channel if it has one.
+using ChildDescriptors = std::vector<Descriptor>;
+
+/// What a forked child runs instead of a program. It has all signals blocked, and no threads.
+using ChildMain = void (*)(const std::string& argument, ChildDescriptors descriptors);
+
 /// Followed by `payload_bytes`. Closing the socket orders the end.
 struct KeeperOrder {
     enum class Kind : std::uint32_t {
-        /// Comes with RankDescriptors. The payload is the program's path and its variables, each ended by NUL.
+        /// The payload is a ProcessSpec.
         start,
+        /// The payload is the argument of `main`.
+        fork,
         signal,
-        /// The payload is one more temporary path.
+        /// The payload is a path.
         remove_at_end
     };
     Kind kind;
-    Rank local_rank;
-    /// The signal; for `start`, whether the rank gets the launcher's stdin.
-    int value;
+    ChildId child;
+    int signal;
     std::uint32_t payload_bytes;
+    /// A keeper is a fork of the launcher, so the address holds there too.
+    ChildMain main;
 };
-
-/// A rank's stdout, stderr and PMI socket.
-using RankDescriptors = std::array<Descriptor, 3>;
 
 struct KeeperReport {
     enum class Kind : std::uint32_t { started, not_started, exited };
     Kind kind;
-    Rank local_rank;
+    ChildId child;
     /// The pid, errno, or the status from waitpid.
     int value;
 };
 
 /// False if the keeper has gone.
-bool send_order(int socket, KeeperOrder order, const std::string& payload = {},
-                const RankDescriptors* passed = nullptr);
+bool send_order(int socket, KeeperOrder order, const std::string& payload = {}, const ChildDescriptors& passed = {});
 
 void remove_paths(const std::vector<std::filesystem::path>& paths);
 
-[[noreturn]] void run_keeper(Descriptor orders, Descriptor reports, std::vector<std::string> command,
-                             std::vector<std::filesystem::path> temporary_paths);
+/// A ChildMain. The descriptors are those for orders and for reports.
+void run_keeper(const std::string& process_name, ChildDescriptors descriptors);
 
 } // namespace rdv::launch

@@ -4,12 +4,13 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
+#include <span>
 
 #include <fmt/core.h>
 #include <link.h>
 #include <unistd.h>
 
-#include "launcher/failure.h"
+#include "status/failure.h"
 #include "support/descriptors.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -72,17 +73,11 @@ std::optional<std::string> loader_of(std::string_view head) {
     return std::nullopt;
 }
 
-/// What the loader complains of when it is asked to map the program's libraries and do no more.
-std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
-                                         const Variables& variables) {
+/// What the loader says when it is asked to map the program's libraries and do no more. Throws std::system_error.
+std::string ask_loader(const std::string& loader, const std::string& program, const Variables& variables) {
     auto [reader, writer] = make_pipe();
-    const std::string program = fs::canonical(path);
-    pid_t pid = 0;
-    try {
-        pid = spawn({{loader, "--list", program}, assignments(variables), {null_device, null_device, writer.get()}});
-    } catch (const std::system_error& error) {
-        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), status_if_missing};
-    }
+    const auto pid =
+        spawn({{loader, "--list", program}, assignments(variables), {null_device, writer.get(), writer.get()}});
     writer.reset();
     std::string said;
     std::array<char, 4096> piece{};
@@ -90,6 +85,18 @@ std::optional<Obstacle> loader_complaint(const std::string& loader, const std::s
         said.append(piece.data(), static_cast<std::size_t>(count));
     }
     await_exit(pid);
+    return said;
+}
+
+std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
+                                         const Variables& variables) {
+    const std::string program = fs::canonical(path);
+    std::string said;
+    try {
+        said = ask_loader(loader, program, variables);
+    } catch (const std::system_error& error) {
+        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), status_if_missing};
+    }
     for (const auto line : split(said, '\n')) {
         const auto holds = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
         if (holds("rror while loading") || holds("rror loading") || (holds("' not found") && !holds("weak version"))) {
@@ -154,28 +161,40 @@ bool lies_in(const fs::path& path, const fs::path& root) {
 
 } // namespace
 
+CannotStart::CannotStart(v1::Failure failure)
+    : std::runtime_error(describe(failure)), failure_(std::make_shared<v1::Failure>(std::move(failure))) {}
+
+std::string program_label(const std::string& name) {
+    return printable(utf8_prefix(fs::path(name).filename().string(), 256));
+}
+
 std::string find_program(const std::string& name, const Variables& variables) {
     const auto path = locate(name, variables);
     const auto hint = is_runnable(name) ? "; for the one in this folder, write ./" + printable(name) : "";
     const auto obstacle =
         path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
     if (obstacle) {
-        throw CannotStart(fmt::format("cannot start {} on {}: {} (status {})", in_quotes(name), host_name(),
-                                      obstacle->what, obstacle->status));
+        v1::Failure failure;
+        failure.set_kind(v1::Failure::CANNOT_START);
+        failure.set_host(host_name());
+        failure.set_program(printable(utf8_prefix(name, 1024)));
+        failure.set_detail(printable(obstacle->what));
+        failure.set_status(obstacle->status);
+        throw CannotStart(std::move(failure));
     }
     return path.value_or(name);
 }
 
-std::string find_program_early(const Options& options, const Variables& variables) {
+void check_program_early(const Options& options, const Variables& variables) {
     const auto& name = options.command.front();
     const auto staged = [&](const fs::path& path) {
         return std::ranges::any_of(options.stage, [&](const auto& root) { return lies_in(path, root); });
     };
     if (name.find('/') != std::string::npos && staged(name)) {
-        return {};
+        return;
     }
     try {
-        return find_program(name, variables);
+        static_cast<void>(find_program(name, variables));
     } catch (const CannotStart& error) {
         const bool searched = name.find('/') == std::string::npos;
         const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}}, options.export_patterns).empty();
@@ -183,8 +202,27 @@ std::string find_program_early(const Options& options, const Variables& variable
             throw;
         }
         tell_user(fmt::format("{}; going on, since the first job may provide what is missing", error.what()));
-        return {};
     }
+}
+
+std::optional<std::string> mpi_library_of(const std::vector<std::string>& words, const Variables& variables) {
+    // A wrapper's own words are few, and the program's arguments may be thousands.
+    constexpr std::size_t most_words = 16;
+    for (const auto& word : std::span(words).first(std::min(words.size(), most_words))) {
+        try {
+            const auto path = locate(word, variables).value_or("");
+            const auto loader = is_runnable(path) ? loader_of(read_file(path, 65536).value_or("")) : std::nullopt;
+            const auto libraries = loader ? ask_loader(*loader, fs::canonical(path), variables) : "";
+            for (const auto line : split(libraries, '\n')) {
+                if (const auto name = trim(line); name.starts_with("libmpi.") || name.starts_with("libmpich.")) {
+                    return std::string(name.substr(0, name.find(' ')));
+                }
+            }
+        } catch (const std::system_error&) {
+            // A file that cannot be read or loaded tells nothing.
+        }
+    }
+    return std::nullopt;
 }
 
 bool connects_with_open_mpi(const std::string& path) {

@@ -11,18 +11,29 @@
 
 namespace rdv::launch {
 
-/// Its message ends with the status that a shell would give.
 class CannotStart : public std::runtime_error {
 public:
-    using std::runtime_error::runtime_error;
+    explicit CannotStart(v1::Failure failure);
+    [[nodiscard]] const v1::Failure& failure() const { return *failure_; }
+
+private:
+    /// Shared, because copying an exception must not throw.
+    std::shared_ptr<const v1::Failure> failure_;
 };
+
+/// The name that status and messages show for a program.
+[[nodiscard]] std::string program_label(const std::string& name);
 
 /// The file that a shell with these variables would run for `name`. Throws CannotStart if there is
 /// none, or if its interpreter or one of its shared libraries is missing.
 [[nodiscard]] std::string find_program(const std::string& name, const Variables& variables);
 
-/// The same before the wait. Empty if what the first job sends may yet provide the program, or a library of it.
-[[nodiscard]] std::string find_program_early(const Options& options, const Variables& variables);
+/// The same check before the wait. It only warns if what the first job sends may yet provide what is missing.
+void check_program_early(const Options& options, const Variables& variables);
+
+/// The MPI library that one of the programs among `words` links, such as the one behind a wrapper.
+[[nodiscard]] std::optional<std::string> mpi_library_of(const std::vector<std::string>& words,
+                                                        const Variables& variables);
 
 /// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
 [[nodiscard]] bool connects_with_open_mpi(const std::string& path);

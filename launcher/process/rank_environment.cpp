@@ -26,12 +26,16 @@ void set_all(Variables& variables, std::initializer_list<const char*> names, std
 /// Wrapper scripts read the names that mpirun and mpiexec set, so those are given too.
 void add_place(Variables& variables, const JobSetting& setting, Rank local_rank) {
     const auto& layout = setting.layout;
-    set_all(variables, {"RDV_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"}, layout.first_rank(setting.job) + local_rank);
+    set_all(variables, {"RDV_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"}, layout.first_rank(setting.part) + local_rank);
     set_all(variables, {"RDV_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}, layout.size());
     set_all(variables, {"RDV_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"}, local_rank);
-    set_all(variables, {"RDV_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"}, layout.ranks(setting.job));
+    set_all(variables, {"RDV_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"}, layout.ranks(setting.part));
     variables["RDV_GROUP"] = setting.group;
     variables["RDV_URI"] = setting.uri;
+    variables["RDV_RESTART_COUNT"] = std::to_string(setting.restarts);
+    if (setting.deadline_ms != 0) {
+        variables["RDV_DEADLINE"] = std::to_string(setting.deadline_ms / 1000);
+    }
     if (!setting.devices.empty()) {
         variables["RDV_DEVICE"] = std::to_string(setting.devices.at(local_rank));
     }
@@ -43,7 +47,7 @@ void add_mpi_settings(Variables& variables, const JobSetting& setting) {
     // Without it MPICH 5 sees the PMIx variables and aborts.
     variables["MPIR_CVAR_PMI_VERSION"] = "1";
     // Open MPI over Omni-Path wants a key that all ranks share.
-    const auto key = fmt::format("{0:016x}-{0:016x}", setting.group_id);
+    const auto key = fmt::format("{0:016x}-{0:016x}", setting.step_id);
     variables["OMPI_MCA_orte_precondition_transports"] = key;
     // Open MPI names its segments after host and rank, and a rank that is killed leaves them behind.
     for (const char* part : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
@@ -59,7 +63,7 @@ void add_torch(Variables& variables, const JobSetting& setting, const TorchMaste
     variables["WORLD_SIZE"] = variables["RDV_SIZE"];
     variables["LOCAL_RANK"] = variables["RDV_LOCAL_RANK"];
     variables["LOCAL_WORLD_SIZE"] = variables["RDV_LOCAL_SIZE"];
-    variables["GROUP_RANK"] = std::to_string(setting.job);
+    variables["GROUP_RANK"] = std::to_string(setting.part);
     variables["MASTER_ADDR"] = master.address;
     variables["MASTER_PORT"] = master.port;
 }
@@ -92,6 +96,7 @@ bool belongs_to_a_launcher(const std::string& name) {
                                                    "I_MPI_PMI*",
                                                    "I_MPI_INFO_*",
                                                    "RDV_DEVICE",
+                                                   "RDV_DEADLINE",
                                                    "OMPI_COMM_WORLD_*",
                                                    "OMPI_UNIVERSE_SIZE",
                                                    "OMPI_APP_CTX_NUM_PROCS",

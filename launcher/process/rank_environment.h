@@ -39,9 +39,12 @@ struct JobSetting {
     Variables inherited;
     std::string uri;
     std::string group;
-    std::uint64_t group_id = 0;
+    std::uint64_t step_id = 0;
+    std::uint32_t restarts = 0;
+    /// When the first of the step's jobs will be ended; 0 if that is not known.
+    std::int64_t deadline_ms = 0;
     Layout layout;
-    std::uint32_t job = 0;
+    std::uint32_t part = 0;
     /// A folder in memory that is removed with the job.
     std::string shared_memory;
     /// The machine has more ranks than processors.

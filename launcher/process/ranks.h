@@ -1,68 +1,68 @@
-// The processes of one job: starts them through the keeper, follows their state, and ends them.
-// A rank that fails fails the group. Ranks are counted within the job.
+// The processes of one part of a step: tells their LifeCycle what happens, and does what it asks.
+// Ranks are counted within the part.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+#include <chrono>
 
-#include "launcher/group.h"
-#include "launcher/process/keeper.h"
-#include "support/event_loop.h"
+#include "launcher/life_cycle.h"
+#include "launcher/process/sandbox.h"
+#include "launcher/step_link.h"
 
 namespace rdv::launch {
 
 class Ranks {
 public:
-    /// `program` is the name to show.
-    Ranks(EventLoop& loop, Keeper& keeper, Group& group, std::string program);
+    struct Handlers {
+        /// The step has failed here, and the ranks are being ended.
+        std::function<void(const v1::Failure&)> failed;
+        /// No rank runs, and the keeper has ended what they left behind.
+        Action gone;
+    };
 
-    void start(Rank rank, const std::string& path, const Variables& variables, const RankDescriptors& descriptors);
-    void signal_all(int signal);
-    /// Asks first, and kills a moment later.
-    void end_all();
+    Ranks(EventLoop& loop, Sandbox& sandbox, StepLink& link, std::chrono::milliseconds grace, Handlers handlers);
 
-    /// No rank runs, and the keeper has ended what they left behind.
-    [[nodiscard]] bool gone() const { return keeper_gone_; }
+    /// Throws std::system_error.
+    void start(Rank rank, const ProcessSpec& spec);
     /// Runs just before an exit is judged, so that what the rank said last is taken into account.
     void before_exit(std::function<void(Rank)> action) { before_exit_ = std::move(action); }
 
-    // What the MPI libraries say.
-    void initialized(Rank rank);
-    void finalized(Rank rank);
-    void aborted(Rank rank, int status, std::string_view message);
-    void refused(Rank rank, std::string_view what);
-    void fail(Rank rank, std::string_view what);
+    // These are LifeCycle's.
+    void initialized(Rank rank) { apply(&LifeCycle::initialized, rank); }
+    void finalized(Rank rank) { apply(&LifeCycle::finalized, rank); }
+    void aborted(Rank rank, int status, std::string_view message) { apply(&LifeCycle::aborted, rank, status, message); }
+    void refused(Rank rank, std::string_view what) { apply(&LifeCycle::refused, rank, what); }
+    void misbehaved(Rank rank, std::string_view what) { apply(&LifeCycle::misbehaved, rank, what); }
+    void fail(const v1::Failure& failure) { apply(&LifeCycle::fail, failure); }
+    void end() { apply(&LifeCycle::end); }
+    void forward(int signal) { apply(&LifeCycle::forward, signal); }
+    [[nodiscard]] const LifeCycle& state() const { return life_; }
 
 private:
-    enum class Mpi { unused, initialized, finalized };
-    struct Process {
-        pid_t pid = 0;
-        bool exited = false;
-        Mpi mpi = Mpi::unused;
-        std::optional<int> abort_status;
-    };
+    template <typename Event, typename... Facts> void apply(Event event, const Facts&... facts) {
+        (life_.*event)(facts...);
+        perform_effects();
+    }
 
-    void read_reports(std::string_view bytes);
     void handle(const KeeperReport& report);
-    void judge_exit(Rank rank, int wait_status);
-    void check_that_all_use_mpi();
-    void handle_keeper_end();
-    [[nodiscard]] std::string blamed(Rank rank, std::string_view what) const;
+    void perform_effects();
+    void perform(const life::Signal& order) { sandbox_.keeper.signal(order.rank, order.signal); }
+    static void perform(const life::Tell& news) { tell_user(news.text); }
+    void perform(const life::Started& news);
+    void perform(const life::Exiting& news);
+    void perform(const life::Failed& news) const { handlers_.failed(news.failure); }
+    void perform(const life::SetAlarm& order);
+    void perform(const life::Dismiss& order);
+    void perform(const life::Gone& /*news*/) const { handlers_.gone(); }
 
-    Keeper& keeper_;
-    Group& group_;
-    std::string program_;
-    std::vector<Process> processes_;
+    Sandbox& sandbox_;
+    StepLink& link_;
+    std::chrono::milliseconds grace_;
+    Handlers handlers_;
+    LifeCycle life_;
+    std::vector<std::string> programs_;
     std::function<void(Rank)> before_exit_;
-    Channel reports_;
-    std::string unread_;
     Timer abort_timer_;
-    Timer kill_timer_;
-    std::size_t started_ = 0;
-    std::size_t running_ = 0;
-    bool keeper_gone_ = false;
+    Timer grace_timer_;
 };
 
 } // namespace rdv::launch

@@ -26,6 +26,14 @@ Scratch::Scratch()
       files(first_writable({environment("TMPDIR").value_or(""), "/tmp"}) / name),
       shared_memory(first_writable({"/dev/shm", files.parent_path()}) / (name + "-shm")) {}
 
+Scratch Scratch::below(std::uint64_t step) const {
+    auto inner = *this;
+    inner.name += "-" + std::to_string(step);
+    inner.files /= std::to_string(step);
+    inner.shared_memory /= std::to_string(step);
+    return inner;
+}
+
 fs::path Scratch::make() const {
     for (const auto& folder : {files, shared_memory}) {
         if (::mkdir(folder.c_str(), S_IRWXU) != 0) {

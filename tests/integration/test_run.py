@@ -123,7 +123,7 @@ def test_a_signal_ends_the_wait_and_frees_the_place(cluster):
 def test_a_failed_rank_ends_ranks_that_ignore_sigterm(cluster):
     script = 'trap "" TERM; rdv fence ready --size 3 >/dev/null; [ $RDV_RANK = 2 ] && exit 9; sleep 1000'
     hosts = cluster.hosts(2)
-    for job in start_group(hosts, "sh", "-c", script, ranks=[1, 2]):
+    for job in start_group(hosts, "sh", "-c", script, ranks=[1, 2], flags=["--grace", 0.2]):
         job.fails(f"rank 2 on {hosts[1].name} exited with status 9", 9)
     assert cluster.processes("sleep") == []
 

@@ -1,9 +1,5 @@
-#include <csignal>
-
 #include <catch2/catch.hpp>
-#include <sys/wait.h>
 
-#include "launcher/failure.h"
 #include "launcher/namespaces.h"
 #include "launcher/output/lines.h"
 #include "launcher/placement/layout.h"
@@ -14,8 +10,8 @@ using namespace rdv::launch;
 TEST_CASE("a layout maps uneven jobs for both protocols") {
     const Layout layout({2, 2, 1, 3});
     CHECK(layout.size() == 8);
-    CHECK(layout.job_of(3) == 1);
-    CHECK(layout.job_of(4) == 2);
+    CHECK(layout.part_of(3) == 1);
+    CHECK(layout.part_of(4) == 2);
     CHECK(layout.proc_map() == "0,1;2,3;4;5,6,7");
     CHECK(layout.process_mapping() == "(vector,(0,2,2),(2,1,1),(3,1,3))");
 }
@@ -39,15 +35,6 @@ TEST_CASE("a merger labels each line once and never joins two sources in one") {
     CHECK(merger.merge(0, "[0] ", "c") == "c");
     CHECK(merger.merge(1, "[1] ", "d\n") == "\n[1] d\n");
     CHECK(merger.end_line().empty());
-}
-
-TEST_CASE("a failure's words give every launcher the same exit status") {
-    CHECK_FALSE(describe_exit(0));
-    CHECK(exit_status_of(blame(3, "node2", describe_exit(W_EXITCODE(42, 0)).value_or(""))) == 42);
-    CHECK(exit_status_of(describe_exit(W_EXITCODE(0, SIGSEGV)).value_or("")) == 128 + SIGSEGV);
-    CHECK(exit_status_of(describe_abort(-1)) == 255);
-    CHECK(exit_status_of(describe_abort(256)) == 1);
-    CHECK(exit_status_of("group \"status 9\" was cancelled") == 1);
 }
 
 TEST_CASE("a namespace names its group, also inside Open MPI's list of members") {
@@ -78,7 +65,7 @@ TEST_CASE("a rank gets its place, and none from an outer launcher") {
                                            {"PMIX_MCA_psec", "native"},
                                            {"OMPI_MCA_btl_sm_backing_directory", "/mine"}},
                              .layout = Layout({3, 2}),
-                             .job = 1,
+                             .part = 1,
                              .shared_memory = "/shm"};
     const auto variables = rank_environment(setting, 1, {{"PMIX_RANK", "4"}});
     CHECK(matching(variables, {"RDV_*RANK", "RDV_*SIZE", "RDV_DEVICE"}) ==

@@ -1,4 +1,4 @@
-// `rdv run`: joins a group, waits for its seal, and runs this job's share of the ranks.
+// The launcher: one job's presence on one host. It joins a group, runs the steps that the server gives it, and leaves.
 #pragma once
 
 #include "launcher/options.h"

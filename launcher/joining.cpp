@@ -1,0 +1,73 @@
+#include "launcher/joining.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include "launcher/placement/resources.h"
+#include "launcher/process/program.h"
+#include "support/boot_id.h"
+#include "support/devices.h"
+#include "support/interfaces.h"
+#include "transport/client.h"
+
+namespace rdv::launch {
+namespace {
+
+void check_descriptors(const Options& options) {
+    // A rank's stdout, stderr and PMI socket. A held job may run each rank as a step, with all that a step needs.
+    const rlim_t for_each_rank = options.policy.held() ? 20 : 3;
+    constexpr rlim_t for_the_rest = 40;
+    const rlim_t needed = for_each_rank * options.ranks + for_the_rest;
+    if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_max < needed) {
+        throw std::runtime_error(fmt::format("{} on {} need {} open files, and the hard limit is {}; raise it with "
+                                             "`ulimit -Hn`, or start fewer ranks in each job",
+                                             counted(options.ranks, "rank"), host_name(), needed, limit.rlim_max));
+    }
+}
+
+} // namespace
+
+void check_before_the_wait(const Options& options, const Variables& variables) {
+    if (!options.command.empty()) {
+        check_program_early(options, variables);
+    }
+    check_own_devices(options);
+    check_descriptors(options);
+}
+
+v1::Request join_request(const Options& options) {
+    v1::Request request;
+    request.set_timeout_ms(options.timeout_ms);
+    request.set_report_progress(true);
+    auto& join = *request.mutable_join_group();
+    join.set_name(options.group);
+    join.set_jobs(options.jobs);
+    join.set_min_jobs(options.min_jobs);
+    join.set_last_call_ms(options.last_call_ms);
+    (*join.mutable_policy() = options.policy).set_staged_paths(static_cast<std::uint32_t>(options.stage.size()));
+
+    auto& job = *join.mutable_job() = describe_job(options.ranks);
+    job.set_mpi("rdv run");
+    job.set_captures(options.capture);
+    const auto machine = boot_id();
+    job.set_machine(machine.empty() ? host_name() : machine);
+    for (const auto& device : visible_devices()) {
+        job.add_devices(printable(device));
+    }
+    for (const auto& interface : network_interfaces()) {
+        job.add_addresses(interface.address);
+    }
+    if (const auto left = options.time_left) {
+        job.set_time_left_ms(static_cast<std::uint64_t>(std::max<std::int64_t>(left->count(), 1)));
+    }
+    return request;
+}
+
+bool is_surplus(const Options& options, const v1::Error& refusal) {
+    const bool expects_surplus = (options.min_jobs != 0 && options.min_jobs < options.jobs) ||
+                                 options.policy.spares() > 0 || options.policy.max_restarts() > 0 ||
+                                 options.policy.held();
+    return expects_surplus && (refusal.code() == v1::Error::GROUP_FULL || refusal.code() == v1::Error::GROUP_ENDED);
+}
+
+} // namespace rdv::launch

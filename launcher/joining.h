@@ -1,0 +1,17 @@
+// What a launcher checks and says before it waits.
+#pragma once
+
+#include "launcher/options.h"
+#include "launcher/process/rank_environment.h"
+
+namespace rdv::launch {
+
+/// Throws CannotStart or std::runtime_error for anything that would otherwise fail after the wait.
+void check_before_the_wait(const Options& options, const Variables& variables);
+
+[[nodiscard]] v1::Request join_request(const Options& options);
+
+/// Whether a job that gets this answer is just one too many, as the user had to expect.
+[[nodiscard]] bool is_surplus(const Options& options, const v1::Error& refusal);
+
+} // namespace rdv::launch

@@ -1,0 +1,124 @@
+// The life of one part's ranks, from their start until they are gone: which failure counts, who gets which signal,
+// and when. It takes what has happened and returns what is to be done; it sees no process, no clock and no server.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/placement/layout.h"
+#include "rdv/v1/rdv.pb.h"
+
+namespace rdv::launch {
+namespace life {
+
+// `rank` counts within the part.
+struct Signal {
+    Rank rank;
+    int signal;
+};
+struct Tell {
+    std::string text;
+};
+/// All ranks run.
+struct Started {
+    std::vector<int> pids;
+};
+struct Exiting {};
+/// Comes once at most.
+struct Failed {
+    v1::Failure failure;
+};
+enum class Alarm {
+    /// MPI aborts a rank whose peer has died. The peer's launcher gets a moment to report the real cause.
+    abort,
+    /// The time between SIGTERM and SIGKILL.
+    grace
+};
+/// Answer with LifeCycle::ring.
+struct SetAlarm {
+    Alarm alarm;
+};
+/// Kill whatever is left. Answer with LifeCycle::keeper_ended.
+struct Dismiss {};
+/// Nothing is left. Comes once, and last.
+struct Gone {};
+
+using Effect = std::variant<Signal, Tell, Started, Exiting, Failed, SetAlarm, Dismiss, Gone>;
+using Effects = std::vector<Effect>;
+
+} // namespace life
+
+/// "WHAT on HOST: CAUSE".
+[[nodiscard]] v1::Failure launcher_failure(const std::string& host, std::string_view cause,
+                                           std::string_view what = "the launcher failed");
+[[nodiscard]] v1::Failure interruption(const std::string& host, int signal);
+
+class LifeCycle {
+public:
+    LifeCycle(std::string host, Rank first_rank, std::uint32_t ranks);
+
+    /// What is to be done since the last call.
+    [[nodiscard]] life::Effects take_effects() { return std::exchange(effects_, {}); }
+
+    // What the keeper is asked, and says.
+    void starting(Rank rank, std::string program);
+    void started(Rank rank, int pid);
+    void not_started(Rank rank, int error);
+    void exited(Rank rank, int wait_status);
+    void keeper_ended();
+
+    // What the MPI libraries say.
+    void initialized(Rank rank);
+    void finalized(Rank rank);
+    void aborted(Rank rank, int status, std::string_view message);
+    void refused(Rank rank, std::string_view what);
+    void misbehaved(Rank rank, std::string_view what);
+
+    /// The step has failed here. Only the first failure counts.
+    void fail(v1::Failure failure);
+    /// The step has failed elsewhere.
+    void end();
+    /// Passes on a signal that the job has got. SIGTERM starts the grace, and a second SIGINT cuts it short.
+    void forward(int signal);
+    void ring(life::Alarm alarm);
+
+    [[nodiscard]] bool is_ending() const { return ending_; }
+    [[nodiscard]] bool has_used_mpi() const;
+
+private:
+    enum class Run { unstarted, running, exited };
+    enum class Mpi { unused, initialized, finalized };
+    struct Process {
+        std::string program;
+        int pid = 0;
+        Run run = Run::unstarted;
+        Mpi mpi = Mpi::unused;
+        std::optional<int> abort_status;
+    };
+
+    [[nodiscard]] v1::Failure failure_of(Rank rank, v1::Failure::Kind kind, int status = 0) const;
+    [[nodiscard]] bool any(Run run) const;
+    void signal_running(Rank rank, int signal);
+    void judge_exit(Rank rank, int wait_status);
+    void check_that_all_use_mpi();
+    void dismiss_if_over();
+    void note_exiting();
+    void start_grace();
+    void dismiss();
+
+    std::string host_;
+    Rank first_rank_;
+    std::vector<Process> processes_;
+    life::Effects effects_;
+    std::size_t started_ = 0;
+    std::optional<Rank> first_abort_;
+    bool ending_ = false;
+    bool exiting_ = false;
+    bool interrupted_ = false;
+    bool in_grace_ = false;
+    bool dismissed_ = false;
+};
+
+} // namespace rdv::launch

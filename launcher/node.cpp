@@ -1,0 +1,268 @@
+#include "launcher/node.h"
+
+#include <csignal>
+#include <list>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "launcher/joining.h"
+#include "launcher/life_cycle.h"
+#include "launcher/process/program.h"
+#include "launcher/process/signals.h"
+#include "launcher/step.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a job that is done waits for an absent server, which would otherwise take it for dead.
+constexpr auto patience_after_success = 60s;
+constexpr auto patience_after_failure = 1s;
+
+class Node {
+public:
+    Node(const Options& options, Variables variables)
+        : options_(options), variables_(std::move(variables)),
+          keeper_process_({scratch_.files, scratch_.shared_memory}),
+          signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
+          keeper_(loop_, keeper_process_.take_line()), server_(loop_, options.uri),
+          lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
+          context_{options_, variables_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_) {
+        raise_descriptor_limit();
+        static_cast<void>(scratch_.make());
+        keeper_.set_handlers({.ended = [this] {
+            give_up(launcher_failure(host_name(), "the process that keeps the ranks was killed"));
+        }});
+        prepare_sandbox();
+    }
+
+    int run() {
+        std::optional<v1::Reply> reply;
+        const auto joining = lease_.call(join_request(options_), [&reply](const v1::Reply& answer) { reply = answer; });
+        loop_.run_until([&] { return reply || own_failure_; });
+        const int status = reply && reply->has_seat() ? serve(reply->seat()) : stay_out(reply);
+        lease_.close();
+        server_.drain();
+        return status;
+    }
+
+private:
+    [[nodiscard]] int stay_out(const std::optional<v1::Reply>& reply) const {
+        if (!reply) {
+            const auto failure = own_failure_.value_or(v1::Failure{});
+            tell_user(failure.signal() != 0 ? "stopped waiting because of " + describe_signal(failure.signal())
+                                            : describe(failure));
+            return exit_status_of(failure);
+        }
+        const bool surplus = is_surplus(options_, reply->error());
+        tell_user(reply->error().message() + (surplus ? "; this job is not needed, and leaves" : ""));
+        return surplus ? 0 : 1;
+    }
+
+    int serve(const v1::Seat& seat) {
+        context_.group_id = seat.group_id();
+        await_step(0);
+        loop_.run_until([this] { return takes_no_more_ && steps_.empty(); });
+        return leave();
+    }
+
+    /// Whether the group may give this job another step after its first.
+    [[nodiscard]] bool outlasts_steps() const { return options_.policy.held() || options_.policy.max_restarts() > 0; }
+
+    void await_step(std::uint64_t after) {
+        v1::Request request;
+        request.mutable_await_step()->set_group_id(context_.group_id);
+        request.mutable_await_step()->set_after(after);
+        awaiting_ = lease_.call(std::move(request), [this](const v1::Reply& reply) {
+            if (reply.has_assignment()) {
+                await_step(reply.assignment().plan().sequence());
+                start_step(reply.assignment());
+                return;
+            }
+            takes_no_more_ = true;
+            verdict_ = reply;
+            // Any other error says nothing about the ranks, which are never ended because the server has gone.
+            if (reply.error().code() == v1::Error::GROUP_FAILED) {
+                std::ranges::for_each(steps_, &Step::end);
+            }
+        });
+    }
+
+    void prepare_sandbox() {
+        next_sandbox_ = std::make_unique<Sandbox>(loop_, keeper_, scratch_.below(++sandboxes_));
+        next_sandbox_->pmix.on_trouble([this](const std::string& why) { give_up(launcher_failure(host_name(), why)); });
+        next_sandbox_->keeper.set_handlers({.ended = [this] {
+            give_up(launcher_failure(host_name(), "the process that keeps the ranks was killed"));
+        }});
+    }
+
+    void start_step(const v1::Assignment& assignment) {
+        // A job that is on its way out leaves the step to the server, which hears of that in a moment.
+        if (takes_no_more_) {
+            return;
+        }
+        restart_limit_.cancel();
+        if (const auto restarts = assignment.plan().restarts(); restarts > 0) {
+            tell_user(fmt::format("starting the program again: restart {} of at most {}", restarts,
+                                  options_.policy.max_restarts()));
+        }
+        try {
+            steps_.emplace_back(context_, std::move(next_sandbox_), assignment,
+                                [this] { sweep_.start({}, [this] { remove_done_steps(); }); });
+            takes_no_more_ = !outlasts_steps();
+            if (outlasts_steps()) {
+                prepare_sandbox();
+            }
+        } catch (const std::exception& error) {
+            give_up(launcher_failure(host_name(), error.what()));
+        }
+    }
+
+    void remove_done_steps() {
+        steps_.remove_if([this](const Step& step) {
+            if (step.is_done() && !options_.policy.held()) {
+                last_failure_ = step.failure();
+                has_run_a_step_ = true;
+            }
+            return step.is_done();
+        });
+        if (last_failure_ && !takes_no_more_ && steps_.empty()) {
+            await_restart(*last_failure_);
+        }
+    }
+
+    void await_restart(const v1::Failure& failure) {
+        tell_user(describe(failure) + "; this job keeps its host, in case the program can start again");
+        if (options_.timeout_ms != 0) {
+            const std::chrono::milliseconds limit(options_.timeout_ms);
+            restart_limit_.start(limit, [this, limit] {
+                give_up(launcher_failure(
+                    host_name(), fmt::format("timed out after {} waiting for the restart", format_duration(limit))));
+            });
+        }
+    }
+
+    /// This job cannot go on, whatever the group does.
+    void give_up(const v1::Failure& failure) {
+        takes_no_more_ = true;
+        own_failure_ = own_failure_.value_or(failure);
+        for (auto& step : steps_) {
+            step.fail(failure);
+        }
+    }
+
+    void handle_signal(int signal) {
+        if (is_ending_signal(signal)) {
+            ++ending_signals_;
+            report_interruption(signal);
+            std::ranges::for_each(steps_, &Step::hurry);
+        }
+        for (auto& step : steps_) {
+            step.forward(signal);
+        }
+        // Where nothing could follow, the ranks alone decide whether the job has failed.
+        if (is_ending_signal(signal) && (outlasts_steps() || (steps_.empty() && !has_run_a_step_))) {
+            give_up(interruption(host_name(), signal));
+        }
+        if (signal == SIGTSTP) {
+            (void)std::raise(SIGSTOP);
+        }
+    }
+
+    void report_interruption(int signal) {
+        if (context_.group_id != 0) {
+            v1::Request request;
+            request.mutable_report_member()->set_group_id(context_.group_id);
+            request.mutable_report_member()->set_interrupted_by(signal);
+            lease_.send(std::move(request));
+        }
+    }
+
+    int leave() {
+        const auto failure = own_failure_ ? own_failure_ : last_failure_;
+        if (failure && !(own_failure_ && outlasts_steps())) {
+            // The group's first failure may be another than this job's.
+            wait_for([this] { return verdict_.has_value(); }, patience_after_failure);
+        }
+        const auto verdict = verdict_;
+        awaiting_ = {};
+        v1::Request request;
+        request.mutable_leave_group()->set_group_id(context_.group_id);
+        if (failure) {
+            *request.mutable_leave_group()->mutable_cause() = *failure;
+        }
+        lease_.send(std::move(request), [this](const v1::Reply& /*reply*/) { has_left_ = true; });
+
+        if (verdict && verdict->error().code() == v1::Error::GROUP_FAILED) {
+            tell_user(verdict->error().message());
+            return exit_status_of(verdict->error().failure());
+        }
+        if (failure && (own_failure_ || !verdict || verdict->has_error())) {
+            tell_user(describe(*failure));
+            return exit_status_of(*failure);
+        }
+        if (verdict && verdict->has_error() && !has_run_a_step_) {
+            tell_user(verdict->error().message());
+            return 1;
+        }
+        if (!wait_for([this] { return has_left_; }, patience_after_success)) {
+            tell_user("could not tell the server that this job has finished");
+        }
+        return 0;
+    }
+
+    /// Gives up early when the job is told to end.
+    bool wait_for(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
+        Timer limit(loop_);
+        limit.start(ending_signals_ > 0 ? patience_after_failure : patience, [] {});
+        const int signals_before = ending_signals_;
+        loop_.run_until([&] { return !limit.pending() || condition() || ending_signals_ != signals_before; });
+        return condition();
+    }
+
+    const Options& options_;
+    const Variables variables_;
+    const Scratch scratch_;
+    FirstKeeper keeper_process_;
+    EventLoop loop_;
+    SignalWatch signals_;
+    Keeper keeper_;
+    ServerLink server_;
+    Lease lease_;
+    NodeContext context_;
+    std::unique_ptr<Sandbox> next_sandbox_;
+    std::uint64_t sandboxes_ = 0;
+    std::list<Step> steps_;
+    Call awaiting_;
+    Timer sweep_;
+    Timer restart_limit_;
+
+    bool takes_no_more_ = false;
+    bool has_run_a_step_ = false;
+    bool has_left_ = false;
+    int ending_signals_ = 0;
+    /// The answer with which the server has ended the wait for steps.
+    std::optional<v1::Reply> verdict_;
+    std::optional<v1::Failure> own_failure_;
+    /// That of the last step of `rdv run`.
+    std::optional<v1::Failure> last_failure_;
+};
+
+} // namespace
+
+int run(const Options& options) {
+    auto variables = parse_variables(environ);
+    try {
+        check_before_the_wait(options, variables);
+    } catch (const CannotStart& error) {
+        tell_user(error.what());
+        return exit_status_of(error.failure());
+    }
+    return Node(options, std::move(variables)).run();
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,25 @@
+// The signals that a launcher passes on to ranks.
+#pragma once
+
+#include <csignal>
+#include <vector>
+
+namespace rdv::launch {
+
+/// These also tell a job to end.
+[[nodiscard]] inline bool is_ending_signal(int signal) {
+    return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT || signal == SIGHUP;
+}
+
+/// Those that mpirun and mpiexec forward, and SIGXCPU, with which Grid Engine warns of a limit.
+[[nodiscard]] inline std::vector<int> forwarded_signals() {
+    std::vector<int> signals{SIGINT,  SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP,
+                             SIGCONT, SIGABRT, SIGALRM, SIGURG,  SIGXCPU};
+    // Under nohup it stays ignored.
+    if (struct sigaction current{}; ::sigaction(SIGHUP, nullptr, &current) == 0 && current.sa_handler != SIG_IGN) {
+        signals.push_back(SIGHUP);
+    }
+    return signals;
+}
+
+} // namespace rdv::launch

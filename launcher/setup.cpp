@@ -1,0 +1,112 @@
+#include "launcher/setup.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "launch.pb.h"
+#include "launcher/process/torch.h"
+
+namespace rdv::launch {
+namespace {
+
+wire::Setup own_setup(const NodeContext& node, bool is_first) {
+    wire::Setup setup;
+    setup.set_needs_files(!node.options.stage.empty() && !node.has_files);
+    if (!is_first) {
+        return setup;
+    }
+    for (const auto& [name, value] : matching(node.variables, node.options.export_patterns)) {
+        // RDV_DEVICE counts within each job's own list.
+        if (!name.ends_with("_VISIBLE_DEVICES")) {
+            auto& variable = *setup.add_exported();
+            variable.set_name(name);
+            variable.set_value(value);
+        }
+    }
+    if (node.options.torch) {
+        const auto master = choose_torch_master(node.server.server_address());
+        setup.set_torch_address(master.address);
+        setup.set_torch_port(master.port);
+    }
+    return setup;
+}
+
+} // namespace
+
+Setup::Setup(NodeContext& node, StepLink& link, Sandbox& sandbox, std::function<void(const Shared&)> on_ready)
+    : node_(node), link_(link), sandbox_(sandbox), on_ready_(std::move(on_ready)) {
+    link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
+                 [this](const StepLink::Entries& entries) { settle(entries); });
+}
+
+void Setup::settle(const StepLink::Entries& entries) {
+    wire::Setup first;
+    std::vector<bool> needs_files;
+    for (const auto& entry : entries) {
+        wire::Setup other;
+        auto& setup = needs_files.empty() ? first : other;
+        if (!setup.ParseFromString(entry)) {
+            link_.fail("it cannot read what another job of the group says; use one release of rdv for all");
+            return;
+        }
+        needs_files.push_back(setup.needs_files());
+    }
+    if (node_.options.torch && first.torch_address().empty()) {
+        link_.fail(fmt::format("it has --torch and the first job, on {}, has not; give it to both",
+                               link_.world().hosts.front()));
+        return;
+    }
+    for (const auto& variable : first.exported()) {
+        shared_.exported[variable.name()] = variable.value();
+    }
+    if (node_.options.torch) {
+        shared_.torch = {first.torch_address(), first.torch_port()};
+    }
+    try {
+        stage(needs_files);
+    } catch (const std::exception& error) {
+        staging_failed(error.what());
+    }
+}
+
+/// The files come from the first part that has them from an earlier step, else from the first part.
+void Setup::stage(const std::vector<bool>& needs_files) {
+    const auto first_holder = std::find(needs_files.begin(), needs_files.end(), false);
+    const auto source = first_holder == needs_files.end() ? 0 : first_holder - needs_files.begin();
+    const auto receivers =
+        std::count(needs_files.begin(), needs_files.end(), true) - (first_holder == needs_files.end());
+    node_.has_files = node_.has_files || link_.part() == source;
+    const StagingHandlers handlers{.done = [this] { await_all_files(); },
+                                   .failed = [this](const std::string& cause) { staging_failed(cause); }};
+    if (receivers == 0) {
+        on_ready_(shared_);
+    } else if (link_.part() == source) {
+        sender_.emplace(link_.lease(), link_.id(), receivers, node_.options.stage, handlers);
+    } else if (needs_files.at(link_.part())) {
+        StageWriter writer(node_.options.stage, "." + sandbox_.scratch.name);
+        for (const auto& path : writer.draft_paths()) {
+            sandbox_.keeper.remove_at_end(path);
+        }
+        receiver_.emplace(link_.lease(), link_.id(), std::move(writer), handlers);
+    } else {
+        await_all_files();
+    }
+}
+
+void Setup::await_all_files() {
+    node_.has_files = true;
+    link_.gather("staged", {}, [this](const StepLink::Entries& /*entries*/) {
+        v1::ReportStep news;
+        news.set_staged(true);
+        link_.report(std::move(news));
+        on_ready_(shared_);
+    });
+}
+
+void Setup::staging_failed(const std::string& cause) const {
+    const auto* hint = link_.part() == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
+    link_.fail(cause + hint, "staging failed");
+}
+
+} // namespace rdv::launch

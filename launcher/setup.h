@@ -1,0 +1,37 @@
+// What the parts of a step of `rdv run` settle before any rank starts: the first job's variables, and the staged files.
+#pragma once
+
+#include "launcher/files/staging.h"
+#include "launcher/step.h"
+#include "launcher/step_link.h"
+
+namespace rdv::launch {
+
+/// What the first job gives to all.
+struct Shared {
+    Variables exported;
+    std::optional<TorchMaster> torch;
+};
+
+/// Trouble fails the step.
+class Setup {
+public:
+    /// `on_ready` runs when every part has its files. In a step of one part that is before this returns.
+    Setup(NodeContext& node, StepLink& link, Sandbox& sandbox, std::function<void(const Shared&)> on_ready);
+
+private:
+    void settle(const StepLink::Entries& entries);
+    void stage(const std::vector<bool>& needs_files);
+    void await_all_files();
+    void staging_failed(const std::string& cause) const;
+
+    NodeContext& node_;
+    StepLink& link_;
+    Sandbox& sandbox_;
+    std::function<void(const Shared&)> on_ready_;
+    Shared shared_;
+    std::optional<StageSender> sender_;
+    std::optional<StageReceiver> receiver_;
+};
+
+} // namespace rdv::launch

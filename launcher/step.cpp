@@ -1,0 +1,285 @@
+#include "launcher/step.h"
+
+#include <cstring>
+
+#include <fmt/core.h>
+
+#include "launcher/namespaces.h"
+#include "launcher/output/output.h"
+#include "launcher/placement/resources.h"
+#include "launcher/pmi/pmi_service.h"
+#include "launcher/pmix/pmix_service.h"
+#include "launcher/process/program.h"
+#include "launcher/setup.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Lets a failed rank's last words reach the server before `rdv logs` is told that the group has ended.
+constexpr auto time_for_last_words = 150ms;
+/// For the server to take the last captured lines.
+constexpr auto patience_with_capture = 10s;
+constexpr auto patience_in_a_hurry = 1s;
+/// A program that links an MPI has called MPI_Init by then, as a rule.
+constexpr auto time_to_find_the_launcher = 60s;
+
+} // namespace
+
+class Step::Parts {
+public:
+    Parts(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
+        : node_(node), options_(node.options), assignment_(assignment), on_done_(std::move(on_done)),
+          sandbox_(std::move(sandbox)),
+          link_(node.lease, assignment, [this](const v1::Failure& failure) { ranks_.fail(failure); }),
+          ranks_(node.loop, *sandbox_, link_, std::chrono::milliseconds(options_.policy.grace_ms()),
+                 {.failed = [this](const v1::Failure& failure) { report_failure(failure); },
+                  .gone = [this] { drain_output(); }}),
+          last_words_(node.loop), time_limit_(node.loop), singleton_check_(node.loop), patience_(node.loop) {
+        sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
+        follow(0);
+        guarded([this] {
+            setup_.emplace(node_, link_, *sandbox_,
+                           [this](const Shared& shared) { guarded([&] { prepare(shared); }); });
+        });
+    }
+
+    void hurry() {
+        in_a_hurry_ = true;
+        if (draining_) {
+            patience_.start(patience_in_a_hurry, [this] { finish(); });
+        }
+    }
+
+private:
+    friend class Step;
+
+    /// Does nothing once the step is ending, and turns an exception into the step's failure.
+    void guarded(const Action& work) {
+        try {
+            if (!ranks_.state().is_ending()) {
+                work();
+            }
+        } catch (const CannotStart& error) {
+            ranks_.fail(error.failure());
+        } catch (const std::exception& error) {
+            link_.fail(error.what());
+        }
+    }
+
+    void follow(std::uint64_t known_revision) {
+        v1::Request request;
+        request.mutable_follow_step()->set_step_id(link_.id());
+        request.mutable_follow_step()->set_known_revision(known_revision);
+        following_ = node_.lease.call(std::move(request), [this](const v1::Reply& reply) {
+            // Ranks are never ended because the server has forgotten them.
+            if (!reply.has_step()) {
+                return;
+            }
+            const auto& step = reply.step();
+            const auto fresh = std::min<std::uint64_t>(step.signal_count() - signals_seen_, step.signals().size());
+            signals_seen_ = step.signal_count();
+            std::for_each(step.signals().end() - static_cast<int>(fresh), step.signals().end(),
+                          [this](int signal) { ranks_.forward(signal); });
+            if (step.has_failure()) {
+                failure_ = step.failure();
+                ranks_.end();
+            } else if (step.state() != v1::StepStatus::FINISHED) {
+                follow(step.revision());
+            }
+        });
+    }
+
+    void prepare(const Shared& shared) {
+        setting_ = {.inherited = node_.variables,
+                    .uri = portable_uri(options_.uri),
+                    .group = options_.group,
+                    .step_id = link_.id(),
+                    .restarts = assignment_.plan().restarts(),
+                    .deadline_ms = assignment_.plan().deadline_ms(),
+                    .layout = link_.layout(),
+                    .part = link_.part(),
+                    .shared_memory = sandbox_->scratch.shared_memory,
+                    .oversubscribed = is_oversubscribed(assignment_),
+                    .devices = devices_of_part(options_, assignment_, link_.layout()),
+                    .torch = shared.torch};
+        for (const auto& [name, value] : shared.exported) {
+            setting_.inherited[name] = value;
+        }
+        path_ = find_program(options_.command.front(), setting_.inherited);
+        // Open MPI 4 dies in MPI_Finalize if a communicator across groups is left; the library prevents that.
+        if (connects_with_open_mpi(path_) && std::filesystem::exists(options_.client_library)) {
+            preload(setting_.inherited, options_.client_library);
+        }
+        pmi_.emplace(node_.loop, link_, ranks_);
+        pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms);
+        for (const auto& segment : mpich_segments(link_.id(), link_.part())) {
+            sandbox_->keeper.remove_at_end(segment);
+        }
+        // The PMIx library must know all local ranks before the first enters a fence.
+        sandbox_->pmix.add_own_world(
+            link_.world(), link_.part(), setting_.oversubscribed,
+            [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
+    }
+
+    void start_ranks(const std::vector<Variables>& pmix_variables) {
+        if (options_.capture) {
+            capture_.emplace(node_.loop, node_.lease, node_.group_id);
+        }
+        auto& output = output_.emplace(node_.loop, options_.label, capture_ ? &*capture_ : nullptr);
+        for (Rank rank = 0; pmi_ && rank < link_.ranks(); ++rank) {
+            auto [out, err] = output.add_rank(link_.first_rank() + rank);
+            ProcessSpec spec{.path = path_,
+                             .words = options_.command,
+                             .variables = rank_environment(setting_, rank, pmix_variables.at(rank)),
+                             .channel_variable = "PMI_FD"};
+            spec.descriptors.push_back(link_.first_rank() + rank == 0 ? stdin_for_child() : null_stream());
+            spec.descriptors.push_back(std::move(out));
+            spec.descriptors.push_back(std::move(err));
+            spec.descriptors.push_back(pmi_->connect(rank));
+            ranks_.start(rank, spec);
+        }
+        output.start();
+        singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
+        if (options_.run_limit) {
+            time_limit_.start(*options_.run_limit, [this, limit = *options_.run_limit] {
+                v1::Failure failure;
+                failure.set_host(host_name());
+                failure.set_kind(v1::Failure::RAN_TOO_LONG);
+                failure.set_detail(format_duration(limit) + ", the limit in MPIEXEC_TIMEOUT");
+                ranks_.fail(failure);
+            });
+        }
+    }
+
+    /// An MPI that finds no launcher runs each rank as a world of one, and nothing fails.
+    void warn_of_singletons() const {
+        if (link_.layout().size() == 1 || ranks_.state().has_used_mpi() || ranks_.state().is_ending()) {
+            return;
+        }
+        if (const auto library = mpi_library_of(options_.command, setting_.inherited)) {
+            tell_user(fmt::format("the program links {}, but no rank on {} has reached rdv. If the ranks have called "
+                                  "MPI_Init, each is a world of one: this MPI must speak PMIx or PMI-1, and no wrapper "
+                                  "may clear the environment or close descriptors",
+                                  in_quotes(*library), host_name()));
+        }
+    }
+
+    void report_failure(const v1::Failure& failure) {
+        failure_ = failure;
+        const auto report = [this, failure] {
+            v1::ReportStep news;
+            *news.mutable_failure() = failure;
+            link_.report(std::move(news));
+        };
+        if (capture_) {
+            capture_->hurry();
+            last_words_.start(time_for_last_words, report);
+        } else {
+            report();
+        }
+    }
+
+    /// A reader may take as long as it likes, unless the launcher has been told to end.
+    void drain_output() {
+        draining_ = true;
+        time_limit_.cancel();
+        if (singleton_check_.pending()) {
+            singleton_check_.cancel();
+            warn_of_singletons();
+        }
+        if (in_a_hurry_) {
+            hurry();
+        }
+        if (output_ && output_->started()) {
+            output_->finish([this](int error) { deliver_capture(error); });
+        } else {
+            finish();
+        }
+    }
+
+    void deliver_capture(int output_error) {
+        if (output_error != 0) {
+            link_.fail(std::strerror(output_error), "output was lost");
+        }
+        if (capture_) {
+            patience_.start(failure_ || in_a_hurry_ ? patience_in_a_hurry : patience_with_capture,
+                            [this] { finish(); });
+            capture_->finish([this] { finish(); });
+        } else {
+            finish();
+        }
+    }
+
+    void finish() {
+        if (std::exchange(done_, true)) {
+            return;
+        }
+        v1::ReportStep news;
+        if (failure_ && last_words_.pending()) {
+            last_words_.cancel();
+            *news.mutable_failure() = *failure_;
+        }
+        news.set_done(true);
+        link_.report(std::move(news));
+        on_done_();
+    }
+
+    NodeContext& node_;
+    const Options& options_;
+    const v1::Assignment assignment_;
+    Action on_done_;
+    std::unique_ptr<Sandbox> sandbox_;
+    StepLink link_;
+    Ranks ranks_;
+    Call following_;
+    std::uint64_t signals_seen_ = 0;
+    std::optional<Setup> setup_;
+    JobSetting setting_;
+    std::string path_;
+    std::optional<PmiService> pmi_;
+    std::optional<PmixService> pmix_;
+    std::optional<Capture> capture_;
+    std::optional<Output> output_;
+    std::optional<v1::Failure> failure_;
+    Timer last_words_;
+    Timer time_limit_;
+    Timer singleton_check_;
+    Timer patience_;
+    bool in_a_hurry_ = false;
+    bool draining_ = false;
+    bool done_ = false;
+};
+
+Step::Step(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
+    : parts_(std::make_unique<Parts>(node, std::move(sandbox), assignment, std::move(on_done))) {}
+
+Step::~Step() = default;
+
+void Step::forward(int signal) {
+    parts_->ranks_.forward(signal);
+}
+
+void Step::fail(const v1::Failure& failure) {
+    parts_->ranks_.fail(failure);
+}
+
+void Step::end() {
+    parts_->ranks_.end();
+}
+
+void Step::hurry() {
+    parts_->hurry();
+}
+
+bool Step::is_done() const {
+    return parts_->done_;
+}
+
+const std::optional<v1::Failure>& Step::failure() const {
+    return parts_->failure_;
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,54 @@
+// This member's part of one step: it agrees with the other parts on variables and files, starts the ranks, serves
+// their MPI and their output, and tells the server how they did. Destroying it cancels its calls and ends its ranks.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "launcher/options.h"
+#include "launcher/process/sandbox.h"
+#include "transport/client.h"
+
+namespace rdv::launch {
+
+/// What a node lends its steps.
+struct NodeContext {
+    const Options& options;
+    /// The job's environment.
+    const Variables& variables;
+    EventLoop& loop;
+    ServerLink& server;
+    Lease& lease;
+    std::uint64_t group_id = 0;
+    /// The job's staged paths are in place, from an earlier step.
+    bool has_files = false;
+};
+
+class Step {
+public:
+    /// `on_done` runs once, when the processes are gone, their output is delivered and the server has been told.
+    /// It must not destroy the step.
+    Step(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done);
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    ~Step();
+
+    /// Passes on a signal that the job has got.
+    void forward(int signal);
+    /// Fails the step for a reason of the node's.
+    void fail(const v1::Failure& failure);
+    /// Ends the ranks, for a reason that the server knows.
+    void end();
+    /// From now on a reader that does not take the output is given only a moment.
+    void hurry();
+
+    [[nodiscard]] bool is_done() const;
+    /// The first as the server has it, else this part's own.
+    [[nodiscard]] const std::optional<v1::Failure>& failure() const;
+
+private:
+    class Parts;
+    std::unique_ptr<Parts> parts_;
+};
+
+} // namespace rdv::launch

@@ -1,0 +1,108 @@
+#include "launcher/step_link.h"
+
+#include <fmt/core.h>
+
+#include "launcher/life_cycle.h"
+#include "proto/steps.h"
+
+namespace rdv::launch {
+namespace {
+
+const char* family_of(char protocol) {
+    return protocol == static_cast<char>(StepLink::Protocol::pmix) ? "Open MPI" : "an MPI of the MPICH family";
+}
+
+} // namespace
+
+World world_of(const v1::Plan& plan) {
+    std::vector<std::uint32_t> ranks;
+    for (const auto& run : plan.layout()) {
+        ranks.insert(ranks.end(), run.jobs(), run.ranks());
+    }
+    std::vector hosts(plan.hosts().begin(), plan.hosts().end());
+    hosts.resize(ranks.size());
+    return {plan.step_id(), Layout(ranks), std::move(hosts)};
+}
+
+StepLink::StepLink(Lease& member, const v1::Assignment& assignment, OnFailure on_failure)
+    : member_(member), world_(world_of(assignment.plan())), part_(assignment.part()),
+      lease_(member, lease_of_part(id(), part_)), on_failure_(std::move(on_failure)) {}
+
+void StepLink::gather(const std::string& topic, std::string data, OnEntries on_entries) {
+    enter(topic, std::move(data), [this, on_entries = std::move(on_entries)](const v1::Reply& reply) {
+        if (reply.error().has_failure()) {
+            on_failure_(reply.error().failure());
+        } else if (reply.has_error()) {
+            fail(reply.error().message(), "the ranks cannot start");
+        } else {
+            on_entries({reply.fence().data().begin(), reply.fence().data().end()});
+        }
+    });
+}
+
+void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries) {
+    const char own = static_cast<char>(protocol);
+    const bool only_a_barrier = wired_up_ && data.empty();
+    enter("mpi", own + data, [this, own, only_a_barrier, on_entries = std::move(on_entries)](const v1::Reply& reply) {
+        if (reply.error().has_failure()) {
+            on_failure_(reply.error().failure());
+            return;
+        }
+        // A retired server will never answer, and MPI_Finalize does well enough without its barrier.
+        if (reply.has_error() && !(only_a_barrier && reply.error().code() == v1::Error::STOPPED)) {
+            fail(reply.error().message(),
+                 wired_up_ ? "the ranks wait in MPI in vain" : "the ranks wait in MPI_Init in vain");
+            return;
+        }
+        Entries entries;
+        for (const auto& entry : reply.fence().data()) {
+            if (!entry.starts_with(own)) {
+                fail(fmt::format("rank {} uses {} but rank {} uses {}; build all programs of a group with one MPI",
+                                 first_rank(), family_of(own),
+                                 layout().first_rank(static_cast<std::uint32_t>(entries.size())), family_of(entry[0])),
+                     "the MPIs clash");
+                return;
+            }
+            entries.push_back(entry.substr(1));
+        }
+        on_entries(std::move(entries));
+        if (!std::exchange(wired_up_, true)) {
+            v1::ReportStep news;
+            news.set_wired_up(true);
+            report(std::move(news));
+        }
+    });
+}
+
+void StepLink::enter(const std::string& topic, std::string data, OnReply on_reply) {
+    if (layout().parts() == 1) {
+        v1::Reply reply;
+        reply.mutable_fence()->add_data(std::move(data));
+        on_reply(reply);
+        return;
+    }
+    v1::Request request;
+    auto& fence = *request.mutable_enter_fence();
+    fence.set_name("rdv/run/" + topic);
+    fence.set_size(layout().parts());
+    fence.set_round(++rounds_[topic]);
+    fence.set_step_id(id());
+    auto& entry = *fence.add_entries();
+    entry.set_rank(part_);
+    entry.set_data(std::move(data));
+    lease_.send(std::move(request), std::move(on_reply));
+}
+
+void StepLink::report(v1::ReportStep news) {
+    news.set_step_id(id());
+    news.set_part(part_);
+    v1::Request request;
+    *request.mutable_report_step() = std::move(news);
+    member_.send(std::move(request));
+}
+
+void StepLink::fail(std::string_view cause, std::string_view what) const {
+    on_failure_(launcher_failure(host_name(), cause, what));
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,129 @@
+#include <csignal>
+
+#include <catch2/catch.hpp>
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include "launcher/life_cycle.h"
+#include "status/failure.h"
+
+namespace {
+
+using namespace rdv;
+using namespace rdv::launch;
+
+/// The effects since the last call, in words.
+std::string effects_of(LifeCycle& life) {
+    std::vector<std::string> words;
+    for (const auto& effect : life.take_effects()) {
+        if (const auto* order = std::get_if<life::Signal>(&effect)) {
+            words.push_back(fmt::format("{} to {}", signal_name(order->signal), order->rank));
+        } else if (const auto* news = std::get_if<life::Failed>(&effect)) {
+            words.push_back(describe(news->failure));
+        } else if (const auto* alarm = std::get_if<life::SetAlarm>(&effect)) {
+            words.emplace_back(alarm->alarm == life::Alarm::grace ? "grace" : "abort delay");
+        } else if (std::holds_alternative<life::Dismiss>(effect)) {
+            words.emplace_back("dismiss");
+        } else if (std::holds_alternative<life::Gone>(effect)) {
+            words.emplace_back("gone");
+        }
+    }
+    return fmt::format("{}", fmt::join(words, "; "));
+}
+
+/// Ranks 4 and 5 of a world.
+LifeCycle two_running_ranks() {
+    LifeCycle life("node2", 4, 2);
+    for (const Rank rank : {0U, 1U}) {
+        life.starting(rank, "solver");
+        life.started(rank, 100);
+    }
+    static_cast<void>(life.take_effects());
+    return life;
+}
+
+} // namespace
+
+TEST_CASE("ranks that succeed get no signal") {
+    auto life = two_running_ranks();
+    life.exited(0, 0);
+    CHECK(effects_of(life).empty());
+    life.exited(1, 0);
+    life.keeper_ended();
+    CHECK(effects_of(life) == "dismiss; gone");
+}
+
+TEST_CASE("the first failure counts, and the other ranks get the grace") {
+    auto life = two_running_ranks();
+    life.exited(1, W_EXITCODE(42, 0));
+    CHECK(effects_of(life) == "rank 5 on node2 exited with status 42; SIGTERM to 0; SIGCONT to 0; grace");
+    life.ring(life::Alarm::grace);
+    life.exited(0, W_EXITCODE(0, SIGKILL));
+    CHECK(effects_of(life) == "dismiss");
+}
+
+TEST_CASE("a rank that has finalized may finish writing") {
+    auto life = two_running_ranks();
+    life.finalized(0);
+    life.end();
+    CHECK(effects_of(life) == "SIGTERM to 1; SIGCONT to 1; grace");
+}
+
+TEST_CASE("an abort stops its rank, and is reported unless a death elsewhere explains it") {
+    auto life = two_running_ranks();
+    life.aborted(0, 7, "");
+    CHECK(effects_of(life) == "SIGSTOP to 0; abort delay");
+    const bool explained = GENERATE(false, true);
+    if (explained) {
+        life.end();
+    }
+    life.ring(life::Alarm::abort);
+    CHECK(effects_of(life) == std::string(explained ? "" : "rank 4 on node2 aborted with status 7; ") +
+                                  "SIGKILL to 0; SIGTERM to 1; SIGCONT to 1; grace");
+}
+
+TEST_CASE("ranks get SIGTERM once, and are killed if they outlast its grace") {
+    auto life = two_running_ranks();
+    life.forward(SIGTERM);
+    life.forward(SIGTERM);
+    CHECK(effects_of(life) == "SIGTERM to 0; SIGTERM to 1; grace");
+    life.ring(life::Alarm::grace);
+    CHECK(effects_of(life) == "the job on node2 was ended by SIGTERM (status 143); dismiss");
+}
+
+TEST_CASE("a second SIGINT ends ranks that ignore the first") {
+    auto life = two_running_ranks();
+    life.forward(SIGINT);
+    CHECK(effects_of(life) == "SIGINT to 0; SIGINT to 1");
+    life.forward(SIGINT);
+    CHECK_THAT(effects_of(life),
+               Catch::StartsWith("the job on node2 was ended by SIGINT") && Catch::EndsWith("dismiss"));
+}
+
+TEST_CASE("a step that ends before its ranks start has nothing to wait for") {
+    LifeCycle life("node2", 0, 2);
+    life.end();
+    CHECK_THAT(effects_of(life), Catch::EndsWith("dismiss") && !Catch::Contains("SIG"));
+}
+
+TEST_CASE("a keeper that is killed fails the step by its host") {
+    auto life = two_running_ranks();
+    life.keeper_ended();
+    CHECK_THAT(effects_of(life), Catch::StartsWith("the launcher failed on node2") && Catch::EndsWith("gone"));
+}
+
+TEST_CASE("a failure's data gives every launcher the same exit status") {
+    const auto status = [](v1::Failure::Kind kind, int code, int signal) {
+        v1::Failure failure;
+        failure.set_kind(kind);
+        failure.set_status(code);
+        failure.set_signal(signal);
+        failure.set_detail("status 9");
+        return exit_status_of(failure);
+    };
+    CHECK(status(v1::Failure::RANK_EXITED, 42, 0) == 42);
+    CHECK(status(v1::Failure::RANK_KILLED, 0, SIGSEGV) == 128 + SIGSEGV);
+    CHECK(status(v1::Failure::RANK_ABORTED, -1, 0) == 255);
+    CHECK(status(v1::Failure::RANK_ABORTED, 256, 0) == 1);
+    CHECK(status(v1::Failure::CANCELLED, 0, 0) == 1);
+}
