@@ -9,13 +9,18 @@ rdv_add_proto(rdv_process_messages process/process.proto)
 add_subdirectory(files)
 
 add_library(rdv_launch STATIC
+  caller.cpp
+  caller_streams.cpp
+  chunk_pipes.cpp
   chunks.cpp
   joining.cpp
   node.cpp
+  script.cpp
   service_names.cpp
   setup.cpp
   step.cpp
   step_link.cpp
+  step_spec.cpp
   files/staging.cpp
   output/capture.cpp
   output/output.cpp
@@ -37,5 +42,5 @@ add_library(rdv_launch STATIC
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
-  PUBLIC rdv_launch_logic
-  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_launch_messages rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
+  PUBLIC rdv_launch_logic rdv_launch_messages
+  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)

@@ -10,6 +10,7 @@
 #include "launcher/life_cycle.h"
 #include "launcher/process/program.h"
 #include "launcher/process/signals.h"
+#include "launcher/script.h"
 #include "launcher/step.h"
 #include "status/failure.h"
 #include "support/text.h"
@@ -66,8 +67,34 @@ private:
     int serve(const v1::Seat& seat) {
         context_.group_id = seat.group_id();
         await_step(0);
-        loop_.run_until([this] { return takes_no_more_ && steps_.empty(); });
-        return leave();
+        if (options_.policy.held() && !options_.command.empty() && seat.position() == 0) {
+            start_script();
+        }
+        loop_.run_until([this] { return takes_no_more_ && steps_.empty() && !script_runs_; });
+        const int status = leave();
+        return script_ && script_->status() != 0 ? script_->status() : status;
+    }
+
+    void start_script() {
+        try {
+            script_.emplace(loop_, keeper_, scratch_.files, options_, variables_, [this] {
+                script_runs_ = false;
+                release_group();
+            });
+            script_runs_ = true;
+        } catch (const std::exception& error) {
+            give_up(launcher_failure(host_name(), error.what(), "the script could not start"));
+            release_group();
+        }
+    }
+
+    /// Once this group is over, its name may be another's.
+    void release_group() {
+        if (!verdict_) {
+            v1::Request request;
+            request.mutable_release_group()->set_name(options_.group);
+            lease_.send(std::move(request));
+        }
     }
 
     /// Whether the group may give this job another step after its first.
@@ -88,6 +115,9 @@ private:
             // Any other error says nothing about the ranks, which are never ended because the server has gone.
             if (reply.error().code() == v1::Error::GROUP_FAILED) {
                 std::ranges::for_each(steps_, &Step::end);
+                if (script_) {
+                    script_->end();
+                }
             }
         });
     }
@@ -164,6 +194,9 @@ private:
         for (auto& step : steps_) {
             step.forward(signal);
         }
+        if (script_) {
+            script_->forward(signal);
+        }
         // Where nothing could follow, the ranks alone decide whether the job has failed.
         if (is_ending_signal(signal) && (outlasts_steps() || (steps_.empty() && !has_run_a_step_))) {
             give_up(interruption(host_name(), signal));
@@ -237,12 +270,14 @@ private:
     std::unique_ptr<Sandbox> next_sandbox_;
     std::uint64_t sandboxes_ = 0;
     std::list<Step> steps_;
+    std::optional<Script> script_;
     Call awaiting_;
     Timer sweep_;
     Timer restart_limit_;
 
     bool takes_no_more_ = false;
     bool has_run_a_step_ = false;
+    bool script_runs_ = false;
     bool has_left_ = false;
     int ending_signals_ = 0;
     /// The answer with which the server has ended the wait for steps.

@@ -1,4 +1,4 @@
-// What the user asks of `rdv run`.
+// What the user asks of `rdv run` or `rdv hold`.
 #pragma once
 
 #include <chrono>
@@ -32,10 +32,13 @@ struct Options {
     /// How long the ranks of a step may run.
     std::optional<std::chrono::milliseconds> run_limit;
     std::uint32_t ranks = 1;
+    /// The program, or a held group's script if it has one.
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;
     std::vector<std::string> export_patterns;
     std::filesystem::path client_library;
+    /// In a held group's script, `mpirun` and `mpiexec` are `rdv mpiexec`.
+    bool replaces_mpirun = true;
     bool label = false;
     bool capture = false;
     bool share_devices = false;

@@ -34,10 +34,21 @@ wire::Setup own_setup(const NodeContext& node, bool is_first) {
 
 } // namespace
 
-Setup::Setup(NodeContext& node, StepLink& link, Sandbox& sandbox, std::function<void(const Shared&)> on_ready)
-    : node_(node), link_(link), sandbox_(sandbox), on_ready_(std::move(on_ready)) {
-    link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
-                 [this](const StepLink::Entries& entries) { settle(entries); });
+Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& sandbox,
+             std::function<void(const Shared&)> on_ready)
+    : node_(node), spec_(spec), link_(link), sandbox_(sandbox), on_ready_(std::move(on_ready)) {
+    if (spec_.caller == 0) {
+        link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
+                     [this](const StepLink::Entries& entries) { settle(entries); });
+    } else if (spec_.stage.empty()) {
+        on_ready_(shared_);
+    } else {
+        // A caller that stages expects no shared files, and so not its folder either.
+        for (const auto& app : spec_.apps) {
+            std::filesystem::create_directories(app.folder);
+        }
+        receive_files();
+    }
 }
 
 void Setup::settle(const StepLink::Entries& entries) {
@@ -77,21 +88,28 @@ void Setup::stage(const std::vector<bool>& needs_files) {
     const auto receivers =
         std::count(needs_files.begin(), needs_files.end(), true) - (first_holder == needs_files.end());
     node_.has_files = node_.has_files || link_.part() == source;
-    const StagingHandlers handlers{.done = [this] { await_all_files(); },
-                                   .failed = [this](const std::string& cause) { staging_failed(cause); }};
     if (receivers == 0) {
         on_ready_(shared_);
     } else if (link_.part() == source) {
-        sender_.emplace(link_.lease(), link_.id(), receivers, node_.options.stage, handlers);
+        sender_.emplace(link_.lease(), link_.id(), receivers, spec_.stage, staging_handlers());
     } else if (needs_files.at(link_.part())) {
-        StageWriter writer(node_.options.stage, "." + sandbox_.scratch.name);
-        for (const auto& path : writer.draft_paths()) {
-            sandbox_.keeper.remove_at_end(path);
-        }
-        receiver_.emplace(link_.lease(), link_.id(), std::move(writer), handlers);
+        receive_files();
     } else {
         await_all_files();
     }
+}
+
+void Setup::receive_files() {
+    StageWriter writer(spec_.stage, "." + sandbox_.scratch.name);
+    for (const auto& path : writer.draft_paths()) {
+        sandbox_.keeper.remove_at_end(path);
+    }
+    receiver_.emplace(link_.lease(), link_.id(), std::move(writer), staging_handlers());
+}
+
+StagingHandlers Setup::staging_handlers() {
+    return {.done = [this] { await_all_files(); },
+            .failed = [this](const std::string& cause) { staging_failed(cause); }};
 }
 
 void Setup::await_all_files() {
@@ -105,7 +123,8 @@ void Setup::await_all_files() {
 }
 
 void Setup::staging_failed(const std::string& cause) const {
-    const auto* hint = link_.part() == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
+    const auto* hint =
+        link_.part() == 0 && spec_.caller == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
     link_.fail(cause + hint, "staging failed");
 }
 

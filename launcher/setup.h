@@ -1,9 +1,10 @@
-// What the parts of a step of `rdv run` settle before any rank starts: the first job's variables, and the staged files.
+// What the parts of a step settle before any rank starts: the first job's variables, and the staged files.
 #pragma once
 
 #include "launcher/files/staging.h"
 #include "launcher/step.h"
 #include "launcher/step_link.h"
+#include "launcher/step_spec.h"
 
 namespace rdv::launch {
 
@@ -16,16 +17,20 @@ struct Shared {
 /// Trouble fails the step.
 class Setup {
 public:
-    /// `on_ready` runs when every part has its files. In a step of one part that is before this returns.
-    Setup(NodeContext& node, StepLink& link, Sandbox& sandbox, std::function<void(const Shared&)> on_ready);
+    /// `on_ready` runs when every part has its files. That may be before this returns.
+    Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& sandbox,
+          std::function<void(const Shared&)> on_ready);
 
 private:
     void settle(const StepLink::Entries& entries);
     void stage(const std::vector<bool>& needs_files);
+    void receive_files();
     void await_all_files();
+    [[nodiscard]] StagingHandlers staging_handlers();
     void staging_failed(const std::string& cause) const;
 
     NodeContext& node_;
+    const StepSpec& spec_;
     StepLink& link_;
     Sandbox& sandbox_;
     std::function<void(const Shared&)> on_ready_;

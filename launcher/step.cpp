@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "launcher/caller_streams.h"
 #include "launcher/namespaces.h"
 #include "launcher/output/output.h"
 #include "launcher/placement/resources.h"
@@ -31,17 +32,21 @@ constexpr auto time_to_find_the_launcher = 60s;
 class Step::Parts {
 public:
     Parts(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
-        : node_(node), options_(node.options), assignment_(assignment), on_done_(std::move(on_done)),
+        : node_(node), options_(node.options), assignment_(assignment),
+          spec_(spec_of(assignment.plan(), options_, node.variables)), on_done_(std::move(on_done)),
           sandbox_(std::move(sandbox)),
           link_(node.lease, assignment, [this](const v1::Failure& failure) { ranks_.fail(failure); }),
-          ranks_(node.loop, *sandbox_, link_, std::chrono::milliseconds(options_.policy.grace_ms()),
-                 {.failed = [this](const v1::Failure& failure) { report_failure(failure); },
+          ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), spec_.grace,
+                 {.report = [this](v1::ReportStep news) { link_.report(std::move(news)); },
+                  .tell = [this](std::string_view text) { tell(text); },
+                  .dismissing = [this] { sandbox_->pmix.stop(); },
+                  .failed = [this](const v1::Failure& failure) { report_failure(failure); },
                   .gone = [this] { drain_output(); }}),
           last_words_(node.loop), time_limit_(node.loop), singleton_check_(node.loop), patience_(node.loop) {
         sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
         follow(0);
         guarded([this] {
-            setup_.emplace(node_, link_, *sandbox_,
+            setup_.emplace(node_, spec_, link_, *sandbox_,
                            [this](const Shared& shared) { guarded([&] { prepare(shared); }); });
         });
     }
@@ -93,8 +98,10 @@ private:
     }
 
     void prepare(const Shared& shared) {
-        setting_ = {.inherited = node_.variables,
-                    .uri = portable_uri(options_.uri),
+        if (spec_.apps.empty()) {
+            throw std::runtime_error("it cannot read the order; use one release of rdv for the group and its steps");
+        }
+        setting_ = {.uri = portable_uri(options_.uri),
                     .group = options_.group,
                     .step_id = link_.id(),
                     .restarts = assignment_.plan().restarts(),
@@ -105,13 +112,12 @@ private:
                     .oversubscribed = is_oversubscribed(assignment_),
                     .devices = devices_of_part(options_, assignment_, link_.layout()),
                     .torch = shared.torch};
-        for (const auto& [name, value] : shared.exported) {
-            setting_.inherited[name] = value;
-        }
-        path_ = find_program(options_.command.front(), setting_.inherited);
-        // Open MPI 4 dies in MPI_Finalize if a communicator across groups is left; the library prevents that.
-        if (connects_with_open_mpi(path_) && std::filesystem::exists(options_.client_library)) {
-            preload(setting_.inherited, options_.client_library);
+        std::vector<Rank> app_ends;
+        for (auto& app : spec_.apps) {
+            const Rank first = app_ends.empty() ? 0 : app_ends.back();
+            app_ends.push_back(app.end);
+            const bool runs_here = first < link_.first_rank() + link_.ranks() && app.end > link_.first_rank();
+            paths_.push_back(runs_here ? prepare_app(app, shared) : "");
         }
         pmi_.emplace(node_.loop, link_, ranks_);
         pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms);
@@ -120,31 +126,57 @@ private:
         }
         // The PMIx library must know all local ranks before the first enters a fence.
         sandbox_->pmix.add_own_world(
-            link_.world(), link_.part(), setting_.oversubscribed,
+            link_.world(), link_.part(), setting_.oversubscribed, app_ends,
             [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
     }
 
+    /// Returns the program's path.
+    std::string prepare_app(App& app, const Shared& shared) const {
+        for (const auto& [name, value] : shared.exported) {
+            app.variables[name] = value;
+        }
+        auto path = find_program(app.words.front(), app.variables, app.folder);
+        // Open MPI 4 dies in MPI_Finalize if a communicator across groups is left; the library prevents that.
+        if (connects_with_open_mpi(path) && std::filesystem::exists(options_.client_library)) {
+            preload(app.variables, options_.client_library);
+        }
+        return path;
+    }
+
+    Descriptor open_stdin(Rank rank) {
+        if (link_.first_rank() + rank != 0) {
+            return null_stream();
+        }
+        return caller_ ? caller_->open_stdin() : stdin_for_child();
+    }
+
     void start_ranks(const std::vector<Variables>& pmix_variables) {
-        if (options_.capture) {
+        if (spec_.caller != 0) {
+            caller_.emplace(node_.loop, link_, spec_.caller);
+        } else if (options_.capture) {
             capture_.emplace(node_.loop, node_.lease, node_.group_id);
         }
-        auto& output = output_.emplace(node_.loop, options_.label, capture_ ? &*capture_ : nullptr);
+        auto& output = output_.emplace(node_.loop, spec_.label, capture_ ? &*capture_ : nullptr);
         for (Rank rank = 0; pmi_ && rank < link_.ranks(); ++rank) {
+            const auto number = spec_.app_of(link_.first_rank() + rank);
+            const auto& app = spec_.apps.at(number);
+            setting_.inherited = app.variables;
             auto [out, err] = output.add_rank(link_.first_rank() + rank);
-            ProcessSpec spec{.path = path_,
-                             .words = options_.command,
+            ProcessSpec spec{.path = paths_.at(number),
+                             .words = app.words,
                              .variables = rank_environment(setting_, rank, pmix_variables.at(rank)),
+                             .folder = app.folder,
                              .channel_variable = "PMI_FD"};
-            spec.descriptors.push_back(link_.first_rank() + rank == 0 ? stdin_for_child() : null_stream());
+            spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
             spec.descriptors.push_back(std::move(err));
-            spec.descriptors.push_back(pmi_->connect(rank));
+            spec.descriptors.push_back(pmi_->connect(rank, number));
             ranks_.start(rank, spec);
         }
-        output.start();
+        caller_ ? output.start(caller_->open_output()) : output.start();
         singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
-        if (options_.run_limit) {
-            time_limit_.start(*options_.run_limit, [this, limit = *options_.run_limit] {
+        if (spec_.run_limit) {
+            time_limit_.start(*spec_.run_limit, [this, limit = *spec_.run_limit] {
                 v1::Failure failure;
                 failure.set_host(host_name());
                 failure.set_kind(v1::Failure::RAN_TOO_LONG);
@@ -155,17 +187,21 @@ private:
     }
 
     /// An MPI that finds no launcher runs each rank as a world of one, and nothing fails.
-    void warn_of_singletons() const {
+    void warn_of_singletons() {
         if (link_.layout().size() == 1 || ranks_.state().has_used_mpi() || ranks_.state().is_ending()) {
             return;
         }
-        if (const auto library = mpi_library_of(options_.command, setting_.inherited)) {
-            tell_user(fmt::format("the program links {}, but no rank on {} has reached rdv. If the ranks have called "
-                                  "MPI_Init, each is a world of one: this MPI must speak PMIx or PMI-1, and no wrapper "
-                                  "may clear the environment or close descriptors",
-                                  in_quotes(*library), host_name()));
+        const auto& app = spec_.apps.at(spec_.app_of(link_.first_rank()));
+        if (const auto library = mpi_library_of(app.words, app.variables, app.folder)) {
+            tell(fmt::format("the program links {}, but no rank on {} has reached rdv. If the ranks have called "
+                             "MPI_Init, each is a world of one: this MPI must speak PMIx or PMI-1, and no wrapper "
+                             "may clear the environment or close descriptors",
+                             in_quotes(*library), host_name()));
         }
     }
+
+    /// For the user who reads the ranks' output.
+    void tell(std::string_view text) { output_ ? output_->tell(text) : tell_user(text); }
 
     void report_failure(const v1::Failure& failure) {
         failure_ = failure;
@@ -194,17 +230,19 @@ private:
             hurry();
         }
         if (output_ && output_->started()) {
-            output_->finish([this](int error) { deliver_capture(error); });
+            output_->finish([this](int error) { deliver_output(error); });
         } else {
             finish();
         }
     }
 
-    void deliver_capture(int output_error) {
+    void deliver_output(int output_error) {
         if (output_error != 0) {
             link_.fail(std::strerror(output_error), "output was lost");
         }
-        if (capture_) {
+        if (caller_) {
+            caller_->finish([this] { finish(); });
+        } else if (capture_) {
             patience_.start(failure_ || in_a_hurry_ ? patience_in_a_hurry : patience_with_capture,
                             [this] { finish(); });
             capture_->finish([this] { finish(); });
@@ -230,6 +268,7 @@ private:
     NodeContext& node_;
     const Options& options_;
     const v1::Assignment assignment_;
+    StepSpec spec_;
     Action on_done_;
     std::unique_ptr<Sandbox> sandbox_;
     StepLink link_;
@@ -238,10 +277,12 @@ private:
     std::uint64_t signals_seen_ = 0;
     std::optional<Setup> setup_;
     JobSetting setting_;
-    std::string path_;
+    /// One for each app; empty for those that have no rank here.
+    std::vector<std::string> paths_;
     std::optional<PmiService> pmi_;
     std::optional<PmixService> pmix_;
     std::optional<Capture> capture_;
+    std::optional<CallerStreams> caller_;
     std::optional<Output> output_;
     std::optional<v1::Failure> failure_;
     Timer last_words_;

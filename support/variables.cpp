@@ -21,7 +21,9 @@ constexpr std::array known{// Set by users.
                            "RDV_ARRAY_OFFSET", "RDV_SUPERVISE",
                            // Set by `rdv run` for its ranks.
                            "RDV_GROUP", "RDV_RANK", "RDV_SIZE", "RDV_LOCAL_RANK", "RDV_LOCAL_SIZE", "RDV_DEVICE",
-                           "RDV_RESTART_COUNT", "RDV_DEADLINE"};
+                           "RDV_RESTART_COUNT", "RDV_DEADLINE",
+                           // Set by `rdv hold` for its script.
+                           "RDV_MPIRUN_FOLDER"};
 constexpr std::size_t most_typing_errors = 2;
 
 /// Levenshtein's.

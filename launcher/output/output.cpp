@@ -7,6 +7,7 @@
 
 #include "launcher/output/lines.h"
 #include "support/descriptors.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -37,15 +38,42 @@ std::array<Descriptor, 2> Output::add_rank(Rank rank) {
     return ends;
 }
 
+std::array<Descriptor, 2> Output::add_pipes() {
+    std::array<Descriptor, 2> ends;
+    for (std::size_t stream = 0; stream < ends.size(); ++stream) {
+        auto pipe = make_pipe();
+        sources_.at(stream).push_back({std::move(pipe.reader), "", std::nullopt, /*is_stderr=*/stream == 1});
+        ends.at(stream) = std::move(pipe.writer);
+    }
+    return ends;
+}
+
 void Output::start() {
-    auto messages = make_pipe();
-    sources_[1].push_back({std::move(messages.reader), "", std::nullopt, /*is_stderr=*/true});
+    const auto messages = std::move(add_pipes()[1]);
     real_stderr_ = duplicate(STDERR_FILENO);
     // One relay to a file keeps its lines whole.
     if (stdout_is_stderr()) {
         std::ranges::move(sources_[1], std::back_inserter(sources_[0]));
         sources_[1].clear();
     }
+    start_relays({duplicate(STDOUT_FILENO), duplicate(STDERR_FILENO)});
+    ::dup2(messages.get(), STDERR_FILENO);
+}
+
+void Output::start(std::array<Descriptor, 2> streams) {
+    messages_.emplace(loop_, std::move(add_pipes()[1]));
+    start_relays(std::move(streams));
+}
+
+void Output::tell(std::string_view text) {
+    if (messages_) {
+        messages_->write("rdv: " + printable(text) + "\n");
+    } else {
+        tell_user(text);
+    }
+}
+
+void Output::start_relays(std::array<Descriptor, 2> streams) {
     OutputRelay::Callbacks callbacks;
     if (capture_ != nullptr) {
         callbacks.on_lines = [this](Rank rank, bool is_stderr, std::string_view lines) {
@@ -59,19 +87,22 @@ void Output::start() {
             }
         });
     };
-    for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
-        if (auto& sources = sources_.at(fd == STDOUT_FILENO ? 0 : 1); !sources.empty()) {
-            relays_.push_back(std::make_unique<OutputRelay>(duplicate(fd), std::move(sources), callbacks));
+    for (std::size_t stream = 0; stream < streams.size(); ++stream) {
+        if (auto& sources = sources_.at(stream); !sources.empty()) {
+            relays_.push_back(
+                std::make_unique<OutputRelay>(std::move(streams.at(stream)), std::move(sources), callbacks));
             ++open_relays_;
         }
     }
-    ::dup2(messages.writer.get(), STDERR_FILENO);
 }
 
 void Output::relay_finished(int error) {
     error_ = error_ != 0 ? error_ : error;
     if (--open_relays_ == 0) {
         restore_stderr();
+        // This closes the streams.
+        relays_.clear();
+        messages_.reset();
         on_finished_(error_);
     }
 }

@@ -21,13 +21,20 @@ public:
 
     /// The ends that the rank gets as stdout and stderr. All ranks are added before start().
     [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank);
+    /// The same for text that is labelled already.
+    [[nodiscard]] std::array<Descriptor, 2> add_pipes();
     void start();
+    /// Writes to these instead of the launcher's own streams, and leaves the launcher's messages alone.
+    void start(std::array<Descriptor, 2> streams);
+    /// Adds a message of rdv's to stderr. Only between start() and finish().
+    void tell(std::string_view text);
     [[nodiscard]] bool started() const { return !relays_.empty(); }
 
     /// For when nothing writes any more. `on_finished` gets the errno with which output was lost, or 0.
     void finish(std::function<void(int)> on_finished);
 
 private:
+    void start_relays(std::array<Descriptor, 2> streams);
     void relay_finished(int error);
     void restore_stderr();
 
@@ -39,6 +46,7 @@ private:
     const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     std::function<void(int)> on_finished_;
     std::vector<std::unique_ptr<OutputRelay>> relays_;
+    std::optional<Channel> messages_;
     Descriptor real_stderr_;
     std::size_t open_relays_ = 0;
     int error_ = 0;

@@ -57,8 +57,8 @@ pmi::Send pmi::name_answer(const NameCall& call, bool succeeded, std::string_vie
     return {call.rank, fmt::format("cmd=lookup_result rc=1 msg={}\n", succeeded ? "not_a_port" : "service_not_found")};
 }
 
-PmiEngine::PmiEngine(std::string world, const Layout& layout, std::uint32_t job)
-    : world_(std::move(world)), size_(layout.size()), clients_(layout.ranks(job)) {
+PmiEngine::PmiEngine(std::string world, const Layout& layout, std::uint32_t part)
+    : world_(std::move(world)), size_(layout.size()), clients_(layout.ranks(part)) {
     // A mapping that is too long aborts every MPI; without one they compare host names.
     if (auto mapping = layout.process_mapping(); mapping.size() < value_bytes) {
         values_["PMI_process_mapping"] = std::move(mapping);
@@ -88,7 +88,7 @@ pmi::Effects PmiEngine::handle(Rank rank, std::string_view line) {
     }
     auto fields = parse_fields(line);
     const auto command = fields["cmd"];
-    if (auto answer = fact(command); !answer.empty()) {
+    if (auto answer = fact(rank, command); !answer.empty()) {
         return {pmi::Send{rank, std::move(answer)}};
     }
     if (command == "put" || command == "get") {
@@ -168,12 +168,12 @@ pmi::Effects PmiEngine::violation(Rank rank, std::string what) {
 }
 
 /// The answer to a question that has a fixed one; else empty.
-std::string PmiEngine::fact(std::string_view command) const {
+std::string PmiEngine::fact(Rank rank, std::string_view command) const {
     if (command == "get_maxes") {
         return fmt::format("cmd=maxes kvsname_max=256 keylen_max=64 vallen_max={} rc=0\n", value_bytes);
     }
     if (command == "get_appnum") {
-        return "cmd=appnum appnum=0 rc=0\n";
+        return fmt::format("cmd=appnum appnum={} rc=0\n", clients_[rank].app);
     }
     if (command == "get_universe_size") {
         return fmt::format("cmd=universe_size size={} rc=0\n", size_);

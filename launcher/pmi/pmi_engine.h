@@ -68,7 +68,10 @@ public:
     static constexpr std::size_t value_bytes = 1024;
     static constexpr std::size_t line_bytes = 65536;
 
-    PmiEngine(std::string world, const Layout& layout, std::uint32_t job);
+    PmiEngine(std::string world, const Layout& layout, std::uint32_t part);
+
+    /// For MPI_APPNUM, which is 0 otherwise.
+    void set_app(Rank rank, std::uint32_t app) { clients_.at(rank).app = app; }
 
     /// `bytes` may hold any part of any number of lines.
     [[nodiscard]] pmi::Effects receive(Rank rank, std::string_view bytes);
@@ -78,6 +81,7 @@ public:
 private:
     struct Client {
         std::string unfinished_line;
+        std::uint32_t app = 0;
         bool in_barrier = false;
         bool in_spawn = false;
         std::string spawns_expected;
@@ -89,7 +93,7 @@ private:
     pmi::Effects handle_spawn_line(Rank rank, std::string_view line);
     pmi::Effects enter_barrier(Rank rank);
     pmi::Effects violation(Rank rank, std::string what);
-    [[nodiscard]] std::string fact(std::string_view command) const;
+    [[nodiscard]] std::string fact(Rank rank, std::string_view command) const;
     std::string put(std::string_view key, std::string_view value);
     [[nodiscard]] std::string get(std::string_view key) const;
 

@@ -12,7 +12,8 @@ PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks)
     ranks_.before_exit([this](Rank rank) { read_what_is_there(rank); });
 }
 
-Descriptor PmiService::connect(Rank rank) {
+Descriptor PmiService::connect(Rank rank, std::uint32_t app) {
+    engine_.set_app(rank, app);
     auto ends = make_socket_pair();
     channels_.at(rank) = std::make_unique<Channel>(loop_, std::move(ends[0]));
     listen(rank);

@@ -15,7 +15,7 @@ public:
     PmiService(EventLoop& loop, StepLink& link, Ranks& ranks);
 
     /// The rank's end of its socket.
-    [[nodiscard]] Descriptor connect(Rank rank);
+    [[nodiscard]] Descriptor connect(Rank rank, std::uint32_t app);
 
 private:
     void listen(Rank rank);

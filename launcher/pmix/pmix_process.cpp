@@ -1,5 +1,6 @@
 #include "launcher/pmix/pmix_process.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -322,12 +323,30 @@ void start_library(const std::string& folder) {
     check(PMIx_server_init(&functions, settings.data(), settings.size()), "start its server");
 }
 
+/// Once it is given anything about single ranks, the library no longer works out their places by itself.
+void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
+    Rank rank = 0;
+    for (std::uint32_t node = 0; const auto size : world.part_sizes()) {
+        for (std::uint16_t local_rank = 0; local_rank < size; ++local_rank, ++rank) {
+            const auto app = std::ranges::upper_bound(world.app_ends(), rank) - world.app_ends().begin();
+            InfoArray process;
+            process.load(PMIX_RANK, &rank, PMIX_PROC_RANK);
+            process.add(PMIX_APPNUM, static_cast<std::uint32_t>(app));
+            process.load(PMIX_LOCAL_RANK, &local_rank, PMIX_UINT16);
+            process.load(PMIX_NODE_RANK, &local_rank, PMIX_UINT16);
+            process.add(PMIX_NODEID, node);
+            facts.add(PMIX_PROC_DATA, process);
+        }
+        ++node;
+    }
+}
+
 void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
     InfoArray facts;
     for (const char* key : {PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS}) {
         facts.add(key, world.size());
     }
-    facts.add(PMIX_JOB_NUM_APPS, std::uint32_t{1});
+    facts.add(PMIX_JOB_NUM_APPS, static_cast<std::uint32_t>(std::max(world.app_ends_size(), 1)));
     facts.add(PMIX_JOBID, world.nspace());
     // Plain lists: PMIx_generate_regex reorders the hosts.
     facts.add(PMIX_NODE_MAP, world.node_map());
@@ -339,6 +358,7 @@ void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
         facts.add(PMIX_NSDIR, folder);
         facts.add(PMIX_TDIR_RMCLEAN, true);
     }
+    add_apps(world, facts);
     if (world.oversubscribed()) {
         InfoArray node;
         node.add(PMIX_HOSTNAME, node_name(host_name()));

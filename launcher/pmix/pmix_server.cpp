@@ -81,10 +81,16 @@ void PmixServer::send(wire::PmixOrder order, OnResult on_result) {
 }
 
 void PmixServer::add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
-                               std::function<void(std::vector<Variables>)> done) {
+                               const std::vector<Rank>& app_ends, std::function<void(std::vector<Variables>)> done) {
     own_namespace_ = namespace_of(world.step_id);
     auto order = order_to_add(world, part);
     order.mutable_add_world()->set_oversubscribed(oversubscribed);
+    if (app_ends.size() > 1) {
+        order.mutable_add_world()->mutable_app_ends()->Add(app_ends.begin(), app_ends.end());
+        for (std::uint32_t each = 0; each < world.layout.parts(); ++each) {
+            order.mutable_add_world()->add_part_sizes(world.layout.ranks(each));
+        }
+    }
     send(order);
     auto& ranks = *order.mutable_add_ranks();
     ranks.set_nspace(own_namespace_);

@@ -75,7 +75,7 @@ public:
 
     /// The launcher's own world. `done` gets, for each of the part's ranks, the variables by which it finds this
     /// server.
-    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
+    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed, const std::vector<Rank>& app_ends,
                        std::function<void(std::vector<Variables>)> done);
     void add_other_world(const World& world);
     /// Answers once the rank has committed its data.

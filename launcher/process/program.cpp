@@ -33,14 +33,14 @@ bool is_runnable(const std::string& path) {
     return fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
 }
 
-std::optional<std::string> locate(const std::string& name, const Variables& variables) {
+std::optional<std::string> locate(const std::string& name, const Variables& variables, const fs::path& base = {}) {
     if (name.find('/') != std::string::npos) {
-        return name;
+        return base / name;
     }
     const auto path = variables.find("PATH");
     const std::string folders = path == variables.end() ? "/usr/bin:/bin" : path->second;
     for (const auto folder : split(folders, ':')) {
-        if (auto candidate = fmt::format("{}/{}", folder.empty() ? "." : folder, name); is_runnable(candidate)) {
+        if (std::string candidate = base / (folder.empty() ? "." : folder) / name; is_runnable(candidate)) {
             return candidate;
         }
     }
@@ -168,11 +168,15 @@ std::string program_label(const std::string& name) {
     return printable(utf8_prefix(fs::path(name).filename().string(), 256));
 }
 
-std::string find_program(const std::string& name, const Variables& variables) {
-    const auto path = locate(name, variables);
-    const auto hint = is_runnable(name) ? "; for the one in this folder, write ./" + printable(name) : "";
-    const auto obstacle =
-        path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
+std::string find_program(const std::string& name, const Variables& variables, const fs::path& folder) {
+    const auto path = locate(name, variables, folder);
+    const auto hint = is_runnable(folder / name) ? "; for the one in this folder, write ./" + printable(name) : "";
+    auto obstacle = path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
+    if (std::error_code ignored; !folder.empty() && !fs::is_directory(folder, ignored)) {
+        obstacle = {fmt::format("its working folder {} is not there; without shared files, use --stage or -wdir",
+                                in_quotes(folder.string())),
+                    status_if_missing};
+    }
     if (obstacle) {
         v1::Failure failure;
         failure.set_kind(v1::Failure::CANNOT_START);
@@ -205,12 +209,13 @@ void check_program_early(const Options& options, const Variables& variables) {
     }
 }
 
-std::optional<std::string> mpi_library_of(const std::vector<std::string>& words, const Variables& variables) {
+std::optional<std::string> mpi_library_of(const std::vector<std::string>& words, const Variables& variables,
+                                          const fs::path& folder) {
     // A wrapper's own words are few, and the program's arguments may be thousands.
     constexpr std::size_t most_words = 16;
     for (const auto& word : std::span(words).first(std::min(words.size(), most_words))) {
         try {
-            const auto path = locate(word, variables).value_or("");
+            const auto path = locate(word, variables, folder).value_or("");
             const auto loader = is_runnable(path) ? loader_of(read_file(path, 65536).value_or("")) : std::nullopt;
             const auto libraries = loader ? ask_loader(*loader, fs::canonical(path), variables) : "";
             for (const auto line : split(libraries, '\n')) {

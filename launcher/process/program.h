@@ -24,16 +24,17 @@ private:
 /// The name that status and messages show for a program.
 [[nodiscard]] std::string program_label(const std::string& name);
 
-/// The file that a shell with these variables would run for `name`. Throws CannotStart if there is
-/// none, or if its interpreter or one of its shared libraries is missing.
-[[nodiscard]] std::string find_program(const std::string& name, const Variables& variables);
+/// The file that a shell with these variables would run for `name`, in `folder` or else in this
+/// process's. Throws CannotStart if there is none, or if its interpreter or one of its shared libraries is missing.
+[[nodiscard]] std::string find_program(const std::string& name, const Variables& variables,
+                                       const std::filesystem::path& folder = {});
 
 /// The same check before the wait. It only warns if what the first job sends may yet provide what is missing.
 void check_program_early(const Options& options, const Variables& variables);
 
 /// The MPI library that one of the programs among `words` links, such as the one behind a wrapper.
-[[nodiscard]] std::optional<std::string> mpi_library_of(const std::vector<std::string>& words,
-                                                        const Variables& variables);
+[[nodiscard]] std::optional<std::string>
+mpi_library_of(const std::vector<std::string>& words, const Variables& variables, const std::filesystem::path& folder);
 
 /// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
 [[nodiscard]] bool connects_with_open_mpi(const std::string& path);

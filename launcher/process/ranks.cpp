@@ -1,6 +1,7 @@
 #include "launcher/process/ranks.h"
 
 #include "launcher/process/program.h"
+#include "transport/client.h"
 
 namespace rdv::launch {
 namespace {
@@ -9,16 +10,16 @@ constexpr std::chrono::milliseconds abort_delay{500};
 
 } // namespace
 
-Ranks::Ranks(EventLoop& loop, Sandbox& sandbox, StepLink& link, std::chrono::milliseconds grace, Handlers handlers)
-    : sandbox_(sandbox), link_(link), grace_(grace), handlers_(std::move(handlers)),
-      life_(host_name(), link.first_rank(), link.ranks()), programs_(link.ranks()), abort_timer_(loop),
-      grace_timer_(loop) {
-    sandbox_.keeper.set_handlers({.reported = [this](const KeeperReport& report) { handle(report); },
-                                  .ended = [this] { apply(&LifeCycle::keeper_ended); }});
+Ranks::Ranks(EventLoop& loop, Keeper& keeper, Rank first_rank, std::uint32_t count, std::chrono::milliseconds grace,
+             Handlers handlers)
+    : keeper_(keeper), grace_(grace), handlers_(std::move(handlers)), life_(host_name(), first_rank, count),
+      programs_(count), abort_timer_(loop), grace_timer_(loop) {
+    keeper_.set_handlers({.reported = [this](const KeeperReport& report) { handle(report); },
+                          .ended = [this] { apply(&LifeCycle::keeper_ended); }});
 }
 
 void Ranks::start(Rank rank, const ProcessSpec& spec) {
-    sandbox_.keeper.start(rank, spec);
+    keeper_.start(rank, spec);
     programs_.at(rank) = program_label(spec.words.front());
     apply(&LifeCycle::starting, rank, programs_[rank]);
 }
@@ -47,13 +48,13 @@ void Ranks::perform(const life::Started& news) {
     for (std::size_t rank = 0; rank < news.pids.size(); ++rank) {
         (*report.add_ranks() = describe_process(programs_[rank])).set_pid(static_cast<std::uint32_t>(news.pids[rank]));
     }
-    link_.report(std::move(report));
+    handlers_.report(std::move(report));
 }
 
 void Ranks::perform(const life::Exiting& /*news*/) {
     v1::ReportStep report;
     report.set_exiting(true);
-    link_.report(std::move(report));
+    handlers_.report(std::move(report));
 }
 
 void Ranks::perform(const life::SetAlarm& order) {
@@ -64,8 +65,8 @@ void Ranks::perform(const life::SetAlarm& order) {
 }
 
 void Ranks::perform(const life::Dismiss& /*order*/) {
-    sandbox_.pmix.stop();
-    sandbox_.keeper.dismiss();
+    handlers_.dismissing();
+    keeper_.dismiss();
 }
 
 } // namespace rdv::launch

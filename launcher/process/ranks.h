@@ -5,21 +5,25 @@
 #include <chrono>
 
 #include "launcher/life_cycle.h"
-#include "launcher/process/sandbox.h"
-#include "launcher/step_link.h"
+#include "launcher/process/keeper.h"
 
 namespace rdv::launch {
 
 class Ranks {
 public:
     struct Handlers {
+        std::function<void(v1::ReportStep)> report = [](const v1::ReportStep& /*news*/) {};
+        std::function<void(std::string_view)> tell = tell_user;
+        /// The keeper is about to be dismissed, and its forks must end.
+        Action dismissing = [] {};
         /// The step has failed here, and the ranks are being ended.
         std::function<void(const v1::Failure&)> failed;
         /// No rank runs, and the keeper has ended what they left behind.
         Action gone;
     };
 
-    Ranks(EventLoop& loop, Sandbox& sandbox, StepLink& link, std::chrono::milliseconds grace, Handlers handlers);
+    Ranks(EventLoop& loop, Keeper& keeper, Rank first_rank, std::uint32_t count, std::chrono::milliseconds grace,
+          Handlers handlers);
 
     /// Throws std::system_error.
     void start(Rank rank, const ProcessSpec& spec);
@@ -45,8 +49,8 @@ private:
 
     void handle(const KeeperReport& report);
     void perform_effects();
-    void perform(const life::Signal& order) { sandbox_.keeper.signal(order.rank, order.signal); }
-    static void perform(const life::Tell& news) { tell_user(news.text); }
+    void perform(const life::Signal& order) { keeper_.signal(order.rank, order.signal); }
+    void perform(const life::Tell& news) const { handlers_.tell(news.text); }
     void perform(const life::Started& news);
     void perform(const life::Exiting& news);
     void perform(const life::Failed& news) const { handlers_.failed(news.failure); }
@@ -54,8 +58,7 @@ private:
     void perform(const life::Dismiss& order);
     void perform(const life::Gone& /*news*/) const { handlers_.gone(); }
 
-    Sandbox& sandbox_;
-    StepLink& link_;
+    Keeper& keeper_;
     std::chrono::milliseconds grace_;
     Handlers handlers_;
     LifeCycle life_;

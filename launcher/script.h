@@ -1,0 +1,27 @@
+// The script of a held group, which runs on its first member with the job's own stdin, stdout and stderr.
+#pragma once
+
+#include "launcher/options.h"
+#include "launcher/process/ranks.h"
+
+namespace rdv::launch {
+
+class Script {
+public:
+    /// `folder` is one of the job's own. `on_done` runs when the script and all that it started are gone.
+    /// Throws CannotStart or std::system_error.
+    Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
+           Variables variables, Action on_done);
+
+    void forward(int signal) { process_.forward(signal); }
+    void end() { process_.end(); }
+    /// As a shell would give it.
+    [[nodiscard]] int status() const { return status_; }
+
+private:
+    Keeper keeper_;
+    Ranks process_;
+    int status_ = 0;
+};
+
+} // namespace rdv::launch

@@ -1,0 +1,35 @@
+// What a step runs: the job's own program, or what the caller of `rdv mpiexec` has ordered.
+#pragma once
+
+#include "launcher/options.h"
+#include "launcher/process/rank_environment.h"
+
+namespace rdv::launch {
+
+/// One program of a step.
+struct App {
+    std::vector<std::string> words;
+    Variables variables;
+    /// Empty: the job's.
+    std::filesystem::path folder;
+    /// The first rank of the next app.
+    Rank end = 0;
+};
+
+struct StepSpec {
+    /// In rank order.
+    std::vector<App> apps;
+    std::vector<std::filesystem::path> stage;
+    bool label = false;
+    std::chrono::milliseconds grace{};
+    std::optional<std::chrono::milliseconds> run_limit;
+    /// Not 0: the step was ordered, and its files, stdin and output go to and from this lease.
+    std::uint64_t caller = 0;
+
+    [[nodiscard]] std::uint32_t app_of(Rank rank) const;
+};
+
+/// `variables` are the job's.
+[[nodiscard]] StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& variables);
+
+} // namespace rdv::launch
