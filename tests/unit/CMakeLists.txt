@@ -7,6 +7,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   Catch2::Catch2
   rdv_core
   rdv_etcd
+  rdv_etcd_messages
   rdv_event_loop
   rdv_store
   rdv_hydra_protocol

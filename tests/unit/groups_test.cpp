@@ -198,6 +198,21 @@ TEST_CASE("a failure names the members that were out of contact, which may have 
         world.crash();
         members[0].client.connect();
     }
+    SECTION("one that has not come back to a restarted server") {
+        world.crash();
+        for (const std::size_t index : {0U, 1U, 3U}) {
+            members[index].client.connect();
+        }
+        world.pass(5s);
+        failure = "while job 2 (app on node2, pid 3) with rank 2 was out of contact, rank 0 aborted";
+    }
+    SECTION("one that was unreachable before a restart") {
+        members[2].client.silent = true;
+        world.pass(1min);
+        world.crash();
+        members[0].client.connect();
+        failure = "while job 2 (app on node2, pid 3) with rank 2 was out of contact, rank 0 aborted";
+    }
     members[0].call("leave_group", "failure: 'rank 0 aborted'");
     CHECK(world.core->status("g").groups(0).failure() == failure);
 }
@@ -235,6 +250,24 @@ TEST_CASE("silence is a death only after long, and only while most others are he
         world.pass(1h);
         CHECK(state_of_group(world) == v1::GroupStatus::RUNNING);
     }
+    SECTION("the server is cut off from most, and is restarted") {
+        members[1].client.silent = true;
+        world.pass(1min);
+        world.crash();
+        members[2].client.connect();
+        world.pass(5h);
+        CHECK(state_of_group(world) == v1::GroupStatus::RUNNING);
+    }
+    SECTION("most have gone while the server was away") {
+        for (int restarts = 0; restarts < 2; ++restarts) {
+            world.crash();
+            members[2].client.connect();
+            world.pass(10min);
+            CHECK(state_of_group(world) == v1::GroupStatus::RUNNING);
+        }
+        world.pass(1min);
+        CHECK(state_of_group(world) == v1::GroupStatus::FAILED);
+    }
     SECTION("a group of which nobody is heard gives up its name") {
         members[1].client.silent = members[2].client.silent = true;
         world.pass(5min);
@@ -242,6 +275,84 @@ TEST_CASE("silence is a death only after long, and only while most others are he
         world.pass(6min);
         CHECK(Joiner(world, "jobs: 1").seat().position() == 0);
     }
+}
+
+TEST_CASE("a member that was killed together with the server is soon dead, unless the group is suspended") {
+    World world;
+    auto members = running_group(world, 3);
+    world.settings.killed_host = "node0";
+    world.crash();
+    world.pass(GENERATE(0h, 5h));
+    members[1].client.connect();
+    world.pass(5s);
+    REQUIRE(state_of_group(world) == v1::GroupStatus::RUNNING);
+    SECTION("it stays away") {
+        world.pass(5s);
+        CHECK_THAT(world.core->status().groups(0).failure(),
+                   Contains("node0, pid 1) with rank 0 was killed together with the server"));
+    }
+    SECTION("it comes back") {
+        members[0].client.connect();
+        world.pass(5min);
+        CHECK(state_of_group(world) == v1::GroupStatus::RUNNING);
+    }
+}
+
+TEST_CASE("the nodes of one job share its index, and keep their order") {
+    World world;
+    const Joiner last(world, "jobs: 3", "array_index: 2");
+    const Joiner second(world, "jobs: 3", "array_index: 1 node: 1 nodes: 2");
+    CHECK(Joiner(world, "jobs: 3", "array_index: 1 nodes: 2").seat().position() == 0);
+    CHECK(second.seat().position() == 1);
+}
+
+TEST_CASE("a group that has shrunk closes its ranks, and can grow again") {
+    World world;
+    const auto* terms = "jobs: 3 growable: true";
+    std::deque<Joiner> members;
+    for (const auto* job : {"time_left_ms: 1000", "ranks: 2", "ranks: 3 time_left_ms: 9000"}) {
+        members.emplace_back(world, terms, job);
+    }
+    for (const auto* positions : {"positions: 3", "positions: [0, 1, 2]"}) {
+        CHECK(members[0].client.answers.at(members[0].call("shrink_group", positions)).has_error());
+    }
+    members[1].call("leave_group");
+    const auto& seat = members[0].client.answers.at(members[0].call("shrink_group", "positions: [0, 1]")).seat();
+    CHECK(seat.layout(0).ranks() == 3);
+    CHECK(seat.deadline_ms() == core::to_ms(world.now + 9s));
+    world.crash_and_reconnect();
+    CHECK_FALSE(members[0].client.answers.at(members[0].call("leave_group")).has_error());
+    members[0].client.exit();
+    CHECK(members[2].client.answers.at(members[2].call("enter_fence", "name: 'f' size: 1 entries {}")).has_fence());
+    const Joiner late(world, terms);
+    members[2].call("admit_late_jobs");
+    CHECK(late.seat().position() == 1);
+}
+
+TEST_CASE("captured output says that a restart has lost it") {
+    World world;
+    const bool captures = GENERATE(false, true);
+    auto members = running_group(world, 1, captures ? "captures: true" : "");
+    CHECK_FALSE(members[0].client.ask("read_output {group: 'g'}").output().lost_in_restart());
+    world.crash_and_reconnect();
+    CHECK(members[0].client.ask("read_output {group: 'g'}").output().lost_in_restart() == captures);
+}
+
+TEST_CASE("a fence past a limit fails for all who wait there, and for those who come just after") {
+    World world({.memory_bytes = 10'000});
+    const auto enter = [](Client& client, std::size_t bytes) {
+        return client.call(
+            fmt::format("enter_fence {{name: 'f' size: 4 entries {{data: '{}'}}}}", std::string(bytes, 'x')));
+    };
+    std::vector<Client*> clients;
+    for (const std::size_t bytes : {4000U, 4000U, 4000U, 1U}) {
+        enter(*clients.emplace_back(&world.client()), bytes);
+    }
+    for (auto* client : clients) {
+        CHECK(client->answers.at(1).error().code() == v1::Error::LIMIT);
+        enter(*client, 1);
+    }
+    CHECK(entries(clients[0]->answers.at(2)).size() == 4);
 }
 
 TEST_CASE("an ended group's name can be used again, but not by its stragglers") {

@@ -5,11 +5,15 @@
 #include <thread>
 
 #include <catch2/catch.hpp>
+#include <google/protobuf/text_format.h>
 
+#include "records.pb.h"
+#include "server/store/etcd/client.h"
 #include "server/store/etcd/election.h"
 #include "server/store/file_store.h"
 #include "support/system.h"
 #include "support/text.h"
+#include "tests/unit/world.h"
 
 namespace rdv::store {
 namespace {
@@ -23,6 +27,9 @@ class Home {
 public:
     virtual ~Home() = default;
     virtual std::unique_ptr<Store> open() = 0;
+    /// The version of the format that the state is marked with.
+    virtual int format() = 0;
+    virtual void mark_as_format_1() = 0;
 };
 
 class FileHome : public Home {
@@ -36,6 +43,12 @@ public:
         return store;
     }
 
+    int format() override { return read_file(path, SIZE_MAX).value().at(format_offset); }
+    void mark_as_format_1() override {
+        std::fstream(path, std::ios::in | std::ios::out | std::ios::binary).seekp(format_offset).put(1);
+    }
+
+    static constexpr std::size_t format_offset = 63;
     const fs::path folder = fs::temp_directory_path() / ("rdv-store-" + to_hex(random_bytes(8)));
     const fs::path path = folder / "state";
 };
@@ -59,6 +72,16 @@ public:
         return store;
     }
 
+    int format() override {
+        const auto range = etcd::everything_under(settings_.prefix + etcd::format_key);
+        return std::stoi(etcd::Client(settings_, std::chrono::seconds(10)).read(range).pairs(0).value());
+    }
+    void mark_as_format_1() override {
+        etcd::Transaction transaction;
+        etcd::add_put(transaction, settings_.prefix + etcd::format_key, "1");
+        etcd::Client(settings_, std::chrono::seconds(10)).commit(transaction);
+    }
+
 private:
     etcd::Settings settings_;
     std::unique_ptr<etcd::Election> election_;
@@ -68,6 +91,44 @@ Records restarted(Home& home, std::unique_ptr<Store>& store) {
     store.reset();
     store = home.open();
     return store->load();
+}
+
+/// A running group of two jobs whose seats have not been delivered, and a cancelled one, as release 1 stored them.
+Changes state_of_release_1() {
+    const std::map<std::string, std::string> texts{
+        {"group/0000000000000005", "group_of_format_1 {status {name: 'g' state: RUNNING jobs: 2 id: 5 sealed_ms: 9}}"},
+        {"group/0000000000000006", "group_of_format_1 {status {name: 'h' state: FAILED id: 6 ended_ms: 1728000000000 "
+                                   "failure: 'it was cancelled by rdv' submissions: '77'}}"},
+        {"member/0000000000000005/00000000", "member_of_format_1 {group_id: 5 lease: 1 status {state: RUNNING "
+                                             "job {ranks: 1} wired_up_ms: 11 ranks {pid: 42}}}"},
+        {"member/0000000000000005/00000001",
+         "member_of_format_1 {group_id: 5 lease: 2 status {state: UNREACHABLE client {host: 'b'} job {ranks: 3}}}"},
+        {"answer/0000000000000001", R"(answer {number: 1 calls {lease: 2 id: 1} reply: '\062\002\020\001'})"}};
+    Changes changes;
+    for (const auto& [key, text] : texts) {
+        stored::Record record;
+        REQUIRE(google::protobuf::TextFormat::ParseFromString(text, &record));
+        changes[key] = record.SerializeAsString();
+    }
+    return changes;
+}
+
+void check_takeover_from_release_1(const Records& records) {
+    test::World world;
+    auto& first = world.client();
+    auto& second = world.client();
+    second.call("join_group {name: 'g' jobs: 2 job {ranks: 3}}");
+    world.disk = records;
+    world.crash_and_reconnect();
+    CHECK(second.answers.at(1).seat().position() == 1);
+    const auto group = world.core->status("g").groups(0);
+    CHECK(group.members(0).ranks(0).pid() == 42);
+    CHECK(group.members(0).wired_up_ms() == 11);
+    CHECK(group.members(1).state() == v1::Member::RUNNING);
+    CHECK_THAT(first.ask("join_group {name: 'h' jobs: 1 job {ranks: 1 submission: '77'}}").error().message(),
+               Contains("too late") && Contains("(it was cancelled by rdv)"));
+    second.exit();
+    CHECK_THAT(first.ask("await_group_end {group_id: 5}").error().message(), Contains("b, pid 0) with ranks 1-3"));
 }
 
 void store_suite(Home& home) {
@@ -106,6 +167,15 @@ void store_suite(Home& home) {
         store.reset();
         CHECK(restarted(home, successor) == Records{{"before", "1"}});
     }
+    SECTION("a state of format 1 is migrated once, and whole") {
+        store->commit(state_of_release_1());
+        store.reset();
+        home.mark_as_format_1();
+        const auto migrated = restarted(home, store);
+        CHECK(home.format() == state_format_version);
+        CHECK(restarted(home, store) == migrated);
+        check_takeover_from_release_1(migrated);
+    }
     SECTION("a retired state is gone") {
         store->commit({{"a", "1"}});
         store->retire();
@@ -134,16 +204,31 @@ TEST_CASE("a damaged or newer state file is refused untouched") {
     SECTION("cut short") {
         bytes.resize(bytes.size() / 2);
     }
+    SECTION("cut to nothing") {
+        bytes.clear();
+    }
     SECTION("another file altogether") {
         bytes = "my notes\n";
     }
     SECTION("a newer format") {
-        bytes.at(63) = state_format_version + 1;
+        bytes.at(FileHome::format_offset) = state_format_version + 1;
         complaint = "newer rdv-server";
     }
     std::ofstream(home.path, std::ios::binary) << bytes;
     CHECK_THROWS_WITH(home.open()->load(), Contains(complaint));
     CHECK((read_file(home.path, SIZE_MAX) == bytes));
+}
+
+TEST_CASE("an empty state file is not damaged if no server has served from it") {
+    FileHome home;
+    SECTION("the user has made it") {}
+    SECTION("a start crashed, after an earlier state had been removed") {
+        home.open()->commit({{"a", "1"}});
+        fs::remove(home.path);
+        static_cast<void>(open_file_store({home.path, [](const std::string&) { return false; }, true}));
+    }
+    std::ofstream(home.path, std::ios::trunc).close();
+    CHECK(home.open()->load().empty());
 }
 
 TEST_CASE("of many servers that race for a state, exactly one wins") {
