@@ -14,6 +14,7 @@ add_executable(rdv
   logs_command.cpp
   main.cpp
   name_commands.cpp
+  policy_options.cpp
   run_commands.cpp
   run_options.cpp
   service_commands.cpp

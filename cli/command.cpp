@@ -3,8 +3,10 @@
 #include <csignal>
 
 #include <fmt/core.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "status/failure.h"
 #include "support/duration.h"
 #include "support/text.h"
 #include "transport/client.h"
@@ -103,6 +105,17 @@ std::chrono::milliseconds checked_duration(const std::string& text, const std::s
         throw UsageError(why_no_duration(what, text));
     }
     return *duration;
+}
+
+int checked_signal(const std::string& text, const std::string& what) {
+    for (int signal = 1; signal < NSIG; ++signal) {
+        const auto name = signal_name(signal);
+        const auto is = [&](const std::string& typed) { return ::strcasecmp(typed.c_str(), name.c_str()) == 0; };
+        if (is(text) || is("SIG" + text) || parse_integer(text) == signal) {
+            return signal;
+        }
+    }
+    throw UsageError(fmt::format("{} takes a signal, such as USR1, SIGTERM or 10, not {}", what, in_quotes(text)));
 }
 
 void print(std::string_view text) {

@@ -50,6 +50,9 @@ const std::string& checked_name(const std::string& text, const std::string& what
 /// Throws UsageError unless `text`, which is the command's `what`, is a TIME.
 [[nodiscard]] std::chrono::milliseconds checked_duration(const std::string& text, const std::string& what);
 
+/// The signal that `text` names, as USR1, SIGUSR1 or 10 do. Throws UsageError, naming the command's `what`.
+[[nodiscard]] int checked_signal(const std::string& text, const std::string& what);
+
 /// Writes to stdout. Throws if that fails, as on a full disk.
 void print(std::string_view text);
 

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "launcher/process/keeper.h"
 #include "proto/limits.h"
+#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -42,32 +43,59 @@ void warn_of_second_launcher(const std::filesystem::path& program) {
 } // namespace
 
 void RunOptions::add_size_to(CommandLine& command) {
-    command.option("--jobs", "N|MIN:MAX", jobs_, "How many jobs make up the group; with a range, MIN will do",
-                   CommandLine::Need::required);
-    command.option(
-        "--last-call", "TIME", last_call_,
-        fmt::format("How long to wait for more once MIN jobs have come (default: {})", default_last_call.count()));
-    command.number("-n,--ranks", "RANKS", ranks_, 1, launch::Keeper::most_ranks, "Ranks in a job (default: 1)");
+    // `rdv submit --add` has no size.
+    const auto need = command_ == Command::submit ? CommandLine::Need::optional : CommandLine::Need::required;
+    if (held_) {
+        command.option("--jobs", "N", jobs_, "How many jobs make up the group", need);
+    } else {
+        command.option("--jobs", "N|MIN:MAX", jobs_, "How many jobs make up the group; with a range, MIN will do",
+                       need);
+        command.option(
+            "--last-call", "TIME", last_call_,
+            fmt::format("How long to wait for more once MIN jobs have come (default: {}s)", default_last_call.count()));
+    }
+    command.number("-n,--ranks", held_ ? "SLOTS" : "RANKS", ranks_, 1, launch::Keeper::most_ranks,
+                   held_ ? "Room for this many ranks in the job (default: 1)" : "Ranks in a job (default: 1)");
     command.advise("-np", "mpirun's -np is -n here");
 }
 
 void RunOptions::add_rest_to(CommandLine& command) {
-    command.option("--stage", "PATH", stage_, "Copy this file or folder from the first job to the others");
-    command.option("--export", "PATTERN", plain_.export_patterns,
-                   "Give all jobs the first job's variables that match this");
-    for (const auto& flag : run_flags) {
-        command.flag(flag.name, plain_.*flag.field, flag.help);
+    if (command_ != Command::hold) {
+        command.option("--stage", "PATH", stage_, "Copy this file or folder from the first job to the others");
+        command.option("--export", "PATTERN", plain_.export_patterns,
+                       "Give all jobs the first job's variables that match this");
+        for (const auto& flag : run_flags) {
+            command.flag(flag.name, plain_.*flag.field, flag.help);
+        }
+        policy_.add_restarts_to(command);
     }
-    command.program(plain_.command);
+    policy_.add_to(command);
+    if (command_ == Command::submit) {
+        command.flag("--hold", held_, "Keep the hosts for `rdv mpiexec`; PROGRAM is then a script that runs once");
+    } else {
+        command.option("--time-left", "TIME", time_left_, "This job's time limit, from now (default: the scheduler's)");
+    }
+    if (command_ != Command::run) {
+        policy_.add_idle_exit_to(command);
+    }
+    command.program(plain_.command,
+                    command_ == Command::run ? CommandLine::Need::required : CommandLine::Need::optional,
+                    command_ == Command::hold ? "SCRIPT" : "PROGRAM");
 }
 
 void RunOptions::read_size(launch::Options& options) const {
+    if (jobs_.empty()) {
+        throw UsageError("--jobs is required");
+    }
     const auto parts = split(jobs_, ':');
     const auto least = parts.empty() ? 0 : parse_integer(parts.front()).value_or(0);
     const auto most = parts.empty() ? 0 : parse_integer(parts.back()).value_or(0);
     if (parts.size() > 2 || least < 1 || most < least || most > limits::group_jobs) {
         throw UsageError(
             fmt::format("--jobs takes N or MIN:MAX, from 1 to {}, not {}", limits::group_jobs, in_quotes(jobs_)));
+    }
+    if (held_ && parts.size() > 1) {
+        throw UsageError("a held group takes --jobs N, not a range: its steps start as soon as there is room for them");
     }
     if (last_call_ && parts.size() == 1) {
         throw UsageError("--last-call needs a range: --jobs MIN:MAX");
@@ -81,25 +109,58 @@ void RunOptions::read_size(launch::Options& options) const {
     options.ranks = static_cast<std::uint32_t>(ranks_.value_or(1));
 }
 
-launch::Options RunOptions::checked() const {
-    auto options = plain_;
-    read_size(options);
+void RunOptions::check_program() const {
+    if (held_) {
+        if (const auto words = program_words(); !words.empty()) {
+            throw UsageError(fmt::format("{} does not go with --hold, whose programs `rdv mpiexec` starts",
+                                         split(words.front(), '=').front()));
+        }
+        return;
+    }
+    if (plain_.command.empty()) {
+        throw UsageError("the program to run must come last, after --");
+    }
     if (std::ranges::count(stage_, "") > 0) {
         throw UsageError("--stage needs a path, and this one is empty");
     }
-    if (std::ranges::count(options.export_patterns, "") > 0) {
+    if (std::ranges::count(plain_.export_patterns, "") > 0) {
         throw UsageError("--export needs a pattern, and this one is empty");
     }
+    warn_of_second_launcher(plain_.command.front());
+    if (std::ranges::count(plain_.command, ":") > 0) {
+        tell_user("the program gets \":\" and what follows as arguments; to start several programs as one world, "
+                  "use `rdv mpiexec` on a held group");
+    }
+}
+
+void RunOptions::learn_about_job(launch::Options& options) const {
+    options.time_left = time_left_ ? checked_duration(*time_left_, "--time-left") : time_left();
+    if (options.time_left && options.time_left->count() == 0) {
+        throw UsageError("--time-left must be above 0");
+    }
+    const auto least = options.min_jobs != 0 ? options.min_jobs : options.jobs;
+    if (const auto why = why_array_cannot_gather(least, options.jobs + options.policy.spares())) {
+        throw std::runtime_error(*why);
+    }
+}
+
+launch::Options RunOptions::checked() const {
+    auto options = plain_;
+    read_size(options);
+    options.policy = policy_.checked(held_);
+    if (options.jobs + options.policy.spares() > limits::group_jobs) {
+        throw UsageError(fmt::format("--jobs and --spares may come to {} at most", limits::group_jobs));
+    }
+    check_program();
     options.stage.assign(stage_.begin(), stage_.end());
-    warn_of_second_launcher(options.command.front());
+    if (command_ != Command::submit) {
+        learn_about_job(options);
+    }
     return options;
 }
 
-std::vector<std::string> RunOptions::words() const {
-    std::vector<std::string> words{"--jobs", jobs_, "--ranks", std::to_string(ranks_.value_or(1))};
-    if (last_call_) {
-        words.push_back("--last-call=" + *last_call_);
-    }
+std::vector<std::string> RunOptions::program_words() const {
+    std::vector<std::string> words;
     for (const auto& path : stage_) {
         words.push_back("--stage=" + path);
     }
@@ -111,9 +172,25 @@ std::vector<std::string> RunOptions::words() const {
             words.emplace_back(flag.name);
         }
     }
-    words.emplace_back("--");
-    words.insert(words.end(), plain_.command.begin(), plain_.command.end());
     return words;
+}
+
+std::vector<std::string> RunOptions::words() const {
+    std::vector<std::string> words{"--jobs", jobs_, "--ranks", std::to_string(ranks_.value_or(1))};
+    if (last_call_) {
+        words.push_back("--last-call=" + *last_call_);
+    }
+    std::ranges::move(program_words(), std::back_inserter(words));
+    std::ranges::move(policy_.words(), std::back_inserter(words));
+    if (!plain_.command.empty()) {
+        words.emplace_back("--");
+        words.insert(words.end(), plain_.command.begin(), plain_.command.end());
+    }
+    return words;
+}
+
+bool RunOptions::is_empty() const {
+    return !held_ && !ranks_ && words() == RunOptions().words();
 }
 
 } // namespace rdv::cli

@@ -1,10 +1,11 @@
-// The options that `rdv run` takes, and that `rdv submit` hands on to it.
+// The options that `rdv run` and `rdv hold` take, and that `rdv submit` hands on to them.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "cli/policy_options.h"
 #include "launcher/options.h"
 #include "support/command_line.h"
 
@@ -12,23 +13,39 @@ namespace rdv::cli {
 
 class RunOptions {
 public:
+    enum class Command { run, hold, submit };
+
+    explicit RunOptions(Command command = Command::run) : command_(command), held_(command == Command::hold) {}
+
     /// --jobs, --last-call and --ranks.
     void add_size_to(CommandLine& command);
-    /// The others, and the program.
+    /// The others, and the program or script.
     void add_rest_to(CommandLine& command);
 
     /// Without the group, the server and the client library. Throws UsageError, and warns of a likely mistake.
+    /// Inside a job it asks the scheduler for the time limit, and throws if the job's array can never gather.
     [[nodiscard]] launch::Options checked() const;
-    /// As `rdv run` takes them; the program comes last.
+    /// As `rdv run` or `rdv hold` takes them; the program comes last.
     [[nodiscard]] std::vector<std::string> words() const;
+    /// None of them has been given.
+    [[nodiscard]] bool is_empty() const;
+
+    [[nodiscard]] const PolicyOptions& policy() const { return policy_; }
 
 private:
     void read_size(launch::Options& options) const;
+    void check_program() const;
+    void learn_about_job(launch::Options& options) const;
+    /// Those that concern the program's ranks, which a held group leaves to `rdv mpiexec`.
+    [[nodiscard]] std::vector<std::string> program_words() const;
 
+    Command command_;
+    bool held_;
     std::string jobs_;
-    std::optional<std::string> last_call_;
+    std::optional<std::string> last_call_, time_left_;
     std::optional<std::int64_t> ranks_;
     std::vector<std::string> stage_;
+    PolicyOptions policy_;
     /// Those that need no conversion.
     launch::Options plain_;
 };

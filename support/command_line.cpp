@@ -19,12 +19,15 @@ constexpr std::size_t help_column = 32;
 
 class FormatterWithProgram : public CLI::Formatter {
 public:
-    FormatterWithProgram() { column_width(help_column); }
+    explicit FormatterWithProgram(std::string usage) : usage_(std::move(usage)) { column_width(help_column); }
 
     std::string make_usage(const CLI::App* app, std::string name) const override {
         auto usage = CLI::Formatter::make_usage(app, std::move(name));
-        return usage.insert(usage.rfind(']') + 1, " -- PROGRAM [ARG...]");
+        return usage.insert(usage.rfind(']') + 1, " " + usage_);
     }
+
+private:
+    std::string usage_;
 };
 
 /// For a command line that does not begin with one of the program's commands.
@@ -81,6 +84,7 @@ struct CommandLine::State {
     CLI::App* app = nullptr;
     std::vector<std::unique_ptr<CommandLine>> subcommands;
     std::vector<std::string>* program = nullptr;
+    bool needs_program = false;
     std::map<std::string, std::string> advice;
     std::function<int()> action;
 };
@@ -150,9 +154,11 @@ void CommandLine::advise(const std::string& word, const std::string& advice) {
     state_->advice[word] = advice;
 }
 
-void CommandLine::program(std::vector<std::string>& target) {
+void CommandLine::program(std::vector<std::string>& target, Need need, const std::string& name) {
     state_->program = &target;
-    state_->app->formatter(std::make_shared<FormatterWithProgram>());
+    state_->needs_program = need == Need::required;
+    const auto usage = fmt::format("-- {} [ARG...]", name);
+    state_->app->formatter(std::make_shared<FormatterWithProgram>(state_->needs_program ? usage : "[" + usage + "]"));
 }
 
 void CommandLine::action(std::function<int()> run) {
@@ -202,7 +208,7 @@ int CommandLine::run(int argc, const char* const* argv) {
 }
 
 int CommandLine::run_chosen(const std::optional<std::vector<std::string>>& words_after_dashes) {
-    if (state_->program != nullptr) {
+    if (state_->program != nullptr && (state_->needs_program || words_after_dashes || !state_->leftovers().empty())) {
         if (!words_after_dashes || words_after_dashes->empty()) {
             throw UsageError("the program to run must come last, after --");
         }

@@ -46,8 +46,8 @@ public:
                 std::int64_t least, std::int64_t most, const std::string& help, Need need = Need::optional);
     /// If a command line with `word` in it is refused, `advice` is given as the reason.
     void advise(const std::string& word, const std::string& advice);
-    /// The words after "--", exactly as typed. At least one is required.
-    void program(std::vector<std::string>& target);
+    /// The words after "--", exactly as typed. `name` is what the help calls the first.
+    void program(std::vector<std::string>& target, Need need = Need::required, const std::string& name = "PROGRAM");
 
     /// What the command does; returns the exit status.
     void action(std::function<int()> run);
