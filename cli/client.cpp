@@ -1,10 +1,15 @@
 #include "cli/client.h"
 
+#include "proto/error_reply.h"
+
 namespace rdv::cli {
 
 v1::Reply Client::call(v1::Request request, std::optional<std::uint64_t> timeout_ms) {
     request.set_timeout_ms(timeout_ms.value_or(timeout_ms_));
-    return lease_.call_and_wait(std::move(request));
+    std::optional<v1::Reply> answer;
+    const auto open_call = lease_.call(std::move(request), [&](const v1::Reply& reply) { answer = reply; });
+    loop_.run_until([&] { return answer || is_interrupted_; });
+    return answer ? std::move(*answer) : error_reply(v1::Error::CANCELLED, "interrupted");
 }
 
 v1::Reply Client::status(const std::string& group, std::optional<std::uint64_t> timeout_ms) {
@@ -22,11 +27,10 @@ v1::Reply Client::changes_after(std::uint64_t revision, std::optional<std::uint6
     return call(std::move(request), timeout_ms);
 }
 
-void Client::pause() {
-    constexpr std::chrono::milliseconds length{200};
+void Client::pause(std::chrono::milliseconds length) {
     Timer timer(loop_);
     timer.start(length, [] {});
-    loop_.run_until([&] { return !timer.pending(); });
+    loop_.run_until([&] { return !timer.pending() || is_interrupted_; });
 }
 
 } // namespace rdv::cli

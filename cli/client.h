@@ -32,7 +32,13 @@ public:
     v1::Reply changes_after(std::uint64_t revision, std::optional<std::uint64_t> timeout_ms = {});
 
     /// Keeps a storm of changes from costing the server a snapshot for each.
-    void pause();
+    void pause(std::chrono::milliseconds length = std::chrono::milliseconds(200));
+
+    /// For the caller's own callbacks, which run during calls and pauses.
+    [[nodiscard]] EventLoop& loop() { return loop_; }
+    /// Until `resume`, pauses end at once and calls with CANCELLED.
+    void interrupt() { is_interrupted_ = true; }
+    void resume() { is_interrupted_ = false; }
 
 private:
     EventLoop loop_;
@@ -40,6 +46,7 @@ private:
     Lease lease_;
     std::uint64_t timeout_ms_;
     std::int64_t server_started_ms_ = 0;
+    bool is_interrupted_ = false;
 };
 
 } // namespace rdv::cli

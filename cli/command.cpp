@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "cli/submit/server_file.h"
 #include "status/failure.h"
 #include "support/duration.h"
 #include "support/text.h"
@@ -18,17 +19,22 @@ void ServerOptions::add_to(CommandLine& command) {
     command.option("--timeout", "TIME", timeout_, "Give up after waiting this long (default: RDV_TIMEOUT)");
 }
 
+std::string ServerOptions::named_uri() const {
+    return uri_.value_or(environment("RDV_URI").value_or(""));
+}
+
 std::string ServerOptions::uri() const {
-    const auto uri = uri_ ? uri_ : environment("RDV_URI");
-    if (!uri && has_default_server()) {
-        throw std::runtime_error("RDV_URI is not set; set it, or pass --uri FILE. The server of `rdv submit` is "
-                                 "--uri ~/.rdv/uri");
+    if (has_uri()) {
+        return named_uri();
     }
-    if (!uri) {
+    std::error_code ignored;
+    if (!std::filesystem::exists(default_uri_file().value_or(""), ignored)) {
         throw std::runtime_error("RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
                                  "file's path or pass --uri FILE");
     }
-    return *uri;
+    const submit::ServerFile file(*this);
+    file.arrange();
+    return file.path();
 }
 
 bool ServerOptions::has_uri() const {
@@ -53,12 +59,6 @@ std::optional<std::string> ServerOptions::timeout_seconds() const {
 std::optional<std::filesystem::path> default_uri_file() {
     const auto home = environment("HOME");
     return home ? std::optional(std::filesystem::absolute(*home) / ".rdv/uri") : std::nullopt;
-}
-
-bool has_default_server() {
-    const auto file = default_uri_file();
-    std::error_code ignored;
-    return file && std::filesystem::exists(*file, ignored);
 }
 
 v1::Reply expect_success(v1::Reply reply) {

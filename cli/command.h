@@ -17,8 +17,11 @@ class ServerOptions {
 public:
     void add_to(CommandLine& command);
 
-    /// Throws std::runtime_error, saying what to set, if there is none.
+    /// The server that the user names. Failing that, the one that `rdv submit` started, which comes back from its
+    /// state if it has exited for want of clients. Throws std::runtime_error, saying what to set, if there is neither.
     [[nodiscard]] std::string uri() const;
+    /// Empty if the user names none.
+    [[nodiscard]] std::string named_uri() const;
     [[nodiscard]] bool has_uri() const;
     [[nodiscard]] bool has_uri_option() const { return uri_.has_value(); }
     /// For Request.timeout_ms. Throws UsageError if it is no time.
@@ -33,7 +36,6 @@ private:
 
 /// Where `rdv submit` keeps a server if the user names none; nothing without HOME.
 [[nodiscard]] std::optional<std::filesystem::path> default_uri_file();
-[[nodiscard]] bool has_default_server();
 
 /// How long a command that only looks at the server, or stops it, waits for one by default.
 inline constexpr std::chrono::seconds patience_for_queries{10};
@@ -59,6 +61,7 @@ void print(std::string_view text);
 // Each adds subcommands to `rdv`; main.cpp calls them in the order of the help text.
 void add_submit_command(CommandLine& rdv);
 void add_cancel_command(CommandLine& rdv);
+void add_supervise_command(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
 void add_logs_command(CommandLine& rdv);

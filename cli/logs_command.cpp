@@ -7,7 +7,6 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/submit/registry.h"
-#include "cli/submit/server_file.h"
 #include "launcher/output/lines.h"
 #include "proto/limits.h"
 #include "support/text.h"
@@ -77,7 +76,7 @@ int show_logs(const LogsArguments& arguments) {
     read.set_wait(arguments.follow);
     const auto timeout_ms =
         arguments.server.timeout_ms(arguments.follow ? std::chrono::seconds{} : patience_for_queries);
-    Client client(submit::named_or_default_server(arguments.server), timeout_ms);
+    Client client(arguments.server.uri(), timeout_ms);
     await_submitted_jobs(client, arguments.group, arguments.follow);
     v1::Output output;
     bool has_shown = false;

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
     rdv::cli::add_submit_command(rdv);
     rdv::cli::add_cancel_command(rdv);
+    rdv::cli::add_supervise_command(rdv);
     rdv::cli::add_run_commands(rdv);
     rdv::cli::add_status_commands(rdv);
     rdv::cli::add_logs_command(rdv);

@@ -7,6 +7,7 @@
 
 #include "cli/command.h"
 #include "cli/run_options.h"
+#include "cli/submit/job_supervisor.h"
 #include "launcher/node.h"
 #include "launcher/process/program.h"
 #include "status/failure.h"
@@ -41,6 +42,8 @@ int run(const RunArguments& arguments) {
         options.run_limit = checked_duration(*limit, "MPIEXEC_TIMEOUT");
     }
     options.client_library = client_library();
+    submit::end_before_time_limit(options.time_left, arguments.run.policy().early_end(options.policy));
+    const submit::JobSupervisor supervisor(options.group);
     return launch::run(options);
 }
 

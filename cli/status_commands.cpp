@@ -8,7 +8,6 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/submit/registry.h"
-#include "cli/submit/server_file.h"
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "status/status_json.h"
@@ -42,7 +41,7 @@ struct Picture {
 /// Waits only briefly for the server at first.
 Client connect_to(const ServerOptions& server) {
     const auto timeout_ms = server.timeout_ms(patience_for_queries);
-    return {submit::named_or_default_server(server), timeout_ms};
+    return {server.uri(), timeout_ms};
 }
 
 /// Tells the user if so.
@@ -103,7 +102,7 @@ std::string render(const Picture& picture, const ViewOptions& options) {
     std::vector<views::QueuedGroup> queued;
     queued.reserve(picture.queued.size());
     for (const auto& [group, submission] : picture.queued) {
-        queued.push_back({group, submission.describe(), submission.submitted_ms});
+        queued.push_back({group, submission.describe(), submission.submitted_ms, submission.has_started});
     }
     return views::status_text(picture.status, {.all = options.all || options.subject, .progress_bars = options.watch},
                               queued);

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
+from harness.schedulers import Scheduler, Slurm, schedulers_mounted
 
 TIERS = ["default", "ci", "long"]
 # Not an option: pytest reads this file's options only after it has found the test paths, which it then may not.
@@ -106,3 +107,21 @@ def member(cluster: Cluster, mpi: Mpi) -> Callable[..., Process]:
         return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
 
     return start
+
+
+@pytest.fixture(scope="module")
+def scheduler_programs() -> Iterator[None]:
+    with schedulers_mounted():
+        yield
+
+
+@pytest.fixture
+def scheduler(
+    request: pytest.FixtureRequest, scheduler_programs: None, cluster: Cluster, mpi: Mpi
+) -> Iterator[Scheduler]:
+    """A real Slurm, unless the test's parameter names another."""
+    cluster.env.update(mpi.env)
+    made = getattr(request, "param", Slurm)(cluster)
+    yield made
+    made.shut_down()
+    cluster.rdv("stop", "--timeout", 1)

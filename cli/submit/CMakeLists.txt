@@ -1,6 +1,18 @@
-add_library(rdv_submit_logic STATIC schedulers.cpp script.cpp)
-target_link_libraries(rdv_submit_logic PUBLIC rdv_support)
+rdv_add_proto(rdv_submit_messages recipe.proto)
+
+add_library(rdv_submit_logic STATIC scheduler_options.cpp schedulers.cpp script.cpp upkeep.cpp)
+target_link_libraries(rdv_submit_logic PUBLIC rdv_proto rdv_submit_messages rdv_support)
 
 target_sources(rdv PRIVATE
-  cancel_command.cpp registry.cpp server_file.cpp shell.cpp submission.cpp submit_command.cpp wait.cpp)
+  cancel_command.cpp
+  checks.cpp
+  job_supervisor.cpp
+  registry.cpp
+  server_file.cpp
+  shell.cpp
+  submission.cpp
+  submit_command.cpp
+  supervisor.cpp
+  wait.cpp
+)
 target_link_libraries(rdv PRIVATE rdv_submit_logic)

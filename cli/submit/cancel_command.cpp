@@ -11,40 +11,28 @@
 namespace rdv::cli {
 namespace {
 
-/// Queued jobs may outlast a server that exits when idle, and its state has their record.
-std::string server_with_records(const ServerOptions& options) {
-    if (!options.has_uri()) {
-        return submit::named_or_default_server(options);
-    }
-    if (const submit::ServerFile server(options); server.autostart()) {
-        if (!std::filesystem::exists(server.path())) {
-            throw std::runtime_error(
-                fmt::format("there is no server in {}; give --uri or RDV_URI as when the jobs were submitted",
-                            in_quotes(server.path())));
-        }
-        server.arrange();
-    }
-    return options.uri();
-}
-
 int cancel_jobs(const ServerOptions& options, const std::string& group) {
     const auto timeout_ms = options.timeout_ms(patience_for_queries);
-    Client client(server_with_records(options), timeout_ms);
+    Client client(submit::server_with_records(options), timeout_ms);
     submit::Registry registry(client);
     const auto newest = registry.newest_group(group);
     const auto submission = registry.recorded(group);
     const auto live = submission ? submission->live_jobs() : 0;
-    const bool is_due =
-        submission && live != 0 && !(newest && submit::has_ended(*newest) && submission->is_part_of(*newest));
+    const bool is_due = submission && live != 0 &&
+                        !(newest && submit::has_ended(*newest) && submit::is_part_of(submission->id, *newest));
     const bool is_active = newest && !submit::has_ended(*newest);
     if (is_active || is_due) {
-        const auto present = registry.cancel(group, is_due ? submission->id : "");
+        const auto present = registry.cancel(group, is_due ? submission->id : "", "");
         tell_user(fmt::format("cancelled group {} and released {}", in_quotes(group), counted(present, "job")));
     }
-    const bool withdrew = submission && (is_due || live > 0U) && submission->withdraw();
     if (submission) {
         registry.forget(group, *submission);
     }
+    const std::chrono::milliseconds grace(newest ? newest->policy().grace_ms() : 0);
+    if (is_active && live > 0U && newest->state() == v1::GroupStatus::RUNNING) {
+        tell_user(fmt::format("its ranks have {} to end; Ctrl-C ends only this wait", format_duration(grace)));
+    }
+    const bool withdrew = submission && (is_due || live > 0U) && submission->withdraw(grace);
     if (withdrew) {
         tell_user("withdrew " + submission->describe());
     } else if (is_active || is_due) {

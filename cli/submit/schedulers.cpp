@@ -17,8 +17,10 @@ constexpr std::array table{
         .submit = "flux submit --cc=1-{jobs} --job-name={name} --ntasks=1 --cores-per-task={ranks} "
                   "--output={name}.'{{id}}'.out {options} /bin/sh {script}",
         .id_pattern = R"(^(\S+)$)",
-        .list = "flux jobs --no-header --format='{state}' {ids}",
+        .list = "flux jobs --no-header --format='{state} {id}' {ids}",
         .live_pattern = "^(?:NEW|DEPEND|PRIORITY|SCHED|RUN|CLEANUP)",
+        .queued_pattern = R"(^(?:NEW|DEPEND|PRIORITY|SCHED) (\S+)$)",
+        .transit_pattern = "^CLEANUP",
         .forgotten_pattern = "unknown",
         .withdraw = "flux cancel {ids}",
     },
@@ -32,10 +34,13 @@ constexpr std::array table{
         // An id that ";CLUSTER" follows means another job here, so it is not taken.
         .id_pattern = R"(^(\d+)$)",
         // SQUEUE_STATES and the like would hide jobs.
-        .list = "unset $(env | grep -o '^SQUEUE_[A-Z_]*'); squeue --noheader --all --array --format=%F --jobs={ids}",
-        .live_pattern = R"(^(\d+)$)",
+        .list = "unset $(env | grep -o '^SQUEUE_[A-Z_]*'); squeue --noheader --all --array --format='%F %i %T' "
+                "--jobs=$(echo {ids} | tr ' ' ,)",
+        .live_pattern = R"(^(\d+) \S+ \w+$)",
+        .queued_pattern = R"((\S+) PENDING$)",
+        .transit_pattern = " (?!RUNNING|SUSPENDED|STOPPED)[A-Z_]+$",
         .forgotten_pattern = "Invalid job id",
-        .withdraw = "scancel {ids}",
+        .withdraw = "unset $(env | grep -o '^SCANCEL_[A-Z_]*'); scancel {ids}",
     },
     Scheduler{
         .name = "lsf",
@@ -45,8 +50,10 @@ constexpr std::array table{
         .single_directive = "#BSUB -J {name}",
         .submit = "bsub {options}",
         .id_pattern = R"(^Job <(\d+)>)",
-        .list = "bjobs -noheader -o stat {ids}",
+        .list = "bjobs -noheader -o 'stat jobid jobindex' {ids}",
         .live_pattern = "^(?!DONE|EXIT)[A-Z]{3}",
+        .queued_pattern = R"(^(?:PEND|PSUSP)\s+(\d+)\s+(?:0|(\d+))$)",
+        .element_format = "$1[$2]",
         .forgotten_pattern = "is not found",
         .withdraw = "bkill {ids}",
     },
@@ -61,6 +68,10 @@ constexpr std::array table{
         .ranks_option = "-pe",
         .list = "qstat -g d -s prs -u \"$(id -un)\"",
         .live_pattern = R"(^(\d+)\s)",
+        // The id, three columns, the state, two for the time, the slots and the index.
+        .queued_pattern = R"(^(\d+)(?:\s+\S+){3}\s+\w*q\w*\s+\S+\s+\S+\s+\d+(?:\s+(\d+))?$)",
+        .element_format = "$1.$2",
+        .transit_pattern = R"(^\d+(?:\s+\S+){3}\s+d)",
         .withdraw = "qdel {ids}",
     },
     Scheduler{
@@ -72,6 +83,8 @@ constexpr std::array table{
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",
         .live_pattern = R"(^\d+(?![\d]|\[\]).*\s[EHMQRSTUW]\s+\S+$)",
+        .queued_pattern = R"(^([\d\[\]]+).*\s[HQW]\s+\S+$)",
+        .transit_pattern = R"(\s[EMT]\s+\S+$)",
         .forgotten_pattern = "Job has finished|Unknown Job Id",
         .withdraw = "qdel {ids}",
     },
@@ -84,19 +97,33 @@ constexpr std::array table{
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",
         .live_pattern = R"(^\d+(?![\d]|\[\]).*\s[EHQRSTW]\s+\S+$)",
+        .queued_pattern = R"(^([\d\[\]]+).*\s[HQW]\s+\S+$)",
+        .transit_pattern = R"(\s[ET]\s+\S+$)",
         .forgotten_pattern = "Unknown Job Id",
         .withdraw = "qdel {ids}",
     },
 };
 
+/// Matches nothing if `pattern` is empty.
+std::regex compiled(std::string_view pattern) {
+    return std::regex(pattern.empty() ? "(?!)" : std::string(pattern));
+}
+
+Words lines_of(std::string_view text) {
+    constexpr std::size_t longest_line = 1000; // std::regex recurses for each character.
+    Words lines;
+    for (const auto line : split(text, '\n')) {
+        lines.emplace_back(trim(line).substr(0, longest_line));
+    }
+    return lines;
+}
+
 /// For each line that matches, the pattern's first group, or "" if it has none.
 std::vector<std::string> find_in_lines(std::string_view pattern, std::string_view text) {
-    constexpr std::size_t longest_line = 1000; // std::regex recurses for each character.
-    const std::regex expression(pattern.begin(), pattern.end());
+    const auto expression = compiled(pattern);
     std::vector<std::string> found;
-    for (const auto whole_line : split(text, '\n')) {
-        const std::string line(trim(whole_line).substr(0, longest_line));
-        if (std::smatch match; !pattern.empty() && std::regex_search(line, match, expression)) {
+    for (const auto& line : lines_of(text)) {
+        if (std::smatch match; std::regex_search(line, match, expression)) {
             found.push_back(match.str(1));
         }
     }
@@ -126,13 +153,30 @@ std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_v
     return find_in_lines(scheduler.id_pattern, output);
 }
 
-std::optional<std::size_t> count_live_jobs(const Scheduler& scheduler, const std::vector<std::string>& ids,
-                                           const Outcome& listing) {
+std::optional<Queue> read_queue(const Scheduler& scheduler, const Words& ids, const Outcome& listing) {
     if (listing.status != 0 && find_in_lines(scheduler.forgotten_pattern, listing.errors).empty()) {
         return std::nullopt;
     }
-    const auto is_ours = [&](const std::string& id) { return id.empty() || std::ranges::count(ids, id) > 0; };
-    return std::ranges::count_if(find_in_lines(scheduler.live_pattern, listing.output), is_ours);
+    const auto live = compiled(scheduler.live_pattern);
+    const auto queued = compiled(scheduler.queued_pattern);
+    const auto in_transit = compiled(scheduler.transit_pattern);
+    Queue queue;
+    for (const auto& line : lines_of(listing.output)) {
+        std::smatch match;
+        if (!std::regex_search(line, match, live) || (match[1].matched && std::ranges::count(ids, match.str(1)) == 0)) {
+            continue;
+        }
+        if (match[1].matched) {
+            queue.live_ids.insert(match.str(1));
+        }
+        if (std::regex_search(line, match, queued)) {
+            queue.queued.push_back(match[2].matched ? match.format(std::string(scheduler.element_format))
+                                                    : match.str(1));
+        } else {
+            ++(std::regex_search(line, in_transit) ? queue.in_transit : queue.running);
+        }
+    }
+    return queue;
 }
 
 } // namespace rdv::submit

@@ -3,12 +3,15 @@
 
 #include <cstddef>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace rdv::submit {
+
+using Words = std::vector<std::string>;
 
 /// Commands are for /bin/sh. They and the directives may hold the placeholders of script.h.
 struct Scheduler {
@@ -32,6 +35,12 @@ struct Scheduler {
     /// Finds the lines of `list` that each stand for a job that is queued or runs. A group in it must be one of the
     /// ids.
     std::string_view live_pattern;
+    /// Finds those of them that have not started. Its group is the job's id. An element's index is a second group.
+    std::string_view queued_pattern;
+    /// Makes an element's id from those two groups.
+    std::string_view element_format;
+    /// Finds those that are being started or ended, which may end in a requeue.
+    std::string_view transit_pattern;
     /// Finds the complaint of `list` about jobs that ended long ago.
     std::string_view forgotten_pattern;
     std::string_view withdraw;
@@ -53,8 +62,19 @@ struct Outcome {
 
 [[nodiscard]] std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_view output);
 
+/// A submission's jobs that the scheduler still has.
+struct Queue {
+    /// The ids of those that have not started.
+    Words queued;
+    std::size_t running = 0;
+    std::size_t in_transit = 0;
+    /// Those of the submitted ids that these jobs belong to. Empty if the scheduler's list does not tell.
+    std::set<std::string> live_ids;
+
+    [[nodiscard]] std::size_t size() const { return queued.size() + running + in_transit; }
+};
+
 /// Nothing if the scheduler gave no answer.
-[[nodiscard]] std::optional<std::size_t> count_live_jobs(const Scheduler& scheduler,
-                                                         const std::vector<std::string>& ids, const Outcome& listing);
+[[nodiscard]] std::optional<Queue> read_queue(const Scheduler& scheduler, const Words& ids, const Outcome& listing);
 
 } // namespace rdv::submit

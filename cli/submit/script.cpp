@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/submit/scheduler_options.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -36,12 +37,30 @@ std::string shell_word(const std::string& word) {
     return text + "'";
 }
 
-std::map<std::string, Words> placeholders(const Plan& plan) {
-    return {{"name", {job_name(plan.group)}},
-            {"jobs", {std::to_string(plan.jobs)}},
-            {"ranks", {std::to_string(plan.ranks)}},
-            {"options", plan.scheduler_options},
-            {"script", {script_file(plan)}}};
+std::map<std::string, Words> placeholders(const Recipe& recipe, std::uint32_t jobs) {
+    const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
+    return {{"name", {job_name(recipe.group())}},
+            {"jobs", {std::to_string(jobs)}},
+            {"ranks", {std::to_string(recipe.ranks())}},
+            {"options", recipe.submitted_jobs() == 0 ? options : without_array_option(recipe.scheduler(), options)},
+            {"script", {script_file(recipe)}}};
+}
+
+/// What the job script becomes, so that the scheduler's signals reach the launcher.
+Words launch_command(const Recipe& recipe) {
+    Words words;
+    if (!recipe.functions().empty()) {
+        // A /bin/sh that is not bash drops them from its environment, and cannot export them either.
+        words.emplace_back("env");
+        words.insert(words.end(), recipe.functions().begin(), recipe.functions().end());
+        if (recipe.rdv().find('=') != std::string::npos) {
+            // To env, that path would be one more variable.
+            words.insert(words.end(), {"nice", "-n", "0"});
+        }
+    }
+    words.insert(words.end(), {recipe.rdv(), recipe.held() ? "hold" : "run", "--group=" + recipe.group()});
+    words.insert(words.end(), recipe.run_arguments().begin(), recipe.run_arguments().end());
+    return words;
 }
 
 bool has_placeholder(std::string_view text, const std::string& key) {
@@ -110,26 +129,38 @@ std::string job_name(std::string_view group) {
     return name;
 }
 
-std::string job_script(const Plan& plan) {
-    const auto& scheduler = plan.scheduler;
-    std::string script = "#!/bin/sh\n";
-    for (const auto lines :
-         {scheduler.directives, plan.jobs > 1 ? scheduler.array_directive : scheduler.single_directive}) {
-        script += lines.empty() ? "" : fill_in(lines, placeholders(plan)) + "\n";
+Scheduler scheduler_of(const Recipe& recipe) {
+    if (recipe.scheduler().empty()) {
+        return {.submit = recipe.submit_command()};
     }
-    script += fmt::format("cd {} || exit\n", shell_word(plan.folder));
-    script += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}\n", shell_word(plan.uri_file),
-                          plan.autostart, shell_word(plan.submission));
-    return script + fmt::format("exec {} {}\n", shell_words({plan.rdv, "run", "--group=" + plan.group}),
-                                shell_words(plan.run_arguments));
+    const auto* known = find_scheduler(recipe.scheduler());
+    if (known == nullptr) {
+        throw std::runtime_error(fmt::format("this release knows no scheduler {}", in_quotes(recipe.scheduler())));
+    }
+    return *known;
 }
 
-Words unknown_placeholders(const Plan& plan) {
-    auto values = placeholders(plan);
+std::string job_script(const Recipe& recipe, std::uint32_t jobs) {
+    const auto scheduler = scheduler_of(recipe);
+    std::string script = "#!/bin/sh\n";
+    for (const auto lines : {scheduler.directives, jobs > 1 ? scheduler.array_directive : scheduler.single_directive}) {
+        script += lines.empty() ? "" : fill_in(lines, placeholders(recipe, jobs)) + "\n";
+    }
+    script += fmt::format("cd {} || exit\n", shell_word(recipe.folder()));
+    script += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}\n", shell_word(recipe.uri_file()),
+                          recipe.autostart(), shell_word(recipe.submission()));
+    script += "export RDV_SUPERVISE=1";
+    script += recipe.port_range().empty() ? "" : " RDV_PORT_RANGE=" + shell_word(recipe.port_range());
+    script += recipe.scheduler().empty() ? "" : fmt::format(" RDV_ARRAY_OFFSET={}", recipe.submitted_jobs());
+    return script + fmt::format("\nexec {}\n", shell_words(launch_command(recipe)));
+}
+
+Words unknown_placeholders(const Recipe& recipe) {
+    auto values = placeholders(recipe, 1);
     values["index"] = {};
     // Not the shell's ${word}, nor a word in quotes, which is for a program such as awk.
     const std::regex candidate(R"((?:^|[^${'"])(\{([A-Za-z_]{1,20})\}))");
-    const std::string command(plan.scheduler.submit);
+    const std::string command(scheduler_of(recipe).submit);
     Words unknown;
     for (std::sregex_iterator at(command.begin(), command.end(), candidate); at != std::sregex_iterator(); ++at) {
         if (!values.contains(at->str(2))) {
@@ -139,20 +170,23 @@ Words unknown_placeholders(const Plan& plan) {
     return unknown;
 }
 
-std::string script_file(const Plan& plan) {
-    return has_placeholder(plan.scheduler.submit, "script")
-               ? fmt::format("{}/{}.{}.sh", plan.folder, job_name(plan.group), plan.submission)
-               : "";
+std::string script_file(const Recipe& recipe) {
+    if (!has_placeholder(scheduler_of(recipe).submit, "script")) {
+        return "";
+    }
+    // Queued jobs have yet to read the earlier ones.
+    const auto batch = recipe.submitted_jobs() == 0 ? "" : fmt::format(".{}", recipe.submitted_jobs());
+    return fmt::format("{}/{}.{}{}.sh", recipe.folder(), job_name(recipe.group()), recipe.submission(), batch);
 }
 
-std::vector<std::string> submit_commands(const Plan& plan) {
-    const auto& scheduler = plan.scheduler;
+Words submit_commands(const Recipe& recipe, std::uint32_t jobs) {
+    const auto scheduler = scheduler_of(recipe);
     const bool is_array = !scheduler.array_directive.empty() ||
                           (has_placeholder(scheduler.submit, "jobs") && !has_placeholder(scheduler.submit, "index"));
-    auto values = placeholders(plan);
-    std::vector<std::string> commands;
-    for (std::uint32_t index = 1; index <= (is_array ? 1 : plan.jobs); ++index) {
-        values["index"] = {std::to_string(index)};
+    auto values = placeholders(recipe, jobs);
+    Words commands;
+    for (std::uint32_t index = 1; index <= (is_array ? 1 : jobs); ++index) {
+        values["index"] = {std::to_string(recipe.submitted_jobs() + index)};
         commands.emplace_back(trim(fill_in(scheduler.submit, values)));
     }
     return commands;

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "cli/submit/schedulers.h"
+#include "recipe.pb.h"
 
 namespace rdv::submit {
-
-using Words = std::vector<std::string>;
 
 /// Text that /bin/sh reads as exactly these words. No line of it can pass for a scheduler's directive.
 [[nodiscard]] std::string shell_words(const Words& words);
@@ -26,33 +25,19 @@ using Words = std::vector<std::string>;
 /// A name for the group's jobs and files that every scheduler takes.
 [[nodiscard]] std::string job_name(std::string_view group);
 
-/// Everything that a submission's script and commands are made from.
-struct Plan {
-    Scheduler scheduler;
-    Words scheduler_options;
-    std::string group;
-    std::string submission;
-    std::uint32_t least_jobs = 1;
-    std::uint32_t jobs = 1;
-    std::uint32_t ranks = 1;
-    std::string folder;
-    std::string uri_file;
-    bool autostart = false;
-    /// The path of the `rdv` program.
-    std::string rdv;
-    /// What follows `rdv run --group GROUP`.
-    Words run_arguments;
-};
+/// It may point into the recipe. Throws std::runtime_error if that names a scheduler which this release does not know.
+[[nodiscard]] Scheduler scheduler_of(const Recipe& recipe);
 
-[[nodiscard]] std::string job_script(const Plan& plan);
+/// For the next `jobs` jobs of the recipe.
+[[nodiscard]] std::string job_script(const Recipe& recipe, std::uint32_t jobs);
 
 /// Those of the submit command's {words} that are no placeholder.
-[[nodiscard]] Words unknown_placeholders(const Plan& plan);
+[[nodiscard]] Words unknown_placeholders(const Recipe& recipe);
 
-/// Where the script must be saved; empty if the submit commands read it from stdin.
-[[nodiscard]] std::string script_file(const Plan& plan);
+/// Where that script must be saved; empty if the submit commands read it from stdin.
+[[nodiscard]] std::string script_file(const Recipe& recipe);
 
 /// One for a scheduler with arrays, or a template that holds {jobs}; else one for each job.
-[[nodiscard]] std::vector<std::string> submit_commands(const Plan& plan);
+[[nodiscard]] Words submit_commands(const Recipe& recipe, std::uint32_t jobs);
 
 } // namespace rdv::submit

@@ -1,8 +1,11 @@
 #include "cli/submit/server_file.h"
 
+#include <fmt/core.h>
+
 #include "cli/submit/script.h"
 #include "cli/submit/shell.h"
 #include "support/installation.h"
+#include "support/text.h"
 #include "transport/autostart.h"
 
 namespace rdv::submit {
@@ -24,7 +27,7 @@ fs::path own_file(const std::optional<Uri>& literal) {
 } // namespace
 
 ServerFile::ServerFile(const cli::ServerOptions& server)
-    : source_(server.has_uri() ? parse_uri_source(server.uri()) : UriSource{}),
+    : source_(server.has_uri() ? parse_uri_source(server.named_uri()) : UriSource{}),
       is_ours_(source_.literal || !server.has_uri()),
       path_(is_ours_ ? own_file(source_.literal) : fs::absolute(source_.path)) {}
 
@@ -51,13 +54,19 @@ void ensure_server(const std::string& uri_file) {
     }
 }
 
-std::string named_or_default_server(const cli::ServerOptions& server) {
-    if (server.has_uri() || !cli::has_default_server()) {
-        return server.uri();
+std::string server_with_records(const cli::ServerOptions& options) {
+    if (!options.has_uri()) {
+        return options.uri();
     }
-    const ServerFile file(server);
-    file.arrange();
-    return file.path();
+    if (const ServerFile server(options); server.autostart()) {
+        if (!fs::exists(server.path())) {
+            throw std::runtime_error(
+                fmt::format("there is no server in {}; give --uri or RDV_URI as when the jobs were submitted",
+                            in_quotes(server.path())));
+        }
+        server.arrange();
+    }
+    return options.uri();
 }
 
 } // namespace rdv::submit

@@ -27,8 +27,8 @@ private:
 /// Starts a server on this host, unless the one in `uri_file` answers.
 void ensure_server(const std::string& uri_file);
 
-/// The server that the user names. Failing that, the one that `rdv submit` started, which comes back from its state if
-/// it has exited for want of clients.
-[[nodiscard]] std::string named_or_default_server(const cli::ServerOptions& server);
+/// Like ServerOptions::uri, but brings back a server in a named file too. Queued jobs may outlast a server that exits
+/// when idle, and its state has their record.
+[[nodiscard]] std::string server_with_records(const cli::ServerOptions& options);
 
 } // namespace rdv::submit

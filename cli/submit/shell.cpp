@@ -33,11 +33,14 @@ std::string content_of(const Descriptor& file) {
     return content;
 }
 
-std::vector<std::string> environment_to_hand_on() {
+std::vector<std::string> environment_to_hand_on(const std::function<bool(std::string_view)>& is_handed_on) {
     std::vector<std::string> entries;
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string_view text = *entry;
-        if (const auto name = text.substr(0, text.find('=')); name != "RDV_URI" && !identifies_job(name)) {
+        const auto name = text.substr(0, text.find('='));
+        // With SBATCH_WAIT, sbatch would return only when the jobs have ended.
+        if (name != "RDV_URI" && name != "SBATCH_WAIT" && !identifies_job(name) &&
+            (!is_handed_on || is_handed_on(name))) {
             entries.emplace_back(text);
         }
     }
@@ -46,14 +49,15 @@ std::vector<std::string> environment_to_hand_on() {
 
 } // namespace
 
-Outcome run_shell(const std::string& command, std::string_view input) {
+Outcome run_shell(const std::string& command, std::string_view input,
+                  const std::function<bool(std::string_view)>& is_handed_on) {
     // Where the caller ignores it, the exit status would be lost.
     std::signal(SIGCHLD, SIG_DFL);
     const auto in = memory_file(input);
     const auto out = memory_file({});
     const auto errors = memory_file({});
     const auto status = await_exit(spawn({.words = {"/bin/sh", "-c", command},
-                                          .variables = environment_to_hand_on(),
+                                          .variables = environment_to_hand_on(is_handed_on),
                                           .descriptors = {in.get(), out.get(), errors.get()}}));
     if (!status) {
         throw std::runtime_error("cannot learn how " + in_quotes(command) + " ended");

@@ -1,27 +1,95 @@
 #include "cli/submit/submission.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <thread>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "cli/submit/shell.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::submit {
+namespace {
 
-std::optional<std::size_t> Submission::live_jobs() const {
+/// Keeps a command within what /bin/sh can be given.
+constexpr std::size_t most_ids_in_command = 1000;
+/// What a job needs to end, beyond its ranks' grace.
+constexpr std::chrono::seconds time_to_leave{10};
+
+} // namespace
+
+std::optional<std::string> Submission::extend(Recipe& recipe, std::uint32_t jobs, std::int64_t now_ms,
+                                              Variables variables) {
+    const auto script = job_script(recipe, jobs);
+    const auto file = script_file(recipe);
+    if (!file.empty()) {
+        replace_file(file, script);
+        std::filesystem::permissions(file, std::filesystem::perms::owner_all);
+    }
+    const auto is_handed_on = [&](std::string_view name) {
+        // Slurm would give a further array the size of the first.
+        return (recipe.submitted_jobs() == 0 || name != "SBATCH_ARRAY_INX") &&
+               (variables == Variables::all || std::ranges::count(recipe.variable_names(), name) > 0);
+    };
+    for (const auto& command : submit_commands(recipe, jobs)) {
+        const auto outcome = run_shell(fmt::format("cd {} || exit\n{}", shell_words({recipe.folder()}), command),
+                                       file.empty() ? script : "", is_handed_on);
+        const auto ids = submitted_ids(scheduler_of(recipe), outcome.output);
+        scheduler_ids.insert(scheduler_ids.end(), ids.begin(), ids.end());
+        if (outcome.status != 0) {
+            return describe_failure(command, outcome);
+        }
+        write_all(STDERR_FILENO, outcome.errors + (ids.empty() ? outcome.output : ""));
+    }
+    recipe.set_submitted_jobs(recipe.submitted_jobs() + jobs);
+    recipe.set_last_submitted_ms(now_ms);
+    return std::nullopt;
+}
+
+std::optional<Queue> Submission::queue() const {
     const auto* known = find_scheduler(scheduler);
     if (known == nullptr || scheduler_ids.empty()) {
         return std::nullopt;
     }
-    return count_live_jobs(*known, scheduler_ids, run_shell(fill_in(known->list, {{"ids", scheduler_ids}})));
+    return read_queue(*known, scheduler_ids, run_shell(fill_in(known->list, {{"ids", scheduler_ids}})));
 }
 
-bool Submission::withdraw() const {
+std::optional<std::size_t> Submission::live_jobs() const {
+    const auto listed = queue();
+    return listed ? std::optional(listed->size()) : std::nullopt;
+}
+
+void Submission::await_running_jobs(std::chrono::milliseconds patience) const {
+    const auto began = std::chrono::steady_clock::now();
+    for (auto listed = queue(); listed && listed->size() > listed->queued.size(); listed = queue()) {
+        const auto waited = std::chrono::steady_clock::now() - began;
+        if (waited >= patience + time_to_leave) {
+            return;
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(200) + waited / 10);
+    }
+}
+
+void Submission::withdraw_queued(const Queue& listed) const {
+    const auto* known = find_scheduler(scheduler);
+    for (auto rest = std::span(listed.queued); known != nullptr && !rest.empty();) {
+        const auto some = rest.first(std::min(rest.size(), most_ids_in_command));
+        // One that this misses leaves as soon as it starts.
+        static_cast<void>(run_shell(fill_in(known->withdraw, {{"ids", Words(some.begin(), some.end())}})));
+        rest = rest.subspan(some.size());
+    }
+}
+
+bool Submission::withdraw(std::chrono::milliseconds grace) const {
     const auto* known = find_scheduler(scheduler);
     if (known == nullptr || scheduler_ids.empty()) {
         return false;
     }
+    withdraw_queued(queue().value_or(Queue{}));
+    await_running_jobs(grace);
     const auto command = fill_in(known->withdraw, {{"ids", scheduler_ids}});
     // Schedulers also complain of jobs that have just ended by themselves.
     if (const auto outcome = run_shell(command);
@@ -32,22 +100,24 @@ bool Submission::withdraw() const {
     return true;
 }
 
-std::string Submission::describe() const {
-    if (scheduler_ids.empty()) {
+std::string Submission::describe(std::size_t first) const {
+    if (scheduler_ids.size() <= first) {
         return "submission " + id;
     }
-    return scheduler_ids.size() == 1
-               ? fmt::format("{} job {}", scheduler, scheduler_ids.front())
-               : fmt::format("{} jobs {} to {}", scheduler, scheduler_ids.front(), scheduler_ids.back());
+    return scheduler_ids.size() == first + 1
+               ? fmt::format("{} job {}", scheduler, scheduler_ids[first])
+               : fmt::format("{} jobs {} to {}", scheduler, scheduler_ids[first], scheduler_ids.back());
 }
 
 std::string Submission::nobody_has_come(const std::string& group) const {
-    return fmt::format("group {} is submitted as {}, but none of its jobs has come", in_quotes(group), describe());
+    return fmt::format("group {} is submitted as {}, but {}", in_quotes(group), describe(),
+                       has_started ? "those of its jobs that started have left" : "none of its jobs has come");
 }
 
-bool Submission::is_part_of(const v1::GroupStatus& group) const {
-    return std::ranges::count(group.submissions(), id) > 0 ||
-           std::ranges::any_of(group.members(), [&](const auto& member) { return member.job().submission() == id; });
+bool is_part_of(const std::string& submission, const v1::GroupStatus& group) {
+    const auto is_its = [&](const v1::Member& member) { return member.job().submission() == submission; };
+    return std::ranges::count(group.submissions(), submission) > 0 || std::ranges::any_of(group.members(), is_its) ||
+           std::ranges::any_of(group.late_jobs(), is_its);
 }
 
 } // namespace rdv::submit

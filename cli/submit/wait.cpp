@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/submit/server_file.h"
+#include "cli/submit/supervisor.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -15,37 +16,37 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds longest_call = 5s;
-/// Schedulers are shared, and their administrators frown on frequent queries.
-constexpr std::chrono::milliseconds longest_query_pause = 60s;
-constexpr auto patience_with_ending_jobs = 15s;
+constexpr std::chrono::milliseconds longest_pause_without_server = 60s;
 
 class Waiter {
 public:
-    Waiter(cli::Client& client, const Plan& plan, const Submission& submission)
-        : client_(client), registry_(client), plan_(plan), submission_(submission),
-          title_("group " + in_quotes(plan.group)) {}
+    Waiter(cli::Client& client, const Recipe& recipe, const Submission& submission)
+        : client_(client), registry_(client), supervisor_(client, recipe, submission), recipe_(recipe),
+          submission_id_(submission.id), title_("group " + in_quotes(recipe.group())) {}
 
     int run(std::chrono::milliseconds timeout) {
         const auto began = Clock::now();
         for (look(); !has_ended(group_); look()) {
             report();
-            if (timeout.count() != 0 && is_gathering() && Clock::now() - began >= timeout) {
+            if (timeout.count() != 0 && !has_started_ && Clock::now() - began >= timeout) {
                 give_up("it has not started after " + format_duration(timeout));
             }
-            if (Clock::now() >= next_query_) {
-                check_scheduler();
+            if (!server_answers_) {
+                revive_server();
+            } else if (const auto why = tend()) {
+                give_up(*why);
             }
-            await_change();
+            if (unless_away(client_.changes_after(revision_, supervisor_.idle_ms())).has_events()) {
+                client_.pause();
+            }
         }
         return conclude();
     }
 
 private:
     [[nodiscard]] bool is_gathering() const { return group_.state() == v1::GroupStatus::GATHERING; }
-
-    [[nodiscard]] std::uint64_t call_timeout_ms() const {
-        return static_cast<std::uint64_t>(std::min(query_pause_, longest_call).count());
+    [[nodiscard]] std::chrono::milliseconds grace() const {
+        return std::chrono::milliseconds(group_.policy().grace_ms());
     }
 
     /// An empty reply if the server is away, as when it moves from one job's host to another's.
@@ -56,14 +57,15 @@ private:
     }
 
     void look() {
-        const auto reply = unless_away(client_.status(plan_.group, call_timeout_ms()));
+        const auto reply = unless_away(client_.status(recipe_.group(), supervisor_.idle_ms()));
         server_answers_ = reply.has_status();
         if (!server_answers_) {
             return;
         }
         revision_ = reply.status().revision();
+        now_ms_ = reply.status().now_ms();
         const auto& groups = reply.status().groups();
-        const bool is_ours = !groups.empty() && submission_.is_part_of(groups[0]);
+        const bool is_ours = !groups.empty() && is_part_of(submission_id_, groups[0]);
         name_is_taken_ = !groups.empty() && !is_ours && !has_ended(groups[0]);
         if (is_ours) {
             group_ = groups[0];
@@ -72,68 +74,76 @@ private:
         } else {
             throw std::runtime_error(title_ + " has ended, but the server no longer knows how; see the jobs' output");
         }
+        has_started_ |= !is_gathering() && (!recipe_.held() || group_.vacancies() == 0 || !group_.steps().empty());
     }
 
-    void await_change() {
-        if (unless_away(client_.changes_after(revision_, call_timeout_ms())).has_events()) {
-            client_.pause();
+    [[nodiscard]] std::string progress() const {
+        const auto places = static_cast<std::uint32_t>(group_.members_size());
+        const auto jobs = jobs_present(group_) - static_cast<std::uint32_t>(group_.late_jobs_size());
+        if (is_gathering() || (recipe_.held() && group_.vacancies() > 0)) {
+            return fmt::format("{}: {} of {} jobs have arrived", title_, std::min(jobs, recipe_.jobs()),
+                               recipe_.jobs());
         }
+        if (recipe_.held()) {
+            return fmt::format("{} holds {}", title_, counted(recipe_.jobs(), "job"));
+        }
+        const bool runs = std::ranges::count(group_.steps(), v1::StepStatus::RUNNING, &v1::StepStatus::state) > 0;
+        if (!runs && group_.vacancies() > 0) {
+            return fmt::format("{} waits for {} to start again", title_, counted(group_.vacancies(), "job"));
+        }
+        return fmt::format("{} runs with {}{}", title_, counted(places, "job"),
+                           group_.restarts() == 0 ? "" : ", after " + counted(group_.restarts(), "restart"));
     }
 
     void report() {
-        const auto jobs = static_cast<std::uint64_t>(group_.members_size());
-        auto text = is_gathering() ? fmt::format("{}: {} of {} jobs have arrived", title_, jobs, plan_.jobs)
-                                   : fmt::format("{} runs with {}", title_, counted(jobs, "job"));
-        if (text != last_report_) {
+        if (auto text = progress(); text != last_report_) {
             tell_user(text);
             last_report_ = std::move(text);
         }
     }
 
-    /// Only the scheduler knows of a job that ended before it reached the server.
-    void check_scheduler() {
-        const auto live = submission_.live_jobs();
-        if (!server_answers_ && plan_.autostart && live.value_or(0) == 0) {
-            ensure_server(plan_.uri_file);
+    std::optional<std::string> tend() {
+        try {
+            return supervisor_.leads() ? supervisor_.tend(group_, now_ms_) : std::nullopt;
+        } catch (const std::runtime_error& error) {
+            // The next look tells a server that is away from one that has gone for good.
+            tell_user(error.what());
+            return std::nullopt;
         }
-        const bool too_few = server_answers_ && is_gathering() && live && *live < plan_.least_jobs;
-        // Twice in a row, because the group may have run and ended since the last look.
-        if (too_few && was_too_few_) {
-            give_up(fmt::format("it needs {}, but {} has only {} left; their output should say why",
-                                counted(plan_.least_jobs, "job"), submission_.describe(), live.value_or(0)));
+    }
+
+    /// Once no job is left to do it. The state has how the group ended.
+    void revive_server() {
+        if (!recipe_.autostart() || Clock::now() < next_revival_) {
+            return;
         }
-        was_too_few_ = too_few;
-        query_pause_ = too_few ? 1s : std::min(query_pause_ * 3 / 2, longest_query_pause);
-        next_query_ = Clock::now() + query_pause_;
+        if (supervisor_.last_known_submission().live_jobs().value_or(0) == 0) {
+            ensure_server(recipe_.uri_file());
+        }
+        revival_pause_ = std::min(revival_pause_ * 3 / 2, longest_pause_without_server);
+        next_revival_ = Clock::now() + revival_pause_;
     }
 
     [[noreturn]] void give_up(const std::string& why) {
-        const auto message = fmt::format("cancelled {}: {}", title_, why);
+        const auto submission = supervisor_.current_submission();
         if (!name_is_taken_) {
-            registry_.cancel(plan_.group, submission_.id);
+            registry_.cancel(recipe_.group(), submission.id, why);
         }
-        static_cast<void>(submission_.withdraw());
-        registry_.forget(plan_.group, submission_);
-        throw std::runtime_error(message);
-    }
-
-    /// Lets the members' jobs end, so that their output is complete, and withdraws those that never came.
-    void clear_queue() {
-        const auto absent = plan_.jobs - std::min(plan_.jobs, static_cast<std::uint32_t>(group_.members_size()));
-        const auto deadline = Clock::now() + patience_with_ending_jobs;
-        auto live = submission_.live_jobs();
-        for (; live > absent && Clock::now() < deadline; live = submission_.live_jobs()) {
-            client_.pause();
-        }
-        if (live > 0U && live <= absent) {
-            static_cast<void>(submission_.withdraw());
-        }
+        registry_.forget(recipe_.group(), submission);
+        static_cast<void>(submission.withdraw(grace()));
+        throw std::runtime_error(fmt::format("cancelled {}: {}", title_, why));
     }
 
     int conclude() {
         try {
-            registry_.forget(plan_.group, submission_);
-            clear_queue();
+            const auto submission = supervisor_.current_submission();
+            supervisor_.resign();
+            supervisor_.clear_up_after(group_);
+            // Their output is complete only then.
+            submission.await_running_jobs(grace());
+            if (submission.live_jobs().value_or(0) == 0) {
+                registry_.forget(recipe_.group(), submission);
+            }
         } catch (const std::runtime_error& error) {
             tell_user(error.what());
         }
@@ -148,26 +158,28 @@ private:
 
     cli::Client& client_;
     Registry registry_;
-    const Plan& plan_;
-    const Submission& submission_;
+    Supervisor supervisor_;
+    const Recipe& recipe_;
+    std::string submission_id_;
     std::string title_;
     /// Empty, which counts as gathering, while none of the jobs is there.
     v1::GroupStatus group_;
     std::uint64_t revision_ = 0;
+    std::int64_t now_ms_ = 0;
     bool server_answers_ = false;
+    bool has_started_ = false;
     /// By other jobs than the submission's, which are not ours to cancel.
     bool name_is_taken_ = false;
     std::string last_report_;
-    std::chrono::milliseconds query_pause_ = 1s;
-    Clock::time_point next_query_ = Clock::now() + query_pause_;
-    bool was_too_few_ = false;
+    std::chrono::milliseconds revival_pause_ = 1s;
+    Clock::time_point next_revival_;
 };
 
 } // namespace
 
-int wait_for_group(cli::Client& client, const Plan& plan, const Submission& submission,
+int wait_for_group(cli::Client& client, const Recipe& recipe, const Submission& submission,
                    std::chrono::milliseconds timeout) {
-    return Waiter(client, plan, submission).run(timeout);
+    return Waiter(client, recipe, submission).run(timeout);
 }
 
 } // namespace rdv::submit

@@ -7,9 +7,9 @@
 
 namespace rdv::submit {
 
-/// Reports progress until the submission's group has ended, and returns the program's exit status.
+/// Reports progress and keeps the group full until it has ended, and returns the program's exit status.
 /// Cancels the group, and throws, if it can no longer gather or has not within `timeout` (0: no limit).
-[[nodiscard]] int wait_for_group(cli::Client& client, const Plan& plan, const Submission& submission,
+[[nodiscard]] int wait_for_group(cli::Client& client, const Recipe& recipe, const Submission& submission,
                                  std::chrono::milliseconds timeout);
 
 } // namespace rdv::submit

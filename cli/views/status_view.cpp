@@ -110,8 +110,10 @@ std::string status_text(const v1::Status& status, Detail detail, const std::vect
     std::string text;
     const auto add_section = [&](const std::string& section) { text += text.empty() ? section : "\n" + section; };
     for (const auto& group : queued) {
-        add_section(fmt::format("Group {}: submitted {} as {}; none of its jobs has come\n", printable(group.name),
-                                ago(group.submitted_ms, status.now_ms()), printable(group.submission)));
+        add_section(
+            fmt::format("Group {}: submitted {} as {}; {}\n", printable(group.name),
+                        ago(group.submitted_ms, status.now_ms()), printable(group.submission),
+                        group.has_started ? "those of its jobs that started have left" : "none of its jobs has come"));
     }
     for (const auto& group : status.groups()) {
         add_section(group_text(group, status.now_ms(), detail));

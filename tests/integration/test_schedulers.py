@@ -4,32 +4,13 @@ import shutil
 
 import pytest
 from harness import SOURCE, wait_until
-from harness.schedulers import GridEngine, Slurm, schedulers_mounted
+from harness.schedulers import GridEngine, Slurm, job_output
 
 pytestmark = pytest.mark.ci
 
 on_both = pytest.mark.parametrize("scheduler", [Slurm, GridEngine], indirect=True, ids=["slurm", "sge"])
 
 AWKWARD = ["", "it's $HOME `id` \\", "a\r\n#$ -l none\n#SBATCH --none", "ƒ\t*", "--", "{name}", "back\\\nslash"]
-
-
-@pytest.fixture(scope="module")
-def mounted():
-    with schedulers_mounted():
-        yield
-
-
-@pytest.fixture
-def scheduler(request, mounted, cluster, mpi):
-    cluster.env.update(mpi.env)
-    made = getattr(request, "param", Slurm)(cluster)
-    yield made
-    made.shut_down()
-    cluster.rdv("stop", "--timeout", 1)
-
-
-def job_output(cluster):
-    return "".join(path.read_text() for path in sorted(cluster.folder.glob("[a-z]*.o*")))
 
 
 def members(cluster, group):

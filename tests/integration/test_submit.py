@@ -80,7 +80,7 @@ def test_cancel_releases_waiting_jobs_and_refuses_queued_ones(cluster):
     cluster.rdv("cancel", "true").fails('no group "true" is queued', 1)
 
 
-def test_the_commands_that_look_find_the_default_server_and_bring_it_back(cluster):
+def test_all_commands_find_the_default_server_and_bring_it_back(cluster):
     cluster.env["RDV_URI"] = None
     submit = cluster.rdv("submit", "--jobs", 1, *QUEUE, "--capture", "--", "echo", "hello").succeeds()
     assert "`rdv status echo` shows them, and `rdv cancel echo` ends them" in submit.stderr
@@ -92,8 +92,9 @@ def test_the_commands_that_look_find_the_default_server_and_bring_it_back(cluste
     assert "no captured output from rank 1" in cluster.rdv("logs", "echo", "--rank", 1).succeeds().stderr
     for command, word in [(["ps"], "left"), (["timing"], "total"), (["events", "--no-follow"], "finished")]:
         assert word in cluster.rdv(*command, "echo").succeeds().stdout
-    cluster.rdv("stop").fails("--uri ~/.rdv/uri", 1)
-    cluster.rdv("stop", "--uri", ".rdv/uri").succeeds()
+    cluster.rdv("publish", "mesh", "fine").succeeds()
+    assert cluster.rdv("run", "--group", "g", "--jobs", 1, "--", "rdv", "lookup", "mesh").succeeds().stdout == "fine\n"
+    cluster.rdv("stop").succeeds()
 
 
 def test_an_earlier_group_does_not_pass_for_one_that_is_still_queued(cluster):
@@ -146,9 +147,59 @@ def test_jobs_of_a_submission_that_failed_halfway_do_not_wait(cluster):
     start_job(cluster, 1).fails("too late")
 
 
+def test_exported_shell_functions_reach_the_ranks(cluster):
+    cluster.server()
+    functions = {"BASH_FUNC_module%%": '() {  echo "it\'s $1"\n}'}
+    cluster.rdv("submit", "--jobs", 1, *QUEUE, "--", "bash", "-c", "module load", env=functions).succeeds()
+    assert start_job(cluster, 1).succeeds().stdout == "it's load\n"
+
+
+def test_a_missing_path_to_stage_is_said_at_submission(cluster):
+    submit = ["submit", "--jobs", 2, *QUEUE, "--dry-run", "--stage"]
+    cluster.rdv(*submit, "cse", "--", "true").fails('cannot stage "cse"', 1)
+    assert "not on this host" in cluster.rdv(*submit, "/local/case", "--", "true").succeeds().stderr
+
+
+def test_status_tells_jobs_that_left_from_jobs_that_never_came(cluster):
+    cluster.server()
+    cluster.rdv("submit", "--jobs", 2, "--group", "g", *QUEUE, "--", "true").succeeds()
+    job = start_job(cluster, 1)
+    cluster.wait_for_jobs("g", 1)
+    wait_until(lambda: cluster.rdv("lookup", "rdv/started/g").returncode == 0, "the job's note")
+    job.signal(signal.SIGTERM)
+    job.wait()
+    assert "that started have left" in cluster.rdv("status", "g").succeeds().stdout
+
+
+def test_add_submits_more_jobs_like_the_first(cluster):
+    cluster.server()
+    cluster.rdv("submit", "--add", 1, "--group", "g").fails('no group "g"', 1)
+    cluster.rdv("submit", "--jobs", 2, "--group", "g", *QUEUE, "--", "echo", "hello").succeeds()
+    cluster.rdv("submit", "--add", 1, "--group", "g").succeeds()
+    for job in [start_job(cluster, 1), start_job(cluster, 3)]:
+        assert job.succeeds().stdout == "hello\n"
+    cluster.rdv("submit", "--add", 1, "--group", "g").fails("has ended", 1)
+
+
+def test_a_job_with_a_grace_ends_that_long_before_its_time_limit(cluster):
+    cluster.server()
+    script = 'trap "echo saved; exit" TERM; while :; do sleep 1 & wait; done'
+    job = cluster.rdv(
+        "run", "--group", "g", "--jobs", 1, "--time-left", "1h3s", "--grace", "1h", "--", "sh", "-c", script
+    )
+    assert job.stdout == "saved\n"
+
+
+def test_a_colon_stays_an_argument_and_gets_a_hint(cluster):
+    cluster.server()
+    job = cluster.rdv("run", "--group", "g", "--jobs", 1, "--", "echo", "a", ":", "b").succeeds()
+    assert job.stdout == "a : b\n" and "rdv mpiexec" in job.stderr
+
+
 def test_a_timeout_bounds_the_wait_for_the_start(cluster):
     cluster.server()
     cluster.rdv("submit", "--jobs", 2, *QUEUE, "--wait", "--timeout", 1, "--", "true").fails("has not started", 1)
+    assert "has not started" in cluster.group("true")["failure"]
 
 
 @pytest.mark.parametrize("scheduler", ["slurm", "sge", "lsf", "pbs", "torque", "flux"])
@@ -163,7 +214,7 @@ def test_a_dry_run_prints_a_script_and_leaves_nothing(cluster, scheduler):
 def test_submit_takes_every_option_of_run(cluster):
     run, submit = (set(re.findall(r"--[a-z-]+", cluster.rdv(name, "--help").stdout)) for name in ("run", "submit"))
     assert "--stage" in run
-    assert run <= submit
+    assert run - submit == {"--time-left"}
 
 
 @pytest.mark.parametrize(
@@ -173,6 +224,15 @@ def test_submit_takes_every_option_of_run(cluster):
         (["--jobs", 2, "--scheduler", "rtda"], "one of .*slurm.*--submit-command"),
         (["--jobs", 2, "--scheduler", "sge", "-o", "-N 'x"], "left open"),
         (["--jobs", 2, *QUEUE, "-o", "-x"], "{options}"),
+        ([*QUEUE], "--jobs is required"),
+        (["--jobs", 3, "--scheduler", "slurm", "-o", "--array=1-3%2"], "needs 3 jobs at once.*only 2"),
+        (["--jobs", 2, "--scheduler", "sge", "-o", "-l h_rt=600", "--need", "15m"], "--need is 15m00s.*limit is 10m"),
+        (["--jobs", 2, *QUEUE, "--need", "1:30"], "1m30s or 1h30m"),
+        (["--jobs", 2, *QUEUE, "--warn", "USR3@1m"], "--warn takes a signal"),
+        (["--jobs", 2, *QUEUE, "--max-restarts", 1, "--restart-on", "crash,rain"], "--restart-on takes"),
+        (["--jobs", 2, *QUEUE, "--hold", "--max-restarts", 1], "no program of its own"),
+        (["--jobs", 2, *QUEUE, "--idle-exit", 1], "needs --hold"),
+        (["--add", 1, "--group", "g"], "none of the options"),
     ],
 )
 def test_wrong_usage_is_refused_before_anything_is_submitted(cluster, options, complaint):

@@ -33,6 +33,10 @@ def schedulers_mounted() -> Iterator[None]:
         subprocess.run(["umount", "--lazy", "/run", "/usr"], check=True)
 
 
+def job_output(cluster: Cluster) -> str:
+    return "".join(path.read_text() for path in sorted(cluster.folder.glob("[a-z]*.o*")))
+
+
 class Scheduler(ABC):
     """Three hosts, node1 to node3, each of which runs one job at a time."""
 
@@ -60,6 +64,9 @@ class Scheduler(ABC):
 
     @abstractmethod
     def requeue(self, scheduler_job: str) -> None: ...
+
+    @abstractmethod
+    def cancel(self, scheduler_job: str) -> None: ...
 
     def wait_until_empty(self) -> None:
         wait_until(lambda: not self.queue(), "an empty queue")
@@ -122,10 +129,16 @@ class Slurm(Scheduler):
     def open_host(self, host: str) -> None:
         self.ask("scontrol", "update", f"NodeName={host}", "State=UNDRAIN")
 
+    def _element(self, scheduler_job: str) -> str:
+        """The last element has the array's own id, which stands for them all."""
+        listing = self.ask("squeue", "-h", "--array", "-t", "running", "-o", "%A %i")
+        return dict(line.split() for line in listing.splitlines())[scheduler_job]
+
     def requeue(self, scheduler_job: str) -> None:
-        # The last element has the array's own id, which would requeue them all.
-        elements = dict(line.split() for line in self.ask("squeue", "-h", "--array", "-o", "%A %i").splitlines())
-        self.ask("scontrol", "requeue", elements[scheduler_job])
+        self.ask("scontrol", "requeue", self._element(scheduler_job))
+
+    def cancel(self, scheduler_job: str) -> None:
+        self.ask("scancel", self._element(scheduler_job))
 
 
 def _with_settings(text: str, **settings: object) -> str:
@@ -191,3 +204,6 @@ class GridEngine(Scheduler):
 
     def requeue(self, scheduler_job: str) -> None:
         self.ask("qmod", "-rj", scheduler_job)
+
+    def cancel(self, scheduler_job: str) -> None:
+        self.ask("qdel", scheduler_job)
