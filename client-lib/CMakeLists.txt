@@ -12,7 +12,9 @@ add_library(rdvclient SHARED
   src/bridge.cpp
   src/c_api.cpp
   src/collectives.cpp
+  src/deadline.cpp
   src/error.cpp
+  src/hosts.cpp
   src/launch.cpp
   src/membership.cpp
   src/merged_group.cpp

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "client-lib/src/deadline.h"
 #include "client-lib/src/membership.h"
 #include "proto/limits.h"
 
@@ -182,6 +183,7 @@ rdv_status rdv_group_join(rdv_client* client, const char* name, int jobs, int ra
         if (request.growable) {
             throw Error(RDV_UNSUPPORTED, "only a group from rdv_comm_join can grow");
         }
+        request.time_left = time_until(own_deadline());
         auto& agent = agent_of(client);
         const auto seat = agent.call(operation::join_group(request), settings.waiting()).seat;
         result = new rdv_group{seat, Membership(client->agent, seat.group, policy)};

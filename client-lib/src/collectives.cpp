@@ -55,7 +55,8 @@ int byte_count(std::size_t bytes) {
 
 } // namespace
 
-Mpi::Mpi(const rdv_mpi_calls* calls) : calls_(read_sized(required(calls, "mpi"), "rdv_mpi_calls")) {
+Mpi::Mpi(const rdv_mpi_calls* calls)
+    : calls_(read_sized(required(calls, "mpi"), "rdv_mpi_calls", offsetof(rdv_mpi_calls, comm_split))) {
     if (calls_.running == 0) {
         throw Error(RDV_INVALID, "MPI is not running: call this between MPI_Init and MPI_Finalize");
     }
@@ -122,6 +123,17 @@ Comm Comm::merge(bool high) const {
     Comm merged(mpi_, handle);
     mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
     return merged;
+}
+
+Comm Comm::split(int color) const {
+    if (mpi_->comm_split == nullptr) {
+        throw Error(RDV_INVALID, "this call needs rdv_mpi_calls.comm_split");
+    }
+    int handle = 0;
+    mpi_.check(mpi_->comm_split(handle_, color, &handle), "MPI_Comm_split");
+    Comm part(mpi_, handle);
+    mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
+    return part;
 }
 
 int Comm::hand_over(int model) {

@@ -43,6 +43,8 @@ public:
     /// One side accepts on `port`; the result is an intercommunicator.
     [[nodiscard]] Comm meet(const std::string& port, bool accept) const;
     [[nodiscard]] Comm merge(bool high) const;
+    /// The ranks that give the same `color`, which is 0 or more.
+    [[nodiscard]] Comm split(int color) const;
 
     [[nodiscard]] int get() const { return handle_; }
     [[nodiscard]] int release() { return std::exchange(handle_, mpi_->comm_null); }

@@ -1,5 +1,8 @@
 #include "client-lib/src/merged_group.h"
 
+#include <numeric>
+
+#include "client-lib/src/hosts.h"
 #include "client-lib/src/preflight.h"
 #include "support/fields.h"
 #include "support/system.h"
@@ -14,13 +17,14 @@ std::string to_bytes(const Seat& seat) {
         .number(seat.position)
         .number(seat.first_admitted)
         .numbers(seat.first_ranks)
+        .number(seat.deadline_ms)
         .bytes();
 }
 
 Seat to_seat(const std::string& bytes) {
     FieldReader fields(bytes);
     return {fields.number(), static_cast<std::uint32_t>(fields.number()), static_cast<std::uint32_t>(fields.number()),
-            fields.numbers()};
+            fields.numbers(), fields.number()};
 }
 
 std::vector<Process> processes_of(const Collectives& job) {
@@ -45,7 +49,10 @@ MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const O
       ends_on_death_(options.death_policy().ends_process),
       may_merge_at_once_(job_.least(Options::merges_as_tree() ? 0 : 1) != 0) {
     const auto processes = processes_of(job_);
+    host_numbering_ = host_numbering(processes);
+    jobs_deadline_ = std::stoull(job_.from_root([] { return std::to_string(own_deadline()); }));
     seat_ = to_seat(job_.from_root([&] {
+        request.time_left = time_until(jobs_deadline_);
         request.ranks = static_cast<std::uint32_t>(job_.size());
         request.mpi = way_in(mpi);
         // A job that merged in the other way would wait for ever, so the server is made to refuse it.
@@ -62,8 +69,10 @@ MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const O
         if (growable_ && seat.position == 0) {
             membership_->follow_late_jobs();
         }
+        warn_of_ambiguous_interfaces(seat.ambiguous_addresses);
         return to_bytes(seat);
     }));
+    groups_deadline_ = seat_.deadline_ms;
     expect_news_of_deaths();
 }
 
@@ -127,23 +136,37 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
 }
 
 /// Returns the port and the roots' leases.
-std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const {
-    auto moving = waiting;
-    // MPI may still hold this rank's last message of the round before, which a peer needs to get here.
-    moving.poll = [this] {
+std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) {
+    const auto own = FieldWriter().number(AgentClient::of_process()->lease()).text(port).text(host_numbering_).bytes();
+    std::vector<LeaseId> leases;
+    std::vector<std::string> ports;
+    for (const auto& entry : exchange_among_roots(halves.begin, halves.end, own, keeping_mpi_going(waiting))) {
+        FieldReader fields(entry);
+        leases.push_back(fields.number());
+        ports.push_back(fields.text());
+        // Release 1 sends no more than that.
+        if (!fields.done() && fields.text() != host_numbering_) {
+            warn_of_misplaced_ranks(waiting);
+        }
+    }
+    return FieldWriter().text(ports.at(0)).numbers(leases).bytes();
+}
+
+/// The MPICH family tells hosts apart by their numbers, which each launch counts from 0.
+void MergedGroup::warn_of_misplaced_ranks(const Waiting& waiting) {
+    if (!std::exchange(has_seen_other_hosts_, true) && seat_.position == 0 && waiting.audible && !mpi_.is_open_mpi()) {
+        tell_user("on the merged communicator, this MPI's MPI_COMM_TYPE_SHARED puts ranks of different hosts together: "
+                  "use rdv_comm_split_by_host instead, or start the jobs with `rdv run`");
+    }
+}
+
+/// MPI may still hold this rank's last message of the step before, which a peer needs to get here.
+Waiting MergedGroup::keeping_mpi_going(Waiting waiting) const {
+    waiting.poll = [this] {
         mpi_.check(mpi_->iprobe(local_.get()), "MPI_Iprobe");
         return false;
     };
-    const auto entry = FieldWriter().number(AgentClient::of_process()->lease()).text(port).bytes();
-    const auto entries = exchange_among_roots(halves.begin, halves.end, entry, moving);
-    std::vector<LeaseId> leases;
-    leases.reserve(entries.size());
-    for (const auto& other : entries) {
-        leases.push_back(FieldReader(other).number());
-    }
-    FieldReader first(entries.at(0));
-    first.number();
-    return FieldWriter().text(first.text()).numbers(leases).bytes();
+    return waiting;
 }
 
 std::vector<std::string> MergedGroup::exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
@@ -184,9 +207,6 @@ void MergedGroup::check_is_whole(const Collectives& merged) const {
                                      ", is not the latest one of this group, which has " +
                                      counted(seat_.first_ranks.back(), "rank"));
     }
-    if (!growable_) {
-        throw Error(RDV_INVALID, "this group cannot grow: join it with the options growable and min_jobs");
-    }
 }
 
 int MergedGroup::late_jobs(const Collectives& merged) const {
@@ -200,10 +220,51 @@ Comm MergedGroup::grow(int merged, const Options& options) {
     auto grown = Comm::copy_of(mpi_, merged);
     if (seat.jobs() > seat_.jobs()) {
         const Halves halves{0, seat_.jobs(), seat.jobs()};
-        seat_.first_ranks = std::move(seat.first_ranks);
+        adopt(std::move(seat));
         fail_group_on_error([&] { grown = join_halves(grown, halves, waiting); });
     }
     return grown;
+}
+
+std::optional<Comm> MergedGroup::shrink(int merged, bool leaves, const Waiting& waiting) {
+    const bool stays = job_.least(leaves ? 0 : 1) != 0;
+    if (Collectives(mpi_, merged).least(stays ? 0 : 1) != 0) {
+        throw Error(RDV_INVALID, "no job would stay in the group: to end it, call rdv_comm_leave or MPI_Finalize");
+    }
+    auto part = across_jobs([&] { return Comm::copy_of(mpi_, merged).split(stays ? 0 : 1); });
+    fail_group_on_error([&] {
+        // Up to here a death fails the group. Once all roots have met, nobody needs a message from those that leave.
+        const auto fates = job_.from_root([&] {
+            const auto all = exchange_among_roots(0, seat_.jobs(), stays ? "s" : "l", keeping_mpi_going(waiting));
+            return std::accumulate(all.begin(), all.end(), std::string());
+        });
+        if (stays) {
+            close_ranks(Collectives(mpi_, part.get()), fates, waiting);
+        }
+    });
+    return stays ? std::optional(std::move(part)) : std::nullopt;
+}
+
+void MergedGroup::close_ranks(const Collectives& rest, std::string_view fates, const Waiting& waiting) {
+    std::vector<std::uint32_t> leavers;
+    for (std::uint32_t position = 0; position < fates.size(); ++position) {
+        if (fates[position] != 's') {
+            leavers.push_back(position);
+        }
+    }
+    adopt(to_seat(rest.from_root([&] {
+        auto seat = AgentClient::of_process()->call(operation::shrink_group(seat_.group, leavers), waiting).seat;
+        if (growable_ && seat_.position != 0) {
+            membership_.value().follow_late_jobs();
+        }
+        return to_bytes(seat);
+    })));
+    seat_.position -= static_cast<std::uint32_t>(std::ranges::lower_bound(leavers, seat_.position) - leavers.begin());
+}
+
+void MergedGroup::adopt(Seat seat) {
+    seat_.first_ranks = std::move(seat.first_ranks);
+    groups_deadline_ = seat.deadline_ms;
 }
 
 void MergedGroup::check() const {

@@ -1,7 +1,11 @@
-// A group of MPI jobs, as one of its ranks takes part in it. Every method but check() is collective.
+// A group of MPI jobs, as one of its ranks takes part in it. Methods that take or make a communicator are
+// collective, and so is leave().
 #pragma once
 
+#include <atomic>
+
 #include "client-lib/src/bridge.h"
+#include "client-lib/src/deadline.h"
 #include "client-lib/src/membership.h"
 
 namespace rdv::client {
@@ -18,7 +22,12 @@ public:
     void check_is_whole(const Collectives& merged) const;
     [[nodiscard]] int late_jobs(const Collectives& merged) const;
     Comm grow(int merged, const Options& options);
+    /// Nothing in a job of which some rank `leaves`. That job must then call leave().
+    std::optional<Comm> shrink(int merged, bool leaves, const Waiting& waiting);
 
+    [[nodiscard]] bool is_growable() const { return growable_; }
+    /// Any thread may ask.
+    [[nodiscard]] Deadlines deadlines() const { return {groups_deadline_, jobs_deadline_}; }
     void check() const;
     void leave();
 
@@ -34,9 +43,15 @@ private:
     Comm merge_at_once(const Waiting& waiting);
     Comm merge_as_tree(const Waiting& waiting);
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
-    std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) const;
+    std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting);
+    void warn_of_misplaced_ranks(const Waiting& waiting);
     std::vector<std::string> exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
                                                   const Waiting& waiting) const;
+    [[nodiscard]] Waiting keeping_mpi_going(Waiting waiting) const;
+    /// `fates` has an "s" for each job that stays.
+    void close_ranks(const Collectives& rest, std::string_view fates, const Waiting& waiting);
+    /// Takes over the group's new layout and deadline.
+    void adopt(Seat seat);
     /// For a step inside MPI that involves other jobs.
     Comm across_jobs(const std::function<Comm()>& step);
     void fail_group_on_error(const std::function<void()>& step);
@@ -48,6 +63,10 @@ private:
     bool ends_on_death_;
     bool may_merge_at_once_;
     Seat seat_;
+    std::atomic<std::uint64_t> groups_deadline_ = 0;
+    std::uint64_t jobs_deadline_ = 0;
+    std::string host_numbering_;
+    bool has_seen_other_hosts_ = false;
     /// On the job's root, and on every rank that wants to hear of a death.
     std::optional<Membership> membership_;
 };

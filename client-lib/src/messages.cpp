@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "proto/limits.h"
+#include "support/interfaces.h"
 #include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -66,6 +67,15 @@ Json describe_job(const JoinRequest& request) {
     if (identity.array_index) {
         job["arrayIndex"] = wide(*identity.array_index);
     }
+    if (identity.first_index) {
+        job["firstIndex"] = wide(*identity.first_index);
+    }
+    if (request.time_left) {
+        job["timeLeftMs"] = wide(request.time_left->count());
+    }
+    for (const auto& interface : network_interfaces()) {
+        job["addresses"].push_back(interface.address);
+    }
     return job;
 }
 
@@ -103,6 +113,8 @@ Seat seat_of(const Json& fields) {
             seat.first_ranks.push_back(seat.first_ranks.back() + ranks);
         }
     }
+    seat.deadline_ms = wide_in(fields, "deadlineMs");
+    seat.ambiguous_addresses = list_in(fields, "ambiguousAddresses").get<std::vector<std::string>>();
     return seat;
 }
 
@@ -227,6 +239,10 @@ Operation await_late_jobs(GroupId group, std::uint32_t known) {
 
 Operation admit_late_jobs(GroupId group) {
     return make("admitLateJobs", {{"groupId", wide(group)}});
+}
+
+Operation shrink_group(GroupId group, const std::vector<std::uint32_t>& positions) {
+    return make("shrinkGroup", {{"groupId", wide(group)}, {"positions", positions}});
 }
 
 } // namespace operation

@@ -70,6 +70,7 @@ struct JoinRequest {
     std::uint32_t ranks = 0;
     std::string mpi{};
     std::string mpi_job{};
+    std::optional<Milliseconds> time_left{};
 };
 
 struct Seat {
@@ -78,6 +79,9 @@ struct Seat {
     std::uint32_t first_admitted = 0;
     /// For each position, and for the one past the last, the number of ranks before it.
     std::vector<std::uint64_t> first_ranks{0};
+    /// The earliest deadline of the group's jobs, in milliseconds since the epoch. 0: none is known.
+    std::uint64_t deadline_ms = 0;
+    std::vector<std::string> ambiguous_addresses{};
 
     [[nodiscard]] std::uint32_t jobs() const { return static_cast<std::uint32_t>(first_ranks.size() - 1); }
 };
@@ -118,6 +122,7 @@ Operation report_wired_up(GroupId group);
 Operation report_exiting(GroupId group);
 Operation await_late_jobs(GroupId group, std::uint32_t known);
 Operation admit_late_jobs(GroupId group);
+Operation shrink_group(GroupId group, const std::vector<std::uint32_t>& positions);
 
 } // namespace operation
 

@@ -1,9 +1,9 @@
 // <rdv/mpi_calls.h>. A bad argument on one rank is agreed on like any other error, so that no rank waits alone.
+#include "client-lib/src/hosts.h"
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
 #include "proto/pair_wait.h"
-#include "support/devices.h"
 #include "support/fields.h"
 #include "support/text.h"
 
@@ -50,8 +50,7 @@ public:
     }
 
     void leave(const std::string& name) {
-        const auto group = get(name);
-        group->leave();
+        get(name)->leave();
         const std::lock_guard lock(mutex_);
         groups_.erase(name);
     }
@@ -155,9 +154,8 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
     *inter = result.value().hand_over(local);
 }
 
-/// Nothing for the group of `rdv run`, which has no late jobs.
-std::shared_ptr<MergedGroup> growable_group(const Collectives& merged, const char* name,
-                                            const std::function<void()>& check) {
+/// Nothing for the group of `rdv run`, which has no late jobs and keeps those that it has.
+std::shared_ptr<MergedGroup> group_of(const Collectives& merged, const char* name, const std::function<void()>& check) {
     std::shared_ptr<MergedGroup> group;
     merged.together([&] {
         check();
@@ -169,33 +167,32 @@ std::shared_ptr<MergedGroup> growable_group(const Collectives& merged, const cha
     return group;
 }
 
-int choose_device(const Collectives& ranks, bool share) {
-    const auto host = host_name();
-    FieldWriter own;
-    own.text(host).number(share ? 1 : 0);
-    for (const auto& device : visible_devices()) {
-        own.text(device);
+std::shared_ptr<MergedGroup> growable_group(const Collectives& merged, const char* name,
+                                            const std::function<void()>& check) {
+    auto group = group_of(merged, name, check);
+    if (group && !group->is_growable()) {
+        throw Error(RDV_INVALID, "this group cannot grow: join it with the options growable and min_jobs");
     }
-    std::vector<DeviceList> neighbours;
-    std::size_t own_place = 0;
-    int rank = 0;
-    for (const auto& bytes : ranks.gather(own.bytes())) {
-        FieldReader fields(bytes);
-        if (rank++ == ranks.rank()) {
-            own_place = neighbours.size();
-        }
-        if (fields.text() == host) {
-            share = fields.number() != 0 && share;
-            for (neighbours.emplace_back(); !fields.done();) {
-                neighbours.back().push_back(fields.text());
-            }
-        }
-    }
-    try {
-        return static_cast<int>(assign_devices(host, neighbours, share).at(own_place));
-    } catch (const TooFewDevices& error) {
-        const bool could_share = std::ranges::none_of(neighbours, &DeviceList::empty);
-        throw Error(RDV_LIMIT, error.what() + std::string(could_share ? "; the option share_devices allows it" : ""));
+    return group;
+}
+
+void shrink(const Mpi& mpi, const char* name, int merged, bool leaves, const rdv_options* given, int* rest) {
+    const Collectives ranks(mpi, merged);
+    Waiting waiting;
+    const auto group = group_of(ranks, name, [&] {
+        required(rest, "rest");
+        waiting = Options(given).waiting().among_present_peers();
+    });
+    if (ranks.least(leaves ? 0 : 1) != 0) {
+        *rest = Comm::copy_of(mpi, merged).hand_over(merged);
+    } else if (!group) {
+        throw Error(RDV_UNSUPPORTED, "no job can leave the one MPI_COMM_WORLD of `rdv run`: start each job by itself, "
+                                     "or let `rdv run --max-restarts` start the program again");
+    } else if (auto remaining = group->shrink(merged, leaves, waiting)) {
+        *rest = remaining->hand_over(merged);
+    } else {
+        JoinedGroups::instance().leave(name);
+        *rest = mpi->comm_null;
     }
 }
 
@@ -235,6 +232,31 @@ rdv_status rdv_mpi_grow(const rdv_mpi_calls* mpi, const char* group, int merged,
             [[maybe_unused]] const auto checked = Options(options).waiting();
         });
         *grown = (joined ? joined->grow(merged, Options(options)) : Comm::copy_of(Mpi(mpi), merged)).hand_over(merged);
+    });
+}
+
+rdv_status rdv_mpi_shrink(const rdv_mpi_calls* mpi, const char* group, int merged, int leaves,
+                          const rdv_options* options, int* rest) {
+    return guarded([&] { shrink(Mpi(mpi), group, merged, leaves != 0, options, rest); });
+}
+
+rdv_status rdv_mpi_split_by_host(const rdv_mpi_calls* mpi, int comm, int* same_host) {
+    return guarded([&] {
+        Collectives(Mpi(mpi), comm).together([&] { required(same_host, "same_host"); });
+        *same_host = split_by_host(Mpi(mpi), comm).hand_over(comm);
+    });
+}
+
+rdv_status rdv_mpi_time_left(const char* group, double* group_seconds, double* job_seconds) {
+    return guarded([&] {
+        const auto deadlines = is_launch_group(group) ? Deadlines{own_deadline(), own_deadline()}
+                                                      : JoinedGroups::instance().get(group)->deadlines();
+        if (group_seconds != nullptr) {
+            *group_seconds = seconds_until(deadlines.group);
+        }
+        if (job_seconds != nullptr) {
+            *job_seconds = seconds_until(deadlines.job);
+        }
     });
 }
 

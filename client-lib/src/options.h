@@ -9,17 +9,22 @@
 
 namespace rdv::client {
 
-/// Copies a struct that begins with its own size. A newer caller's may be longer, if it leaves the rest zero.
-template <typename Sized> Sized read_sized(const Sized& given, const std::string& type) {
-    if (given.struct_size < sizeof(Sized) || given.struct_size > 4096) {
+/// Copies a struct that begins with its own size. An older caller's may end after `least_size`, and a newer one's may
+/// be longer, if it leaves the rest zero.
+template <typename Sized>
+Sized read_sized(const Sized& given, const std::string& type, std::size_t least_size = sizeof(Sized)) {
+    if (given.struct_size < least_size || given.struct_size > 4096) {
         throw Error(RDV_INVALID,
                     type + ".struct_size is " + std::to_string(given.struct_size) + ": set it to sizeof(" + type + ")");
     }
+    const auto known_size = std::min(given.struct_size, sizeof(Sized));
     const auto bytes = std::span(reinterpret_cast<const char*>(&given), given.struct_size);
-    if (std::ranges::any_of(bytes.subspan(sizeof(Sized)), [](char byte) { return byte != 0; })) {
+    if (std::ranges::any_of(bytes.subspan(known_size), [](char byte) { return byte != 0; })) {
         throw Error(RDV_UNSUPPORTED, type + " sets fields that this librdvclient does not know: install a newer rdv");
     }
-    return given;
+    Sized copy{};
+    std::memcpy(&copy, &given, known_size);
+    return copy;
 }
 
 struct DeathPolicy {

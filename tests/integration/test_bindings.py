@@ -104,6 +104,25 @@ def test_python_connects_grows_and_picks_devices(cluster, python):
     assert cluster.group("g")["state"] == "finished"
 
 
+@pytest.mark.needs_hosts
+def test_python_splits_by_host_knows_its_time_and_shrinks(cluster, python):
+    code = """
+        import os, rdv
+
+        comm = rdv.join("g", 2)
+        own = int(os.environ["RDV_INDEX"])
+        assert rdv.split_by_host(comm).allgather(own) == [own] * (1 + own)
+        left = rdv.time_left("g")
+        assert (round(left.group / 3600), round(left.job / 3600)) == (1, 1 + own)
+        rest = rdv.shrink("g", comm, left.job < 4000)
+        print(rest.allgather(own) if rest else "left")
+    """
+    cluster.server()
+    first, second = (python(code, 1 + own, RDV_INDEX=str(own), RDV_TIME_LEFT=f"{1 + own}h") for own in range(2))
+    assert first.succeeds().stdout == "left\n"
+    assert second.succeeds().stdout.count("[1, 1]") == 2
+
+
 @pytest.mark.parametrize("call", ["rdv.join('g', jobs=2)", "rdv.Client().join('g', 2)"])
 def test_ctrl_c_interrupts_a_wait_in_python_and_frees_the_place(cluster, python, call):
     cluster.server()

@@ -1,9 +1,10 @@
 """What works in an MPI without the library works with it, and on a merged communicator."""
 
+import re
 from pathlib import Path
 
 import pytest
-from harness import OPEN_MPIS, on_mpis, on_mpis_by_tier
+from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
 
 
 @on_mpis("openmpi5")
@@ -54,3 +55,49 @@ def test_the_manuals_setting_allows_windows_across_jobs_and_shared_ones_within(c
     cluster.server()
     for job in [member("join 2 windows", 2, OMPI_MCA_osc="sm,pt2pt") for _ in range(2)]:
         job.succeeds()
+
+
+@on_mpis_by_tier(*CONNECTING_MPIS)
+@pytest.mark.needs_hosts
+def test_ranks_are_split_by_host_and_an_mpi_that_does_it_wrongly_is_named_once(cluster, mpi, member):
+    cluster.server()
+    shared, other = cluster.hosts(2)
+    places = [(shared, 1), (other, 2), (shared, 1)]
+    jobs = [member("join 3 hosts", ranks, host, RDV_INDEX=str(index)) for index, (host, ranks) in enumerate(places)]
+    found = sorted(
+        re.findall(
+            r"rank (\d) is (\d of \d) on its host; MPI counts (\d)", "".join(job.succeeds().stdout for job in jobs)
+        )
+    )
+    assert [place for _, place, _ in found] == ["0 of 2", "0 of 2", "1 of 2", "1 of 2"]
+    joins_hosts = any(int(count) > 2 for _, _, count in found)
+    assert joins_hosts == (mpi.name not in OPEN_MPIS)
+    assert sum(job.stderr.count("MPI_COMM_TYPE_SHARED") for job in jobs) == joins_hosts
+
+
+@on_mpis("mpich5")
+def test_jobs_on_one_host_get_no_warning(cluster, member):
+    cluster.server()
+    host = cluster.host()
+    for job in [member("join 2 hosts", 1, host) for _ in range(2)]:
+        assert "of 2 on its host" in job.succeeds().stdout
+        assert "MPI_COMM_TYPE_SHARED" not in job.stderr
+
+
+@pytest.mark.needs_hosts
+def test_an_interface_with_one_address_on_all_hosts_is_named_unless_the_user_has_chosen(cluster, member):
+    cluster.server()
+    hosts = cluster.hosts(2)
+    for host in hosts:
+        script = (
+            "ip link add box0 type veth peer name box1 && ip addr add 172.17.0.1/16 dev box0 && ip link set box1 up"
+        )
+        host.run("sh", "-ec", f"{script}; ip link set box0 up", env={"PATH": "/usr/sbin:/usr/bin"}).succeeds()
+    for job in [member("join 2", 1, host, OMPI_MCA_btl_tcp_if_exclude="lo,box0") for host in hosts]:
+        assert "box0" not in job.succeeds().stderr
+    wait_until(lambda: cluster.group("g")["state"] == "finished", "the group to finish")
+    jobs = [member("join 2", 1, host) for host in hosts]
+    for job, host in zip(jobs, hosts, strict=True):
+        job.wait_for(f"rdv: the interface box0 on {host.name} has the address 172.17.0.1")
+    for job in jobs:
+        job.kill_tree()

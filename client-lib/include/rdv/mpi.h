@@ -39,7 +39,8 @@ static inline rdv_status rdv_comm_connect(const char* name, MPI_Comm local, cons
 }
 
 /* How many jobs wait to enter a growable group. It costs a small collective and never waits for the
- * server. `merged` is the latest result of rdv_comm_join or rdv_comm_grow, or a duplicate of it. */
+ * server. `merged` is the latest result of rdv_comm_join, rdv_comm_grow or
+ * rdv_comm_shrink, or a duplicate of it. */
 static inline rdv_status rdv_comm_late_jobs(const char* group, MPI_Comm merged, int* jobs) {
     const rdv_mpi_calls mpi = rdv_glue_calls();
     return rdv_mpi_late_jobs(&mpi, group, rdv_glue_handle(&mpi, merged), jobs);
@@ -53,6 +54,31 @@ static inline rdv_status rdv_comm_grow(const char* group, MPI_Comm merged, const
     int result = 0;
     const rdv_status status = rdv_mpi_grow(&mpi, group, rdv_glue_handle(&mpi, merged), options, grown ? &result : NULL);
     return rdv_glue_deliver(status, result, grown);
+}
+
+/* Lets go the jobs in which any rank gives a `leaves` that is not 0. They have left the group then, and
+ * get MPI_COMM_NULL. The others keep their order in `rest`. RDV_INVALID if no job would stay. */
+static inline rdv_status rdv_comm_shrink(const char* group, MPI_Comm merged, int leaves, const rdv_options* options,
+                                         MPI_Comm* rest) {
+    const rdv_mpi_calls mpi = rdv_glue_calls();
+    int result = 0;
+    const rdv_status status =
+        rdv_mpi_shrink(&mpi, group, rdv_glue_handle(&mpi, merged), leaves, options, rest ? &result : NULL);
+    return rdv_glue_deliver(status, result, rest);
+}
+
+/* The seconds until a scheduler ends the first of the group's jobs, and until it ends this one: 0 or
+ * more, and infinity where no limit is known. Either pointer may be NULL. Not collective; never waits. */
+static inline rdv_status rdv_comm_time_left(const char* group, double* group_seconds, double* job_seconds) {
+    return rdv_mpi_time_left(group, group_seconds, job_seconds);
+}
+
+/* The ranks of `comm` on this rank's host, in their order, whichever jobs they belong to. Needs no server. */
+static inline rdv_status rdv_comm_split_by_host(MPI_Comm comm, MPI_Comm* same_host) {
+    const rdv_mpi_calls mpi = rdv_glue_calls();
+    int result = 0;
+    const rdv_status status = rdv_mpi_split_by_host(&mpi, rdv_glue_handle(&mpi, comm), same_host ? &result : NULL);
+    return rdv_glue_deliver(status, result, same_host);
 }
 
 /* A GPU that no other rank of `comm` gets, as an index into those that this rank sees: pass it to

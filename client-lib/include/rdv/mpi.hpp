@@ -65,6 +65,31 @@ private:
     return Comm(grown);
 }
 
+/// Holds MPI_COMM_NULL in a job that has left.
+[[nodiscard]] inline Comm shrink(const std::string& group, MPI_Comm merged, bool leaves, const Options& options = {}) {
+    MPI_Comm rest = MPI_COMM_NULL;
+    detail::check(rdv_comm_shrink(group.c_str(), merged, leaves ? 1 : 0, &options, &rest));
+    return Comm(rest);
+}
+
+/// In seconds; infinity where no limit is known.
+struct TimeLeft {
+    double group;
+    double job;
+};
+
+[[nodiscard]] inline TimeLeft time_left(const std::string& group) {
+    TimeLeft left{};
+    detail::check(rdv_comm_time_left(group.c_str(), &left.group, &left.job));
+    return left;
+}
+
+[[nodiscard]] inline Comm split_by_host(MPI_Comm comm) {
+    MPI_Comm same_host = MPI_COMM_NULL;
+    detail::check(rdv_comm_split_by_host(comm, &same_host));
+    return Comm(same_host);
+}
+
 [[nodiscard]] inline int device(MPI_Comm comm, const Options& options = {}) {
     int index = 0;
     detail::check(rdv_comm_device(comm, &options, &index));

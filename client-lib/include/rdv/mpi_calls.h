@@ -51,6 +51,8 @@ typedef struct rdv_mpi_calls {
     int (*watch_finalize)(void);
     /* For any source and tag; only to let MPI make progress. */
     int (*iprobe)(int comm);
+    /* With key 0. Release 1's table ends before this, and serves all functions but the two that split. */
+    int (*comm_split)(int comm, int color, int* part);
 } rdv_mpi_calls;
 
 RDV_API rdv_status rdv_mpi_join(const rdv_mpi_calls* mpi, const char* group, int jobs, int local,
@@ -62,6 +64,10 @@ RDV_API rdv_status rdv_mpi_connect(const rdv_mpi_calls* mpi, const char* name, i
 RDV_API rdv_status rdv_mpi_late_jobs(const rdv_mpi_calls* mpi, const char* group, int merged, int* jobs);
 RDV_API rdv_status rdv_mpi_grow(const rdv_mpi_calls* mpi, const char* group, int merged, const rdv_options* options,
                                 int* grown);
+RDV_API rdv_status rdv_mpi_shrink(const rdv_mpi_calls* mpi, const char* group, int merged, int leaves,
+                                  const rdv_options* options, int* rest);
+RDV_API rdv_status rdv_mpi_split_by_host(const rdv_mpi_calls* mpi, int comm, int* same_host);
+RDV_API rdv_status rdv_mpi_time_left(const char* group, double* group_seconds, double* job_seconds);
 RDV_API rdv_status rdv_mpi_device(const rdv_mpi_calls* mpi, int comm, const rdv_options* options, int* device);
 RDV_API rdv_status rdv_mpi_check(const char* group);
 RDV_API rdv_status rdv_mpi_leave(const char* group);

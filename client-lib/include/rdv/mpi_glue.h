@@ -54,6 +54,11 @@ static inline int rdv_glue_comm_dup(int comm, int* copy) {
     return rdv_glue_new_comm(MPI_Comm_dup(MPI_Comm_f2c(comm), &result), &result, copy);
 }
 
+static inline int rdv_glue_comm_split(int comm, int color, int* part) {
+    MPI_Comm result = MPI_COMM_NULL;
+    return rdv_glue_new_comm(MPI_Comm_split(MPI_Comm_f2c(comm), color, 0, &result), &result, part);
+}
+
 static inline int rdv_glue_comm_free(int comm) {
     MPI_Comm object = MPI_Comm_f2c(comm);
     return MPI_Comm_free(&object);
@@ -186,6 +191,7 @@ static inline rdv_mpi_calls rdv_glue_calls(void) {
     mpi.intercomm_merge = rdv_glue_intercomm_merge;
     mpi.watch_finalize = rdv_glue_watch_finalize;
     mpi.iprobe = rdv_glue_iprobe;
+    mpi.comm_split = rdv_glue_comm_split;
     return mpi;
 }
 

@@ -12,7 +12,7 @@ module rdv
   implicit none
   private
   public :: rdv_comm_join, rdv_comm_accept, rdv_comm_connect, rdv_comm_late_jobs, rdv_comm_grow, rdv_comm_device
-  public :: rdv_comm_check, rdv_comm_leave, rdv_last_error
+  public :: rdv_comm_shrink, rdv_comm_time_left, rdv_comm_split_by_host, rdv_comm_check, rdv_comm_leave, rdv_last_error
 
   integer, parameter, public :: RDV_OK = 0, RDV_INVALID = 1, RDV_NOT_FOUND = 2, RDV_EXISTS = 3, RDV_TIMED_OUT = 4, &
     RDV_CANCELLED = 5, RDV_MISMATCH = 6, RDV_GROUP_FULL = 7, RDV_GROUP_ENDED = 8, RDV_GROUP_FAILED = 9, &
@@ -47,6 +47,12 @@ module rdv
   end interface
   interface rdv_comm_grow
     module procedure grow, grow_f08
+  end interface
+  interface rdv_comm_shrink
+    module procedure shrink, shrink_f08
+  end interface
+  interface rdv_comm_split_by_host
+    module procedure split_by_host, split_by_host_f08
   end interface
   interface rdv_comm_device
     module procedure choose_device, choose_device_f08
@@ -87,6 +93,25 @@ module rdv
       character(kind=c_char), intent(in) :: group(*)
       integer(c_int), value :: merged
       integer(c_int), intent(inout) :: jobs
+    end function
+    integer(c_int) function c_shrink(calls, group, merged, leaves, options, rest) bind(C, name="rdv_mpi_shrink")
+      import
+      type(rdv_mpi_calls), intent(in) :: calls
+      character(kind=c_char), intent(in) :: group(*)
+      integer(c_int), value :: merged, leaves
+      type(rdv_options), intent(in) :: options
+      integer(c_int), intent(inout) :: rest
+    end function
+    integer(c_int) function c_time_left(group, group_seconds, job_seconds) bind(C, name="rdv_mpi_time_left")
+      import
+      character(kind=c_char), intent(in) :: group(*)
+      real(c_double), intent(inout) :: group_seconds, job_seconds
+    end function
+    integer(c_int) function c_split_by_host(calls, comm, same_host) bind(C, name="rdv_mpi_split_by_host")
+      import
+      type(rdv_mpi_calls), intent(in) :: calls
+      integer(c_int), value :: comm
+      integer(c_int), intent(inout) :: same_host
     end function
     integer(c_int) function c_device(calls, comm, options, device) bind(C, name="rdv_mpi_device")
       import
@@ -216,6 +241,47 @@ contains
     integer, intent(out) :: status
     type(rdv_options), intent(in), optional :: options
     call grow(group, merged%MPI_VAL, grown%MPI_VAL, status, options)
+  end subroutine
+
+  subroutine shrink(group, merged, leaves, rest, status, options)
+    character(*), intent(in) :: group
+    integer, intent(in) :: merged
+    logical, intent(in) :: leaves
+    integer, intent(inout) :: rest
+    integer, intent(out) :: status
+    type(rdv_options), intent(in), optional :: options
+    status = c_shrink(mpi_calls(), trim(group)//c_null_char, merged, merge(1, 0, leaves), sized(options), rest)
+  end subroutine
+
+  subroutine shrink_f08(group, merged, leaves, rest, status, options)
+    character(*), intent(in) :: group
+    type(MPI_Comm), intent(in) :: merged
+    logical, intent(in) :: leaves
+    type(MPI_Comm), intent(inout) :: rest
+    integer, intent(out) :: status
+    type(rdv_options), intent(in), optional :: options
+    call shrink(group, merged%MPI_VAL, leaves, rest%MPI_VAL, status, options)
+  end subroutine
+
+  subroutine rdv_comm_time_left(group, group_seconds, job_seconds, status)
+    character(*), intent(in) :: group
+    real(c_double), intent(inout) :: group_seconds, job_seconds
+    integer, intent(out) :: status
+    status = c_time_left(trim(group)//c_null_char, group_seconds, job_seconds)
+  end subroutine
+
+  subroutine split_by_host(comm, same_host, status)
+    integer, intent(in) :: comm
+    integer, intent(inout) :: same_host
+    integer, intent(out) :: status
+    status = c_split_by_host(mpi_calls(), comm, same_host)
+  end subroutine
+
+  subroutine split_by_host_f08(comm, same_host, status)
+    type(MPI_Comm), intent(in) :: comm
+    type(MPI_Comm), intent(inout) :: same_host
+    integer, intent(out) :: status
+    call split_by_host(comm%MPI_VAL, same_host%MPI_VAL, status)
   end subroutine
 
   subroutine choose_device(comm, device, status, options)

@@ -10,7 +10,7 @@ module rdv_glue
   type, bind(C) :: rdv_mpi_calls
     integer(c_size_t) :: struct_size = 0
     integer(c_int) :: running = 0, comm_null = 0, comm_world = 0, comm_self = 0, errors_return = 0
-    type(c_funptr) :: callbacks(21) = c_null_funptr
+    type(c_funptr) :: callbacks(22) = c_null_funptr
   end type
 
   interface
@@ -53,6 +53,7 @@ contains
     calls%callbacks(19) = c_funloc(rdv_f_intercomm_merge)
     calls%callbacks(20) = c_funloc(rdv_f_watch_finalize)
     calls%callbacks(21) = c_funloc(rdv_f_iprobe)
+    calls%callbacks(22) = c_funloc(rdv_f_comm_split)
   end function
 
   function from_c(text) result(string)
@@ -114,6 +115,12 @@ contains
     integer(c_int), value :: comm
     type(MPI_Comm), intent(out) :: copy
     call MPI_Comm_dup(MPI_Comm(comm), copy, code)
+  end function
+
+  integer(c_int) function rdv_f_comm_split(comm, color, part) result(code) bind(C)
+    integer(c_int), value :: comm, color
+    type(MPI_Comm), intent(out) :: part
+    call MPI_Comm_split(MPI_Comm(comm), color, 0, part, code)
   end function
 
   integer(c_int) function rdv_f_comm_free(comm) result(code) bind(C)

@@ -5,7 +5,20 @@ comm = rdv.join("ocean", jobs=8)
 """
 
 from ._client import Client, Group
-from ._comm import accept, check, connect, device, grow, join, late_jobs, leave
+from ._comm import (
+    TimeLeft,
+    accept,
+    check,
+    connect,
+    device,
+    grow,
+    join,
+    late_jobs,
+    leave,
+    shrink,
+    split_by_host,
+    time_left,
+)
 from ._library import Error, Status, library
 
 __version__: str = library.rdv_version().decode()
@@ -15,6 +28,7 @@ __all__ = [
     "Error",
     "Group",
     "Status",
+    "TimeLeft",
     "accept",
     "check",
     "connect",
@@ -23,4 +37,7 @@ __all__ = [
     "join",
     "late_jobs",
     "leave",
+    "shrink",
+    "split_by_host",
+    "time_left",
 ]

@@ -1,9 +1,9 @@
-"""<rdv/mpi.h> for mpi4py, which is imported on first use. Every function but `check` is collective."""
+"""<rdv/mpi.h> for mpi4py, which is imported on first use. All but `check` and `time_left` are collective."""
 
 from __future__ import annotations
 
-from ctypes import byref, c_int
-from typing import TYPE_CHECKING, Any
+from ctypes import byref, c_double, c_int
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._library import Error, Status, c_number, c_text, check_status, library, mpi_came_first
 from ._options import OnDeath, group_fields, held_signal_exceptions, waiting
@@ -89,6 +89,37 @@ def grow(group: str, merged: MPI.Intracomm, *, timeout: float | None = None) -> 
     table, comm = table_and_handle(merged)
     with waiting(timeout) as options:
         return intracomm(_result_of(library.rdv_mpi_grow, table, c_text(group), comm, options))
+
+
+def shrink(group: str, merged: MPI.Intracomm, leaves: bool, *, timeout: float | None = None) -> MPI.Intracomm:
+    """Lets go the jobs in which any rank `leaves`. Those get COMM_NULL, which is false, and the others the rest."""
+    from ._mpi_calls import intracomm, table_and_handle
+
+    table, comm = table_and_handle(merged)
+    with waiting(timeout) as options:
+        return intracomm(_result_of(library.rdv_mpi_shrink, table, c_text(group), comm, bool(leaves), options))
+
+
+class TimeLeft(NamedTuple):
+    """In seconds; math.inf where no limit is known."""
+
+    group: float
+    job: float
+
+
+def time_left(group: str) -> TimeLeft:
+    """Until a scheduler ends the first of the group's jobs, and until it ends this one. Never waits."""
+    of_group, of_job = c_double(), c_double()
+    check_status(library.rdv_mpi_time_left(c_text(group), byref(of_group), byref(of_job)))
+    return TimeLeft(of_group.value, of_job.value)
+
+
+def split_by_host(comm: MPI.Intracomm) -> MPI.Intracomm:
+    """The ranks of `comm` on this rank's host, whichever jobs they belong to."""
+    from ._mpi_calls import intracomm, table_and_handle
+
+    with held_signal_exceptions():
+        return intracomm(_result_of(library.rdv_mpi_split_by_host, *table_and_handle(comm)))
 
 
 def device(comm: MPI.Intracomm | None = None, *, share: bool = False) -> int:

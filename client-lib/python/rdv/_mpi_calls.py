@@ -169,6 +169,11 @@ def iprobe(comm: int) -> None:
     MPI.Comm.f2py(comm).Iprobe()
 
 
+@_callback(c_int, c_int, _IntOut)
+def comm_split(comm: int, color: int, part: Any) -> None:
+    part[0] = MPI.Intracomm(MPI.Comm.f2py(comm)).Split(color, 0).py2f()
+
+
 def _leave_groups() -> None:
     with held_signal_exceptions():
         library.rdv_mpi_finalizing()

@@ -5,7 +5,8 @@ program integer_handles
   implicit none
   character(8) :: text
   type(rdv_options) :: options
-  integer :: job, status, code, inter, merged, grown, rank, local_rank, number
+  integer :: job, status, code, inter, merged, grown, rank, local_rank, number, part
+  double precision :: of_group, of_job
 
   call get_command_argument(1, text)
   read (text, *) job
@@ -34,6 +35,17 @@ program integer_handles
   if (number /= local_rank) error stop 'device'
   call rdv_comm_check('g', status)
   call expect_success()
+  call rdv_comm_split_by_host(MPI_COMM_WORLD, part, status)
+  call expect_success()
+  call MPI_Comm_size(part, number, code)
+  if (number /= 2) error stop 'split by host'
+  of_group = 0
+  of_job = 0
+  call rdv_comm_time_left('g', of_group, of_job, status)
+  if (min(of_group, of_job) <= huge(of_job)) error stop 'time left'
+  call rdv_comm_shrink('g', grown, job == 1, part, status)
+  call expect_success()
+  if ((part == MPI_COMM_NULL) .neqv. (job == 1)) error stop 'shrink'
   call rdv_comm_leave('other', status)
   if (status /= RDV_NOT_FOUND) error stop 'left a group that it was not in'
   call MPI_Finalize(code)

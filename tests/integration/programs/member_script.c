@@ -42,6 +42,31 @@ static void grow_by(int wanted) {
     show("grow");
 }
 
+/* The ranks whose bits are set in `leavers` ask to leave. */
+static void shrink_without(int leavers) {
+    MPI_Comm rest;
+    must(rdv_comm_shrink("g", comm, leavers >> rank_in(comm) & 1, NULL, &rest));
+    MPI_Comm_free(&comm);
+    comm = rest;
+    if (rest == MPI_COMM_NULL) {
+        EXPECT(rdv_comm_check("g") == RDV_NOT_FOUND);
+        puts("left");
+    } else {
+        check_alltoall(comm);
+        show("shrink");
+    }
+}
+
+static void count_neighbours(void) {
+    MPI_Comm by_host;
+    MPI_Comm by_type;
+    must(rdv_comm_split_by_host(comm, &by_host));
+    check_allreduce(by_host);
+    MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &by_type);
+    printf("rank %d is %d of %d on its host; MPI counts %d\n", rank_in(comm), rank_in(by_host), size_of(by_host),
+           size_of(by_type));
+}
+
 /* Keeps MPI looking at its connections to other jobs, until well after the file has appeared. */
 static void poll_until(const char* path) {
     for (int afterwards = 0; afterwards < 20; afterwards += access(path, F_OK) == 0) {
@@ -98,6 +123,8 @@ static int run(const char* command, const char* argument) {
         options.last_call_seconds = atof(argument);
     } else if (!strcmp(command, "grow")) {
         grow_by(atoi(argument));
+    } else if (!strcmp(command, "shrink")) {
+        shrink_without(atoi(argument));
     } else if (!strcmp(command, "until")) {
         wait_for_file(argument);
     } else if (!strcmp(command, "poll-until")) {
@@ -124,6 +151,14 @@ static void run_bare(const char* command) {
         MPI_Comm_disconnect(&comm);
     } else if (!strcmp(command, "graph")) {
         check_dist_graph(comm);
+    } else if (!strcmp(command, "hosts")) {
+        count_neighbours();
+    } else if (!strcmp(command, "time-left")) {
+        double of_group;
+        double of_job;
+        must(rdv_comm_time_left("g", &of_group, NULL));
+        must(rdv_comm_time_left("g", NULL, &of_job));
+        printf("hours left: %.1f, own %.1f\n", of_group / 3600, of_job / 3600);
     } else if (!strcmp(command, "windows")) {
         use_windows();
     } else if (!strcmp(command, "leave")) {

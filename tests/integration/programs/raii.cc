@@ -1,4 +1,6 @@
 // The C++ headers. usage: raii INDEX, in two jobs.
+#include <cmath>
+
 #include <rdv/mpi.hpp>
 
 #include "expect.h"
@@ -59,6 +61,13 @@ int main(int argc, char** argv) {
     MPI_Comm_rank(all, &rank);
     EXPECT(rank == index && rdv::device(all) == 0);
     rdv::check("g");
-    rdv::leave("g");
+    int size = 0;
+    MPI_Comm_size(rdv::split_by_host(all), &size);
+    EXPECT(size == 1 && std::isinf(rdv::time_left("g").group));
+    all = rdv::shrink("g", all, index == 0);
+    EXPECT((all == MPI_COMM_NULL) == (index == 0));
+    if (index == 1) {
+        rdv::leave("g");
+    }
     MPI_Finalize();
 }
