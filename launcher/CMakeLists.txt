@@ -1,12 +1,13 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
-  life_cycle.cpp placement/layout.cpp output/lines.cpp namespaces.cpp pmi/pmi_engine.cpp process/rank_environment.cpp)
-target_link_libraries(rdv_launch_logic PUBLIC rdv_status)
+  life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp process/rank_environment.cpp)
+target_link_libraries(rdv_launch_logic PUBLIC rdv_ompi rdv_status)
 
 rdv_add_proto(rdv_launch_messages launch.proto)
 rdv_add_proto(rdv_process_messages process/process.proto)
 
 add_subdirectory(files)
+add_subdirectory(ompi_plugin)
 
 add_library(rdv_launch STATIC
   caller.cpp
@@ -27,7 +28,7 @@ add_library(rdv_launch STATIC
   output/output_relay.cpp
   placement/resources.cpp
   pmi/pmi_service.cpp
-  pmix/exchange.cpp
+  pmix/handshake_service.cpp
   pmix/pmix_process.cpp
   pmix/pmix_server.cpp
   pmix/pmix_service.cpp
@@ -44,3 +45,4 @@ target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages
   PRIVATE rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
+add_dependencies(rdv_launch mca_hook_rdv)

@@ -1,46 +1,78 @@
 #include "launcher/service_names.h"
 
-#include "support/text.h"
+#include "ompi/job_ids.h"
+#include "ompi/service_name.h"
 
 namespace rdv::launch {
 namespace {
 
-void call(Lease& session, const std::string& name, const v1::Request& request, OnService done) {
-    if (!is_utf8(name)) {
-        tell_user("the service name " + in_quotes(name) + " is not UTF-8");
-        done(std::nullopt);
-        return;
+using RequestForName = std::function<v1::Request(const std::string& name)>;
+
+/// Nothing, and an answer, for a name that no rank may use.
+std::optional<ompi::ServiceName> checked_service(const StepLink& link, const Service& service, const OnReply& done) {
+    try {
+        return ompi::ServiceName(service.name, ompi::namespace_of(link.id()), service.job_only);
+    } catch (const std::invalid_argument& error) {
+        tell_user(error.what());
+        v1::Reply refusal;
+        refusal.mutable_error()->set_code(v1::Error::INVALID);
+        done(refusal);
+        return std::nullopt;
     }
-    session.send(request, [done = std::move(done)](const v1::Reply& reply) {
-        if (reply.has_error() && reply.error().code() != v1::Error::NOT_FOUND) {
+}
+
+void call_on_first_found(Lease& lease, const std::vector<std::string>& names, const RequestForName& request,
+                         const OnReply& done) {
+    lease.send(request(names.front()), [&lease, names, request, done](const v1::Reply& reply) {
+        const bool is_absent = reply.error().code() == v1::Error::NOT_FOUND;
+        if (is_absent && names.size() > 1) {
+            call_on_first_found(lease, {names.begin() + 1, names.end()}, request, done);
+            return;
+        }
+        if (reply.has_error() && !is_absent) {
             tell_user(reply.error().message());
         }
-        done(reply.has_error() ? std::nullopt : std::optional(reply.value()));
+        done(reply);
     });
 }
 
 } // namespace
 
-void publish_service(Lease& session, const std::string& name, const std::string& port, bool persistent,
-                     OnService done) {
-    v1::Request request;
-    request.mutable_publish()->set_name(name);
-    request.mutable_publish()->set_value(port);
-    request.mutable_publish()->set_persistent(persistent);
-    call(session, name, request, std::move(done));
+void publish_service(StepLink& link, const Service& service, const std::string& port, bool persistent,
+                     const OnReply& done) {
+    if (const auto checked = checked_service(link, service, done)) {
+        const auto publish = [port, lasts = persistent && checked->may_persist()](const std::string& name) {
+            v1::Request request;
+            request.mutable_publish()->set_name(name);
+            request.mutable_publish()->set_value(port);
+            request.mutable_publish()->set_persistent(lasts);
+            return request;
+        };
+        call_on_first_found(link.lease(), {checked->to_publish()}, publish, done);
+    }
 }
 
-void lookup_service(Lease& session, const std::string& name, bool wait, OnService done) {
-    v1::Request request;
-    request.mutable_lookup()->set_name(name);
-    request.mutable_lookup()->set_wait(wait);
-    call(session, name, request, std::move(done));
+void lookup_service(StepLink& link, const Service& service, bool wait, const OnReply& done) {
+    const auto look_up = [wait](const std::string& name) {
+        v1::Request request;
+        request.mutable_lookup()->set_name(name);
+        request.mutable_lookup()->set_wait(wait);
+        return request;
+    };
+    if (const auto checked = checked_service(link, service, done)) {
+        call_on_first_found(link.lease(), checked->candidates(), look_up, done);
+    }
 }
 
-void unpublish_service(Lease& session, const std::string& name, OnService done) {
-    v1::Request request;
-    request.mutable_unpublish()->set_name(name);
-    call(session, name, request, std::move(done));
+void unpublish_service(StepLink& link, const Service& service, const OnReply& done) {
+    const auto unpublish = [](const std::string& name) {
+        v1::Request request;
+        request.mutable_unpublish()->set_name(name);
+        return request;
+    };
+    if (const auto checked = checked_service(link, service, done)) {
+        call_on_first_found(link.lease(), checked->candidates(), unpublish, done);
+    }
 }
 
 } // namespace rdv::launch

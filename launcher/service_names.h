@@ -1,21 +1,20 @@
-// MPI_Publish_name, MPI_Lookup_name and MPI_Unpublish_name as calls to the server.
-// A service is the name of the same spelling, and its port is that name's value.
+// MPI_Publish_name, MPI_Lookup_name and MPI_Unpublish_name as calls to the server, for PMI and PMIx alike.
 #pragma once
 
-#include <functional>
-#include <optional>
-#include <string>
-
-#include "transport/client.h"
+#include "launcher/step_link.h"
 
 namespace rdv::launch {
 
-/// Gets the port, or an empty string if the call has none to return; nothing if it failed.
-using OnService = std::function<void(const std::optional<std::string>&)>;
+/// As a rank has given it: see ompi/service_name.h.
+struct Service {
+    std::string name;
+    bool job_only = false;
+};
 
 // These tell the user why a call failed, unless the name was just not found.
-void publish_service(Lease& session, const std::string& name, const std::string& port, bool persistent, OnService done);
-void lookup_service(Lease& session, const std::string& name, bool wait, OnService done);
-void unpublish_service(Lease& session, const std::string& name, OnService done);
+void publish_service(StepLink& link, const Service& service, const std::string& port, bool persistent,
+                     const OnReply& done);
+void lookup_service(StepLink& link, const Service& service, bool wait, const OnReply& done);
+void unpublish_service(StepLink& link, const Service& service, const OnReply& done);
 
 } // namespace rdv::launch

@@ -5,9 +5,9 @@
 #include <fmt/core.h>
 
 #include "launcher/caller_streams.h"
-#include "launcher/namespaces.h"
 #include "launcher/output/output.h"
 #include "launcher/placement/resources.h"
+#include "launcher/pmi/mpich_segments.h"
 #include "launcher/pmi/pmi_service.h"
 #include "launcher/pmix/pmix_service.h"
 #include "launcher/process/program.h"
@@ -135,12 +135,8 @@ private:
         for (const auto& [name, value] : shared.exported) {
             app.variables[name] = value;
         }
-        auto path = find_program(app.words.front(), app.variables, app.folder);
-        // Open MPI 4 dies in MPI_Finalize if a communicator across groups is left; the library prevents that.
-        if (connects_with_open_mpi(path) && std::filesystem::exists(options_.client_library)) {
-            preload(app.variables, options_.client_library);
-        }
-        return path;
+        add_open_mpi_plugins(app.variables, options_.client_library.parent_path() / "rdv/openmpi");
+        return find_program(app.words.front(), app.variables, app.folder);
     }
 
     Descriptor open_stdin(Rank rank) {

@@ -1,13 +1,13 @@
 #include "launcher/pmi/pmi_service.h"
 
-#include "launcher/namespaces.h"
 #include "launcher/service_names.h"
+#include "ompi/job_ids.h"
 #include "support/descriptors.h"
 
 namespace rdv::launch {
 
 PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks)
-    : loop_(loop), link_(link), ranks_(ranks), engine_(world_name(link.id()), link.layout(), link.part()),
+    : loop_(loop), link_(link), ranks_(ranks), engine_(ompi::world_name(link.id()), link.layout(), link.part()),
       channels_(link.ranks()) {
     ranks_.before_exit([this](Rank rank) { read_what_is_there(rank); });
 }
@@ -58,18 +58,18 @@ void PmiService::perform(const pmi::Barrier& barrier) {
 }
 
 void PmiService::perform(const pmi::NameCall& call) {
-    const auto answer = [this, call](const std::optional<std::string>& port) {
-        perform(pmi::name_answer(call, port.has_value(), port.value_or("")));
+    const auto answer = [this, call](const v1::Reply& reply) {
+        perform(pmi::name_answer(call, !reply.has_error(), reply.value()));
     };
     switch (call.verb) {
     case pmi::NameCall::Verb::publish:
-        publish_service(link_.lease(), call.name, call.port, /*persistent=*/false, answer);
+        publish_service(link_, {call.name}, call.port, /*persistent=*/false, answer);
         break;
     case pmi::NameCall::Verb::lookup:
-        lookup_service(link_.lease(), call.name, /*wait=*/false, answer);
+        lookup_service(link_, {call.name}, /*wait=*/false, answer);
         break;
     case pmi::NameCall::Verb::unpublish:
-        unpublish_service(link_.lease(), call.name, answer);
+        unpublish_service(link_, {call.name}, answer);
         break;
     }
 }

@@ -1,9 +1,8 @@
 #include "launcher/pmix/pmix_server.h"
 
-#include <fmt/core.h>
-
-#include "launcher/namespaces.h"
 #include "launcher/pmix/pmix_process.h"
+#include "launcher/service_names.h"
+#include "ompi/job_ids.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
 #include "support/text.h"
@@ -20,9 +19,9 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
         facts.set_local_peers(world.layout.rank_list(*own_part));
         facts.set_local_size(world.layout.ranks(*own_part));
     }
-    facts.set_nspace(namespace_of(world.step_id));
+    facts.set_nspace(ompi::namespace_of(world.step_id));
     facts.set_size(world.layout.size());
-    facts.set_node_map(node_map(hosts, own_part, world_name(world.step_id)));
+    facts.set_node_map(node_map(hosts, own_part, ompi::world_name(world.step_id)));
     facts.set_proc_map(world.layout.proc_map());
     return order;
 }
@@ -30,7 +29,7 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
 std::vector<PmixProcess> processes_in(const wire::PmixEvent& event) {
     std::vector<PmixProcess> processes;
     for (const auto& process : event.processes()) {
-        processes.push_back({process.nspace(), process.has_rank() ? std::optional(process.rank()) : std::nullopt});
+        processes.push_back({process.nspace(), process.has_rank() ? process.rank() : PmixProcess::whole_job});
     }
     return processes;
 }
@@ -82,7 +81,6 @@ void PmixServer::send(wire::PmixOrder order, OnResult on_result) {
 
 void PmixServer::add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
                                const std::vector<Rank>& app_ends, std::function<void(std::vector<Variables>)> done) {
-    own_namespace_ = namespace_of(world.step_id);
     auto order = order_to_add(world, part);
     order.mutable_add_world()->set_oversubscribed(oversubscribed);
     if (app_ends.size() > 1) {
@@ -93,7 +91,7 @@ void PmixServer::add_own_world(const World& world, std::uint32_t part, bool over
     }
     send(order);
     auto& ranks = *order.mutable_add_ranks();
-    ranks.set_nspace(own_namespace_);
+    ranks.set_nspace(ompi::namespace_of(world.step_id));
     ranks.set_first(world.layout.first_rank(part));
     ranks.set_count(world.layout.ranks(part));
     send(std::move(order), [done = std::move(done)](const wire::PmixEvent& result) {
@@ -109,7 +107,7 @@ void PmixServer::add_other_world(const World& world) {
 
 void PmixServer::export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done) {
     wire::PmixOrder order;
-    order.mutable_export_endpoints()->set_nspace(namespace_of(step_id));
+    order.mutable_export_endpoints()->set_nspace(ompi::namespace_of(step_id));
     order.mutable_export_endpoints()->set_first(rank);
     send(std::move(order), [done = std::move(done)](const wire::PmixEvent& result) { done(result.data(0)); });
 }
@@ -139,8 +137,7 @@ void PmixServer::ask_host(const wire::PmixEvent& event) {
         answer(data ? std::optional(PmixValue{std::move(*data)}) : std::nullopt);
     };
     const auto done = [answer](bool succeeded) { answer(succeeded ? std::optional(PmixValue{}) : std::nullopt); };
-    const auto name =
-        event.is_private() ? fmt::format("rdv/private/{}/{}", own_namespace_, event.text()) : event.text();
+    const Service name{event.text(), event.is_private()};
     switch (event.kind()) {
     case wire::PmixEvent::CONNECTED:
         return host_->connected(event.rank());

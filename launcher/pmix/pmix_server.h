@@ -9,6 +9,7 @@
 
 #include "launcher/placement/layout.h"
 #include "launcher/process/keeper.h"
+#include "ompi/participants.h"
 #include "support/event_loop.h"
 
 namespace rdv::launch {
@@ -17,11 +18,8 @@ class PmixEvent;
 class PmixOrder;
 } // namespace wire
 
-struct PmixProcess {
-    std::string nspace;
-    /// Nothing: all ranks of the namespace.
-    std::optional<Rank> rank;
-};
+struct Service;
+using PmixProcess = ompi::ProcessName;
 
 struct PmixValue {
     std::string bytes;
@@ -51,10 +49,10 @@ public:
     virtual void connect(const std::vector<PmixProcess>& participants, OnDone done) = 0;
     /// Asks for what PmixServer::export_endpoints gives in the launcher of that process.
     virtual void fetch(const PmixProcess& process, OnData done) = 0;
-    virtual void publish(Rank rank, const std::string& key, const PmixValue& value, Persistence persistence,
+    virtual void publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence,
                          OnDone done) = 0;
-    virtual void lookup(Rank rank, const std::string& key, bool wait, OnValue done) = 0;
-    virtual void unpublish(const std::string& key, OnDone done) = 0;
+    virtual void lookup(Rank rank, const Service& key, bool wait, OnValue done) = 0;
+    virtual void unpublish(const Service& key, OnDone done) = 0;
 };
 
 /// Destroying it ends the process.
@@ -93,7 +91,6 @@ private:
     std::string unread_;
     OnTrouble on_trouble_;
     PmixHost* host_ = nullptr;
-    std::string own_namespace_;
     std::uint64_t last_id_ = 0;
     std::map<std::uint64_t, OnResult> waiting_;
 };

@@ -1,8 +1,7 @@
 #include "launcher/pmix/pmix_service.h"
 
 #include <algorithm>
-
-#include <fmt/core.h>
+#include <set>
 
 #include "launcher/service_names.h"
 #include "proto/steps.h"
@@ -22,7 +21,7 @@ template <typename Strings> std::string joined(const Strings& parts) {
 } // namespace
 
 PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms)
-    : link_(link), ranks_(ranks), worlds_(link, server), exchanges_(link.lease(), timeout_ms) {
+    : link_(link), ranks_(ranks), worlds_(link, server), handshakes_(link.lease(), timeout_ms) {
     server.serve(*this);
 }
 
@@ -44,28 +43,25 @@ void PmixService::refused(std::optional<Rank> rank, const std::string& what) {
 }
 
 void PmixService::fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) {
-    if (participants.size() == 1 && !participants[0].rank && participants[0].nspace == namespace_of(link_.id())) {
+    if (participants.size() == 1 &&
+        participants[0] == PmixProcess{ompi::namespace_of(link_.id()), PmixProcess::whole_job}) {
         link_.gather_for_mpi(StepLink::Protocol::pmix, data,
                              [done](const StepLink::Entries& all) { done(joined(all)); });
         return;
     }
-    Participants ranks;
-    std::vector<std::uint64_t> groups;
+    std::set<std::uint64_t> steps;
     for (const auto& process : participants) {
-        const auto id = group_of_namespace(process.nspace);
+        const auto id = ompi::step_of_namespace(process.job);
         if (!id) {
             refused(std::nullopt, "a connection to a job that rdv run did not start");
             done(std::nullopt);
             return;
         }
-        if (!ranks.contains(*id)) {
-            groups.push_back(*id);
-        }
-        ranks[*id].insert(process.rank);
+        steps.insert(*id);
     }
-    worlds_.learn(groups, [this, ranks, data, done](bool all_known) {
+    worlds_.learn({steps.begin(), steps.end()}, [this, participants, data, done](bool all_known) {
         if (all_known) {
-            enter_fence(ranks, data, done);
+            enter_fence(participants, data, done);
         } else {
             tell_user("a group that this one connects to has ended");
             done(std::nullopt);
@@ -74,17 +70,16 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
 }
 
 /// A fence among the launchers of the participants, named after the participants.
-void PmixService::enter_fence(const Participants& participants, const std::string& data, const OnData& done) {
-    std::string listed;
+void PmixService::enter_fence(const std::vector<PmixProcess>& listed, const std::string& data, const OnData& done) {
+    const auto world_named = [this](const std::string& job) -> const World& {
+        return worlds_.at(ompi::step_of_namespace(job).value_or(0));
+    };
+    const ompi::Participants participants(listed,
+                                          [&](const std::string& job) { return world_named(job).layout.size(); });
     std::vector<std::uint64_t> leases;
-    for (const auto& [id, ranks] : participants) {
-        const auto& world = worlds_.at(id);
-        listed += fmt::format(";{}", id);
-        for (Rank rank = 0; rank < world.layout.size(); ++rank) {
-            if (ranks.contains(rank) || ranks.contains(std::nullopt)) {
-                listed += fmt::format(",{}", rank);
-                leases.push_back(lease_of_part(id, world.layout.part_of(rank)));
-            }
+    for (const auto& [job, rank] : participants.all()) {
+        if (const auto& world = world_named(job); rank < world.layout.size()) {
+            leases.push_back(lease_of_part(world.step_id, world.layout.part_of(rank)));
         }
     }
     leases.erase(std::unique(leases.begin(), leases.end()), leases.end());
@@ -92,7 +87,7 @@ void PmixService::enter_fence(const Participants& participants, const std::strin
     v1::Request request;
     request.mutable_depends_on()->Add(leases.begin(), leases.end());
     auto& fence = *request.mutable_enter_fence();
-    fence.set_name("rdv/run/among/" + fingerprint(listed));
+    fence.set_name(participants.fence_name("run/among"));
     fence.set_round(++rounds_[fence.name()]);
     fence.set_size(static_cast<std::uint32_t>(leases.size()));
     auto& entry = *fence.add_entries();
@@ -111,15 +106,15 @@ void PmixService::connect(const std::vector<PmixProcess>& participants, OnDone d
 }
 
 void PmixService::fetch(const PmixProcess& process, OnData done) {
-    const auto id = group_of_namespace(process.nspace);
+    const auto id = ompi::step_of_namespace(process.job);
     if (!id) {
         done(std::nullopt);
         return;
     }
     worlds_.announce();
     worlds_.learn({*id}, [this, id = *id, rank = process.rank, done](bool known) {
-        if (known && rank) {
-            worlds_.fetch_endpoints(id, *rank, done);
+        if (known && rank != PmixProcess::whole_job) {
+            worlds_.fetch_endpoints(id, rank, done);
         } else {
             // What holds for a whole world, the library has had since the world was learnt.
             done(known ? std::optional<std::string>("") : std::nullopt);
@@ -127,35 +122,33 @@ void PmixService::fetch(const PmixProcess& process, OnData done) {
     });
 }
 
-void PmixService::publish(Rank rank, const std::string& key, const PmixValue& value, Persistence persistence,
-                          OnDone done) {
-    if (persistence == Persistence::until_read) {
+void PmixService::publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence, OnDone done) {
+    if (persistence == Persistence::until_read && handshakes_.hold(rank, key.name, value)) {
         worlds_.announce();
-        exchanges_.hold(rank, key, value);
         done(true);
         return;
     }
-    publish_service(link_.lease(), key, value.bytes, persistence == Persistence::for_ever,
-                    [done](const auto& result) { done(result.has_value()); });
+    publish_service(link_, key, value.bytes, persistence == Persistence::for_ever,
+                    [done](const v1::Reply& reply) { done(!reply.has_error()); });
 }
 
-void PmixService::lookup(Rank rank, const std::string& key, bool wait, OnValue done) {
+void PmixService::lookup(Rank rank, const Service& key, bool wait, OnValue done) {
     // The other root lists the members of its communicator. Open MPI 4 makes job ids of them at once.
     const auto admit_members = [this, done](const std::optional<PmixValue>& value) {
-        const auto groups = groups_named_in(value ? value->bytes : "");
-        if (std::ranges::all_of(groups, [this](auto id) { return worlds_.admit(id); })) {
+        const auto steps = ompi::steps_named_in(value ? value->bytes : "");
+        if (std::ranges::all_of(steps, [this](auto id) { return worlds_.admit(id); })) {
             done(value);
         }
     };
-    if (!wait || !exchanges_.complete(rank, key, admit_members)) {
-        lookup_service(link_.lease(), key, wait, [done](const std::optional<std::string>& port) {
-            done(port ? std::optional(PmixValue{*port}) : std::nullopt);
+    if (!wait || !handshakes_.swap_for(rank, key.name, admit_members)) {
+        lookup_service(link_, key, wait, [done](const v1::Reply& reply) {
+            done(reply.has_error() ? std::nullopt : std::optional(PmixValue{reply.value()}));
         });
     }
 }
 
-void PmixService::unpublish(const std::string& key, OnDone done) {
-    unpublish_service(link_.lease(), key, [done](const auto& result) { done(result.has_value()); });
+void PmixService::unpublish(const Service& key, OnDone done) {
+    unpublish_service(link_, key, [done](const v1::Reply& reply) { done(!reply.has_error()); });
 }
 
 } // namespace rdv::launch

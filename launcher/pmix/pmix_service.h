@@ -2,9 +2,8 @@
 #pragma once
 
 #include <map>
-#include <set>
 
-#include "launcher/pmix/exchange.h"
+#include "launcher/pmix/handshake_service.h"
 #include "launcher/pmix/pmix_server.h"
 #include "launcher/pmix/worlds.h"
 #include "launcher/process/ranks.h"
@@ -24,22 +23,18 @@ public:
     void fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) override;
     void connect(const std::vector<PmixProcess>& participants, OnDone done) override;
     void fetch(const PmixProcess& process, OnData done) override;
-    void publish(Rank rank, const std::string& key, const PmixValue& value, Persistence persistence,
-                 OnDone done) override;
-    void lookup(Rank rank, const std::string& key, bool wait, OnValue done) override;
-    void unpublish(const std::string& key, OnDone done) override;
+    void publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence, OnDone done) override;
+    void lookup(Rank rank, const Service& key, bool wait, OnValue done) override;
+    void unpublish(const Service& key, OnDone done) override;
 
 private:
-    /// Ranks by group, as in PmixProcess.
-    using Participants = std::map<std::uint64_t, std::set<std::optional<Rank>>>;
-
-    void enter_fence(const Participants& participants, const std::string& data, const OnData& done);
+    void enter_fence(const std::vector<PmixProcess>& listed, const std::string& data, const OnData& done);
 
     StepLink& link_;
     Ranks& ranks_;
     Worlds worlds_;
-    Exchanges exchanges_;
-    /// By the hash of the participants.
+    HandshakeService handshakes_;
+    /// By the fence's name.
     std::map<std::string, std::uint64_t> rounds_;
 };
 

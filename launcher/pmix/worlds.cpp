@@ -9,12 +9,12 @@
 namespace rdv::launch {
 namespace {
 
-std::string announcement_name(std::uint64_t group_id) {
-    return fmt::format("rdv/run/{}/world", world_name(group_id));
+std::string announcement_name(std::uint64_t step_id) {
+    return fmt::format("rdv/run/{}/world", ompi::world_name(step_id));
 }
 
-std::string endpoints_name(std::uint64_t group_id, std::uint32_t job) {
-    return fmt::format("rdv/run/{}/endpoints/{}", world_name(group_id), job);
+std::string endpoints_name(std::uint64_t step_id, std::uint32_t part) {
+    return fmt::format("rdv/run/{}/endpoints/{}", ompi::world_name(step_id), part);
 }
 
 v1::Request lookup(const std::string& name, bool wait) {
@@ -75,25 +75,25 @@ void Worlds::publish_endpoints() {
     }
 }
 
-bool Worlds::admit(std::uint64_t group_id) {
-    const bool distinct = job_ids_.add(group_id);
+bool Worlds::admit(std::uint64_t step_id) {
+    const bool distinct = job_ids_.add(ompi::namespace_of(step_id));
     if (!distinct) {
         link_.fail(fmt::format("Open MPI would take {} for another job that it has met, by a rare collision of "
                                "job ids; start that group again",
-                               namespace_of(group_id)));
+                               ompi::namespace_of(step_id)));
     }
     return distinct;
 }
 
-void Worlds::learn(std::vector<std::uint64_t> group_ids, const PmixHost::OnDone& done) {
-    std::erase_if(group_ids, [this](auto id) { return known_.contains(id); });
-    if (group_ids.empty()) {
+void Worlds::learn(std::vector<std::uint64_t> step_ids, const PmixHost::OnDone& done) {
+    std::erase_if(step_ids, [this](auto id) { return known_.contains(id); });
+    if (step_ids.empty()) {
         done(true);
         return;
     }
-    const auto missing = std::make_shared<std::size_t>(group_ids.size());
+    const auto missing = std::make_shared<std::size_t>(step_ids.size());
     const auto complete = std::make_shared<bool>(true);
-    for (const auto id : group_ids) {
+    for (const auto id : step_ids) {
         v1::Request request;
         request.mutable_describe_step()->set_step_id(id);
         link_.lease().send(std::move(request), [=, this](const v1::Reply& reply) {
@@ -109,16 +109,16 @@ void Worlds::learn(std::vector<std::uint64_t> group_ids, const PmixHost::OnDone&
     }
 }
 
-void Worlds::fetch_endpoints(std::uint64_t group_id, Rank rank, const PmixHost::OnData& done) {
-    const auto& world = at(group_id);
+void Worlds::fetch_endpoints(std::uint64_t step_id, Rank rank, const PmixHost::OnData& done) {
+    const auto& world = at(step_id);
     if (rank >= world.layout.size()) {
         done(std::nullopt);
         return;
     }
-    const auto job = world.layout.part_of(rank);
-    const auto index = static_cast<int>(rank - world.layout.first_rank(job));
-    auto request = lookup(endpoints_name(group_id, job), /*wait=*/true);
-    request.add_depends_on(lease_of_part(group_id, job));
+    const auto part = world.layout.part_of(rank);
+    const auto index = static_cast<int>(rank - world.layout.first_rank(part));
+    auto request = lookup(endpoints_name(step_id, part), /*wait=*/true);
+    request.add_depends_on(lease_of_part(step_id, part));
     link_.lease().send(std::move(request), [index, done](const v1::Reply& reply) {
         wire::Endpoints endpoints;
         const bool found = endpoints.ParseFromString(reply.value()) && index < endpoints.ranks_size();

@@ -230,18 +230,6 @@ std::optional<std::string> mpi_library_of(const std::vector<std::string>& words,
     return std::nullopt;
 }
 
-bool connects_with_open_mpi(const std::string& path) {
-    // The names of libraries and imported functions stand near the start.
-    constexpr std::size_t searched_bytes = std::size_t{4} << 20;
-    const auto head = ::access(path.c_str(), R_OK) == 0 ? read_file(path, searched_bytes).value_or("") : "";
-    const auto names_any = [&](std::initializer_list<const char*> names) {
-        return std::ranges::any_of(names, [&](const char* name) { return head.find(name) != std::string::npos; });
-    };
-    return head.starts_with(ELFMAG) && names_any({"libmpi.so.40", "libmpi_mpifh.so.40", "libmpi_usempif08.so.40"}) &&
-           names_any({"MPI_Comm_accept", "MPI_Comm_connect", "mpi_comm_accept", "mpi_comm_connect"}) &&
-           !names_any({"libasan.so"});
-}
-
 std::vector<std::string> assignments(const Variables& variables) {
     std::vector<std::string> entries;
     for (const auto& [name, value] : variables) {

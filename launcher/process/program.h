@@ -36,9 +36,6 @@ void check_program_early(const Options& options, const Variables& variables);
 [[nodiscard]] std::optional<std::string>
 mpi_library_of(const std::vector<std::string>& words, const Variables& variables, const std::filesystem::path& folder);
 
-/// Whether the file is a binary that links Open MPI, calls connect or accept, and can take a preloaded library.
-[[nodiscard]] bool connects_with_open_mpi(const std::string& path);
-
 /// NAME=VALUE for each.
 [[nodiscard]] std::vector<std::string> assignments(const Variables& variables);
 

@@ -126,6 +126,14 @@ std::string portable_uri(const std::string& uri) {
     return source.literal ? uri : std::filesystem::absolute(source.path).string();
 }
 
+void add_open_mpi_plugins(Variables& variables, const std::filesystem::path& folder) {
+    // The second name is an older one that Open MPI still reads.
+    auto& path = variables[variables.contains("OMPI_MCA_mca_component_path") ? "OMPI_MCA_mca_component_path"
+                                                                             : "OMPI_MCA_mca_base_component_path"];
+    // Open MPI stops at the first folder that is missing, as the user's mostly is, and as this one is in a container.
+    path = path.empty() ? "SYSTEM_DEFAULT:" + folder.string() + ":USER_DEFAULT" : path + ":" + folder.string();
+}
+
 void preload(Variables& variables, const std::filesystem::path& library) {
     const auto prepend = [&](const std::string& name, const std::string& entry) {
         auto& list = variables[name];

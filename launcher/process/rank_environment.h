@@ -26,6 +26,9 @@ using Variables = std::map<std::string, std::string>;
 /// `uri`, with a relative path made absolute: a program may change its folder before it reads RDV_URI.
 [[nodiscard]] std::string portable_uri(const std::string& uri);
 
+/// Has Open MPI load the plug-ins in `folder` beside its own.
+void add_open_mpi_plugins(Variables& variables, const std::filesystem::path& folder);
+
 void preload(Variables& variables, const std::filesystem::path& library);
 
 /// Where torch.distributed's rank 0 listens.

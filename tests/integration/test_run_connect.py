@@ -72,16 +72,17 @@ def test_a_job_manager_leaves_no_growth_in_the_server(cluster, program, env, rou
     master.wait_for("published")
 
     def at_rest():
-        """What the server holds once the workers are gone and the master waits in accept."""
-        status = cluster.wait_for_status(lambda now: now["leases"] == 2 and len(now["fences"]) == 1, "rest")
-        return len(status["names"]), status["waiting_calls"]
+        """What the server holds once the workers are gone."""
+        return cluster.wait_for_status(lambda now: now["leases"] == 2 and not now["fences"], "rest")
 
     first = None
     for _ in range(rounds):
         for worker in [start_job(host, program, "worker", group=f"w{n}", env=env) for n, host in enumerate(hosts)]:
             worker.succeeds()
         first = first or at_rest()
-        assert at_rest() == first
+        assert len(at_rest()["names"]) == len(first["names"])
+        # The first count may have been taken just before the master's next accept.
+        assert at_rest()["waiting_calls"] <= first["waiting_calls"] + 1
     start_job(hosts[0], program, "worker", env=env).succeeds()
     assert f"served {3 * rounds + 1}" in master.succeeds().stdout
 
@@ -91,11 +92,14 @@ def test_a_connector_that_died_in_the_queue_is_skipped(cluster, program, env):
     cluster.server("--lease", 3, "--resume-grace", 0.1)
     master = start_job(cluster.host(), program, "master", 1, group="master", env=env)
     master.wait_for("published")
-    cluster.wait_for_status(lambda now: now["fences"], "the master to accept")
-    # Stopped, the master keeps the dead connector's meeting from being confirmed.
+    # Stopped, the master answers no roll call, and is paired with nobody.
     master.signal(signal.SIGSTOP)
-    doomed = start_job(cluster.host(), program, "worker", group="doomed", env=env)
-    cluster.wait_for_status(lambda now: now["fences"] and "accept" not in now["fences"][0]["name"], "the meeting")
+    doomed_host = cluster.host()
+    doomed = start_job(doomed_host, program, "worker", group="doomed", env=env)
+    # A launcher announces its world just before it queues.
+    cluster.wait_for_status(
+        lambda now: any(name["publisher"]["host"] == doomed_host.name for name in now["names"]), "its connect"
+    )
     doomed.kill()
     wait_until(lambda: cluster.group("doomed").get("failure"), "the server to notice")
     master.signal(signal.SIGCONT)

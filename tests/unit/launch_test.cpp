@@ -1,6 +1,5 @@
 #include <catch2/catch.hpp>
 
-#include "launcher/namespaces.h"
 #include "launcher/output/lines.h"
 #include "launcher/placement/layout.h"
 #include "launcher/process/rank_environment.h"
@@ -35,26 +34,6 @@ TEST_CASE("a merger labels each line once and never joins two sources in one") {
     CHECK(merger.merge(0, "[0] ", "c") == "c");
     CHECK(merger.merge(1, "[1] ", "d\n") == "\n[1] d\n");
     CHECK(merger.end_line().empty());
-}
-
-TEST_CASE("a namespace names its group, also inside Open MPI's list of members") {
-    CHECK(group_of_namespace(namespace_of(0xabc)) == 0xabc);
-    CHECK_FALSE(group_of_namespace(namespace_of(0xabc) + "0"));
-    CHECK_FALSE(group_of_namespace("rdv-"));
-    CHECK(groups_named_in(namespace_of(1) + ".0:" + namespace_of(1) + ".1:rdv-x:" + namespace_of(2) + ".*:4") ==
-          std::vector<std::uint64_t>{1, 2});
-}
-
-TEST_CASE("groups that Open MPI would confuse are noticed") {
-    JobIds ids;
-    // These all have the same number after the @, which leaves Open MPI 5 with 16 bits.
-    std::uint64_t distinct = 0;
-    while (distinct <= 0x10000 && ids.add(distinct * 0x7fff)) {
-        ++distinct;
-    }
-    CHECK(distinct > 1);
-    CHECK(distinct <= 0x10000);
-    CHECK(ids.add(0));
 }
 
 TEST_CASE("a rank gets its place, and none from an outer launcher") {

@@ -5,6 +5,7 @@
  *   worker      answers the master's messages
  *   greet       accepts one job, and says nothing to it
  *   advertise   publishes a made-up port, which any MPI can
+ *   intrude     tries that under a name that rdv has reserved
  *   lookup      prints the port, if there is one */
 #include <string.h>
 
@@ -111,6 +112,11 @@ int main(int argc, char** argv) {
         MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &guest);
     } else if (strcmp(argv[1], "advertise") == 0) {
         MPI_Publish_name(service, MPI_INFO_NULL, "tag#0$made#up$");
+    } else if (strcmp(argv[1], "intrude") == 0) {
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+        EXPECT(MPI_Publish_name("rdv/job/7", MPI_INFO_NULL, "tag#0$made#up$") != MPI_SUCCESS);
+        EXPECT(MPI_Unpublish_name("rdv/job/7", MPI_INFO_NULL, "tag#0$made#up$") != MPI_SUCCESS);
     } else {
         MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
         MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);

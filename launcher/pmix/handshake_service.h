@@ -1,0 +1,30 @@
+// Takes the steps of Open MPI's accept and connect, as ompi/handshakes.h describes them, to the server.
+#pragma once
+
+#include "launcher/pmix/pmix_server.h"
+#include "ompi/handshakes.h"
+#include "proto/pair_wait.h"
+#include "transport/client.h"
+
+namespace rdv::launch {
+
+class HandshakeService {
+public:
+    /// `timeout_ms` bounds the wait for a partner; 0 does not.
+    HandshakeService(Lease& lease, std::uint64_t timeout_ms);
+
+    // The two halves of a step. Both return false, and do nothing, for a key that is no part of one.
+    [[nodiscard]] bool hold(Rank rank, const std::string& key, const PmixValue& value);
+    [[nodiscard]] bool swap_for(Rank rank, const std::string& wanted_key, const PmixHost::OnValue& done);
+
+private:
+    void find_partner(const ompi::Swap& swap, const PairWait& wait, const PmixHost::OnValue& done);
+    void swap_offers(const ompi::Swap& swap, const PmixHost::OnValue& done);
+    void give_up(const ompi::Swap& swap, const v1::Error& error, const PmixHost::OnValue& done);
+
+    Lease& lease_;
+    PairWait::Timeout timeout_;
+    ompi::Handshakes handshakes_;
+};
+
+} // namespace rdv::launch
