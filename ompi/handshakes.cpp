@@ -21,6 +21,17 @@ constexpr std::array keys_of_steps{StepKeys{Swap::Step::members, ":accept", ":co
 
 } // namespace
 
+void Handshakes::found_port(const std::string& port, std::uint64_t publisher) {
+    constexpr std::size_t most_ports = 1024;
+    std::erase_if(found_ports_, [&](const auto& found) { return found.first == port; });
+    if (publisher != 0) {
+        found_ports_.emplace_back(port, publisher);
+    }
+    if (found_ports_.size() > most_ports) {
+        found_ports_.pop_front();
+    }
+}
+
 bool Handshakes::hold(Caller caller, std::string_view key, std::string value) {
     const auto stem = key.substr(0, key.find_last_not_of("0123456789") + 1);
     const auto number = key.substr(stem.size());
@@ -53,6 +64,10 @@ std::optional<Swap> Handshakes::begin(Caller caller, std::string_view wanted_key
         }
         if (swap.step == Swap::Step::activation) {
             partners_.erase(side);
+        }
+    } else if (!swap.accepts) {
+        for (const auto& [port, publisher] : found_ports_) {
+            swap.partner = port == swap.port ? publisher : swap.partner;
         }
     }
     return swap;

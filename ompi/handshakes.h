@@ -11,6 +11,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,7 +29,7 @@ struct Swap {
     /// The name of the Pair's place, or of the fence, which the acceptor enters as rank 0.
     std::string place;
     std::string offer;
-    /// The lease that the swap depends on, once the first step has found the other root.
+    /// The lease that the swap depends on: the other root's, or before that is found, that of the port's publisher.
     std::optional<std::uint64_t> partner{};
     /// An earlier step has failed: answer with `offer`, and leave the server alone.
     bool abandoned = false;
@@ -53,6 +54,10 @@ public:
         std::optional<std::string> answer;
     };
 
+    /// A lookup of a service has returned `port`. A connect to it waits only as long as the lease `publisher` lasts,
+    /// unless that is 0.
+    void found_port(const std::string& port, std::uint64_t publisher);
+
     /// For a value that is published to be read once. False if `key` is no part of a handshake.
     [[nodiscard]] bool hold(Caller caller, std::string_view key, std::string value);
     /// For a lookup that waits. Nothing unless the caller holds the value that goes with `wanted_key`.
@@ -69,6 +74,8 @@ private:
 
     /// By the caller and the key that it will look up.
     std::map<std::pair<Caller, std::string>, Swap> held_;
+    /// The latest ports that were looked up, with their publishers.
+    std::deque<std::pair<std::string, std::uint64_t>> found_ports_;
     std::map<Side, std::uint64_t> partners_;
     std::map<Side, SwapFailure> failures_;
 };

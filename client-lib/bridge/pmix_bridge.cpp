@@ -203,9 +203,9 @@ std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
 }
 
 Partner PmixBridge::carry_out(const ompi::Swap& swap) {
+    const auto needed = swap.partner ? std::vector{*swap.partner} : std::vector<LeaseId>();
     if (swap.step != ompi::Swap::Step::members) {
-        return swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(),
-                           swap.partner ? std::vector{*swap.partner} : std::vector<LeaseId>());
+        return swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), needed);
     }
     Partner partner;
     if (arranged != nullptr) {
@@ -217,7 +217,7 @@ Partner PmixBridge::carry_out(const ompi::Swap& swap) {
         const PairWait whole_wait(swap.accepts, waiting.timeout, Clock::now());
         claim_job_id(waiting);
         waiting.timeout = whole_wait.time_left(Clock::now());
-        partner = find_partner({swap.place, swap.accepts, swap.offer, route()}, waiting);
+        partner = find_partner({swap.place, swap.accepts, swap.offer, route()}, waiting, needed);
         claim_job_id(waiting_among_peers()); // The first claim is gone if the lease lapsed during the wait.
     }
     latest_peer_root = partner.lease;
@@ -279,9 +279,12 @@ void PmixBridge::publish(const std::string& name, std::string_view port, bool jo
                                     users_waiting());
 }
 
-std::string PmixBridge::lookup(const std::string& name, bool job_only, bool wait) const {
+std::string PmixBridge::lookup(const std::string& name, bool job_only, bool wait) {
     const auto look_up = [wait](const std::string& candidate) { return operation::lookup(candidate, wait); };
-    return call_on_first_found({name, self_.job, job_only}, look_up).value;
+    const auto reply = call_on_first_found({name, self_.job, job_only}, look_up);
+    const std::lock_guard lock(mutex_);
+    handshakes_.found_port(reply.value, reply.publisher);
+    return reply.value;
 }
 
 void PmixBridge::unpublish(const std::string& name, bool job_only) const {

@@ -48,7 +48,7 @@ public:
 
     /// MPI's service names. `job_only` keeps one from other jobs.
     void publish(const std::string& name, std::string_view port, bool job_only, bool persistent) const;
-    [[nodiscard]] std::string lookup(const std::string& name, bool job_only, bool wait) const;
+    [[nodiscard]] std::string lookup(const std::string& name, bool job_only, bool wait);
     void unpublish(const std::string& name, bool job_only) const;
 
 private:

@@ -126,6 +126,7 @@ Reply reply_of(const Json& fields) {
         reply.error = error_of(fields["error"]);
     } else if (fields.contains("value")) {
         reply.value = bytes_of(fields["value"]);
+        reply.publisher = wide_in(fields, "publisher");
     } else if (fields.contains("seat")) {
         reply.seat = seat_of(fields["seat"]);
     } else if (fields.contains("partner")) {

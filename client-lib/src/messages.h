@@ -91,6 +91,7 @@ struct Reply {
     std::optional<std::string> progress{};
     std::optional<Error> error{};
     std::string value{};
+    LeaseId publisher = 0;
     std::vector<std::string> entries{};
     Seat seat{};
     Partner partner{};

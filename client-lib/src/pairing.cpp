@@ -5,11 +5,11 @@
 
 namespace rdv::client {
 
-Partner find_partner(const PairRequest& request, const Waiting& waiting) {
+Partner find_partner(const PairRequest& request, const Waiting& waiting, const std::vector<LeaseId>& needed) {
     const PairWait wait(request.accepts, waiting.timeout, Clock::now());
     for (auto next = waiting;; next.timeout = wait.time_left(Clock::now())) {
         try {
-            return AgentClient::of_process()->call(operation::pair(request), next).partner;
+            return AgentClient::of_process()->call(operation::pair(request), next, needed).partner;
         } catch (const Error& error) {
             const auto notice = error.status() == RDV_MISMATCH ? wait.after_mismatch(error.what()) : std::nullopt;
             if (!notice) {

@@ -13,6 +13,8 @@ public:
     /// `timeout_ms` bounds the wait for a partner; 0 does not.
     HandshakeService(Lease& lease, std::uint64_t timeout_ms);
 
+    void found_port(const std::string& port, std::uint64_t publisher) { handshakes_.found_port(port, publisher); }
+
     // The two halves of a step. Both return false, and do nothing, for a key that is no part of one.
     [[nodiscard]] bool hold(Rank rank, const std::string& key, const PmixValue& value);
     [[nodiscard]] bool swap_for(Rank rank, const std::string& wanted_key, const PmixHost::OnValue& done);

@@ -141,7 +141,8 @@ void PmixService::lookup(Rank rank, const Service& key, bool wait, OnValue done)
         }
     };
     if (!wait || !handshakes_.swap_for(rank, key.name, admit_members)) {
-        lookup_service(link_, key, wait, [done](const v1::Reply& reply) {
+        lookup_service(link_, key, wait, [this, done](const v1::Reply& reply) {
+            handshakes_.found_port(reply.value(), reply.publisher());
             done(reply.has_error() ? std::nullopt : std::optional(PmixValue{reply.value()}));
         });
     }

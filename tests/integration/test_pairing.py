@@ -78,6 +78,20 @@ def test_unfit_connectors_do_not_restart_an_acceptors_timeout(cluster, start, ca
     assert "waiting for the next" in acceptor.fails("timed out").stderr
 
 
+@pytest.mark.parametrize("route", ["run", "exec"])
+def test_a_connect_fails_when_the_ports_publisher_has_died(cluster, mpi, route):
+    cluster.server("--resume-grace", 0.1)
+    publisher = start_job(cluster.host(), mpi.compile("bridged_ports.c", rdv=False), "host", 1, "never", env=mpi.env)
+    publisher.wait_for("published")
+    flags = ["--group", "guest", "--jobs", 1] if route == "run" else []
+    guest = cluster.host().start(
+        "rdv", route, *flags, "--", mpi.compile("bridged_ports.c", rdv=False), "guest", env=mpi.env
+    )
+    guest.wait_for("connecting")
+    publisher.kill_tree()
+    guest.fails("rdv: could not connect")
+
+
 @pytest.mark.parametrize(
     ("mpi", "way_in"),
     [

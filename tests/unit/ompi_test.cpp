@@ -57,6 +57,17 @@ TEST_CASE("ompi: the later steps depend on the partner of their own side, until 
     CHECK_FALSE(swap_of(handshakes, ":nextcid:recv:0", ":nextcid:send:0").partner);
 }
 
+TEST_CASE("ompi: a connector depends on whoever has published its port") {
+    Handshakes handshakes;
+    handshakes.found_port("another", 4);
+    CHECK_FALSE(swap_of(handshakes, ":connect", ":accept").partner);
+    handshakes.found_port(port, 5);
+    CHECK(swap_of(handshakes, ":connect", ":accept").partner == 5U);
+    CHECK_FALSE(swap_of(handshakes, ":accept", ":connect").partner);
+    handshakes.found_port(port, 0);
+    CHECK_FALSE(swap_of(handshakes, ":connect", ":accept").partner);
+}
+
 TEST_CASE("ompi: a failed first step fails the call, and a later one gives the root its own values") {
     Handshakes handshakes;
     const auto first = swap_of(handshakes, ":accept", ":connect");

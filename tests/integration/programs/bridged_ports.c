@@ -26,6 +26,7 @@ static MPI_Comm dial(MPI_Comm local) {
     MPI_Comm inter;
     if (rank_in(local) == 0) {
         MPI_Lookup_name("service", MPI_INFO_NULL, port);
+        puts("connecting");
     }
     MPI_Comm_connect(port, MPI_INFO_NULL, 0, local, &inter);
     return inter;
