@@ -137,7 +137,7 @@ def plan_of_restart(seed: int) -> Plan:
         + [("partition", "host"), ("stop", "host")]
     )
     cause = Fault(action, target, chance.randrange(jobs), 0, 2 * DURATIONS[-1], chance.choice(("in", "out", "both")))
-    crash = Fault("kill", "server", 0, _seconds(chance, 0.1, 0.3, 0.6, 1.5), _seconds(chance, 0.3, 3))
+    crash = Fault("kill", "server", 0, _seconds(chance, 0.1, 0.3, 0.5, 1.3), _seconds(chance, 0.3, 3))
     # The spare comes last, sometimes only after it is needed.
     starts = (*(_seconds(chance, 0, 0.2) for _ in range(jobs)), _seconds(chance, 0.5, 3))
     mpi = chance.choice(("openmpi4",) * 4 + ("openmpi5", "mpich5"))

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 import pytest
-from plan import Way, plan_of_faults
+from plan import Way, plan_of_faults, plan_of_restart
 from trial import Trial
 from verdict import judge
 
@@ -27,6 +27,8 @@ def carry_out(cluster, record_property):
             print(*trial.log, "The journal:", *trial.journal(), sep="\n")
             record_property("way", plan.way)
             record_property("faults that struck", len(trial.struck))
+            if plan.max_restarts:
+                record_property("the server was killed in the restart", trial.killed_in_restart)
             succeeded = {job.index: job.process.returncode == 0 for job in trial.jobs}
             record_property("jobs", "all succeeded" if all(succeeded.values()) else "some failed")
 
@@ -36,6 +38,11 @@ def carry_out(cluster, record_property):
 @pytest.mark.parametrize("seed", seeds("0-5"))
 def test_faults(carry_out, seed):
     carry_out(plan_of_faults(seed))
+
+
+@pytest.mark.parametrize("seed", seeds("0-1"))
+def test_restarts(carry_out, seed):
+    carry_out(plan_of_restart(seed))
 
 
 def test_the_plans_cover_every_fault_at_every_way_in():
@@ -54,10 +61,14 @@ def test_the_plans_cover_every_fault_at_every_way_in():
         ("false", "needless failure"),
         ('printf 1234 >>/tmp/case/data; exec "$@"', "wrong result"),
         ('touch /dev/shm/litter; exec "$@"', "left behind"),
+        ('RDV_RANK=0 exec "$@"', "two holders"),
+        ('RDV_RESTART_COUNT=$RDV_INDEX exec "$@"', "two attempts at once"),
+        ('RDV_RESTART_COUNT=1 exec "$@"', "counted twice"),
     ],
 )
 def test_a_broken_run_is_noticed(cluster, script, complaint):
     plan = replace(plan_of_faults(1), mpi="openmpi4", ranks=(1, 1), starts=(0, 0), faults=())
+    plan = replace(plan, max_restarts=int(script.startswith("RDV_")))
     trial = Trial(cluster, plan, ("sh", "-c", script, "sh"))
     with pytest.raises(AssertionError, match=f"^{complaint}"):
         judge(trial, *[1] * (complaint == "hang"))

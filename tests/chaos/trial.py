@@ -51,6 +51,8 @@ class Trial:
         self.jobs: list[Job] = []
         self.struck: list[Fault] = []
         self.log: list[str] = []
+        # With restarts: the server died before the next attempt was through MPI_Init.
+        self.killed_in_restart = False
         self._wrapper = wrapper
         self._mpi = MPIS[plan.mpi]
         self._mpi.require()
@@ -215,6 +217,7 @@ class Trial:
             self._later(fault.duration, partial(_signal_all, victims, signal.SIGCONT))
         elif fault.target == "server":
             self._server.kill()
+            self.killed_in_restart = not any(note.attempt and note.what == "work" for note in self.journal())
             self._later(fault.duration, self._restart_server)
         elif fault.target == "host":
             host.crash()

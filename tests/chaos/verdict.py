@@ -21,11 +21,13 @@ def judge(trial: Trial, patience: float = PATIENCE) -> None:
         remaining = [f"{entry.command} ({entry.cpu_seconds:g} s of CPU)" for entry in trial.cluster.processes()]
         view = trial.cluster.rdv("status", "--all").stdout
         raise AssertionError("\n".join([f"hang: {patience:g} s after the last fault, these run:", *remaining, view]))
+    if trial.plan.max_restarts:
+        _check_attempts_are_apart(trial)
     _check_results(trial)
     _check_exit_statuses(trial)
     status = _check_server_is_idle(trial)
     if trial.plan.max_restarts:
-        _check_restarts(trial, status)
+        _check_count_of_restarts(trial, status)
     _check_leftovers(trial, patience)
 
 
@@ -86,19 +88,21 @@ def _check_server_is_idle(trial: Trial) -> Json:
     return status
 
 
-def _check_restarts(trial: Trial, status: Json) -> None:
+def _check_attempts_are_apart(trial: Trial) -> None:
     journal = trial.journal()
     holders = Counter((note.attempt, note.numbers[0]) for note in journal if note.what == "holds")
     assert max(holders.values()) == 1, f"two holders: (attempt, rank) was started this often: {holders}"
 
-    # A host that cannot hear the server, or whose keeper is dead, may run its old ranks for a while.
+    # A host that is cut off or stopped keeps its old ranks until it is back.
     beyond_reach = {fault.job for fault in trial.struck if fault.target == "host" and fault.action != "kill"}
     for note in journal:
         if note.what == "overlap":
             assert {note.job, note.numbers[1]} & beyond_reach, f"two attempts at once: {note}"
 
+
+def _check_count_of_restarts(trial: Trial, status: Json) -> None:
     [group] = status["groups"]
-    attempts = sorted({attempt for attempt, _ in holders})
+    attempts = sorted({note.attempt for note in trial.journal()})
     causes = sum(fault.target != "server" for fault in trial.struck)
     assert group["restarts"] == attempts[-1] <= causes, f"counted twice: {group['restarts']} restarts, ran {attempts}"
     assert group["state"] == "finished", f"needless failure: with a spare and restarts to go, {group['failure']}"
