@@ -4,10 +4,12 @@
 #include "support/descriptors.h"
 #include "support/process_limits.h"
 #include "support/variables.h"
+#include "transport/wire.h"
 
 int main(int argc, char** argv) {
     rdv::open_standard_streams();
     rdv::fit_into_process_limits();
+    rdv::silence_grpc();
     std::signal(SIGPIPE, SIG_IGN);
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
     rdv::cli::add_submit_command(rdv);

@@ -1,54 +1,14 @@
 #include "server/keys.h"
 
 #include <array>
-#include <memory>
 
 #include <fmt/core.h>
-#include <openssl/ec.h>
-#include <openssl/evp.h>
-#include <openssl/pem.h>
 #include <openssl/sha.h>
-#include <openssl/x509.h>
 
+#include "support/system.h"
 #include "support/text.h"
-#include "transport/wire.h"
 
 namespace rdv::server {
-namespace {
-
-void require(bool ok) {
-    if (!ok) {
-        throw std::runtime_error("OpenSSL could not make a certificate for --tls");
-    }
-}
-
-std::string written_by(const std::function<int(BIO*)>& write) {
-    const std::unique_ptr<BIO, decltype(&::BIO_free)> memory(::BIO_new(::BIO_s_mem()), ::BIO_free);
-    require(memory && write(memory.get()) == 1);
-    char* bytes = nullptr;
-    const auto size = ::BIO_ctrl(memory.get(), BIO_CTRL_INFO, 0, static_cast<void*>(&bytes));
-    return {bytes, static_cast<std::size_t>(size)};
-}
-
-} // namespace
-
-Certificate make_certificate() {
-    const std::unique_ptr<EVP_PKEY, decltype(&::EVP_PKEY_free)> key(EVP_EC_gen("P-256"), ::EVP_PKEY_free);
-    const std::unique_ptr<X509, decltype(&::X509_free)> owner(::X509_new(), ::X509_free);
-    require(key && owner);
-    auto* certificate = owner.get();
-    auto* name = ::X509_get_subject_name(certificate);
-    require(::X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC,
-                                         reinterpret_cast<const unsigned char*>(certificate_name), -1, -1, 0) == 1 &&
-            ::X509_set_issuer_name(certificate, name) == 1 &&
-            ::ASN1_INTEGER_set(::X509_get_serialNumber(certificate), 1) == 1 &&
-            ::ASN1_TIME_set_string_X509(::X509_getm_notBefore(certificate), "19700101000000Z") == 1 &&
-            ::ASN1_TIME_set_string_X509(::X509_getm_notAfter(certificate), "99991231235959Z") == 1 &&
-            ::X509_set_pubkey(certificate, key.get()) == 1 && ::X509_sign(certificate, key.get(), ::EVP_sha256()) > 0);
-    return {written_by([&](BIO* out) { return ::i2d_X509_bio(out, certificate); }), written_by([&](BIO* out) {
-                return ::PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-            })};
-}
 
 Uri read_secret_file(const std::string& path) {
     const auto content = read_file(path, Uri::largest_file);

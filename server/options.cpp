@@ -196,7 +196,7 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
                    "Put this interface's addresses in the URI; may be repeated");
     command.option("--secret-file", "FILE", options.secret_file,
                    "Take the secret, or a URI's identity and secret, from this file");
-    command.flag("--tls", options.tls, "Encrypt, with a certificate that the URI pins");
+    command.flag("--tls", options.tls, "Refuse clients without TLS, and pin a certificate in the URI");
     command.option("--hydra-listen", "ADDR:PORT", typed->hydra_listen,
                    "Also serve `mpiexec -nameserver`, which shows no secret");
     command.option("--http", "ADDR:PORT", typed->http, "Also serve a live page and Prometheus metrics, unencrypted");

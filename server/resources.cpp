@@ -64,7 +64,8 @@ std::optional<std::string> Resources::who_answers(const Uri& uri) {
     }
     Transport transport(loop_);
     const auto result = Dial::now(transport, uri, patience_with_another_server);
-    if (!result.wire) {
+    // A server of release 1 cannot prove itself, but its state must not be taken from it.
+    if (result.greeting.server_id().empty()) {
         dead_uri_ = uri;
         return std::nullopt;
     }
@@ -267,6 +268,10 @@ void Resources::report_uri() {
         replace_file(fs::weakly_canonical(options_.uri_file), line);
     }
     is_reported_ = true;
+}
+
+Certificate Resources::certificate() const {
+    return requires_tls() ? Certificate{uri_.certificate, tls_key_} : certificate_from_secret(uri_.secret);
 }
 
 Descriptor Resources::listener() const {

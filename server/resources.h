@@ -5,6 +5,7 @@
 #include "server/network.h"
 #include "server/options.h"
 #include "server/store/file_store.h"
+#include "transport/tls.h"
 #include "transport/wire.h"
 
 namespace rdv::etcd {
@@ -34,7 +35,9 @@ public:
     [[nodiscard]] bool begin_term();
 
     [[nodiscard]] const Uri& uri() const { return uri_; }
-    [[nodiscard]] const std::string& tls_key() const { return tls_key_; }
+    /// With a certificate in the URI, the server takes no connection without TLS.
+    [[nodiscard]] bool requires_tls() const { return !uri_.certificate.empty(); }
+    [[nodiscard]] Certificate certificate() const;
     [[nodiscard]] std::uint64_t first_revision() const { return std::uint64_t{earlier_starts_} << 32U; }
     /// The last server, if it has most likely been killed together with the job that started it.
     [[nodiscard]] const std::optional<store::EarlierServer>& killed_server() const { return killed_server_; }

@@ -35,7 +35,7 @@ class Service {
 public:
     Service(EventLoop& loop, const Options& options, Resources& resources)
         : loop_(loop), options_(options), resources_(resources), descriptor_limit_(raise_descriptor_limit()),
-          grpc_(loop, certificate_pem(resources.uri().certificate), resources.tls_key(),
+          grpc_(loop, resources.certificate(), resources.requires_tls(),
                 options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
           hub_(loop, settings_for(options, resources), credentials_of(resources.uri(), options.settings),
@@ -61,7 +61,7 @@ public:
     /// The exit status; nothing if another server has taken over.
     std::optional<int> run() {
         spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", resources_.uri().where(),
-                     resources_.tls_key().empty() ? "" : " over TLS",
+                     resources_.requires_tls() ? " over TLS only" : "",
                      options_.state.empty() ? "no state" : "its state in " + in_quotes(options_.state));
         if (hydra_) {
             spdlog::info("it serves hydra clients at {}, without a secret", hydra_address_.text());

@@ -210,6 +210,10 @@ int Channel::fd() const {
     return state_->stream.native_handle();
 }
 
+Descriptor Channel::release() {
+    return Descriptor(state_->stream.release());
+}
+
 Acceptor::Acceptor(EventLoop& loop, Descriptor listener, std::function<void(Descriptor)> on_connection,
                    std::function<void(const std::string&)> on_trouble)
     : listener_(loop, std::move(listener)), pause_(loop), on_connection_(std::move(on_connection)),

@@ -74,6 +74,8 @@ public:
     /// Calls `action` once, when there is something to read. For descriptors that are not streams.
     void when_readable(Action action);
     [[nodiscard]] int fd() const;
+    /// Gives the descriptor back. Nothing but destruction may follow.
+    [[nodiscard]] Descriptor release();
 
 private:
     struct State;

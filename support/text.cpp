@@ -1,9 +1,7 @@
 #include "support/text.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
-#include <cmath>
 
 #include <boost/archive/iterators/base64_from_binary.hpp>
 #include <boost/archive/iterators/binary_from_base64.hpp>
@@ -48,13 +46,6 @@ std::string_view take_number(std::string_view& text) {
     const auto digits = text.substr(0, text.find_first_not_of("0123456789"));
     text.remove_prefix(digits.size());
     return digits.substr(std::min(digits.find_first_not_of('0'), digits.size()));
-}
-
-template <typename Number> std::optional<Number> parse_whole(std::string_view text) {
-    Number value{};
-    const char* end = text.data() + text.size();
-    const auto result = std::from_chars(text.data(), end, value);
-    return result.ec == std::errc{} && result.ptr == end ? std::optional(value) : std::nullopt;
 }
 
 } // namespace
@@ -131,16 +122,10 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {
-    return parse_whole<std::int64_t>(text);
-}
-
-std::optional<std::chrono::milliseconds> parse_seconds(std::string_view text) {
-    constexpr double thirty_years = 1e9;
-    const auto seconds = parse_whole<double>(text);
-    if (!seconds || !std::isfinite(*seconds) || *seconds < 0 || *seconds > thirty_years) {
-        return std::nullopt;
-    }
-    return std::chrono::milliseconds(static_cast<std::int64_t>(std::ceil(*seconds * 1000)));
+    std::int64_t value = 0;
+    const char* end = text.data() + text.size();
+    const auto result = std::from_chars(text.data(), end, value);
+    return result.ec == std::errc{} && result.ptr == end ? std::optional(value) : std::nullopt;
 }
 
 std::string format_duration(std::chrono::milliseconds duration) {

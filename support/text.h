@@ -34,9 +34,6 @@ namespace rdv {
 /// The whole of `text` as a decimal integer.
 [[nodiscard]] std::optional<std::int64_t> parse_integer(std::string_view text);
 
-/// The whole of `text` as a number of seconds, 0 or more, rounded up to milliseconds.
-[[nodiscard]] std::optional<std::chrono::milliseconds> parse_seconds(std::string_view text);
-
 /// "0.5s", "90s", "12m05s", "3h20m".
 [[nodiscard]] std::string format_duration(std::chrono::milliseconds duration);
 

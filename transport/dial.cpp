@@ -12,8 +12,9 @@ constexpr std::chrono::milliseconds stagger{150};
 } // namespace
 
 Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
-    : transport_(transport), uri_(std::move(uri)), patience_(patience), done_(std::move(done)),
-      timer_(transport.loop()) {
+    : transport_(transport), uri_(std::move(uri)),
+      trusted_(uri_.certificate.empty() ? certificate_from_secret(uri_.secret) : Certificate{uri_.certificate, ""}),
+      patience_(patience), done_(std::move(done)), timer_(transport.loop()) {
     try_next();
 }
 
@@ -29,16 +30,53 @@ bool Dial::awaits_answer() const {
 }
 
 void Dial::try_next() {
-    const auto index = attempts_.size();
-    auto wire = transport_.connect(uri_.addresses.at(index), certificate_pem(uri_.certificate));
-    wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
-                        .ended = [this, index](const Ending& ending) { failed(index, ending.text); }});
-    attempts_.push_back({std::move(wire)});
+    attempts_.emplace_back();
+    open(attempts_.size() - 1, uri_.secret.empty());
     if (attempts_.size() < uri_.addresses.size()) {
         timer_.start(stagger, [this] { try_next(); });
     } else {
         timer_.start(patience_, [this] { give_up(); });
     }
+}
+
+void Dial::open(std::size_t index, bool is_probe) {
+    auto wire = transport_.connect(uri_.addresses.at(index), is_probe ? "" : trusted_.pem());
+    wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
+                        .ended = [this, index](const Ending& ending) { ended(index, ending.text); }});
+    attempts_[index].wire = std::move(wire);
+    attempts_[index].is_probe = is_probe;
+}
+
+void Dial::ended(std::size_t index, const std::string& trouble) {
+    if (attempts_[index].is_probe || !uri_.certificate.empty()) {
+        failed(index, trouble);
+    } else {
+        open(index, true);
+    }
+}
+
+void Dial::probed(std::size_t index, const v1::Greeting& greeting) {
+    unproven_.greeting = greeting;
+    if (greeting.certificate() == trusted_.der) {
+        failed(index, "the TLS handshake failed");
+        return;
+    }
+    auto& refusal = unproven_.refusal.emplace();
+    const auto where = uri_.addresses[index].text();
+    if (greeting.protocol() == 0) {
+        refusal.set_code(v1::Error::UNSUPPORTED);
+        refusal.set_message(
+            fmt::format("the server at {} is of release 1, which cannot prove that it knows the secret; restart "
+                        "it with the rdv-server of this release, which takes over its state and its jobs",
+                        where));
+    } else {
+        refusal.set_code(v1::Error::DENIED);
+        refusal.set_message(fmt::format("the server at {} does not know the secret in the URI; use the URI that this "
+                                        "server reported, whole, or if you started none there, start yours again",
+                                        where));
+    }
+    failed(index, greeting.protocol() == 0 ? "a server of release 1, which cannot prove itself"
+                                           : "it does not know the secret");
 }
 
 void Dial::greeted(std::size_t index, const std::string& message) {
@@ -49,6 +87,8 @@ void Dial::greeted(std::size_t index, const std::string& message) {
         failed(index, "another rdv-server has this port now");
     } else if (!first.notice().empty()) {
         failed(index, printable(first.notice()));
+    } else if (attempts_[index].is_probe) {
+        probed(index, first.greeting());
     } else {
         Result found{std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()};
         attempts_.clear();
@@ -67,7 +107,7 @@ void Dial::failed(std::size_t index, const std::string& trouble) {
 
 void Dial::give_up() {
     has_given_up_ = true;
-    Result result;
+    Result result{.greeting = unproven_.greeting, .refusal = unproven_.refusal};
     for (std::size_t i = 0; i < attempts_.size(); ++i) {
         result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
     }

@@ -1,8 +1,9 @@
 // Finds the server of a URI: tries its addresses with a short stagger, and takes the first that
-// greets with the right identity.
+// proves itself in a TLS handshake and greets with the right identity.
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
+#include "transport/tls.h"
 #include "transport/wire.h"
 
 namespace rdv {
@@ -13,13 +14,17 @@ public:
         /// Null if no address led to the server. Otherwise it waits for a Hello.
         std::unique_ptr<Wire> wire;
         Address address;
+        /// Without a wire, that of a server which has the right identity and did not prove itself, if there is one.
         v1::Greeting greeting;
         /// What went wrong at each address, for the user.
         std::string trouble;
+        /// Set if that server never can: it has another secret, or is of release 1.
+        std::optional<v1::Error> refusal;
     };
 
-    /// An empty identity in `uri` accepts any rdv-server. `done` may destroy this. If it does not after a
-    /// failure, the unanswered attempts go on, and it is called once more should one of them succeed.
+    /// A `uri` with nothing but addresses gets the greeting of any rdv-server, and no wire. `done` may destroy this. If
+    /// it does not after a failure, the unanswered attempts go on, and it is called once more should one of them
+    /// succeed.
     Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done);
 
     /// Dials and runs the loop until it is done. Not from within a callback.
@@ -32,9 +37,14 @@ private:
     struct Attempt {
         std::unique_ptr<Wire> wire;
         std::string trouble = "no answer";
+        /// The handshake has failed, and `wire` is one without TLS. It only reads the greeting, to learn why.
+        bool is_probe = false;
     };
 
     void try_next();
+    void open(std::size_t index, bool is_probe);
+    void ended(std::size_t index, const std::string& trouble);
+    void probed(std::size_t index, const v1::Greeting& greeting);
     void greeted(std::size_t index, const std::string& message);
     void failed(std::size_t index, const std::string& trouble);
     void give_up();
@@ -42,6 +52,9 @@ private:
 
     Transport& transport_;
     Uri uri_;
+    Certificate trusted_;
+    /// What probes have found.
+    Result unproven_;
     std::chrono::milliseconds patience_;
     std::function<void(Result)> done_;
     std::vector<Attempt> attempts_;

@@ -106,6 +106,9 @@ void ServerConnection::dial(const Uri& uri) {
     dials_.push_back(std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
         if (result.wire) {
             attach(std::move(result), uri);
+        } else if (result.refusal && uri.identity != identity_) {
+            // Once the real server has been seen, whoever holds its port in its absence cannot end the wait.
+            give_up(result.refusal->code(), result.refusal->message());
         } else {
             search_failed(fmt::format("the server{} to answer ({})",
                                       uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),

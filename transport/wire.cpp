@@ -2,12 +2,14 @@
 
 #include <absl/synchronization/mutex.h>
 #include <arpa/inet.h>
+#include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
 #include "proto/limits.h"
 #include "support/text.h"
+#include "transport/tls.h"
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
@@ -270,14 +272,13 @@ void Wire::finish(const Ending& ending) {
     stream->start_finish(status, stream->then([stream, status](bool) { stream->end(status); }));
 }
 
-std::string certificate_pem(const std::string& der) {
-    constexpr std::size_t line_length = 64;
-    const auto text = to_base64(der);
-    std::string lines;
-    for (std::size_t at = 0; at < text.size(); at += line_length) {
-        lines += text.substr(at, line_length) + "\n";
+void silence_grpc() {
+    // The variable is the one way that all versions of gRPC have. Children must not inherit it.
+    if (!environment("GRPC_VERBOSITY")) {
+        ::setenv("GRPC_VERBOSITY", "NONE", 1);
+        ::gpr_log_verbosity_init();
+        ::unsetenv("GRPC_VERBOSITY");
     }
-    return der.empty() ? "" : "-----BEGIN CERTIFICATE-----\n" + lines + "-----END CERTIFICATE-----\n";
 }
 
 } // namespace rdv

@@ -66,9 +66,7 @@ private:
     std::shared_ptr<Pump> pump_;
 };
 
-/// The name in every server's certificate; the URI's pin is what tells servers apart.
-inline constexpr const char* certificate_name = "rdv-server";
-
-[[nodiscard]] std::string certificate_pem(const std::string& der);
+/// Keeps gRPC from logging every failed handshake, unless GRPC_VERBOSITY asks for its log. Call it before any thread.
+void silence_grpc();
 
 } // namespace rdv

@@ -1,5 +1,7 @@
 #include "server/front/grpc_front.h"
 
+#include <map>
+
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -44,12 +46,14 @@ private:
 
 namespace {
 
-std::shared_ptr<grpc::ServerCredentials> credentials(const std::string& certificate, const std::string& key) {
-    if (certificate.empty()) {
-        return grpc::InsecureServerCredentials();
-    }
+using GrpcAcceptor = grpc::experimental::ExternalConnectionAcceptor;
+
+/// The first byte of a TLS handshake. HTTP/2 without TLS begins with a 'P'.
+constexpr char tls_handshake = 22;
+
+std::shared_ptr<grpc::ServerCredentials> tls_credentials(const Certificate& certificate) {
     grpc::SslServerCredentialsOptions options;
-    options.pem_key_cert_pairs.push_back({key, certificate});
+    options.pem_key_cert_pairs.push_back({certificate.key_pem, certificate.pem()});
     return grpc::SslServerCredentials(options);
 }
 
@@ -69,16 +73,34 @@ struct GrpcFront::State {
                               }));
     }
 
+    void hand_over(Descriptor connection) const {
+        // A server that has fallen behind would otherwise spend all its time on callers that have given up.
+        char first = 0;
+        if (has_hung_up(connection.get()) || ::recv(connection.get(), &first, 1, MSG_PEEK) != 1) {
+            return;
+        }
+        const int on = 1;
+        ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        GrpcAcceptor::NewConnectionParameters parameters;
+        parameters.fd = connection.release();
+        // Newer gRPCs drop the connection unless this is some descriptor, though they only pass it along.
+        parameters.listener_fd = parameters.fd;
+        (first == tls_handshake || !without_tls ? with_tls : without_tls)->HandleNewConnection(&parameters);
+    }
+
     std::function<void(std::unique_ptr<Wire>)> on_stream;
     Service service;
     HealthService health;
     std::optional<IdleReaper> idle_reaper;
     std::shared_ptr<Transport::Pump> pump;
-    std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
+    /// Connections whose first byte has yet to come, by their descriptors.
+    std::map<int, Channel> unread;
+    std::unique_ptr<GrpcAcceptor> with_tls;
+    std::unique_ptr<GrpcAcceptor> without_tls;
     std::unique_ptr<grpc::Server> server;
 };
 
-GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std::string& key,
+GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls,
                      std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
     : state_(std::make_unique<State>()) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -93,8 +115,14 @@ GrpcFront::GrpcFront(EventLoop& loop, const std::string& certificate, const std:
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(4));
     builder.RegisterService(&state_->service);
     builder.RegisterService(&state_->health);
-    state_->acceptor = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials(certificate, key));
+    const auto add_acceptor = [&](std::shared_ptr<grpc::ServerCredentials> credentials) {
+        return builder.experimental().AddExternalConnectionAcceptor(
+            grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, std::move(credentials));
+    };
+    state_->with_tls = add_acceptor(tls_credentials(certificate));
+    if (!requires_tls) {
+        state_->without_tls = add_acceptor(grpc::InsecureServerCredentials());
+    }
     state_->pump = std::make_shared<Transport::Pump>(loop, builder.AddCompletionQueue());
     state_->server = builder.BuildAndStart();
     if (!state_->server) {
@@ -122,18 +150,10 @@ void GrpcFront::report_not_serving() {
 }
 
 void GrpcFront::adopt(Descriptor connection) {
-    // A server that has fallen behind would otherwise spend all its time on callers that have given up.
-    if (has_hung_up(connection.get())) {
-        return;
-    }
-    const int on = 1;
-    ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    state_->idle_reaper->watch(connection.get());
-    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
-    parameters.fd = connection.release();
-    // Newer gRPCs drop the connection unless this is some descriptor, though they only pass it along.
-    parameters.listener_fd = parameters.fd;
-    state_->acceptor->HandleNewConnection(&parameters);
+    const int fd = connection.get();
+    state_->idle_reaper->watch(fd);
+    auto& channel = state_->unread.try_emplace(fd, state_->pump->loop(), std::move(connection)).first->second;
+    channel.when_readable([this, fd] { state_->hand_over(state_->unread.extract(fd).mapped().release()); });
 }
 
 } // namespace rdv::server

@@ -6,6 +6,7 @@
 
 #include "proto/steps.h"
 #include "server/front/same_secret.h"
+#include "transport/tls.h"
 
 namespace rdv::server {
 namespace {
@@ -48,6 +49,7 @@ Credentials credentials_of(const Uri& uri, const core::Settings& settings) {
     credentials.greeting.set_host(host_name());
     credentials.greeting.set_pid(static_cast<std::uint32_t>(::getpid()));
     credentials.greeting.set_protocol(protocol_version);
+    credentials.greeting.set_certificate(uri.certificate.empty() ? certificate_from_secret(uri.secret).der : "");
     return credentials;
 }
 

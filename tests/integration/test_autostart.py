@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from harness import GROUP, expect_merged, start_join, wait_until
+from harness.process import kill_all
 
 AUTOSTART = {"RDV_AUTOSTART": 1}
 
@@ -83,4 +84,17 @@ def test_a_server_that_started_by_itself_ends_when_idle_and_keeps_its_names(clus
     server = the_only_server(cluster)
     wait_until(lambda: not server.running, "the idle server to end", timeout=120)
     assert cluster.rdv("lookup", "port", env=AUTOSTART).stdout == "kept\n"
+    cluster.rdv("stop").succeeds()
+
+
+@pytest.mark.ci
+def test_a_group_ends_soon_when_a_member_is_killed_with_the_server_that_it_started(cluster):
+    starter, other = cluster.hosts(2)
+    run = ["rdv", "run", "--group", GROUP, "--jobs", 2, "--", "sh", "-c", "echo running; exec sleep 1000"]
+    starter.start(*run, env=AUTOSTART)
+    cluster.wait_for_jobs(GROUP, 1)
+    survivor = other.start(*run, env=AUTOSTART)
+    survivor.wait_for("running")
+    kill_all(starter.processes("rdv-server") + starter.processes("rdv") + starter.processes("sleep"))
+    survivor.fails(starter.name)
     cluster.rdv("stop").succeeds()

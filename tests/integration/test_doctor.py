@@ -106,7 +106,7 @@ def test_each_fault_of_the_uri_is_named(cluster):
     assert 'no server has written "absent"' in fault("URI", "absent")
     assert 'cannot use the file "garbled"' in fault("URI", "garbled")
     assert fault("URI", server.uri[:-1])
-    assert "refused the secret" in fault("secret", server.uri.replace(server.secret, "0" * 32))
+    assert "does not know the secret" in fault("secret", server.uri.replace(server.secret, "0" * 32))
     server.stop()
     assert "no address leads" in fault("server", server.uri)
     examine(cluster, "--no-mpi", status=0, env={"RDV_AUTOSTART": 1})

@@ -51,6 +51,7 @@ def test_a_caller_that_hung_up_while_it_was_queued_gets_no_handshake(cluster):
     server.signal(signal.SIGSTOP)
     os.waitid(os.P_PID, server.pid, os.WSTOPPED)
     with socket.create_connection(address, PATIENCE) as gone, socket.create_connection(address, PATIENCE) as present:
+        present.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         gone.shutdown(socket.SHUT_WR)
         server.signal(signal.SIGCONT)
         assert present.recv(4096) != b""

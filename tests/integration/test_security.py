@@ -1,15 +1,15 @@
 """Nobody gets in without the secret, and rdv gives it away to nobody."""
 
-import contextlib
 import re
-import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 from harness import GROUP, compile_c, expect_merged, start_join
+from harness.relay import recorded_relay
+
+TLS_HANDSHAKE = b"\x16\x03"
 
 
 def test_a_wrong_secret_can_do_nothing(cluster):
@@ -40,40 +40,12 @@ def test_the_secret_is_in_no_output_and_on_no_command_line(cluster):
         assert server.secret[:-1] not in process.output
 
 
-@contextlib.contextmanager
-def recorded_relay(server):
-    """Passes one connection on to the server. Yields its address, and all that the client sent."""
-    sent = bytearray()
-    listener = socket.create_server(("127.0.0.1", 0))
-    listener.settimeout(60)
-
-    def copy(source, sink, record):
-        with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                record += data
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def relay():
-        with listener, listener.accept()[0] as near, socket.create_connection(("127.0.0.1", server.port)) as far:
-            back = threading.Thread(target=copy, args=(far, near, bytearray()))
-            back.start()
-            copy(near, far, sent)
-            back.join()
-
-    address = f"127.0.0.1:{listener.getsockname()[1]}"
-    thread = threading.Thread(target=relay, daemon=True)
-    thread.start()
-    yield address, sent
-    thread.join()
-
-
-@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+@pytest.mark.parametrize("tls", [False, True], ids=["default", "tls"])
 def test_tls_hides_the_secret_and_the_values(cluster, tls):
     server = cluster.server("--listen", "127.0.0.1:0", *(["--tls"] if tls else []))
     with recorded_relay(server) as (address, sent):
         cluster.rdv("publish", "port", "a telling value", "--uri", server.uri_at(address)).succeeds()
-    assert (b"a telling value" in sent, server.secret.encode() in sent) == (not tls, not tls)
+    assert sent.startswith(TLS_HANDSHAKE) and b"a telling value" not in sent and server.secret.encode() not in sent
 
 
 def test_the_secret_does_not_go_to_a_stranger_on_the_port(cluster):

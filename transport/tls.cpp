@@ -1,0 +1,76 @@
+#include "transport/tls.h"
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+#include <openssl/ec.h>
+#include <openssl/evp.h>
+#include <openssl/pem.h>
+#include <openssl/sha.h>
+#include <openssl/x509.h>
+
+namespace rdv {
+namespace {
+
+using Key = std::unique_ptr<EVP_PKEY, decltype(&::EVP_PKEY_free)>;
+
+void require_of_openssl(bool ok) {
+    if (!ok) {
+        throw std::runtime_error("OpenSSL could not make a certificate");
+    }
+}
+
+const unsigned char* unsigned_bytes(const char* text) {
+    return reinterpret_cast<const unsigned char*>(text);
+}
+
+std::string written_by(const std::function<int(BIO*)>& write) {
+    const std::unique_ptr<BIO, decltype(&::BIO_free)> memory(::BIO_new(::BIO_s_mem()), ::BIO_free);
+    require_of_openssl(memory && write(memory.get()) > 0);
+    char* bytes = nullptr;
+    const auto size = ::BIO_ctrl(memory.get(), BIO_CTRL_INFO, 0, static_cast<void*>(&bytes));
+    return {bytes, static_cast<std::size_t>(size)};
+}
+
+Certificate self_signed(const Key& key, const EVP_MD* digest) {
+    const std::unique_ptr<X509, decltype(&::X509_free)> owner(::X509_new(), ::X509_free);
+    require_of_openssl(key && owner);
+    auto* certificate = owner.get();
+    auto* name = ::X509_get_subject_name(certificate);
+    require_of_openssl(
+        ::X509_NAME_add_entry_by_txt(name, "CN", V_ASN1_UTF8STRING, unsigned_bytes(certificate_name), -1, -1, 0) == 1 &&
+        ::X509_set_issuer_name(certificate, name) == 1 &&
+        ::ASN1_INTEGER_set(::X509_get_serialNumber(certificate), 1) == 1 &&
+        ::ASN1_TIME_set_string_X509(::X509_getm_notBefore(certificate), "19700101000000Z") == 1 &&
+        ::ASN1_TIME_set_string_X509(::X509_getm_notAfter(certificate), "99991231235959Z") == 1 &&
+        ::X509_set_pubkey(certificate, key.get()) == 1 && ::X509_sign(certificate, key.get(), digest) > 0);
+    return {written_by([&](BIO* out) { return ::i2d_X509_bio(out, certificate); }), written_by([&](BIO* out) {
+                return ::PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
+            })};
+}
+
+} // namespace
+
+std::string Certificate::pem() const {
+    return written_by([this](BIO* out) {
+        return ::PEM_write_bio(out, PEM_STRING_X509, "", unsigned_bytes(der.data()), static_cast<long>(der.size()));
+    });
+}
+
+Certificate make_certificate() {
+    return self_signed({EVP_EC_gen("P-256"), ::EVP_PKEY_free}, ::EVP_sha256());
+}
+
+Certificate certificate_from_secret(const std::string& secret) {
+    const auto input = "rdv TLS key " + secret;
+    std::array<unsigned char, SHA256_DIGEST_LENGTH> seed{};
+    ::SHA256(unsigned_bytes(input.data()), input.size(), seed.data());
+    // Ed25519 takes any 32 bytes for a key, and its signatures have nothing random in them.
+    return self_signed(
+        {::EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, seed.data(), seed.size()), ::EVP_PKEY_free},
+        nullptr);
+}
+
+} // namespace rdv

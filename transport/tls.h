@@ -1,0 +1,26 @@
+// The certificates with which a server shows that it is the one in the URI.
+#pragma once
+
+#include <string>
+
+namespace rdv {
+
+/// The name in every server's certificate. Clients trust one whole certificate, so it tells no servers apart.
+inline constexpr const char* certificate_name = "rdv-server";
+
+/// Self-signed, and it never expires.
+struct Certificate {
+    std::string der;
+    std::string key_pem;
+
+    [[nodiscard]] std::string pem() const;
+};
+
+/// With a new key, for a URI that holds the certificate.
+[[nodiscard]] Certificate make_certificate();
+
+/// For a URI that holds none. The key follows from the secret, so client and server work out the same bytes, and only
+/// one who knows the secret can complete a handshake. docs/server.md gives the format.
+[[nodiscard]] Certificate certificate_from_secret(const std::string& secret);
+
+} // namespace rdv
