@@ -19,6 +19,7 @@ add_executable(rdv
   run_options.cpp
   service_commands.cpp
   status_commands.cpp
+  step_commands.cpp
 )
 target_link_libraries(rdv PRIVATE
   rdv_agent

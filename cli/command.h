@@ -15,6 +15,11 @@ namespace rdv::cli {
 /// `--uri` and `--timeout`, with RDV_URI and RDV_TIMEOUT behind them.
 class ServerOptions {
 public:
+    ServerOptions() = default;
+    /// For a command that has read the two options itself.
+    ServerOptions(std::optional<std::string> uri, std::optional<std::string> timeout)
+        : uri_(std::move(uri)), timeout_(std::move(timeout)) {}
+
     void add_to(CommandLine& command);
 
     /// The server that the user names. Failing that, the one that `rdv submit` started, which comes back from its
@@ -63,6 +68,7 @@ void add_submit_command(CommandLine& rdv);
 void add_cancel_command(CommandLine& rdv);
 void add_supervise_command(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
+void add_step_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
 void add_logs_command(CommandLine& rdv);
 void add_doctor_command(CommandLine& rdv);

@@ -16,6 +16,7 @@ int main(int argc, char** argv) {
     rdv::cli::add_cancel_command(rdv);
     rdv::cli::add_supervise_command(rdv);
     rdv::cli::add_run_commands(rdv);
+    rdv::cli::add_step_commands(rdv);
     rdv::cli::add_status_commands(rdv);
     rdv::cli::add_logs_command(rdv);
     rdv::cli::add_doctor_command(rdv);
@@ -26,5 +27,10 @@ int main(int argc, char** argv) {
     if (argc < 2 || std::string_view(argv[1]) != "doctor") {
         rdv::warn_of_unknown_variables();
     }
-    return rdv.run(argc, argv);
+    // A held group's script reaches this program by these two names.
+    std::vector<const char*> words(argv, argv + argc);
+    if (const auto name = rdv::program_name(); name == "mpirun" || name == "mpiexec") {
+        words.insert(words.begin() + 1, "mpiexec");
+    }
+    return rdv.run(static_cast<int>(words.size()), words.data());
 }

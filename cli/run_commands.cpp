@@ -1,4 +1,4 @@
-// `rdv run` and `rdv exec`.
+// `rdv run`, `rdv hold` and `rdv exec`.
 #include <csignal>
 #include <filesystem>
 #include <memory>
@@ -22,6 +22,13 @@ namespace {
 namespace fs = std::filesystem;
 
 struct RunArguments {
+    void add_to(CommandLine& command) {
+        command.option("--group", "NAME", group, "The group to join", CommandLine::Need::required);
+        run.add_size_to(command);
+        run.add_rest_to(command);
+        server.add_to(command);
+    }
+
     ServerOptions server;
     std::string group;
     RunOptions run;
@@ -37,10 +44,7 @@ int run(const RunArguments& arguments) {
     options.group = checked_name(arguments.group, "--group");
     options.timeout_ms = arguments.server.timeout_ms();
     options.uri = arguments.server.uri();
-    // mpirun takes a limit that is not positive for none.
-    if (const auto limit = environment("MPIEXEC_TIMEOUT"); limit && parse_integer(*limit).value_or(1) > 0) {
-        options.run_limit = checked_duration(*limit, "MPIEXEC_TIMEOUT");
-    }
+    options.run_limit = mpiexec_time_limit();
     options.client_library = client_library();
     submit::end_before_time_limit(options.time_left, arguments.run.policy().early_end(options.policy));
     const submit::JobSupervisor supervisor(options.group);
@@ -50,13 +54,18 @@ int run(const RunArguments& arguments) {
 void add_run(CommandLine& rdv) {
     auto& command = rdv.subcommand("run", "Run a program as this job's part of one MPI world");
     const auto arguments = std::make_shared<RunArguments>();
-    command.option("--group", "NAME", arguments->group, "The group to join", CommandLine::Need::required);
-    arguments->run.add_size_to(command);
-    arguments->run.add_rest_to(command);
-    arguments->server.add_to(command);
+    arguments->add_to(command);
     command.examples({"rdv run --group ocean --jobs 8 -n 16 -- ./solver case.in",
                       "rdv run --group sweep --jobs 4:32 --last-call 120 -- ./worker",
                       "rdv run --group case --jobs 4 --stage case --export 'OMP_*' -- case/solver"});
+    command.action([arguments] { return run(*arguments); });
+}
+
+void add_hold(CommandLine& rdv) {
+    auto& command = rdv.subcommand("hold", "Keep this job's host in a group, for `rdv mpiexec` to start programs on");
+    const auto arguments = std::make_shared<RunArguments>(RunArguments{.run = RunOptions(RunOptions::Command::hold)});
+    arguments->add_to(command);
+    command.examples({"rdv hold --group ocean --jobs 8 -n 16", "rdv hold --group cavity --jobs 4 -n 8 -- ./Allrun"});
     command.action([arguments] { return run(*arguments); });
 }
 
@@ -97,6 +106,7 @@ void add_exec(CommandLine& rdv) {
 
 void add_run_commands(CommandLine& rdv) {
     add_run(rdv);
+    add_hold(rdv);
     add_exec(rdv);
 }
 

@@ -77,6 +77,8 @@ void RunOptions::add_rest_to(CommandLine& command) {
     }
     if (command_ != Command::run) {
         policy_.add_idle_exit_to(command);
+        command.flag("--keep-mpirun", plain_.keeps_mpirun,
+                     "Leave mpirun alone in the script, where it is `rdv mpiexec` otherwise");
     }
     command.program(plain_.command,
                     command_ == Command::run ? CommandLine::Need::required : CommandLine::Need::optional,
@@ -116,6 +118,9 @@ void RunOptions::check_program() const {
                                          split(words.front(), '=').front()));
         }
         return;
+    }
+    if (plain_.keeps_mpirun) {
+        throw UsageError("--keep-mpirun is for the script of a held group, and needs --hold");
     }
     if (plain_.command.empty()) {
         throw UsageError("the program to run must come last, after --");
@@ -182,6 +187,9 @@ std::vector<std::string> RunOptions::words() const {
     }
     std::ranges::move(program_words(), std::back_inserter(words));
     std::ranges::move(policy_.words(), std::back_inserter(words));
+    if (plain_.keeps_mpirun) {
+        words.emplace_back("--keep-mpirun");
+    }
     if (!plain_.command.empty()) {
         words.emplace_back("--");
         words.insert(words.end(), plain_.command.begin(), plain_.command.end());
@@ -191,6 +199,13 @@ std::vector<std::string> RunOptions::words() const {
 
 bool RunOptions::is_empty() const {
     return !held_ && !ranks_ && words() == RunOptions().words();
+}
+
+std::optional<std::chrono::milliseconds> mpiexec_time_limit() {
+    // mpirun takes a limit that is not positive for none.
+    const auto limit = environment("MPIEXEC_TIMEOUT");
+    return limit && parse_integer(*limit).value_or(1) > 0 ? std::optional(checked_duration(*limit, "MPIEXEC_TIMEOUT"))
+                                                          : std::nullopt;
 }
 
 } // namespace rdv::cli

@@ -50,4 +50,7 @@ private:
     launch::Options plain_;
 };
 
+/// MPIEXEC_TIMEOUT: how long the ranks may run. Throws UsageError if it is no time.
+[[nodiscard]] std::optional<std::chrono::milliseconds> mpiexec_time_limit();
+
 } // namespace rdv::cli

@@ -45,7 +45,7 @@ public:
     }
 
     int run() {
-        order();
+        order(/*await_next=*/false);
         loop_.run_until([this] { return status_.has_value(); });
         // If the step is not over, this ends it.
         lease_.close();
@@ -58,16 +58,25 @@ public:
     }
 
 private:
-    void order() {
+    void order(bool await_next) {
         options_.settings.set_caller_lease(lease_.id());
         v1::Request request;
         request.set_report_progress(true);
         request.mutable_start_step()->set_group(options_.group);
         (*request.mutable_start_step()->mutable_order() = options_.order)
             .set_settings(options_.settings.SerializeAsString());
+        request.mutable_start_step()->set_await_next(await_next);
         request.set_timeout_ms(options_.timeout_ms);
         const auto began = std::chrono::steady_clock::now();
-        lease_.send(std::move(request), [this, began](const v1::Reply& reply) {
+        lease_.send(std::move(request), [this, began, await_next](const v1::Reply& reply) {
+            if (const auto code = reply.error().code();
+                !await_next && (code == v1::Error::GROUP_ENDED || code == v1::Error::GROUP_FAILED)) {
+                options_.expects_next_group()
+                    ? order(/*await_next=*/true)
+                    : end(1,
+                          reply.error().message() + "; to wait for the next group of this name, give --timeout TIME");
+                return;
+            }
             if (const std::chrono::milliseconds limit(options_.timeout_ms); limit != 0ms) {
                 const auto waited =
                     std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now() - began);

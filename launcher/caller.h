@@ -2,6 +2,8 @@
 // files, stdin, output and signals, and exits with their status.
 #pragma once
 
+#include <functional>
+
 #include "launch.pb.h"
 #include "launcher/options.h"
 
@@ -17,6 +19,8 @@ struct CallerOptions {
     /// Without the caller's lease.
     wire::Settings settings;
     bool forwards_stdin = true;
+    /// Asked if the group of this name has ended: whether to wait for the next one.
+    std::function<bool()> expects_next_group;
 };
 
 /// Returns the exit status. Once per process.

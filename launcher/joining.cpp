@@ -45,6 +45,7 @@ v1::Request join_request(const Options& options) {
     join.set_min_jobs(options.min_jobs);
     join.set_last_call_ms(options.last_call_ms);
     (*join.mutable_policy() = options.policy).set_staged_paths(static_cast<std::uint32_t>(options.stage.size()));
+    join.mutable_policy()->set_has_script(options.policy.held() && !options.command.empty());
 
     auto& job = *join.mutable_job() = describe_job(options.ranks);
     job.set_mpi("rdv run");

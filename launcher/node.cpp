@@ -71,8 +71,7 @@ private:
             start_script();
         }
         loop_.run_until([this] { return takes_no_more_ && steps_.empty() && !script_runs_; });
-        const int status = leave();
-        return script_ && script_->status() != 0 ? script_->status() : status;
+        return leave();
     }
 
     void start_script() {
@@ -84,15 +83,18 @@ private:
             script_runs_ = true;
         } catch (const std::exception& error) {
             give_up(launcher_failure(host_name(), error.what(), "the script could not start"));
-            release_group();
         }
     }
 
-    /// Once this group is over, its name may be another's.
     void release_group() {
-        if (!verdict_) {
+        last_failure_ = script_ ? script_->failure() : std::nullopt;
+        // Once this group is over, its name may be another's. A job that was told to end fails the group as it leaves.
+        if (!takes_no_more_) {
             v1::Request request;
             request.mutable_release_group()->set_name(options_.group);
+            if (last_failure_) {
+                *request.mutable_release_group()->mutable_cause() = *last_failure_;
+            }
             lease_.send(std::move(request));
         }
     }
@@ -160,7 +162,7 @@ private:
             }
             return step.is_done();
         });
-        if (last_failure_ && !takes_no_more_ && steps_.empty()) {
+        if (last_failure_ && !takes_no_more_ && !options_.policy.held()) {
             await_restart(*last_failure_);
         }
     }
@@ -234,7 +236,7 @@ private:
             tell_user(verdict->error().message());
             return exit_status_of(verdict->error().failure());
         }
-        if (failure && (own_failure_ || !verdict || verdict->has_error())) {
+        if (failure && (own_failure_ || script_ || !verdict || verdict->has_error())) {
             tell_user(describe(*failure));
             return exit_status_of(*failure);
         }
@@ -283,7 +285,7 @@ private:
     /// The answer with which the server has ended the wait for steps.
     std::optional<v1::Reply> verdict_;
     std::optional<v1::Failure> own_failure_;
-    /// That of the last step of `rdv run`.
+    /// That of the last step of `rdv run`, or of a held group's script.
     std::optional<v1::Failure> last_failure_;
 };
 

@@ -25,7 +25,7 @@ struct Options {
     /// 0: all must come.
     std::uint32_t min_jobs = 0;
     std::uint64_t last_call_ms = 0;
-    /// Without `staged_paths`, which follows from `stage`.
+    /// Without `staged_paths` and `has_script`, which follow from `stage` and `command`.
     v1::Policy policy;
     /// Until the job is ended, if that is known.
     std::optional<std::chrono::milliseconds> time_left;
@@ -37,8 +37,8 @@ struct Options {
     std::vector<std::filesystem::path> stage;
     std::vector<std::string> export_patterns;
     std::filesystem::path client_library;
-    /// In a held group's script, `mpirun` and `mpiexec` are `rdv mpiexec`.
-    bool replaces_mpirun = true;
+    /// In a held group's script, `mpirun` and `mpiexec` are not to be `rdv mpiexec`.
+    bool keeps_mpirun = false;
     bool label = false;
     bool capture = false;
     bool share_devices = false;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "launcher/process/program.h"
-#include "status/failure.h"
 #include "support/descriptors.h"
 #include "support/installation.h"
 
@@ -32,15 +31,11 @@ Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::pat
       process_(loop, keeper_, 0, 1, std::chrono::milliseconds(options.policy.grace_ms()),
                {.failed =
                     [this](const v1::Failure& failure) {
-                        status_ = exit_status_of(failure);
-                        if (failure.kind() != v1::Failure::RANK_EXITED) {
-                            tell_user(failure.kind() == v1::Failure::RANK_KILLED
-                                          ? "the script was killed by " + describe_signal(failure.signal())
-                                          : describe(failure));
-                        }
+                        failure_ = failure;
+                        failure_->clear_rank();
                     },
                 .gone = std::move(on_done)}) {
-    if (options.replaces_mpirun) {
+    if (!options.keeps_mpirun) {
         stand_in_for_mpirun(variables, folder / "bin");
     }
     variables["RDV_GROUP"] = options.group;

@@ -15,13 +15,12 @@ public:
 
     void forward(int signal) { process_.forward(signal); }
     void end() { process_.end(); }
-    /// As a shell would give it.
-    [[nodiscard]] int status() const { return status_; }
+    [[nodiscard]] const std::optional<v1::Failure>& failure() const { return failure_; }
 
 private:
     Keeper keeper_;
     Ranks process_;
-    int status_ = 0;
+    std::optional<v1::Failure> failure_;
 };
 
 } // namespace rdv::launch

@@ -12,7 +12,8 @@ namespace rdv {
 namespace {
 
 std::string describe_cause(const v1::Failure& failure) {
-    const auto rank = fmt::format("rank {} on {}", failure.rank(), failure.host());
+    const auto rank = failure.has_rank() ? fmt::format("rank {} on {}", failure.rank(), failure.host())
+                                         : "the script on " + failure.host();
     switch (failure.kind()) {
     case v1::Failure::RANK_EXITED:
         return fmt::format("{} exited with status {}", rank, failure.status());

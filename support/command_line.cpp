@@ -87,6 +87,7 @@ struct CommandLine::State {
     bool needs_program = false;
     std::map<std::string, std::string> advice;
     std::function<int()> action;
+    std::function<int(const std::vector<std::string>&)> foreign_action;
 };
 
 CommandLine::CommandLine(const std::string& program, const std::string& summary) : state_(std::make_unique<State>()) {
@@ -107,6 +108,11 @@ CommandLine& CommandLine::subcommand(const std::string& name, const std::string&
     state->app = state_->app->require_subcommand(0, 1)->add_subcommand(name, summary);
     state->app->group(summary.empty() ? "" : "Commands")->footer("");
     return *state_->subcommands.emplace_back(new CommandLine(std::move(state)));
+}
+
+void CommandLine::foreign_subcommand(const std::string& name, const std::string& summary,
+                                     std::function<int(const std::vector<std::string>&)> run) {
+    subcommand(name, summary).state_->foreign_action = std::move(run);
 }
 
 void CommandLine::examples(const std::vector<std::string>& lines) {
@@ -193,6 +199,9 @@ int CommandLine::run(int argc, const char* const* argv) {
         words.erase(dashes, words.end());
     }
     try {
+        if (chosen.state_->foreign_action) {
+            return chosen.state_->foreign_action({words.begin() + 1, words.end()});
+        }
         if (!state_->subcommands.empty() && !has_subcommand) {
             refuse_all_but_help(words);
         }

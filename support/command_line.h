@@ -31,6 +31,9 @@ public:
 
     /// An empty summary hides the subcommand from the help.
     CommandLine& subcommand(const std::string& name, const std::string& summary);
+    /// One with a grammar of its own. `run` gets the words after its name, --help too, and returns the exit status.
+    void foreign_subcommand(const std::string& name, const std::string& summary,
+                            std::function<int(const std::vector<std::string>&)> run);
     /// Shown at the end of the help, one command a line.
     void examples(const std::vector<std::string>& lines);
 

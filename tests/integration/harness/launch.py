@@ -33,3 +33,15 @@ def start_group(
         )
         for index, host in enumerate(hosts)
     ]
+
+
+def start_hold(
+    host: Host, *script: object, jobs: int = 1, slots: int = 1, flags: Sequence[object] = (), **options: Any
+) -> Process:
+    """One job of the held group "g"."""
+    words = ["--", *script] if script else []
+    return host.start("rdv", "hold", "--group", "g", "--jobs", jobs, "-n", slots, *flags, *words, **options)
+
+
+def start_step(host: Host, *arguments: object, **options: Any) -> Process:
+    return host.start("rdv", "mpiexec", "--group", "g", *arguments, **options)
