@@ -127,9 +127,12 @@ std::string portable_uri(const std::string& uri) {
 }
 
 void add_open_mpi_plugins(Variables& variables, const std::filesystem::path& folder) {
-    // The second name is an older one that Open MPI still reads.
-    auto& path = variables[variables.contains("OMPI_MCA_mca_component_path") ? "OMPI_MCA_mca_component_path"
-                                                                             : "OMPI_MCA_mca_base_component_path"];
+    // The long name outranks the usual one, which Open MPI 5 would also pass to its PMIx, to be complained of.
+    auto& path = variables["OMPI_MCA_opal_mca_base_component_path"];
+    if (const auto usual = variables.find("OMPI_MCA_mca_base_component_path");
+        path.empty() && usual != variables.end()) {
+        path = usual->second;
+    }
     // Open MPI stops at the first folder that is missing, as the user's mostly is, and as this one is in a container.
     path = path.empty() ? "SYSTEM_DEFAULT:" + folder.string() + ":USER_DEFAULT" : path + ":" + folder.string();
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness.launch import start_job
 
 
 @on_mpis("openmpi5")
@@ -101,3 +102,12 @@ def test_an_interface_with_one_address_on_all_hosts_is_named_unless_the_user_has
         job.wait_for(f"rdv: the interface box0 on {host.name} has the address 172.17.0.1")
     for job in jobs:
         job.kill_tree()
+
+
+@on_mpis(*OPEN_MPIS)
+def test_open_mpi_loads_the_launchers_plug_in_without_a_word(cluster, mpi):
+    cluster.server()
+    command = [mpi.compile("member_script.c"), "show"]
+    assert start_job(cluster.host(), *command, env=mpi.env).succeeds().stderr == ""
+    verbose = start_job(cluster.host(), *command, group="h", env={**mpi.env, "OMPI_MCA_hook_base_verbose": 100})
+    assert "found loaded component rdv" in verbose.succeeds().stderr
