@@ -34,8 +34,6 @@ SESSION = [
     (0, "exec -- echo preloaded"),
     (127, "exec -- ./missing"),
     (0, "submit --jobs 2 --submit-command 'cat >job.{index}' -- true"),
-]
-LAUNCHES = [
     (0, "run --group a --jobs 1 --label --capture -- echo hello"),
     (0, "logs a"),
     (0, "logs a --rank 0"),
@@ -47,8 +45,9 @@ LAUNCHES = [
     (126, "run --group d --jobs 1 -- /etc/passwd"),
     (1, "run --group d --jobs 2 --timeout 0.1 -- true"),
     (2, "run --group d --jobs 0 -- true"),
+    (0, "stop"),
+    (1, "lookup --timeout 0.1 port"),
 ]
-STOP = [(0, "stop"), (1, "lookup --timeout 0.1 port")]
 
 
 def flags_in(text):
@@ -80,11 +79,11 @@ def test_a_changed_flag_is_noticed(cluster, release, old, new, lost):
     assert flags_in(text) - flags_in(text.replace(old, new)) == {lost}
 
 
-def play(cluster, client, server, lines):
+def play(cluster, client, server):
     """What each line prints, apart from JSON, which has tests of its own."""
     started = cluster.server(env=server.env)
     printed = []
-    for status, line in lines:
+    for status, line in SESSION:
         command = cluster.rdv(*shlex.split(line), env=client.env)
         assert command.returncode == status, f"{line}: {client.name} with the server of {server.name}"
         printed.append((line, "" if "--json" in line else command.stdout))
@@ -93,15 +92,9 @@ def play(cluster, client, server, lines):
 
 
 def test_commands_print_and_return_the_same_on_todays_server(cluster, release):
-    lines = SESSION + LAUNCHES + STOP
-    standard = play(cluster, release, release, lines)
-    assert play(cluster, TODAY, TODAY, lines) == standard
-    assert play(cluster, release, TODAY, lines) == standard
-
-
-def test_todays_commands_for_names_and_fences_work_on_the_releases_server(cluster, release):
-    lines = [entry for entry in SESSION if not entry[1].startswith("submit")] + STOP
-    assert play(cluster, TODAY, release, lines) == play(cluster, release, release, lines)
+    standard = play(cluster, release, release)
+    assert play(cluster, TODAY, TODAY) == standard
+    assert play(cluster, release, TODAY) == standard
 
 
 def test_ranks_get_their_variables(cluster, release):

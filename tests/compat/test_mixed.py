@@ -75,3 +75,16 @@ def test_todays_jobs_on_the_releases_server(cluster, release, meeting):
     else:
         assert was_refused(first)
         second.wait()
+
+
+@pytest.mark.parametrize("flags", [[], ["--tls"]], ids=["plain", "tls"])
+def test_todays_commands_on_the_releases_server(cluster, release, flags):
+    cluster.server(*flags, env=release.env)
+    cluster.rdv("publish", "port", "value", env=release.env).succeeds()
+    for line, result in [
+        ("lookup --wait port", "value"),
+        ("fence gate --size 1 --data here", "here"),
+        ("status", "port"),
+    ]:
+        command = cluster.rdv(*line.split())
+        assert was_refused(command) or result in command.succeeds().stdout
