@@ -147,7 +147,8 @@ void Admissions::free_the_name(const Applicant& applicant) {
 void Admissions::route(Applicant applicant) {
     const auto name = applicant.group;
     applicant.stands_by = false;
-    if (const auto* missed = missed_group(groups_.named(name), applicant.member)) {
+    const auto* first_waiter = is_gathering(name) ? &waiters_.at(name).room.arrival(0).member : nullptr;
+    if (const auto* missed = missed_group(groups_.named(name), applicant.member, first_waiter)) {
         const auto ago = format_duration(context_.now() - from_ms(missed->ended_ms));
         refuse(applicant, {v1::Error::GROUP_ENDED,
                            fmt::format("this job comes too late: the group that its submission was part of {} {} ago{}",

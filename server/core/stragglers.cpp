@@ -5,9 +5,13 @@
 namespace rdv::core {
 namespace {
 
-bool may_gather_again(const Group& group, const Member& applicant) {
+bool may_gather_again(const Group& group, const Member& applicant, const Member* first_waiter) {
     if (group.failure) {
-        return group.failure->kind() != v1::Failure::CANCELLED &&
+        if (group.failure->kind() == v1::Failure::CANCELLED) {
+            return false;
+        }
+        // Once its submission gathers again, any job of it can fill the place of one that is not coming back.
+        return (first_waiter != nullptr && first_waiter->job.submission() == applicant.job.submission()) ||
                std::ranges::any_of(group.members, [&](const auto& entry) {
                    return is_same_run(entry.second, applicant) || is_later_run(entry.second, applicant);
                });
@@ -40,10 +44,10 @@ bool has_left(const Group& group, const Member& applicant) {
     });
 }
 
-const Group* missed_group(const std::vector<Group*>& groups, const Member& applicant) {
+const Group* missed_group(const std::vector<Group*>& groups, const Member& applicant, const Member* first_waiter) {
     for (auto next = groups.rbegin(); next != groups.rend(); ++next) {
         if (const auto& group = **next; group.has_submission(applicant.job.submission())) {
-            return group.is_running() || may_gather_again(group, applicant) ? nullptr : &group;
+            return group.is_running() || may_gather_again(group, applicant, first_waiter) ? nullptr : &group;
         }
     }
     return nullptr;

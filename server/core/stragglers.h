@@ -17,7 +17,8 @@ namespace rdv::core {
 [[nodiscard]] bool has_left(const Group& group, const Member& applicant);
 
 /// The ended group that the applicant was submitted for, if it comes too late for it. `groups` are
-/// those of its name, oldest first.
-[[nodiscard]] const Group* missed_group(const std::vector<Group*>& groups, const Member& applicant);
+/// those of its name, oldest first. `first_waiter` is the first job of a new gathering, or null.
+[[nodiscard]] const Group* missed_group(const std::vector<Group*>& groups, const Member& applicant,
+                                        const Member* first_waiter);
 
 } // namespace rdv::core

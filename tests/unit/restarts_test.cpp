@@ -245,7 +245,7 @@ TEST_CASE("restarts: a run that nobody is left in does not keep its name from ot
     }
 }
 
-TEST_CASE("restarts: requeued and retried jobs form an ended group again, and stragglers do not") {
+TEST_CASE("restarts: requeued and retried jobs form an ended group again") {
     Run run(2, "jobs: 2", "");
     const auto first_id = run.jobs[0].seat().group_id();
     SECTION("one is requeued, and the other retries") {
@@ -265,9 +265,16 @@ TEST_CASE("restarts: requeued and retried jobs form an ended group again, and st
         run.add("elsewhere", requeued(0));
     }
     REQUIRE(run.jobs[2].waits());
-    CHECK(run.add("node2", requeued(2)).refusal().code() == v1::Error::GROUP_ENDED);
     CHECK(run.add("node7", requeued(1)).seat().group_id() != first_id);
     CHECK(run.jobs[2].seat().position() == 0);
+}
+
+TEST_CASE("restarts: a job that was never a member is a straggler, until its failed group gathers again") {
+    Run run(2, "jobs: 2", "");
+    run.jobs[1].client.exit();
+    CHECK(run.add("node2", requeued(2)).refusal().code() == v1::Error::GROUP_ENDED);
+    REQUIRE(run.add("node1", requeued(1)).waits());
+    CHECK(run.add("node3", "array_index: 3 submission: '9'").seat().position() == 1);
 }
 
 TEST_CASE("restarts: a waiter with too little time left gives up its place") {
