@@ -4,6 +4,7 @@ import re
 
 import pytest
 from harness import BUILD, SOURCE
+from harness.schedulers import job_output
 
 BLOCKS = [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", (SOURCE / "README.md").read_text(), re.S)]
 
@@ -16,7 +17,8 @@ def test_ci_runs_the_first_two_commands():
 
 @pytest.mark.needs_hosts
 def test_the_other_commands_do_what_it_says(cluster, mpi):
-    _, (install, paths), server, (run,), (build, launch), (master, worker), (status, doctor, stop) = BLOCKS
+    (install, paths), _, server, (run,), (hold, step, release), *rest = BLOCKS[1:]
+    (build, launch), (master, worker), (status, doctor, stop) = rest
     folder = cluster.folder
     (folder / "build").symlink_to(BUILD)
     cluster.head.run("bash", "-ec", install).succeeds()
@@ -43,6 +45,9 @@ def test_the_other_commands_do_what_it_says(cluster, mpi):
 
     hosts = cluster.hosts(2)
     assert "3 of 4" in output_of([start(run, host) for host in hosts])
+    held = [start(hold, host) for host in hosts]
+    assert "3 of 4" in output_of([start(step)])
+    output_of([start(release), *held])
     start(build).succeeds()
     assert "4 ranks" in output_of([start(launch, host) for host in hosts])
     serving = start(master, hosts[0])
@@ -52,3 +57,14 @@ def test_the_other_commands_do_what_it_says(cluster, mpi):
     start(doctor).succeeds()
     start(stop).succeeds()
     assert not (folder / "rdv.uri").exists()
+
+
+@pytest.mark.ci
+def test_the_submissions_do_what_it_says(scheduler, cluster, mpi):
+    for name, command in {"solver": mpi.compile("plain_world.c", rdv=False), "Allrun": "mpirun ./solver"}.items():
+        (cluster.folder / name).write_text(f"#!/bin/sh\nexec {command}\n")
+        (cluster.folder / name).chmod(0o755)
+    for done, line in enumerate(BLOCKS[2], start=1):
+        cluster.head.run("bash", "-ec", line).succeeds()
+        scheduler.wait_until_empty()
+        assert job_output(cluster).count("6 ranks\n") == 6 * done
