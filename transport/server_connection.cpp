@@ -1,6 +1,8 @@
 #include "transport/server_connection.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "proto/limits.h"
 #include "support/text.h"
@@ -55,7 +57,9 @@ std::optional<Uri> ServerConnection::read_uri() {
     }
     uri_path_ = source.path;
     refresh_folder_of(uri_path_);
-    const auto content = read_file(uri_path_, Uri::largest_file);
+    std::error_code ignored;
+    const auto content =
+        std::filesystem::is_fifo(uri_path_, ignored) ? read_uri_pipe() : read_file(uri_path_, Uri::largest_file);
     try {
         return content ? std::optional(parse_uri(*content)) : std::nullopt;
     } catch (const UriError& error) {
@@ -64,6 +68,22 @@ std::optional<Uri> ServerConnection::read_uri() {
         }
         return std::nullopt;
     }
+}
+
+std::string ServerConnection::read_uri_pipe() {
+    if (!uri_pipe_) {
+        uri_pipe_.reset(::open(uri_path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    }
+    if (!uri_pipe_) {
+        throw_errno("cannot read " + in_quotes(uri_path_));
+    }
+    std::string fresh(Uri::largest_file, '\0');
+    if (const auto count = ::read(uri_pipe_.get(), fresh.data(), fresh.size()); count > 0) {
+        // What follows a whole line is a later server's URI.
+        from_uri_pipe_ =
+            (from_uri_pipe_.ends_with('\n') ? "" : from_uri_pipe_) + fresh.substr(0, static_cast<std::size_t>(count));
+    }
+    return from_uri_pipe_;
 }
 
 void ServerConnection::search() {

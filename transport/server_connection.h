@@ -35,6 +35,8 @@ private:
     void search();
     /// Nothing if the file has none yet. Throws if it never will.
     [[nodiscard]] std::optional<Uri> read_uri();
+    /// What has come through a pipe so far. Waiting for its writer would hold up timeouts and signals.
+    [[nodiscard]] std::string read_uri_pipe();
     void dial(const Uri& uri);
     void search_failed(const std::string& obstacle, bool worth_telling_now);
     void autostart_failed(const std::string& cause, bool is_hopeless);
@@ -54,6 +56,8 @@ private:
     std::function<void(const std::string&)> notice_;
     std::function<bool()> has_lost_client_;
     std::string uri_path_;
+    Descriptor uri_pipe_;
+    std::string from_uri_pipe_;
     std::unique_ptr<Autostart> autostart_;
     std::string last_autostart_failure_;
 

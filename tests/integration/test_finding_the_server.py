@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import os
 import select
 import socket
 
@@ -162,3 +163,20 @@ def test_an_ompi_server_uri_is_recognised(cluster):
     cluster.uri_file.write_text(uri + "\n")
     cluster.rdv("lookup", "port").fails("ompi-server", status=1)
     cluster.rdv("lookup", "port", "--uri", uri).fails("ompi-server")
+
+
+def test_a_pipe_without_a_writer_does_not_hold_up_the_timeout(cluster):
+    server = cluster.server()
+    pipe = cluster.folder / "pipe"
+    os.mkfifo(pipe)
+    cluster.rdv("status", "--uri", pipe, "--timeout", 0.1).fails("timed out")
+    waiter = cluster.head.start("rdv", "publish", "port", "x", "--uri", pipe)
+    waiter.wait_for("waiting")
+    pipe.write_text(server.uri + "\n")
+    waiter.succeeds()
+
+
+def test_a_path_counts_as_typed(cluster):
+    path = cluster.folder / "run\u00a07 "
+    cluster.server(uri_file=path)
+    cluster.rdv("publish", "port", "x", "--uri", path, "--timeout", 30).succeeds()

@@ -20,6 +20,8 @@ constexpr std::uint32_t most_restarts = 3;
 enum class Mode { once, restarts, held };
 
 struct StepCoverage {
+    std::size_t parts = 0;
+    std::size_t told_of_failure = 0;
     std::size_t finished = 0;
     std::size_t failed = 0;
     std::size_t restarts = 0;
@@ -136,6 +138,7 @@ private:
                 return;
             }
             cluster_.note(launcher.process, "gets no more steps: " + reply.error().message());
+            coverage_.told_of_failure += reply.error().has_failure() ? 1U : 0U;
             launcher.takes_no_more = true;
             for (auto& [step, part] : launcher.parts) {
                 part.must_end = true;
@@ -191,6 +194,7 @@ private:
         }
         check_assignment(launcher, assignment, ranks);
         launcher.parts[step] = {assignment};
+        ++coverage_.parts;
         const auto lease = lease_of_part(step, assignment.part());
         launcher.process.link().open_child_lease(lease, launcher.process.lease);
         follow(launcher.process, step, 0, [&launcher, step](const v1::Reply& reply) {
@@ -369,12 +373,12 @@ private:
 StepCoverage run_histories(Mode mode) {
     StepCoverage coverage;
     for_each_seed(step_histories, [&](Cluster& cluster) { StepHistory(cluster, mode, coverage).run(); });
-    CHECK(coverage.failed > step_histories / 10);
+    CHECK(coverage.parts > 2 * step_histories);
     return coverage;
 }
 
 TEST_CASE("the guarantees hold in seeded histories of groups with one step") {
-    run_histories(Mode::once);
+    CHECK(run_histories(Mode::once).told_of_failure > step_histories / 2);
 }
 
 TEST_CASE("the guarantees hold in seeded histories of restarts and spares") {
@@ -387,6 +391,7 @@ TEST_CASE("the guarantees hold in seeded histories of restarts and spares") {
 TEST_CASE("the guarantees hold in seeded histories of held groups") {
     const auto coverage = run_histories(Mode::held);
     CHECK(coverage.finished > step_histories);
+    CHECK(coverage.failed > step_histories / 10);
     CHECK(coverage.side_by_side > step_histories / 2);
 }
 
