@@ -325,8 +325,14 @@ void start_library(const std::string& folder) {
 
 /// Once it is given anything about single ranks, the library no longer works out their places by itself.
 void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
+    // Open MPI takes ranks with one node id for neighbours, so other worlds' ids lie beyond any of the own world.
+    static std::uint32_t other_nodes = 1U << 24U;
+    const auto first_node =
+        world.local_size() > 0
+            ? 0
+            : std::exchange(other_nodes, other_nodes + static_cast<std::uint32_t>(world.part_sizes_size()));
     Rank rank = 0;
-    for (std::uint32_t node = 0; const auto size : world.part_sizes()) {
+    for (auto node = first_node; const auto size : world.part_sizes()) {
         for (std::uint16_t local_rank = 0; local_rank < size; ++local_rank, ++rank) {
             const auto app = std::ranges::upper_bound(world.app_ends(), rank) - world.app_ends().begin();
             InfoArray process;

@@ -102,7 +102,11 @@ void PmixServer::add_own_world(const World& world, std::uint32_t part, bool over
 }
 
 void PmixServer::add_other_world(const World& world) {
-    send(order_to_add(world, std::nullopt));
+    auto order = order_to_add(world, std::nullopt);
+    for (std::uint32_t part = 0; part < world.layout.parts(); ++part) {
+        order.mutable_add_world()->add_part_sizes(world.layout.ranks(part));
+    }
+    send(std::move(order));
 }
 
 void PmixServer::export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done) {

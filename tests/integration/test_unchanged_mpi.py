@@ -104,6 +104,18 @@ def test_an_interface_with_one_address_on_all_hosts_is_named_unless_the_user_has
         job.kill_tree()
 
 
+@on_mpis_by_tier(*OPEN_MPIS)
+def test_a_graph_is_reordered_across_groups_of_rdv_run(cluster, mpi):
+    cluster.server()
+    program = mpi.compile("member_script.c")
+    roles = {"accept": 1, "connect": 2}
+    for job in [
+        start_job(cluster.host(), program, role, "graph", group=role, flags=["-n", ranks], env=mpi.env)
+        for role, ranks in roles.items()
+    ]:
+        job.succeeds(20)
+
+
 @on_mpis(*OPEN_MPIS)
 def test_open_mpi_loads_the_launchers_plug_in_without_a_word(cluster, mpi):
     cluster.server()
