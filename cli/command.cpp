@@ -25,6 +25,7 @@ std::string ServerOptions::named_uri() const {
 
 std::string ServerOptions::uri() const {
     if (has_uri()) {
+        submit::revive_if_started_by_submit(named_uri());
         return named_uri();
     }
     std::error_code ignored;

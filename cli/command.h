@@ -22,8 +22,9 @@ public:
 
     void add_to(CommandLine& command);
 
-    /// The server that the user names. Failing that, the one that `rdv submit` started, which comes back from its
-    /// state if it has exited for want of clients. Throws std::runtime_error, saying what to set, if there is neither.
+    /// The server that the user names. Failing that, the default one of `rdv submit`. Any that `rdv submit` started
+    /// comes back from its state if it has exited for want of clients. Throws std::runtime_error, saying what to set,
+    /// if there is neither.
     [[nodiscard]] std::string uri() const;
     /// Empty if the user names none.
     [[nodiscard]] std::string named_uri() const;

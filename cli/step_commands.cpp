@@ -113,7 +113,12 @@ void add_release(CommandLine& rdv) {
     command.action([server, group] {
         v1::Request request;
         request.mutable_release_group()->set_name(checked_name(*group, "GROUP"));
-        call_server(*server, std::move(request), patience_for_queries);
+        Client client(server->uri(), server->timeout_ms(patience_for_queries));
+        if (const auto queued = submit::Registry(client).withdraw_queued_hold(*group)) {
+            tell_user(fmt::format("none of its jobs had come; cancelled {}", queued->describe()));
+        } else {
+            expect_success(client.call(std::move(request)));
+        }
         return 0;
     });
 }

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <unistd.h>
 
+#include "support/descriptors.h"
 #include "support/duration.h"
 #include "support/scheduler.h"
 #include "support/spawn.h"
@@ -46,13 +46,8 @@ std::optional<std::string> read_answer(int pipe) {
 }
 
 std::string run_query(const std::vector<std::string>& command) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-        return "";
-    }
-    const Descriptor reading(ends[0]);
-    Descriptor writing(ends[1]);
     try {
+        auto [reading, writing] = make_pipe();
         const auto child =
             spawn({.words = command, .descriptors = {null_device, writing.get(), null_device}, .detached = true});
         writing.reset();

@@ -128,8 +128,8 @@ int supervise(const std::string& group) {
     for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM}) {
         std::signal(signal, SIG_IGN);
     }
-    // That is the launcher's business.
-    ::unsetenv("RDV_AUTOSTART");
+    // Starting a server is the launcher's business.
+    ::setenv("RDV_AUTOSTART", "0", 1);
     SupervisorInJob(cli::ServerOptions().uri(), group, environment("RDV_SUBMISSION").value_or("")).run();
     return 0;
 }

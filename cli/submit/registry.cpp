@@ -197,4 +197,15 @@ std::uint64_t Registry::cancel(const std::string& group, const std::string& subm
     return reply.status().groups().empty() ? 0 : jobs_present(reply.status().groups(0));
 }
 
+std::optional<Submission> Registry::withdraw_queued_hold(const std::string& group) {
+    auto submission = queued(group, cli::expect_success(client_.status(group)).status());
+    if (!submission || !recipe(group).value_or(Recipe{}).held()) {
+        return std::nullopt;
+    }
+    cancel(group, submission->id, "it was released before any of its jobs had come");
+    forget(group, *submission);
+    static_cast<void>(submission->withdraw({}));
+    return submission;
+}
+
 } // namespace rdv::submit

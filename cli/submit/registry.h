@@ -40,6 +40,10 @@ public:
     /// Fails the group, and has the submission's later jobs refused. Returns how many jobs it had.
     std::uint64_t cancel(const std::string& group, const std::string& submission, const std::string& reason);
 
+    /// Cancels and withdraws the held group that is submitted under this name, if none of its jobs is there to release.
+    /// Returns its submission then.
+    std::optional<Submission> withdraw_queued_hold(const std::string& group);
+
     /// Makes the caller, whom `token` stands for, the submission's only supervisor while its lease lasts.
     /// False if another is.
     [[nodiscard]] bool lead(const Submission& submission, const std::string& token);

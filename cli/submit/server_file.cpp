@@ -24,6 +24,20 @@ fs::path own_file(const std::optional<Uri>& literal) {
     return literal ? path->replace_filename(literal->identity + ".uri") : *path;
 }
 
+/// Holds the identity of the server that `rdv submit` has started in a file that the user named.
+std::string mark_of(const std::string& uri_file) {
+    return uri_file + ".submit";
+}
+
+/// Empty if the file holds no URI.
+std::string identity_in(const std::string& uri_file) {
+    try {
+        return parse_uri(read_file(uri_file, Uri::largest_file).value_or("")).identity;
+    } catch (const UriError&) {
+        return "";
+    }
+}
+
 } // namespace
 
 ServerFile::ServerFile(const cli::ServerOptions& server)
@@ -42,7 +56,23 @@ void ServerFile::arrange() const {
     if (source_.literal) {
         replace_file(path_, source_.literal->text() + "\n");
     } else if (autostart()) {
+        const bool is_new = !fs::exists(path_);
         ensure_server(path_);
+        if (is_new && !is_ours_) {
+            replace_file(mark_of(path_), identity_in(path_));
+        }
+    }
+}
+
+void revive_if_started_by_submit(const std::string& uri) {
+    // With RDV_AUTOSTART the link starts one itself, or must not.
+    if (uri.find(Uri::scheme) != std::string::npos || environment("RDV_AUTOSTART")) {
+        return;
+    }
+    const std::string path(without_file_scheme(uri));
+    std::error_code ignored;
+    if (fs::exists(mark_of(path), ignored) && read_file(mark_of(path), Uri::identity_digits) == identity_in(path)) {
+        ensure_server(path);
     }
 }
 

@@ -27,7 +27,10 @@ private:
 /// Starts a server on this host, unless the one in `uri_file` answers.
 void ensure_server(const std::string& uri_file);
 
-/// Like ServerOptions::uri, but brings back a server in a named file too. Queued jobs may outlast a server that exits
+/// Brings back the server that `uri` names, if `rdv submit` started it and it has exited for want of clients.
+void revive_if_started_by_submit(const std::string& uri);
+
+/// Like ServerOptions::uri, but brings back any server in a named file. Queued jobs may outlast a server that exits
 /// when idle, and its state has their record.
 [[nodiscard]] std::string server_with_records(const cli::ServerOptions& options);
 

@@ -36,6 +36,9 @@ bool has_ended(const v1::GroupStatus& group) {
 }
 
 bool may_form_again(const v1::GroupStatus& group) {
+    if (group.state() == v1::GroupStatus::FINISHED) {
+        return std::ranges::count(group.members(), 0, &v1::Member::interrupted_by) == 0;
+    }
     // The scheduler's signal may reach a rank before it reaches the launcher.
     const auto& cause = group.cause();
     return group.state() == v1::GroupStatus::FAILED &&

@@ -97,6 +97,15 @@ def test_all_commands_find_the_default_server_and_bring_it_back(cluster):
     cluster.rdv("stop").succeeds()
 
 
+def test_a_server_that_submit_started_in_a_named_file_comes_back_too(cluster):
+    cluster.rdv("submit", "--jobs", 1, *QUEUE, "--", "true").succeeds()
+    cluster.processes("rdv-server")[0].signal(signal.SIGTERM)
+    wait_until(lambda: not cluster.processes("rdv-server"), "the server to exit")
+    assert "Group true: submitted" in cluster.rdv("status").succeeds().stdout
+    cluster.rdv("stop").succeeds()
+    cluster.rdv("status", "--timeout", 0.2).fails("timed out", 1)
+
+
 def test_an_earlier_group_does_not_pass_for_one_that_is_still_queued(cluster):
     cluster.server()
     by_hand = ["run", "--group", "g", "--jobs", 1, "--capture", "--", "echo", "by hand"]
@@ -169,6 +178,14 @@ def test_status_tells_jobs_that_left_from_jobs_that_never_came(cluster):
     job.signal(signal.SIGTERM)
     job.wait()
     assert "that started have left" in cluster.rdv("status", "g").succeeds().stdout
+
+
+def test_release_cancels_a_held_group_that_no_job_has_reached(cluster):
+    cluster.server()
+    assert cluster.rdv("submit", "--hold", "--jobs", 2, *QUEUE).succeeds().stdout == "held\n"
+    cluster.rdv("release", "held").succeeds()
+    assert "not needed" in start_job(cluster, 1).succeeds().stderr
+    assert cluster.rdv("submit", "--hold", "--jobs", 2, *QUEUE).succeeds().stdout == "held\n"
 
 
 def test_add_submits_more_jobs_like_the_first(cluster):

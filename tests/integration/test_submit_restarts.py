@@ -1,5 +1,7 @@
 """rdv submit keeps a group full, under a real Slurm and a real Grid Engine."""
 
+import signal
+
 import pytest
 from harness import wait_until
 from harness.schedulers import GridEngine, job_output
@@ -7,7 +9,7 @@ from harness.schedulers import GridEngine, job_output
 pytestmark = pytest.mark.ci
 
 # Each start of each rank leaves a file, and runs until the test ends it.
-UNTIL_TOLD = "touch up.$RDV_RESTART_COUNT.$RDV_RANK; until [ -e finish ]; do sleep .2; done"
+UNTIL_TOLD = "touch up.$RDV_RESTART_COUNT.$RDV_RANK; until [ -e finish ]; do sleep .2 & wait; done"
 
 
 def submit(scheduler, *options, script=UNTIL_TOLD):
@@ -51,11 +53,13 @@ def test_a_cancelled_waiter_and_a_cancelled_member_are_replaced_with_no_terminal
     finish(scheduler)
 
 
-def test_the_queued_surplus_goes_when_the_group_starts(scheduler, cluster):
+def test_the_queued_surplus_goes_and_a_signal_for_the_batch_script_reaches_the_ranks(scheduler, cluster):
     scheduler.close_host("node3")
-    submit(scheduler, "--jobs", 2, "--spares", 2).succeeds()
+    submit(scheduler, "--jobs", 2, "--spares", 2, script="trap 'touch told.$RDV_RANK' USR1; " + UNTIL_TOLD).succeeds()
     wait_for_start(cluster, 0)
     wait_until(lambda: len(scheduler.queue()) == 2, "the spares to be withdrawn")
+    scheduler.ask("scancel", "--batch", "--signal=USR1", "--name=rdv-g")
+    wait_until(lambda: len(list(cluster.folder.glob("told.*"))) == 4, "the signal")
     finish(scheduler)
 
 
@@ -76,9 +80,23 @@ def test_jobs_that_are_all_cancelled_stay_so_and_free_their_name(scheduler, clus
     submit(scheduler, "--jobs", 1, "--wait", script="exit 7").fails("status 7", 7)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("requeued", [1, 2])
+def test_requeued_jobs_form_their_group_again_without_restarts(scheduler, cluster, requeued):
+    submit(scheduler, "--jobs", 2).succeeds()
+    wait_for_start(cluster, 0)
+    first = jobs_of(cluster, 2)
+    for path in cluster.folder.glob("up.*"):
+        path.unlink()
+    scheduler.ask("scontrol", "requeue", "1_1" if requeued == 1 else "1")
+    wait_for_start(cluster, 0)
+    assert len(set(first) & set(jobs_of(cluster, 2))) == requeued
+    finish(scheduler)
+
+
 def test_cancel_leaves_the_ranks_their_grace_and_withdraws_the_rest(scheduler, cluster):
     # The scheduler's own SIGTERM would be a second one, which this program does not survive.
-    saves = "trap 'trap - TERM; touch saving.$RDV_RANK; until [ -e go ]; do sleep .2; done; touch saved; exit' TERM; "
+    saves = "trap 'trap - TERM; touch saving.$RDV_RANK; until [ -e go ]; do sleep .2 & wait; done; touch saved; exit' TERM; "
     for host in ("node2", "node3"):
         scheduler.close_host(host)
     submit(scheduler, "--jobs", 1, "--spares", 1, "--max-restarts", 1, script=saves + UNTIL_TOLD).succeeds()
@@ -117,6 +135,23 @@ def test_a_held_group_gets_a_lost_job_back_and_is_found_without_a_uri(scheduler,
 def test_wait_gives_the_status_of_a_held_groups_script(scheduler, cluster):
     submit(scheduler, "--hold", "--jobs", 2, "--wait", script="mpirun -np 4 echo hello; exit 4").fails("status 4", 4)
     assert job_output(cluster).count("hello\n") == 4
+
+
+@pytest.mark.long
+def test_a_job_whose_host_falls_silent_is_replaced(scheduler, cluster):
+    server = cluster.server("--lease", 3)
+    submit(scheduler, "--jobs", 2, "--max-restarts", 1, "--death-after", 1).succeeds()
+    wait_for_start(cluster, 0)
+    # The launcher and the supervisor. The scheduler goes on counting their job as running.
+    stopped = next(found for host in scheduler.hosts if (found := host.processes("rdv")))
+    for process in stopped:
+        process.signal(signal.SIGSTOP)
+    wait_for_start(cluster, 1)
+    for process in stopped:
+        process.signal(signal.SIGCONT)
+    finish(scheduler)
+    cluster.rdv("stop").succeeds()
+    server.succeeds()
 
 
 @pytest.mark.long

@@ -1,5 +1,7 @@
 #include "cli/submit/upkeep.h"
 
+#include <csignal>
+
 #include <catch2/catch.hpp>
 
 namespace rdv::submit {
@@ -148,6 +150,12 @@ TEST_CASE_METHOD(SubmittedGroup, "requeued jobs are left in the queue to form th
     group.set_state(v1::GroupStatus::FAILED);
     group.mutable_cause()->set_kind(v1::Failure::INTERRUPTED);
     CHECK(stays_quiet());
+    group.set_state(v1::GroupStatus::FINISHED);
+    for (auto& job : *group.mutable_members()) {
+        job.set_interrupted_by(SIGTERM);
+    }
+    CHECK(stays_quiet());
+    group.set_state(v1::GroupStatus::FAILED);
     group.mutable_cause()->set_kind(v1::Failure::CANCELLED);
     CHECK(pass(1000).kind == Verdict::withdraw_queued);
 }
