@@ -27,6 +27,7 @@ target_link_libraries(rdv PRIVATE
   rdv_launch
   rdv_mpiexec_arguments
   rdv_process_limits
+  rdv_stage
   rdv_views
 )
 add_subdirectory(submit)

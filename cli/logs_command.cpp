@@ -9,6 +9,8 @@
 #include "cli/submit/registry.h"
 #include "launcher/output/lines.h"
 #include "proto/limits.h"
+#include "status/attendance.h"
+#include "status/summary.h"
 #include "support/text.h"
 
 namespace rdv::cli {
@@ -30,8 +32,35 @@ std::string printable_line(std::string_view text) {
     return line.substr(0, line.size() - (line.empty() ? 0 : 1));
 }
 
+/// Tells the attempts of a group apart.
+class StepHeadings {
+public:
+    StepHeadings(Client& client, std::string group) : client_(client), group_(std::move(group)) {}
+
+    /// What to say before a line of this step, if anything.
+    std::optional<std::string> before(std::uint64_t step_id) {
+        const auto previous = std::exchange(step_id_, step_id);
+        if (step_id == previous) {
+            return std::nullopt;
+        }
+        const auto status = expect_success(client_.status(group_)).status();
+        for (const auto& group : status.groups()) {
+            if (const auto step = std::ranges::find(group.steps(), step_id, &v1::StepStatus::id);
+                step != group.steps().end()) {
+                return has_many_steps(group) ? std::optional(title_of(group, *step)) : std::nullopt;
+            }
+        }
+        return "an earlier attempt";
+    }
+
+private:
+    Client& client_;
+    std::string group_;
+    std::uint64_t step_id_ = 0;
+};
+
 /// Returns whether there was anything to show.
-bool show_output(const v1::Output& output, const std::optional<std::int64_t>& rank) {
+bool show_output(const v1::Output& output, const std::optional<std::int64_t>& rank, StepHeadings& headings) {
     if (output.dropped() != 0) {
         tell_user(fmt::format("{} dropped here", counted(output.dropped(), "line")));
     }
@@ -39,6 +68,10 @@ bool show_output(const v1::Output& output, const std::optional<std::int64_t>& ra
     std::string text;
     for (const auto& line : output.lines()) {
         if (!rank || line.rank() == *rank) {
+            if (const auto heading = headings.before(line.step_id())) {
+                print(std::exchange(text, {}));
+                tell_user("output of " + *heading);
+            }
             text += (rank ? "" : launch::rank_label(line.rank())) +
                     (to_terminal ? printable_line(line.text()) : line.text()) + '\n';
         }
@@ -78,6 +111,7 @@ int show_logs(const LogsArguments& arguments) {
         arguments.server.timeout_ms(arguments.follow ? std::chrono::seconds{} : patience_for_queries);
     Client client(arguments.server.uri(), timeout_ms);
     await_submitted_jobs(client, arguments.group, arguments.follow);
+    StepHeadings headings(client, arguments.group);
     v1::Output output;
     bool has_shown = false;
     bool was_lost = false;
@@ -88,7 +122,7 @@ int show_logs(const LogsArguments& arguments) {
             tell_user("the server has restarted, and has lost the output that it had captured before that; the jobs' "
                       "own output is complete");
         }
-        has_shown |= show_output(output, arguments.rank);
+        has_shown |= show_output(output, arguments.rank, headings);
     } while (!output.ended() && (arguments.follow || !output.lines().empty()));
     if (!has_shown && !was_lost) {
         tell_user(fmt::format("group {} has no captured output{}; `rdv run --capture` keeps it",

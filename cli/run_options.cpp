@@ -27,7 +27,8 @@ constexpr std::array run_flags{
     RunFlag{"--label", &launch::Options::label, "Put the rank before each line of output"},
     RunFlag{"--capture", &launch::Options::capture, "Keep the newest output on the server too, for `rdv logs`"},
     RunFlag{"--share-devices", &launch::Options::share_devices, "Let ranks share GPUs where there are too few"},
-    RunFlag{"--torch", &launch::Options::torch, "Set the variables that torch.distributed reads"},
+    RunFlag{"--require-devices", &launch::Options::require_devices, "Fail unless each rank can have a GPU"},
+    RunFlag{"--torch", &launch::Options::torch, "Set the variables that torchrun sets"},
 };
 
 /// Each job would compute by itself, and nothing would fail.
@@ -62,6 +63,8 @@ void RunOptions::add_size_to(CommandLine& command) {
 void RunOptions::add_rest_to(CommandLine& command) {
     if (command_ != Command::hold) {
         command.option("--stage", "PATH", stage_, "Copy this file or folder from the first job to the others");
+        command.option("--collect", "PATTERN", plain_.collect,
+                       "At the end, bring the files that match this to the first job");
         command.option("--export", "PATTERN", plain_.export_patterns,
                        "Give all jobs the first job's variables that match this");
         for (const auto& flag : run_flags) {
@@ -128,6 +131,9 @@ void RunOptions::check_program() const {
     if (std::ranges::count(stage_, "") > 0) {
         throw UsageError("--stage needs a path, and this one is empty");
     }
+    if (std::ranges::count(plain_.collect, "") > 0) {
+        throw UsageError("--collect needs a pattern, and this one is empty");
+    }
     if (std::ranges::count(plain_.export_patterns, "") > 0) {
         throw UsageError("--export needs a pattern, and this one is empty");
     }
@@ -168,6 +174,9 @@ std::vector<std::string> RunOptions::program_words() const {
     std::vector<std::string> words;
     for (const auto& path : stage_) {
         words.push_back("--stage=" + path);
+    }
+    for (const auto& pattern : plain_.collect) {
+        words.push_back("--collect=" + pattern);
     }
     for (const auto& pattern : plain_.export_patterns) {
         words.push_back("--export=" + pattern);

@@ -10,6 +10,7 @@
 #include "cli/run_options.h"
 #include "cli/submit/registry.h"
 #include "launcher/caller.h"
+#include "launcher/files/file_reader.h"
 #include "launcher/process/program.h"
 #include "support/text.h"
 
@@ -75,6 +76,9 @@ launch::CallerOptions checked_order(const MpiexecArguments& arguments, const Ser
             throw_errno("cannot stage " + in_quotes(path));
         }
         options.settings.add_stage(std::filesystem::path(options.settings.folder()) / path);
+    }
+    for (const auto& pattern : arguments.collect) {
+        options.settings.add_collect(launch::pattern_in(options.settings.folder(), pattern));
     }
     if (arguments.grace) {
         options.settings.set_grace_ms(

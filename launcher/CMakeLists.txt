@@ -1,6 +1,7 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
-  life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp process/rank_environment.cpp)
+  life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
+  process/network_settings.cpp process/rank_environment.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_ompi rdv_status)
 
 rdv_add_proto(rdv_launch_messages launch.proto)
@@ -16,13 +17,16 @@ add_library(rdv_launch STATIC
   chunks.cpp
   joining.cpp
   node.cpp
+  results.cpp
   script.cpp
   service_names.cpp
   setup.cpp
   step.cpp
   step_link.cpp
   step_spec.cpp
+  files/collecting.cpp
   files/staging.cpp
+  files/transfer.cpp
   output/capture.cpp
   output/output.cpp
   output/output_relay.cpp

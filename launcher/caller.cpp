@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "launcher/chunk_pipes.h"
+#include "launcher/files/collecting.h"
 #include "launcher/files/staging.h"
 #include "launcher/output/output.h"
 #include "launcher/process/keeper.h"
@@ -146,14 +147,23 @@ private:
         input_.emplace(loop_, pipe_from(options_.forwards_stdin ? stdin_for_child() : null_stream()), lease_,
                        ChunkStream{step_.id(), stdin_stream}, 0, ChunkWriter::Audience{}, Action{});
         if (const auto& paths = options_.settings.stage(); !paths.empty() && !step_.has_failure()) {
-            files_.emplace(lease_, step_.id(), step_.part_count(),
-                           std::vector<std::filesystem::path>(paths.begin(), paths.end()),
-                           StagingHandlers{.done = [] {},
-                                           .failed =
-                                               [this](const std::string& cause) {
-                                                   end(1, fmt::format("staging failed on {}: {}", host_name(), cause));
-                                               }});
+            files_.emplace(transfer("staging"), step_.part_count(),
+                           std::vector<std::filesystem::path>(paths.begin(), paths.end()));
         }
+        if (const auto& patterns = options_.settings.collect(); !patterns.empty() && !step_.has_failure()) {
+            results_.emplace(transfer("collecting"), step_.part_count(),
+                             Collection{{patterns.begin(), patterns.end()}, started_ns_});
+        }
+    }
+
+    Transfer transfer(const char* what) {
+        return {.lease = lease_,
+                .step_id = step_.id(),
+                .done = [] {},
+                .failed =
+                    [this, what](const std::string& cause) {
+                        end(1, fmt::format("{} failed on {}: {}", what, host_name(), cause));
+                    }};
     }
 
     void signal_step(int signal, OnReply on_reply = {}) {
@@ -221,6 +231,8 @@ private:
     std::list<PipeReceiver> receivers_;
     std::optional<PipeSender> input_;
     std::optional<StageSender> files_;
+    std::optional<Collector> results_;
+    std::int64_t started_ns_ = file_clock_ns();
     Timer start_limit_;
     Timer end_limit_;
     bool interrupted_ = false;

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
+#include "launcher/files/file_reader.h"
 #include "launcher/placement/resources.h"
 #include "launcher/process/program.h"
 #include "support/boot_id.h"
 #include "support/devices.h"
 #include "support/interfaces.h"
+#include "support/scheduler.h"
 #include "transport/client.h"
 
 namespace rdv::launch {
@@ -25,12 +27,34 @@ void check_descriptors(const Options& options) {
     }
 }
 
+/// Only the first job needs the paths, and which job that is becomes certain at the seal.
+void check_staged_paths(const Options& options) {
+    try {
+        check_stage_paths(options.stage);
+    } catch (const std::runtime_error& error) {
+        const auto job = identify_job();
+        const auto index = job.index ? job.index : job.array_index;
+        const auto first = index == job.array_index ? job.first_index : std::nullopt;
+        // A job that takes a lost one's place gets the files from those that are left.
+        if (index == first.value_or(0) && options.jobs > 1 && options.policy.max_restarts() == 0) {
+            throw std::runtime_error(
+                fmt::format("cannot stage from {}, the group's first job: {}", host_name(), error.what()));
+        }
+        if (!index || *index <= first.value_or(1)) {
+            tell_user(fmt::format(
+                "{}; that does no harm unless this job is the first, from which the others get the staged files",
+                error.what()));
+        }
+    }
+}
+
 } // namespace
 
 void check_before_the_wait(const Options& options, const Variables& variables) {
     if (!options.command.empty()) {
         check_program_early(options, variables);
     }
+    check_staged_paths(options);
     check_own_devices(options);
     check_descriptors(options);
 }

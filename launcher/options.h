@@ -35,6 +35,7 @@ struct Options {
     /// The program, or a held group's script if it has one.
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;
+    std::vector<std::string> collect;
     std::vector<std::string> export_patterns;
     std::filesystem::path client_library;
     /// In a held group's script, `mpirun` and `mpiexec` are not to be `rdv mpiexec`.
@@ -42,6 +43,7 @@ struct Options {
     bool label = false;
     bool capture = false;
     bool share_devices = false;
+    bool require_devices = false;
     bool torch = false;
 };
 

@@ -24,6 +24,9 @@ wire::Setup own_setup(const NodeContext& node, bool is_first) {
             variable.set_value(value);
         }
     }
+    for (const auto& pattern : node.options.collect) {
+        setup.add_collect(pattern);
+    }
     if (node.options.torch) {
         const auto master = choose_torch_master(node.server.server_address());
         setup.set_torch_address(master.address);
@@ -36,7 +39,8 @@ wire::Setup own_setup(const NodeContext& node, bool is_first) {
 
 Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& sandbox,
              std::function<void(const Shared&)> on_ready)
-    : node_(node), spec_(spec), link_(link), sandbox_(sandbox), on_ready_(std::move(on_ready)) {
+    : node_(node), spec_(spec), link_(link), sandbox_(sandbox),
+      on_ready_(std::move(on_ready)), shared_{.collect = spec.collect} {
     if (spec_.caller == 0) {
         link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
                      [this](const StepLink::Entries& entries) { settle(entries); });
@@ -63,58 +67,79 @@ void Setup::settle(const StepLink::Entries& entries) {
         }
         needs_files.push_back(setup.needs_files());
     }
-    if (node_.options.torch && first.torch_address().empty()) {
-        link_.fail(fmt::format("it has --torch and the first job, on {}, has not; give it to both",
-                               link_.world().hosts.front()));
-        return;
+    for (const auto& [option, lacks] :
+         {std::pair("--torch", node_.options.torch && first.torch_address().empty()),
+          std::pair("--collect", !node_.options.collect.empty() && first.collect().empty())}) {
+        if (lacks) {
+            link_.fail(fmt::format("it has {} and the first job, on {}, has not; give it to both", option,
+                                   link_.world().hosts.front()));
+            return;
+        }
     }
+    shared_.collect.assign(first.collect().begin(), first.collect().end());
     for (const auto& variable : first.exported()) {
         shared_.exported[variable.name()] = variable.value();
     }
     if (node_.options.torch) {
         shared_.torch = {first.torch_address(), first.torch_port()};
     }
-    try {
-        stage(needs_files);
-    } catch (const std::exception& error) {
-        staging_failed(error.what());
-    }
+    stage(needs_files);
 }
 
 /// The files come from the first part that has them from an earlier step, else from the first part.
 void Setup::stage(const std::vector<bool>& needs_files) {
     const auto first_holder = std::find(needs_files.begin(), needs_files.end(), false);
     const auto source = first_holder == needs_files.end() ? 0 : first_holder - needs_files.begin();
-    const auto receivers =
-        std::count(needs_files.begin(), needs_files.end(), true) - (first_holder == needs_files.end());
-    node_.has_files = node_.has_files || link_.part() == source;
+    const auto receivers = static_cast<std::uint32_t>(std::count(needs_files.begin(), needs_files.end(), true) -
+                                                      (first_holder == needs_files.end()));
+    const bool is_source = link_.part() == source;
+    node_.has_files = node_.has_files || is_source;
+    const auto begin = [this, is_source, receivers] {
+        if (is_source) {
+            sender_.emplace(staging(), receivers, spec_.stage);
+        } else if (!node_.has_files) {
+            receive_files();
+        } else {
+            await_all_files();
+        }
+    };
     if (receivers == 0) {
         on_ready_(shared_);
-    } else if (link_.part() == source) {
-        sender_.emplace(link_.lease(), link_.id(), receivers, spec_.stage, staging_handlers());
-    } else if (needs_files.at(link_.part())) {
-        receive_files();
+    } else if (receivers + 1 == needs_files.size()) {
+        attempt(begin);
     } else {
-        await_all_files();
+        // Other parts have files too, and a newcomer must not put the sender's in the place of their results.
+        if (node_.has_files && !is_source) {
+            attempt([this] { guard_.emplace(link_.id(), spec_.stage, staging().on_mark); });
+        }
+        link_.gather("guarded", {}, [this, begin](const StepLink::Entries& /*entries*/) { attempt(begin); });
+    }
+}
+
+void Setup::attempt(const Action& work) const {
+    try {
+        work();
+    } catch (const std::exception& error) {
+        staging_failed(error.what());
     }
 }
 
 void Setup::receive_files() {
-    StageWriter writer(spec_.stage, "." + sandbox_.scratch.name);
-    for (const auto& path : writer.draft_paths()) {
-        sandbox_.keeper.remove_at_end(path);
-    }
-    receiver_.emplace(link_.lease(), link_.id(), std::move(writer), staging_handlers());
+    receiver_.emplace(staging(), link_.part(), spec_.stage);
 }
 
-StagingHandlers Setup::staging_handlers() {
-    return {.done = [this] { await_all_files(); },
+Transfer Setup::staging() {
+    return {.lease = link_.lease(),
+            .step_id = link_.id(),
+            .on_mark = [this](const std::filesystem::path& mark) { sandbox_.keeper.remove_at_end(mark); },
+            .done = [this] { await_all_files(); },
             .failed = [this](const std::string& cause) { staging_failed(cause); }};
 }
 
 void Setup::await_all_files() {
     node_.has_files = true;
     link_.gather("staged", {}, [this](const StepLink::Entries& /*entries*/) {
+        guard_.reset();
         v1::ReportStep news;
         news.set_staged(true);
         link_.report(std::move(news));

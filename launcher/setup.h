@@ -12,6 +12,7 @@ namespace rdv::launch {
 struct Shared {
     Variables exported;
     std::optional<TorchMaster> torch;
+    std::vector<std::string> collect;
 };
 
 /// Trouble fails the step.
@@ -25,8 +26,9 @@ private:
     void settle(const StepLink::Entries& entries);
     void stage(const std::vector<bool>& needs_files);
     void receive_files();
+    void attempt(const Action& work) const;
     void await_all_files();
-    [[nodiscard]] StagingHandlers staging_handlers();
+    [[nodiscard]] Transfer staging();
     void staging_failed(const std::string& cause) const;
 
     NodeContext& node_;
@@ -35,6 +37,7 @@ private:
     Sandbox& sandbox_;
     std::function<void(const Shared&)> on_ready_;
     Shared shared_;
+    std::optional<StageGuard> guard_;
     std::optional<StageSender> sender_;
     std::optional<StageReceiver> receiver_;
 };

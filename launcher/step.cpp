@@ -10,7 +10,10 @@
 #include "launcher/pmi/mpich_segments.h"
 #include "launcher/pmi/pmi_service.h"
 #include "launcher/pmix/pmix_service.h"
+#include "launcher/process/network_settings.h"
 #include "launcher/process/program.h"
+#include "launcher/process/signals.h"
+#include "launcher/results.h"
 #include "launcher/setup.h"
 #include "support/text.h"
 
@@ -74,6 +77,21 @@ private:
         }
     }
 
+    void forward(int signal) {
+        ranks_.forward(signal);
+        if (is_ending_signal(signal)) {
+            ending_signal_ = signal;
+            if (collecting_) {
+                ranks_.fail(interruption(host_name(), signal));
+            }
+        }
+    }
+
+    void end() {
+        ranks_.end();
+        stop_collecting();
+    }
+
     void follow(std::uint64_t known_revision) {
         v1::Request request;
         request.mutable_follow_step()->set_step_id(link_.id());
@@ -87,10 +105,10 @@ private:
             const auto fresh = std::min<std::uint64_t>(step.signal_count() - signals_seen_, step.signals().size());
             signals_seen_ = step.signal_count();
             std::for_each(step.signals().end() - static_cast<int>(fresh), step.signals().end(),
-                          [this](int signal) { ranks_.forward(signal); });
+                          [this](int signal) { forward(signal); });
             if (step.has_failure()) {
                 failure_ = step.failure();
-                ranks_.end();
+                end();
             } else if (step.state() != v1::StepStatus::FINISHED) {
                 follow(step.revision());
             }
@@ -105,6 +123,7 @@ private:
                     .group = options_.group,
                     .step_id = link_.id(),
                     .restarts = assignment_.plan().restarts(),
+                    .max_restarts = options_.policy.max_restarts(),
                     .deadline_ms = assignment_.plan().deadline_ms(),
                     .layout = link_.layout(),
                     .part = link_.part(),
@@ -112,6 +131,7 @@ private:
                     .oversubscribed = is_oversubscribed(assignment_),
                     .devices = devices_of_part(options_, assignment_, link_.layout()),
                     .torch = shared.torch};
+        collection_ = {shared.collect, file_clock_ns()};
         std::vector<Rank> app_ends;
         for (auto& app : spec_.apps) {
             const Rank first = app_ends.empty() ? 0 : app_ends.back();
@@ -131,11 +151,16 @@ private:
     }
 
     /// Returns the program's path.
-    std::string prepare_app(App& app, const Shared& shared) const {
+    std::string prepare_app(App& app, const Shared& shared) {
         for (const auto& [name, value] : shared.exported) {
             app.variables[name] = value;
         }
         add_open_mpi_plugins(app.variables, options_.client_library.parent_path() / "rdv/openmpi");
+        if (const auto& ambiguous = assignment_.plan().ambiguous_addresses(); !ambiguous.empty()) {
+            const auto library = mpi_library_of(app.words, app.variables, app.folder).value_or("");
+            network_warning_ = avoid_addresses({ambiguous.begin(), ambiguous.end()},
+                                               host_network(app.variables, library), app.variables);
+        }
         return find_program(app.words.front(), app.variables, app.folder);
     }
 
@@ -150,7 +175,7 @@ private:
         if (spec_.caller != 0) {
             caller_.emplace(node_.loop, link_, spec_.caller);
         } else if (options_.capture) {
-            capture_.emplace(node_.loop, node_.lease, node_.group_id);
+            capture_.emplace(node_.loop, node_.lease, node_.group_id, link_.id());
         }
         auto& output = output_.emplace(node_.loop, spec_.label, capture_ ? &*capture_ : nullptr);
         for (Rank rank = 0; pmi_ && rank < link_.ranks(); ++rank) {
@@ -169,7 +194,11 @@ private:
             spec.descriptors.push_back(pmi_->connect(rank, number));
             ranks_.start(rank, spec);
         }
+        output.on_broken_pipe([this](Rank rank) { ranks_.signal(rank - link_.first_rank(), SIGPIPE); });
         caller_ ? output.start(caller_->open_output()) : output.start();
+        if (network_warning_) {
+            tell(*network_warning_);
+        }
         singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
         if (spec_.run_limit) {
             time_limit_.start(*spec_.run_limit, [this, limit = *spec_.run_limit] {
@@ -192,7 +221,7 @@ private:
             tell(fmt::format("the program links {}, but no rank on {} has reached rdv. If the ranks have called "
                              "MPI_Init, each is a world of one: this MPI must speak PMIx or PMI-1, and no wrapper "
                              "may clear the environment or close descriptors",
-                             in_quotes(*library), host_name()));
+                             in_quotes(std::filesystem::path(*library).filename().string()), host_name()));
         }
     }
 
@@ -212,6 +241,7 @@ private:
         } else {
             report();
         }
+        stop_collecting();
     }
 
     /// A reader may take as long as it likes, unless the launcher has been told to end.
@@ -226,16 +256,34 @@ private:
             hurry();
         }
         if (output_ && output_->started()) {
-            output_->finish([this](int error) { deliver_output(error); });
+            output_->finish([this](int error) { collect(error); });
         } else {
             finish();
         }
     }
 
-    void deliver_output(int output_error) {
+    void collect(int output_error) {
         if (output_error != 0) {
             link_.fail(std::strerror(output_error), "output was lost");
         }
+        if (!collection_.patterns.empty() && ending_signal_ != 0) {
+            ranks_.fail(interruption(host_name(), ending_signal_));
+        }
+        collecting_ = !collection_.patterns.empty() && !ranks_.state().is_ending();
+        if (collecting_) {
+            results_.emplace(link_, spec_.caller != 0, collection_, [this] { stop_collecting(); });
+        } else {
+            deliver_output();
+        }
+    }
+
+    void stop_collecting() {
+        if (std::exchange(collecting_, false)) {
+            deliver_output();
+        }
+    }
+
+    void deliver_output() {
         if (caller_) {
             caller_->finish([this] { finish(); });
         } else if (capture_) {
@@ -280,12 +328,17 @@ private:
     std::optional<Capture> capture_;
     std::optional<CallerStreams> caller_;
     std::optional<Output> output_;
+    std::optional<std::string> network_warning_;
+    Collection collection_;
+    std::optional<Results> results_;
     std::optional<v1::Failure> failure_;
     Timer last_words_;
     Timer time_limit_;
     Timer singleton_check_;
     Timer patience_;
     bool in_a_hurry_ = false;
+    int ending_signal_ = 0;
+    bool collecting_ = false;
     bool draining_ = false;
     bool done_ = false;
 };
@@ -296,7 +349,7 @@ Step::Step(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assign
 Step::~Step() = default;
 
 void Step::forward(int signal) {
-    parts_->ranks_.forward(signal);
+    parts_->forward(signal);
 }
 
 void Step::fail(const v1::Failure& failure) {
@@ -304,7 +357,7 @@ void Step::fail(const v1::Failure& failure) {
 }
 
 void Step::end() {
-    parts_->ranks_.end();
+    parts_->end();
 }
 
 void Step::hurry() {

@@ -63,6 +63,7 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         set_from(app.variables, given.variables());
     }
     spec.stage.assign(settings.stage().begin(), settings.stage().end());
+    spec.collect.assign(settings.collect().begin(), settings.collect().end());
     spec.label = settings.label();
     spec.grace = settings.has_grace_ms() ? std::chrono::milliseconds(settings.grace_ms()) : spec.grace;
     if (settings.run_limit_ms() != 0) {

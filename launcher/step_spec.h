@@ -20,6 +20,8 @@ struct StepSpec {
     /// In rank order.
     std::vector<App> apps;
     std::vector<std::filesystem::path> stage;
+    /// Only where the step was ordered; else the first job's patterns count.
+    std::vector<std::string> collect;
     bool label = false;
     std::chrono::milliseconds grace{};
     std::optional<std::chrono::milliseconds> run_limit;

@@ -1,12 +1,8 @@
 #include "launcher/files/stage_writer.h"
 
-#include <array>
+#include <algorithm>
+#include <climits>
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include "launcher/files/stage_files.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -14,131 +10,187 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Descriptor open_folder(int base, const std::string& name, int flags) {
-    return Descriptor(::openat(base, name.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC | flags));
+std::string key_of_open_file(const fs::path& file) {
+    return "open " + file.filename().string();
 }
 
-fs::path folder_of(const fs::path& path) {
-    return path.has_parent_path() ? path.parent_path() : ".";
+/// What is in a folder that may vanish or be closed to this user.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+    std::vector<fs::path> entries;
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
+        entries.push_back(entry->path());
+    }
+    return entries;
 }
 
-bool is_the_source(int folder, const std::string& name, const wire::StagePiece& piece) {
-    struct stat facts {};
-    return ::fstatat(folder, name.c_str(), &facts, piece.path().empty() ? 0 : AT_SYMLINK_NOFOLLOW) == 0 &&
-           facts.st_ino == piece.inode() && to_nanoseconds(facts.st_ctim) == piece.changed_ns();
+/// The files at or below `roots` that some process on this host has open for writing, such as a job's output.
+std::vector<fs::path> files_open_for_writing(std::vector<fs::path> roots) {
+    std::error_code ignored;
+    for (auto& root : roots) {
+        root = fs::canonical(root, ignored);
+    }
+    std::erase(roots, fs::path());
+    std::vector<fs::path> files;
+    for (const auto& process : roots.empty() ? std::vector<fs::path>() : entries_of("/proc")) {
+        if (!parse_integer(process.filename().string())) {
+            continue;
+        }
+        for (const auto& descriptor : entries_of(process / "fd")) {
+            const auto file = fs::read_symlink(descriptor, ignored);
+            const auto holds_file = [&](const fs::path& root) {
+                return std::ranges::mismatch(root, file).in1 == root.end();
+            };
+            // The link's permissions are those with which the file was opened. Its text may be a container's path.
+            if (std::ranges::any_of(roots, holds_file) &&
+                (fs::symlink_status(descriptor, ignored).permissions() & fs::perms::owner_write) != fs::perms::none &&
+                fs::is_regular_file(file, ignored) && fs::equivalent(descriptor, file, ignored)) {
+                files.push_back(file);
+            }
+        }
+    }
+    return files;
 }
 
 } // namespace
 
-StageWriter::StageWriter(std::vector<fs::path> roots, std::string draft_name)
-    : roots_(std::move(roots)), draft_name_(std::move(draft_name)) {
+StageWriter::StageWriter(std::vector<fs::path> roots, Marks& marks) : roots_(std::move(roots)), marks_(marks) {
     for (auto& root : roots_) {
         root = root.has_filename() || !root.has_relative_path() ? root : root.parent_path();
     }
-}
-
-std::vector<fs::path> StageWriter::draft_paths() const {
-    std::vector<fs::path> paths;
-    for (const auto& root : roots_) {
-        paths.push_back(root / draft_name_);
-        paths.push_back(folder_of(root) / draft_name_);
+    for (const auto& file : files_open_for_writing(roots_)) {
+        marks_.claim(file.parent_path(), key_of_open_file(file));
     }
-    return paths;
 }
 
-void StageWriter::write(const wire::StageChunk& chunk) {
+void StageWriter::write(const wire::FileChunk& chunk) {
+    for (const auto& folder : chunk.folders()) {
+        add_folder(folder);
+    }
     for (const auto& piece : chunk.pieces()) {
         if (piece.offset() == 0) {
             begin(piece);
         }
-        if (piece.kind() == wire::StagePiece::FILE) {
-            append(piece);
+        if (!draft_ || !draft_->add(piece)) {
+            continue;
         }
+        if (is_in_use(folders_.at(piece.folder()), draft_->place())) {
+            draft_->discard();
+        } else {
+            draft_->move_to(draft_->place());
+        }
+        draft_.reset();
     }
 }
 
-void StageWriter::begin(const wire::StagePiece& piece) {
-    find_place(piece);
+void StageWriter::add_folder(const wire::Folder& message) {
+    Folder folder{.root = message.root(), .holds_root = message.holds_root()};
+    if (message.has_parent() ? find_child(folder, message) : find_root(folder, message)) {
+        claim(folder);
+        const auto facts = facts_of(folder.path, Links::follow).value_or(FileFacts{});
+        folder.may_be_source = message.unmarked() && facts.inode == message.inode() &&
+                               (facts.born_ns == message.born_ns() || facts.born_ns == 0 || message.born_ns() == 0);
+    }
+    folders_.push_back(std::move(folder));
+}
+
+bool StageWriter::find_root(Folder& folder, const wire::Folder& message) {
+    const auto& root = roots_.at(message.root());
+    if (!message.holds_root()) {
+        folder.path = root;
+        maker_.make(root, message);
+        return true;
+    }
+    folder.path = folder_of(root);
+    folder.below = root.filename();
+    fs::create_directories(folder.path);
+    std::error_code error;
+    const auto target = fs::canonical(root, error);
+    return error || !marks_.exists(target.parent_path(), Marks::key_of(folder.root, target.filename()));
+}
+
+/// The child of a folder that is another's may still be this host's own, if it is a mount point.
+bool StageWriter::find_child(Folder& folder, const wire::Folder& message) {
+    auto& parent = folders_.at(message.parent());
+    if (parent.path.empty()) {
+        return false;
+    }
+    const auto path = entry_in(parent.path, message.name());
+    if (const auto facts = facts_of(path); !facts || !S_ISDIR(facts->mode)) {
+        if (!may_write(parent)) {
+            return false;
+        }
+        maker_.make(path, message);
+    }
+    folder.path = path;
+    folder.below = parent.below / message.name();
+    return true;
+}
+
+void StageWriter::claim(Folder& folder) {
+    const auto key = Marks::key_of(folder.root, folder.below);
+    folder.claim = marks_.claim(folder.path, key);
+    if (folder.claim == Marks::Claim::won) {
+        folder.claimed_ns = facts_of(marks_.path_of(folder.path, key)).value_or(FileFacts{}).changed_ns;
+    }
+}
+
+/// A read-only folder, such as one that was staged before, is opened up only once something has to go into it.
+bool StageWriter::may_write(Folder& folder) {
+    if (folder.claim == Marks::Claim::impossible) {
+        (void)maker_.open_up(folder.path);
+        claim(folder);
+        require_written(folder.claim != Marks::Claim::impossible, folder.path);
+    }
+    return folder.claim == Marks::Claim::won;
+}
+
+wire::Wanted StageWriter::wanted() const {
+    wire::Wanted wanted;
+    auto& bits = *wanted.mutable_folders();
+    for (std::size_t i = 0; i < folders_.size(); ++i) {
+        if (folders_[i].claim != Marks::Claim::lost) {
+            bits.resize(i / CHAR_BIT + 1);
+            bits.back() = static_cast<char>(static_cast<unsigned char>(bits.back()) | (1U << (i % CHAR_BIT)));
+        }
+    }
+    return wanted;
+}
+
+void StageWriter::begin(const wire::FilePiece& piece) {
     draft_.reset();
-    received_ = 0;
-    checksum_ = 0;
-    if (is_the_source(place_.folder.get(), place_.name, piece)) {
+    auto& folder = folders_.at(piece.folder());
+    const bool is_about_folder = piece.kind() == wire::FilePiece::UNREADABLE && piece.name().empty();
+    if (folder.claim == Marks::Claim::lost || (is_about_folder && folder.may_be_source)) {
         return;
     }
-    if (piece.kind() == wire::StagePiece::FOLDER) {
-        make_folder(piece);
-    } else if (piece.kind() == wire::StagePiece::LINK && !piece.path().empty()) {
-        require(::symlinkat(piece.data().c_str(), place_.draft_folder.get(), draft_name_.c_str()) == 0);
-        put_draft_in_place();
-    } else {
-        draft_.reset(
-            ::openat(place_.draft_folder.get(), draft_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-        require(static_cast<bool>(draft_));
+    const auto place = folder.holds_root ? roots_.at(folder.root)
+                       : is_about_folder ? folder.path
+                                         : entry_in(folder.path, piece.name());
+    const auto facts = facts_of(place, folder.holds_root ? Links::follow : Links::keep);
+    const bool is_source = facts && ((facts->inode == piece.inode() && facts->changed_ns == piece.changed_ns()) ||
+                                     (folder.may_be_source && facts->changed_ns >= piece.changed_ns()));
+    if (!is_source && !is_in_use(folder, place) && may_write(folder)) {
+        draft_.emplace(marks_.path_of(folder.path, Marks::key_of(folder.root, folder.below)) / "draft", place);
     }
 }
 
-void StageWriter::find_place(const wire::StagePiece& piece) {
-    const auto& root = roots_.at(piece.root());
-    if (piece.path().empty()) {
-        path_ = root;
-        fs::create_directories(folder_of(root));
-        place_ = {open_folder(AT_FDCWD, folder_of(root), 0), root.has_filename() ? root.filename() : ".",
-                  open_folder(AT_FDCWD, folder_of(root), 0)};
-        require(place_.folder && place_.draft_folder);
-        return;
+bool StageWriter::is_in_use(const Folder& folder, const fs::path& place) {
+    const auto facts = facts_of(place);
+    // A file's time of modification can be set at will, and its time of change moves with each of its hard links.
+    const bool is_used =
+        facts && S_ISREG(facts->mode) &&
+        ((folder.claimed_ns != 0 && std::min(facts->modified_ns, facts->changed_ns) > folder.claimed_ns) ||
+         marks_.exists(folder.path, key_of_open_file(place)));
+    if (is_used) {
+        files_in_use_.push_back(place);
     }
-    path_ = root / piece.path();
-    place_ = {open_folder(AT_FDCWD, root, 0), ".", open_folder(AT_FDCWD, root, 0)};
-    for (const auto name : split(piece.path(), '/')) {
-        if (name.empty() || name == "." || name == ".." || name.find('\0') != std::string_view::npos) {
-            throw std::runtime_error(in_quotes(piece.path()) + " does not lie below " + in_quotes(root.string()));
-        }
-        require(place_.folder && place_.draft_folder);
-        place_.folder = open_folder(place_.folder.get(), place_.name, O_NOFOLLOW);
-        place_.name = name;
-    }
-    require(static_cast<bool>(place_.folder));
+    return is_used;
 }
 
-void StageWriter::make_folder(const wire::StagePiece& piece) const {
-    const auto mode = (piece.mode() & ACCESSPERMS) | S_IRWXU;
-    if (::mkdirat(place_.folder.get(), place_.name.c_str(), mode) == 0) {
-        return;
-    }
-    require(errno == EEXIST);
-    if (!open_folder(place_.folder.get(), place_.name, piece.path().empty() ? 0 : O_NOFOLLOW)) {
-        throw std::runtime_error(in_quotes(path_.string()) + " is to be a folder, but a file or link is in its place");
-    }
-}
-
-void StageWriter::append(const wire::StagePiece& piece) {
-    checksum_ = extend_checksum(checksum_, piece.data());
-    if (piece.offset() != received_ || (piece.has_checksum() && piece.checksum() != checksum_)) {
-        throw std::runtime_error(in_quotes(path_.string()) + " was damaged on the way: its checksum is wrong");
-    }
-    received_ += piece.data().size();
-    if (!draft_) {
-        return;
-    }
-    require(write_all(draft_.get(), piece.data()));
-    if (piece.has_checksum()) {
-        const timespec modified{piece.modified_ns() / nanoseconds_per_second,
-                                std::max<std::int64_t>(0, piece.modified_ns() % nanoseconds_per_second)};
-        const std::array times{modified, modified};
-        require(::fchmod(draft_.get(), piece.mode() & ACCESSPERMS) == 0 &&
-                ::futimens(draft_.get(), times.data()) == 0 && ::close(draft_.release()) == 0);
-        put_draft_in_place();
-    }
-}
-
-void StageWriter::put_draft_in_place() const {
-    require(::renameat(place_.draft_folder.get(), draft_name_.c_str(), place_.folder.get(), place_.name.c_str()) == 0);
-}
-
-void StageWriter::require(bool succeeded) const {
-    if (!succeeded) {
-        throw_errno("cannot write " + in_quotes(path_.string()));
-    }
+void StageWriter::finish() {
+    marks_.remove_all();
+    maker_.close_all();
 }
 
 } // namespace rdv::launch

@@ -1,51 +1,60 @@
-// Writes staged files below the receiver's own `--stage` paths, and nowhere else: it follows no link
-// below them. A file takes its place only when it is whole and its checksum is right.
+// Writes staged files below the receiver's own `--stage` paths, and nowhere else: it follows no link below them.
+//
+// It writes only to folders whose mark it has won (marks.h). So it leaves alone a folder that it shares with the
+// sender, and of several receivers that share one, only one writes. Nor does it replace a file that is in use: one that
+// a process on a receiver's host has open for writing, or that is written to during the transfer.
 #pragma once
 
-#include <filesystem>
-#include <string>
-#include <vector>
+#include <optional>
 
-#include "files.pb.h"
-#include "support/system.h"
+#include "launcher/files/file_facts.h"
+#include "launcher/files/marks.h"
+#include "launcher/files/receiving.h"
 
 namespace rdv::launch {
 
 class StageWriter {
 public:
-    /// `draft_name` is a file name that no other process uses.
-    StageWriter(std::vector<std::filesystem::path> roots, std::string draft_name);
+    StageWriter(std::vector<std::filesystem::path> roots, Marks& marks);
 
-    /// Where an unfinished file may be left; the caller removes it.
-    [[nodiscard]] std::vector<std::filesystem::path> draft_paths() const;
-
+    /// Every receiver must have had all folders, while the sender's marks stood, before any gets a file.
     /// Throws std::runtime_error.
-    void write(const wire::StageChunk& chunk);
+    void write(const wire::FileChunk& chunk);
+    /// After the last of the folders.
+    [[nodiscard]] wire::Wanted wanted() const;
+    /// Those that were left as they are.
+    [[nodiscard]] const std::vector<std::filesystem::path>& files_in_use() const { return files_in_use_; }
+    /// For when all receivers have all files: removes the marks, and gives the last folders their modes.
+    void finish();
 
 private:
-    /// Where an entry goes.
-    struct Place {
-        Descriptor folder;
-        std::string name;
-        Descriptor draft_folder;
+    struct Folder {
+        std::filesystem::path path;
+        /// Below the root, or the name of the file that is the root.
+        std::filesystem::path below;
+        std::uint32_t root = 0;
+        bool holds_root = false;
+        Marks::Claim claim = Marks::Claim::lost;
+        std::int64_t claimed_ns = 0;
+        /// No mark tells, but it looks like the sender's own.
+        bool may_be_source = false;
     };
 
-    void begin(const wire::StagePiece& piece);
-    void append(const wire::StagePiece& piece);
-    void find_place(const wire::StagePiece& piece);
-    void make_folder(const wire::StagePiece& piece) const;
-    void put_draft_in_place() const;
-    void require(bool succeeded) const;
+    void add_folder(const wire::Folder& message);
+    [[nodiscard]] bool find_root(Folder& folder, const wire::Folder& message);
+    [[nodiscard]] bool find_child(Folder& folder, const wire::Folder& message);
+    void claim(Folder& folder);
+    [[nodiscard]] bool may_write(Folder& folder);
+    void begin(const wire::FilePiece& piece);
+    [[nodiscard]] bool is_in_use(const Folder& folder, const std::filesystem::path& place);
 
     std::vector<std::filesystem::path> roots_;
-    std::string draft_name_;
-
-    std::filesystem::path path_;
-    Place place_;
-    /// Not open for a file that is the source itself.
-    Descriptor draft_;
-    std::uint64_t received_ = 0;
-    std::uint32_t checksum_ = 0;
+    Marks& marks_;
+    FolderMaker maker_;
+    std::vector<Folder> folders_;
+    /// Nothing while a file passes that is not needed here.
+    std::optional<Draft> draft_;
+    std::vector<std::filesystem::path> files_in_use_;
 };
 
 } // namespace rdv::launch

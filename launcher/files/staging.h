@@ -1,63 +1,67 @@
-// Copies staged paths from one sender to the parts of a step that need them, as a stream of chunks.
-// The slowest receiver sets the pace, and the server never holds more than a chunk or two.
+// Copies staged paths from one sender to the parts of a step that need them. The slowest receiver sets the pace.
+//
+// The sender lists its folders; each receiver answers with those that it does not share with the sender or with
+// another receiver; the sender sends the files of those; and once all are written, an empty chunk has everybody
+// remove their marks. No rank may start before all ends are done.
 #pragma once
 
 #include <chrono>
 
-#include "launcher/chunks.h"
-#include "launcher/files/stage_reader.h"
+#include "launcher/files/file_reader.h"
 #include "launcher/files/stage_writer.h"
+#include "launcher/files/transfer.h"
 
 namespace rdv::launch {
-
-struct StagingHandlers {
-    /// The last chunk has been sent, or written.
-    Action done;
-    /// Gets the cause. Nothing follows.
-    std::function<void(const std::string&)> failed;
-};
 
 /// Tells the user now and then how far the copy has come.
 class StagingProgress {
 public:
-    void add(const wire::StageChunk& chunk);
+    void add(const wire::FileChunk& chunk);
 
 private:
     std::uint64_t bytes_ = 0;
     std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
 };
 
-/// It must live until the receivers are done.
-class StageSender {
+class StageSender : public TransferEnd {
 public:
-    /// Throws std::runtime_error.
-    StageSender(Lease& lease, std::uint64_t step_id, std::uint32_t receivers, std::vector<std::filesystem::path> roots,
-                StagingHandlers handlers);
+    /// Throws std::runtime_error if a root cannot be read.
+    StageSender(Transfer transfer, std::uint32_t receivers, const std::vector<std::filesystem::path>& roots);
 
 private:
-    void send_more();
+    void receive(std::uint32_t source, const std::string& bytes) override;
+    void send_more() override;
 
-    StageReader reader_;
-    std::size_t chunk_bytes_;
-    StagingHandlers handlers_;
+    FileReader reader_;
+    std::uint32_t receivers_;
+    std::uint32_t answers_ = 0;
+    bool listed_ = false;
+    bool all_sent_ = false;
     StagingProgress progress_;
-    bool over_ = false;
-    ChunkWriter stream_;
 };
 
-/// It must live until the step ends.
-class StageReceiver {
+class StageReceiver : public TransferEnd {
 public:
-    StageReceiver(Lease& lease, std::uint64_t step_id, StageWriter writer, StagingHandlers handlers);
+    StageReceiver(Transfer transfer, std::uint32_t part, std::vector<std::filesystem::path> roots);
 
 private:
-    void receive(const std::string& bytes);
+    void receive(std::uint32_t source, const std::string& bytes) override;
+    void send_more() override;
 
     StageWriter writer_;
-    StagingHandlers handlers_;
+    bool all_written_ = false;
+    bool finished_ = false;
     StagingProgress progress_;
-    bool over_ = false;
-    ChunkReader stream_;
+};
+
+/// For a part that has its files from an earlier step, and may have added results to them since. While this lives,
+/// no receiver writes to a folder that it shares with this host.
+class StageGuard {
+public:
+    StageGuard(std::uint64_t step_id, const std::vector<std::filesystem::path>& roots, Marks::OnMade on_mark);
+
+private:
+    Marks marks_;
 };
 
 } // namespace rdv::launch

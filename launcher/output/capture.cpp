@@ -24,6 +24,7 @@ void Capture::add(Rank rank, bool is_stderr, std::string_view lines) {
         lines.remove_prefix(text.size());
         auto& line = queue_.emplace_back();
         line.set_rank(rank);
+        line.set_step_id(step_id_);
         line.set_is_stderr(is_stderr);
         line.set_text(text.data(), text.size() - (text.ends_with('\n') ? 1 : 0));
         queued_bytes_ += cost_of(line);

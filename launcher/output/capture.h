@@ -14,8 +14,8 @@ namespace rdv::launch {
 
 class Capture {
 public:
-    Capture(EventLoop& loop, Lease& member, std::uint64_t group_id)
-        : loop_(loop), member_(member), group_id_(group_id), pause_(loop) {}
+    Capture(EventLoop& loop, Lease& member, std::uint64_t group_id, std::uint64_t step_id)
+        : loop_(loop), member_(member), group_id_(group_id), step_id_(step_id), pause_(loop) {}
 
     /// Safe from any thread.
     void add(Rank rank, bool is_stderr, std::string_view lines);
@@ -30,6 +30,7 @@ private:
     EventLoop& loop_;
     Lease& member_;
     std::uint64_t group_id_;
+    std::uint64_t step_id_;
     Call call_;
     Action on_delivered_;
     /// Tells what `add` has posted to the loop whether this is still there.

@@ -8,15 +8,30 @@ std::string rank_label(Rank rank) {
     return "[" + std::to_string(rank) + "] ";
 }
 
-std::string LineSplitter::add(std::string_view bytes) {
-    const auto last_newline = bytes.rfind('\n');
-    if (last_newline == std::string_view::npos) {
-        unfinished_ += bytes;
-        return unfinished_.size() > longest_line ? rest() : std::string();
+std::string LineSplitter::add(std::string_view bytes, Time now) {
+    std::string lines;
+    if (const auto last_newline = bytes.rfind('\n'); last_newline != std::string_view::npos) {
+        lines = rest().append(bytes.substr(0, last_newline + 1));
+        bytes.remove_prefix(last_newline + 1);
+        writes_ = 0;
+        has_return_ = false;
     }
-    auto lines = std::exchange(unfinished_, bytes.substr(last_newline + 1));
-    lines += bytes.substr(0, last_newline + 1);
-    return lines;
+    held_since_ = unfinished_.empty() ? now : held_since_;
+    unfinished_ += bytes;
+    // A long line that comes in full buffers is no progress bar.
+    constexpr std::size_t longest_step = 256;
+    writes_ += !bytes.empty() && bytes.size() <= longest_step ? 1 : 0;
+    has_return_ = has_return_ || bytes.find('\r') != std::string_view::npos;
+    return unfinished_.size() > longest_line ? lines + rest() : lines;
+}
+
+std::optional<LineSplitter::Time> LineSplitter::due(bool to_terminal) const {
+    using namespace std::chrono_literals;
+    constexpr std::size_t writes_of_a_bar = 4;
+    if (unfinished_.empty() || !(to_terminal || has_return_ || writes_ >= writes_of_a_bar)) {
+        return std::nullopt;
+    }
+    return held_since_ + (to_terminal ? 250ms : has_return_ ? 1s : 2s);
 }
 
 std::string LineSplitter::rest() {

@@ -1,6 +1,7 @@
 // Turns the output of several ranks into one stream of whole lines.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,14 +19,22 @@ public:
     /// A line that grows past this is let through in pieces, to bound memory.
     static constexpr std::size_t longest_line = std::size_t{1} << 20;
 
+    using Time = std::chrono::steady_clock::time_point;
+
     /// The lines that `bytes` completes.
-    [[nodiscard]] std::string add(std::string_view bytes);
+    [[nodiscard]] std::string add(std::string_view bytes, Time now = {});
     /// Gives up the unfinished line.
     [[nodiscard]] std::string rest();
-    [[nodiscard]] bool holds_text() const { return !unfinished_.empty(); }
+    /// When the unfinished line should be shown as it is, if ever. A terminal gets any, since it may be a prompt.
+    /// A log gets only a progress bar: text with a carriage return, or that keeps growing bit by bit.
+    [[nodiscard]] std::optional<Time> due(bool to_terminal) const;
 
 private:
     std::string unfinished_;
+    Time held_since_;
+    // These two are about the whole line, with what has been given up of it.
+    std::size_t writes_ = 0;
+    bool has_return_ = false;
 };
 
 /// Labels lines, and ends a source's unfinished line when another source has something to say.

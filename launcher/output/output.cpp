@@ -30,7 +30,7 @@ Output::~Output() {
 std::array<Descriptor, 2> Output::add_rank(Rank rank) {
     std::array<Descriptor, 2> ends;
     for (std::size_t stream = 0; stream < ends.size(); ++stream) {
-        auto pipe = make_pipe();
+        auto pipe = stream == 0 ? make_line_pipe() : make_pipe();
         sources_.at(stream).push_back(
             {std::move(pipe.reader), label_ ? rank_label(rank) : "", rank, /*is_stderr=*/stream == 1});
         ends.at(stream) = std::move(pipe.writer);
@@ -80,13 +80,10 @@ void Output::start_relays(std::array<Descriptor, 2> streams) {
             capture_->add(rank, is_stderr, lines);
         };
     }
-    callbacks.on_finished = [this](int error) {
-        loop_.post([this, error, alive = std::weak_ptr(alive_)] {
-            if (!alive.expired()) {
-                relay_finished(error);
-            }
-        });
-    };
+    callbacks.on_finished = [this](int error) { post([this, error] { relay_finished(error); }); };
+    if (on_broken_pipe_) {
+        callbacks.on_broken_pipe = [this](Rank rank) { post([this, rank] { on_broken_pipe_(rank); }); };
+    }
     for (std::size_t stream = 0; stream < streams.size(); ++stream) {
         if (auto& sources = sources_.at(stream); !sources.empty()) {
             relays_.push_back(
@@ -94,6 +91,14 @@ void Output::start_relays(std::array<Descriptor, 2> streams) {
             ++open_relays_;
         }
     }
+}
+
+void Output::post(Action action) {
+    loop_.post([action = std::move(action), alive = std::weak_ptr(alive_)] {
+        if (!alive.expired()) {
+            action();
+        }
+    });
 }
 
 void Output::relay_finished(int error) {

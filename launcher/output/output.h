@@ -23,6 +23,8 @@ public:
     [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank);
     /// The same for text that is labelled already.
     [[nodiscard]] std::array<Descriptor, 2> add_pipes();
+    /// See OutputRelay::Callbacks. This one runs on the loop.
+    void on_broken_pipe(std::function<void(Rank)> handler) { on_broken_pipe_ = std::move(handler); }
     void start();
     /// Writes to these instead of the launcher's own streams, and leaves the launcher's messages alone.
     void start(std::array<Descriptor, 2> streams);
@@ -35,6 +37,8 @@ public:
 
 private:
     void start_relays(std::array<Descriptor, 2> streams);
+    /// Safe from any thread.
+    void post(Action action);
     void relay_finished(int error);
     void restore_stderr();
 
@@ -45,6 +49,7 @@ private:
     /// Tells what the relays have posted to the loop whether this is still there.
     const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     std::function<void(int)> on_finished_;
+    std::function<void(Rank)> on_broken_pipe_;
     std::vector<std::unique_ptr<OutputRelay>> relays_;
     std::optional<Channel> messages_;
     Descriptor real_stderr_;

@@ -2,21 +2,35 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <mutex>
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <termios.h>
 
 #include "launcher/output/lines.h"
-#include "support/descriptors.h"
 
 namespace rdv::launch {
+
+Pipe make_line_pipe() {
+    constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    Descriptor master(::posix_openpt(flags));
+    Descriptor slave(master && ::unlockpt(master.get()) == 0 ? ::ioctl(master.get(), TIOCGPTPEER, flags) : -1);
+    termios settings{};
+    if (!slave || ::tcgetattr(slave.get(), &settings) != 0) {
+        return make_pipe();
+    }
+    ::cfmakeraw(&settings);
+    return ::tcsetattr(slave.get(), TCSANOW, &settings) == 0 ? Pipe{std::move(master), std::move(slave)} : make_pipe();
+}
 
 class OutputRelay::Worker {
 public:
     Worker(Descriptor stream, std::vector<Source> sources, Callbacks callbacks, Descriptor keep_going)
         : stream_(std::move(stream)), sources_(std::move(sources)), splitters_(sources_.size()),
-          keep_going_(std::move(keep_going)), callbacks_(std::move(callbacks)),
+          closing_(sources_.size()), keep_going_(std::move(keep_going)), callbacks_(std::move(callbacks)),
           captures_(static_cast<bool>(callbacks_.on_lines)), is_terminal_(::isatty(stream_.get()) != 0) {
         struct stat facts {};
         if (::fstat(stream_.get(), &facts) == 0 && S_ISREG(facts.st_mode)) {
@@ -48,39 +62,66 @@ public:
     }
 
 private:
-    /// How long an unfinished line, such as a prompt, is kept from a terminal.
-    static constexpr int prompt_delay_ms = 250;
+    using Clock = std::chrono::steady_clock;
+    static constexpr std::chrono::seconds time_for_sigpipe{2};
 
     /// False when the relay has been told to finish and the pipes are empty.
     bool relay_what_is_ready() {
         std::vector<pollfd> watched;
-        for (const auto& source : sources_) {
-            watched.push_back({source.pipe.get(), POLLIN, 0});
+        auto wake = Clock::time_point::max();
+        for (std::size_t source = 0; source < sources_.size(); ++source) {
+            watched.push_back({closing_[source] ? -1 : sources_[source].pipe.get(), POLLIN, 0});
+            wake =
+                std::min({wake, splitters_[source].due(is_terminal_).value_or(wake), closing_[source].value_or(wake)});
         }
         watched.push_back({keep_going_.get(), POLLIN, 0});
-        const bool holds_prompt = is_terminal_ && std::ranges::any_of(splitters_, &LineSplitter::holds_text);
-        const int ready = ::poll(watched.data(), watched.size(), holds_prompt ? prompt_delay_ms : -1);
+        const auto wait = std::chrono::ceil<std::chrono::milliseconds>(wake - std::min(wake, Clock::now()));
+        const int ready = ::poll(watched.data(), watched.size(),
+                                 wake == Clock::time_point::max() ? -1 : static_cast<int>(wait.count()));
+        const auto now = Clock::now();
         for (std::size_t source = 0; source < sources_.size(); ++source) {
-            if (ready == 0) {
-                emit(source, splitters_[source].rest());
-            } else if (watched[source].revents != 0) {
+            if (watched[source].revents != 0) {
                 relay(source);
+            }
+            // A rank that keeps the pipe full is only held up by the reader, and its line will be finished soon.
+            if (const auto due = splitters_[source].due(is_terminal_); due && *due <= now && !has_more(source)) {
+                emit(source, splitters_[source].rest());
+            }
+            if (closing_[source].value_or(Clock::time_point::max()) <= now) {
+                closing_[source].reset();
+                sources_[source].pipe.reset();
             }
         }
         return ready != 1 || watched.back().revents == 0;
     }
 
+    [[nodiscard]] bool has_more(std::size_t source) const {
+        pollfd watched{sources_[source].pipe.get(), POLLIN, 0};
+        return !closing_[source] && ::poll(&watched, 1, 0) > 0;
+    }
+
     void relay(std::size_t source) {
         auto& pipe = sources_[source].pipe;
+        const bool was_broken = error_ == EPIPE;
         const auto count = TEMP_FAILURE_RETRY(::read(pipe.get(), buffer_.data(), buffer_.size()));
-        if (count > 0) {
-            emit(source, splitters_[source].add({buffer_.data(), static_cast<std::size_t>(count)}));
-        } else {
+        if (count <= 0) {
             emit(source, splitters_[source].rest());
-        }
-        // When the reader has gone, as `head` does, the rank gets the SIGPIPE that it would get alone.
-        if (count <= 0 || (error_ == EPIPE && !captures_)) {
             pipe.reset();
+            return;
+        }
+        emit(source, splitters_[source].add({buffer_.data(), static_cast<std::size_t>(count)}, Clock::now()));
+        // When the reader has gone, as `head` does, the rank gets the SIGPIPE that it would get alone.
+        if (error_ != EPIPE || captures_) {
+            return;
+        }
+        if (::isatty(pipe.get()) == 0) {
+            pipe.reset();
+        } else if (was_broken) {
+            closing_[source] = Clock::now() + time_for_sigpipe;
+            const std::lock_guard lock(callbacks_mutex_);
+            if (callbacks_.on_broken_pipe) {
+                callbacks_.on_broken_pipe(sources_[source].rank.value_or(0));
+            }
         }
     }
 
@@ -106,6 +147,8 @@ private:
     Descriptor stream_;
     std::vector<Source> sources_;
     std::vector<LineSplitter> splitters_;
+    /// When a pseudo-terminal that is no longer read is to be closed.
+    std::vector<std::optional<Clock::time_point>> closing_;
     LineMerger merger_;
     Descriptor keep_going_;
     std::array<char, 65536> buffer_{};

@@ -13,13 +13,18 @@
 #include <vector>
 
 #include "launcher/placement/layout.h"
-#include "support/system.h"
+#include "support/descriptors.h"
 
 namespace rdv::launch {
+
+/// For a rank's stdout: a pseudo-terminal that changes no byte, or a pipe where none is to be had. On a terminal the C
+/// library writes each line at once, so that a crash loses none.
+[[nodiscard]] Pipe make_line_pipe();
 
 class OutputRelay {
 public:
     struct Source {
+        /// Or the master of a pseudo-terminal.
         Descriptor pipe;
         std::string label;
         /// Nothing for the launcher's own messages.
@@ -33,6 +38,9 @@ public:
         std::function<void(Rank, bool is_stderr, std::string_view)> on_lines;
         /// Gets the errno with which output was lost, or 0.
         std::function<void(int)> on_finished;
+        /// Optional. The rank has written to a pseudo-terminal after the stream's reader had gone. That raises no
+        /// SIGPIPE by itself, so the rank is left a moment to get it from here, before its writes begin to fail.
+        std::function<void(Rank)> on_broken_pipe;
     };
 
     OutputRelay(Descriptor stream, std::vector<Source> sources, Callbacks callbacks);

@@ -10,14 +10,20 @@
 namespace rdv::launch {
 namespace {
 
-/// Too few GPUs are an error only if the scheduler or the user has named the job's GPUs. Otherwise the program may
-/// not use any, and the ranks just get none.
-std::optional<std::vector<std::size_t>> try_to_assign(const Options& options, const std::vector<DeviceList>& ranks) {
+/// Nothing if the GPUs are too few, and the ranks can do without.
+std::optional<std::vector<std::size_t>> try_to_assign(const Options& options, const std::vector<DeviceList>& ranks,
+                                                      bool may_warn) {
     try {
         return assign_devices(host_name(), ranks, options.share_devices);
     } catch (const TooFewDevices& error) {
-        if (environment("CUDA_VISIBLE_DEVICES") || environment("ROCR_VISIBLE_DEVICES")) {
-            throw std::runtime_error(fmt::format("{}; add --share-devices to let ranks share", error.what()));
+        if (options.require_devices) {
+            throw std::runtime_error(fmt::format("{}; --require-devices asks for a GPU for each rank", error.what()));
+        }
+        // GPUs that a machine merely has are no sign that the program wants them.
+        if (may_warn && (environment("CUDA_VISIBLE_DEVICES") || environment("ROCR_VISIBLE_DEVICES"))) {
+            tell_user(fmt::format("{}; so none gets RDV_DEVICE. --share-devices lets ranks share, and "
+                                  "--require-devices makes this an error",
+                                  error.what()));
         }
         return std::nullopt;
     }
@@ -26,8 +32,8 @@ std::optional<std::vector<std::size_t>> try_to_assign(const Options& options, co
 } // namespace
 
 void check_own_devices(const Options& options) {
-    if (const auto devices = visible_devices(); !devices.empty()) {
-        try_to_assign(options, std::vector(options.ranks, devices));
+    if (const auto devices = visible_devices(); !devices.empty() || options.require_devices) {
+        try_to_assign(options, std::vector(options.ranks, devices), true);
     }
 }
 
@@ -44,7 +50,9 @@ std::vector<std::uint32_t> devices_of_part(const Options& options, const v1::Ass
                      DeviceList(neighbor.devices().begin(), neighbor.devices().end()));
     }
     std::vector<std::uint32_t> devices;
-    if (const auto assigned = own_start ? try_to_assign(options, slots) : std::nullopt) {
+    // A job that has too few for itself has said so before the wait.
+    const bool may_warn = own_start && slots.at(own_start.value_or(0)).size() >= options.ranks;
+    if (const auto assigned = own_start ? try_to_assign(options, slots, may_warn) : std::nullopt) {
         for (const auto slot : assignment.slots()) {
             devices.push_back(static_cast<std::uint32_t>(assigned->at(own_start.value_or(0) + slot)));
         }

@@ -6,11 +6,11 @@
 
 namespace rdv::launch {
 
-/// Throws std::runtime_error if this job alone has too few GPUs for its ranks.
+/// Warns if this job alone has too few GPUs for its ranks. With `require_devices` it throws std::runtime_error instead.
 void check_own_devices(const Options& options);
 
 /// For each of the part's ranks, an index into the GPUs that the job sees; or none for any.
-/// Throws std::runtime_error if the parts on this host together have too few.
+/// Warns or throws likewise if the parts on this host together have too few.
 [[nodiscard]] std::vector<std::uint32_t> devices_of_part(const Options& options, const v1::Assignment& assignment,
                                                          const Layout& layout);
 

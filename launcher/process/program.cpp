@@ -220,7 +220,10 @@ std::optional<std::string> mpi_library_of(const std::vector<std::string>& words,
             const auto libraries = loader ? ask_loader(*loader, fs::canonical(path), variables) : "";
             for (const auto line : split(libraries, '\n')) {
                 if (const auto name = trim(line); name.starts_with("libmpi.") || name.starts_with("libmpich.")) {
-                    return std::string(name.substr(0, name.find(' ')));
+                    // The line is "NAME => PATH (ADDRESS)".
+                    const auto arrow = name.find("=> ");
+                    return std::string(
+                        name.substr(0, name.rfind(" (")).substr(arrow == std::string_view::npos ? 0 : arrow + 3));
                 }
             }
         } catch (const std::system_error&) {

@@ -58,14 +58,28 @@ void add_mpi_settings(Variables& variables, const JobSetting& setting) {
     }
 }
 
+/// All that torchrun sets. PyTorch Lightning takes its place from Slurm instead unless it finds the run's id.
 void add_torch(Variables& variables, const JobSetting& setting, const TorchMaster& master) {
-    variables["RANK"] = variables["RDV_RANK"];
-    variables["WORLD_SIZE"] = variables["RDV_SIZE"];
+    variables["RANK"] = variables["ROLE_RANK"] = variables["RDV_RANK"];
+    variables["WORLD_SIZE"] = variables["ROLE_WORLD_SIZE"] = variables["RDV_SIZE"];
+    variables["ROLE_NAME"] = "default";
     variables["LOCAL_RANK"] = variables["RDV_LOCAL_RANK"];
     variables["LOCAL_WORLD_SIZE"] = variables["RDV_LOCAL_SIZE"];
     variables["GROUP_RANK"] = std::to_string(setting.part);
+    variables["GROUP_WORLD_SIZE"] = std::to_string(setting.layout.parts());
     variables["MASTER_ADDR"] = master.address;
     variables["MASTER_PORT"] = master.port;
+    variables["TORCHELASTIC_RUN_ID"] = setting.group;
+    variables["TORCHELASTIC_RESTART_COUNT"] = std::to_string(setting.restarts);
+    variables["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(setting.max_restarts);
+    // Rank 0 runs the store, since there is no agent to do it.
+    variables["TORCHELASTIC_USE_AGENT_STORE"] = "False";
+    // Empty, as under a torchrun without a log folder: errors go to stderr.
+    variables.emplace("TORCHELASTIC_ERROR_FILE", "");
+    variables.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    if (setting.layout.ranks(setting.part) > 1) {
+        variables.emplace("OMP_NUM_THREADS", "1");
+    }
 }
 
 } // namespace

@@ -44,6 +44,7 @@ struct JobSetting {
     std::string group;
     std::uint64_t step_id = 0;
     std::uint32_t restarts = 0;
+    std::uint32_t max_restarts = 0;
     /// When the first of the step's jobs will be ended; 0 if that is not known.
     std::int64_t deadline_ms = 0;
     Layout layout;

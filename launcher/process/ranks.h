@@ -39,6 +39,7 @@ public:
     void fail(const v1::Failure& failure) { apply(&LifeCycle::fail, failure); }
     void end() { apply(&LifeCycle::end); }
     void forward(int signal) { apply(&LifeCycle::forward, signal); }
+    void signal(Rank rank, int signal) { keeper_.signal(rank, signal); }
     [[nodiscard]] const LifeCycle& state() const { return life_; }
 
 private:

@@ -77,7 +77,10 @@ def test_a_stalled_reader_holds_up_the_ranks_and_not_the_launcher(cluster):
     def ranks():
         return cluster.processes("yes")
 
-    wait_until(lambda: ranks() and "pipe_write" in Path(f"/proc/{ranks()[0].pid}/wchan").read_text(), "a blocked rank")
+    wait_until(
+        lambda: ranks() and re.search("pipe_write|wait_woken", Path(f"/proc/{ranks()[0].pid}/wchan").read_text()),
+        "a blocked rank",
+    )
     cluster.rdv("publish", "gate", "open").succeeds()
     other.fails("exited with status 5", 5)
     wait_until(lambda: not ranks(), "the blocked rank to be ended")
@@ -233,16 +236,6 @@ def test_launchers_on_one_host_hand_out_different_devices(cluster):
     host = cluster.host()
     jobs = start_group([host, host], "printenv", "RDV_DEVICE", ranks=[2, 1], env={"CUDA_VISIBLE_DEVICES": "4,5,6"})
     assert sorted(line for job in jobs for line in job.succeeds().stdout.split()) == ["0", "1", "2"]
-
-
-def test_too_few_devices_are_an_error_unless_shared(cluster):
-    host = cluster.host()
-    env = {"ROCR_VISIBLE_DEVICES": "0"}
-    start_job(host, "true", jobs=2, flags=["-n", 2], env=env).fails(f"{host.name}.*--share-devices", 1)
-    for job in start_group([host, host], "true", env=env):
-        job.fails(f"{host.name}.*--share-devices", 1)
-    jobs = start_group([host, host], "printenv", "RDV_DEVICE", flags=["--share-devices"], env=env)
-    assert [job.succeeds().stdout for job in jobs] == ["0\n", "0\n"]
 
 
 def test_logs_follows_captured_output(cluster):

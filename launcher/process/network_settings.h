@@ -1,0 +1,25 @@
+// Keeps MPI off an interface whose address other hosts of the step have too, as a container bridge's is.
+// A rank that sends to such an address reaches its own host, and the MPI hangs or aborts.
+#pragma once
+
+#include "launcher/process/rank_environment.h"
+#include "support/interfaces.h"
+
+namespace rdv::launch {
+
+struct HostNetwork {
+    std::vector<Interface> interfaces;
+    /// UCX can only be given all devices that it may use, so it is left alone where it has better ones than TCP's.
+    bool has_rdma = false;
+    /// What Open MPI's parameter files say about interfaces, as the variables that would say the same.
+    Variables open_mpi_files;
+};
+
+/// Looks at this host. `variables` are the ranks', and `mpi_library` is a path, or empty.
+[[nodiscard]] HostNetwork host_network(const Variables& variables, const std::filesystem::path& mpi_library);
+
+/// Adds a setting for each MPI, unless the user has made one. Returns a warning if an MPI may still use the interface.
+[[nodiscard]] std::optional<std::string> avoid_addresses(const std::vector<std::string>& ambiguous,
+                                                         const HostNetwork& network, Variables& variables);
+
+} // namespace rdv::launch
