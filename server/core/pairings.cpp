@@ -143,11 +143,12 @@ void Pairings::introduce(const Caller& connector, const Caller& acceptor) {
         const auto side = [this](const Caller& caller) {
             return fmt::format("{}, uses {}", describe(leases_.client(caller.call.lease)), in_quotes(caller.route));
         };
-        calls_.answer_once(std::array{connector.call, acceptor.call},
-                           error_body(v1::Error::MISMATCH,
-                                      fmt::format("the side that accepts, {}, but the side that connects, {}; they "
-                                                  "cannot be connected unless both are started in the same way",
-                                                  side(acceptor), side(connector))));
+        calls_.answer_once(
+            std::array{connector.call, acceptor.call},
+            error_body(v1::Error::MISMATCH,
+                       fmt::format("the side that accepts, {}, but the side that connects, {}; they "
+                                   "cannot be connected unless both use the same MPI, started in the same way",
+                                   side(acceptor), side(connector))));
         return;
     }
     for (const auto& [caller, partner] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
