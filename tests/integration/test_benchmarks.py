@@ -33,8 +33,9 @@ def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
     assert measures == ["start", "waiting", "lookup", "wire-up", "wire-up", "group", "growth"]
     for label in ("mpirun -n 3", "ompi-server, tree", "rdv_comm_join", "rdv run", "rdv, compressed, all unpacked"):
         assert re.search(rf"^  {label} +[\d.]+ s$", run.stdout, re.MULTILINE), run.stdout
-    for label in ("rdv_comm_join / mpirun", "rdv, preloaded / ompi-server", "the server's peak RSS for each host"):
+    for label in ("rdv_comm_join / mpirun", "the server's peak RSS for each host"):
         assert re.search(rf"^  {label} .* at most [\d.]+: (met|MISSED)$", run.stdout, re.MULTILINE), run.stdout
+    assert re.search(r"^  rdv, preloaded / ompi-server +[\d.]+$", run.stdout, re.MULTILINE), run.stdout
     assert re.search(r"^  TCPStore, plain blobs +absent$", run.stdout, re.MULTILINE)
 
 

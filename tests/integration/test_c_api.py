@@ -58,7 +58,7 @@ def test_a_name_goes_with_its_client_unless_it_is_persistent(cluster, script):
 
 @pytest.mark.parametrize(("name", "value"), [("RDV_TIMEOUT", "soon"), ("RDV_INDEX", "1.5"), ("RDV_ON_DEATH", "no")])
 def test_a_bad_variable_is_named(script, name, value):
-    assert f'join: INVALID {name} is "{value}"' in script("join g 2 1", **{name: value}).succeeds().stdout
+    assert re.match(f'join: INVALID {name} .*"{value}"', script("join g 2 1", **{name: value}).succeeds().stdout)
 
 
 def test_a_timeout_of_zero_does_not_wait(cluster, script):

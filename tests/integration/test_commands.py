@@ -178,8 +178,9 @@ def test_an_mpirun_in_place_of_the_program_is_pointed_out(cluster):
 
 def test_only_a_commands_own_usage_shows_where_the_program_goes(cluster):
     assert "PROGRAM" not in cluster.rdv("help").succeeds().stdout
-    for command in ("run", "submit", "exec"):
+    for command in ("run", "exec"):
         assert f"rdv {command} [OPTIONS] -- PROGRAM [ARG...]\n" in cluster.rdv("help", command).succeeds().stdout
+    assert "rdv submit [OPTIONS] [-- PROGRAM [ARG...]]\n" in cluster.rdv("help", "submit").succeeds().stdout
 
 
 def test_help_and_version_need_no_server(cluster):

@@ -8,8 +8,8 @@ from harness.schedulers import GridEngine, job_output
 
 pytestmark = pytest.mark.ci
 
-# Each start of each rank leaves a file, and runs until the test ends it.
-UNTIL_TOLD = "touch up.$RDV_RESTART_COUNT.$RDV_RANK; until [ -e finish ]; do sleep .2 & wait; done"
+# Each start of each rank leaves a file, and runs until the test ends it. A trapped signal makes `wait` fail.
+UNTIL_TOLD = "touch up.$RDV_RESTART_COUNT.$RDV_RANK; until [ -e finish ]; do sleep .2 & wait || true; done"
 
 
 def submit(scheduler, *options, script=UNTIL_TOLD):

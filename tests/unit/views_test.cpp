@@ -65,6 +65,7 @@ v1::StepStatus& add_step(v1::GroupStatus& group, v1::StepStatus::State state, st
     if (state == v1::StepStatus::FAILED) {
         step.set_ended_ms(started_ms + 2000);
         step.mutable_failure()->set_kind(v1::Failure::RANK_EXITED);
+        step.mutable_failure()->set_rank(0);
         step.mutable_failure()->set_host("node1");
         step.mutable_failure()->set_status(7);
     }
