@@ -20,6 +20,7 @@ add_executable(rdv
   service_commands.cpp
   status_commands.cpp
   step_commands.cpp
+  binding_options.cpp
 )
 target_link_libraries(rdv PRIVATE
   rdv_agent

@@ -72,6 +72,7 @@ void RunOptions::add_rest_to(CommandLine& command) {
         }
         policy_.add_restarts_to(command);
     }
+    binding_.add_to(command);
     policy_.add_to(command);
     if (command_ == Command::submit) {
         command.flag("--hold", held_, "Keep the hosts for `rdv mpiexec`; PROGRAM is then a script that runs once");
@@ -158,6 +159,7 @@ void RunOptions::learn_about_job(launch::Options& options) const {
 launch::Options RunOptions::checked() const {
     auto options = plain_;
     read_size(options);
+    options.binding = binding_.checked();
     options.policy = policy_.checked(held_);
     if (options.jobs + options.policy.spares() > limits::group_jobs) {
         throw UsageError(fmt::format("--jobs and --spares may come to {} at most", limits::group_jobs));
@@ -195,6 +197,7 @@ std::vector<std::string> RunOptions::words() const {
         words.push_back("--last-call=" + *last_call_);
     }
     std::ranges::move(program_words(), std::back_inserter(words));
+    std::ranges::move(binding_.words(), std::back_inserter(words));
     std::ranges::move(policy_.words(), std::back_inserter(words));
     if (plain_.keeps_mpirun) {
         words.emplace_back("--keep-mpirun");

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/binding_options.h"
 #include "cli/policy_options.h"
 #include "launcher/options.h"
 #include "support/command_line.h"
@@ -45,6 +46,7 @@ private:
     std::optional<std::string> last_call_, time_left_;
     std::optional<std::int64_t> ranks_;
     std::vector<std::string> stage_;
+    BindingOptions binding_;
     PolicyOptions policy_;
     /// Those that need no conversion.
     launch::Options plain_;

@@ -69,7 +69,8 @@ launch::CallerOptions checked_order(const MpiexecArguments& arguments, const Ser
                                   .forwards_stdin = arguments.forwards_stdin};
     add_apps(options, arguments.apps);
     options.order.set_ranks_per_member(arguments.ranks_per_member);
-    options.order.set_spread(arguments.spread);
+    // A member that is filled with ranks has no CPUs left for their threads.
+    options.order.set_spread(arguments.spread || arguments.cpus_per_rank > 1U);
     options.settings.set_label(arguments.label);
     for (const auto& path : arguments.stage) {
         if (::access(path.c_str(), R_OK) != 0) {
@@ -87,9 +88,9 @@ launch::CallerOptions checked_order(const MpiexecArguments& arguments, const Ser
     if (const auto limit = mpiexec_time_limit()) {
         options.settings.set_run_limit_ms(static_cast<std::uint64_t>(limit->count()));
     }
-    if (arguments.bind_to.value_or("none") != "none" || arguments.cpus_per_rank || arguments.report_bindings) {
-        tell_user("rdv does not bind ranks to cores: each may use all of its job's");
-    }
+    options.settings.set_bind_to(arguments.bind_to.value_or(""));
+    options.settings.set_cpus_per_rank(arguments.cpus_per_rank.value_or(0));
+    options.settings.set_report_bindings(arguments.report_bindings);
     options.uri = server.uri();
     options.expects_next_group = [uri = options.uri, name = options.group, is_bounded = arguments.timeout.has_value()] {
         Client client(uri, std::chrono::milliseconds(patience_for_queries).count());

@@ -18,6 +18,7 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix)
 # A linker with a root of its own, such as conda-forge's, cannot see what the system's PMIx depends on.
 set_property(TARGET PkgConfig::pmix APPEND PROPERTY INTERFACE_LINK_OPTIONS LINKER:--allow-shlib-undefined)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 # Newer protobufs need their own package file, which Debian's lacks.

@@ -1,8 +1,11 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
   life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
-  process/network_settings.cpp process/rank_environment.cpp)
+  process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_ompi rdv_status)
+
+add_library(rdv_hardware STATIC placement/hardware.cpp)
+target_link_libraries(rdv_hardware PUBLIC rdv_support PRIVATE PkgConfig::hwloc)
 
 rdv_add_proto(rdv_launch_messages launch.proto)
 rdv_add_proto(rdv_process_messages process/process.proto)
@@ -43,10 +46,11 @@ add_library(rdv_launch STATIC
   process/ranks.cpp
   process/scratch.cpp
   process/torch.cpp
+  placement/placement.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages
-  PRIVATE rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
+  PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
 add_dependencies(rdv_launch mca_hook_rdv)

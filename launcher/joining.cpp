@@ -4,8 +4,11 @@
 #include <sys/resource.h>
 
 #include "launcher/files/file_reader.h"
+#include "launcher/placement/hardware.h"
+#include "launcher/placement/placement.h"
 #include "launcher/placement/resources.h"
 #include "launcher/process/program.h"
+#include "support/allocation.h"
 #include "support/boot_id.h"
 #include "support/devices.h"
 #include "support/interfaces.h"
@@ -32,6 +35,9 @@ void check_staged_paths(const Options& options) {
     try {
         check_stage_paths(options.stage);
     } catch (const std::runtime_error& error) {
+        if (allocation_of(environment, host_name()).task != 0) {
+            return;
+        }
         const auto job = identify_job();
         const auto index = job.index ? job.index : job.array_index;
         const auto first = index == job.array_index ? job.first_index : std::nullopt;
@@ -48,6 +54,15 @@ void check_staged_paths(const Options& options) {
     }
 }
 
+void warn_of_unused_nodes() {
+    const auto given = allocation_of(environment, host_name());
+    if (given.nodes_in_use < given.nodes && given.task == 0) {
+        tell_user(fmt::format("this job has {} nodes, but this command starts ranks on only {}; use `rdv submit "
+                              "--nodes-per-job {}`, or start it on each node with `{}` and count each in --jobs",
+                              given.nodes, given.nodes_in_use, given.nodes, given.launcher));
+    }
+}
+
 } // namespace
 
 void check_before_the_wait(const Options& options, const Variables& variables) {
@@ -56,7 +71,24 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
     }
     check_staged_paths(options);
     check_own_devices(options);
+    check_own_cpus(options);
     check_descriptors(options);
+    warn_of_unused_nodes();
+}
+
+void divide_schedulers_threads(const Options& options, Variables& variables) {
+    const bool would_change = options.ranks > 1 || options.binding.cpus_per_rank != 0;
+    const auto cpus = would_change ? schedulers_thread_count(environment, ask_scheduler) : std::nullopt;
+    if (!cpus) {
+        return;
+    }
+    const auto each = options.binding.cpus_per_rank != 0 ? options.binding.cpus_per_rank
+                                                         : std::max<std::int64_t>(*cpus / options.ranks, 1);
+    for (const auto& [name, value] : matching(variables, {"*_NUM_THREADS"})) {
+        if (value == std::to_string(*cpus)) {
+            variables[name] = std::to_string(each);
+        }
+    }
 }
 
 v1::Request join_request(const Options& options) {
@@ -74,6 +106,12 @@ v1::Request join_request(const Options& options) {
     auto& job = *join.mutable_job() = describe_job(options.ranks);
     job.set_mpi("rdv run");
     job.set_captures(options.capture);
+    if (const auto given = allocation_of(environment, host_name()); given.tasks > 1) {
+        job.set_node(given.task);
+        job.set_nodes(given.tasks);
+    }
+    job.set_cpus(to_mask(allowed_cpus()));
+    job.set_cpus_per_slot(options.binding.cpus_per_rank);
     const auto machine = boot_id();
     job.set_machine(machine.empty() ? host_name() : machine);
     for (const auto& device : visible_devices()) {

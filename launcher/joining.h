@@ -9,6 +9,9 @@ namespace rdv::launch {
 /// Throws CannotStart or std::runtime_error for anything that would otherwise fail after the wait.
 void check_before_the_wait(const Options& options, const Variables& variables);
 
+/// Some schedulers set the thread count to a job's CPUs, with which each of its ranks would start that many.
+void divide_schedulers_threads(const Options& options, Variables& variables);
+
 [[nodiscard]] v1::Request join_request(const Options& options);
 
 /// Whether a job that gets this answer is just one too many, as the user had to expect.

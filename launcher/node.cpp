@@ -8,6 +8,7 @@
 
 #include "launcher/joining.h"
 #include "launcher/life_cycle.h"
+#include "launcher/placement/placement.h"
 #include "launcher/process/program.h"
 #include "launcher/process/signals.h"
 #include "launcher/script.h"
@@ -32,7 +33,7 @@ public:
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
           keeper_(loop_, keeper_process_.take_line()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
-          context_{options_, variables_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_) {
+          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_) {
         raise_descriptor_limit();
         static_cast<void>(scratch_.make());
         keeper_.set_handlers({.ended = [this] {
@@ -261,6 +262,7 @@ private:
 
     const Options& options_;
     const Variables variables_;
+    JobCpus cpus_;
     const Scratch scratch_;
     FirstKeeper keeper_process_;
     EventLoop loop_;
@@ -299,6 +301,7 @@ int run(const Options& options) {
         tell_user(error.what());
         return exit_status_of(error.failure());
     }
+    divide_schedulers_threads(options, variables);
     return Node(options, std::move(variables)).run();
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/placement/binding.h"
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv::launch {
@@ -32,6 +33,8 @@ struct Options {
     /// How long the ranks of a step may run.
     std::optional<std::chrono::milliseconds> run_limit;
     std::uint32_t ranks = 1;
+    /// In a held group, for the steps that do not ask for another.
+    Binding binding;
     /// The program, or a held group's script if it has one.
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;

@@ -6,6 +6,7 @@
 
 #include "launcher/caller_streams.h"
 #include "launcher/output/output.h"
+#include "launcher/placement/placement.h"
 #include "launcher/placement/resources.h"
 #include "launcher/pmi/mpich_segments.h"
 #include "launcher/pmi/pmi_service.h"
@@ -139,6 +140,8 @@ private:
             const bool runs_here = first < link_.first_rank() + link_.ranks() && app.end > link_.first_rank();
             paths_.push_back(runs_here ? prepare_app(app, shared) : "");
         }
+        placement_.emplace(node_.cpus, spec_.binding, assignment_, setting_,
+                           spec_.apps.at(spec_.app_of(link_.first_rank())).variables);
         pmi_.emplace(node_.loop, link_, ranks_);
         pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms);
         for (const auto& segment : mpich_segments(link_.id(), link_.part())) {
@@ -154,6 +157,9 @@ private:
     std::string prepare_app(App& app, const Shared& shared) {
         for (const auto& [name, value] : shared.exported) {
             app.variables[name] = value;
+        }
+        if (spec_.binding.cpus_per_rank != 0) {
+            app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec_.binding.cpus_per_rank));
         }
         add_open_mpi_plugins(app.variables, options_.client_library.parent_path() / "rdv/openmpi");
         if (const auto& ambiguous = assignment_.plan().ambiguous_addresses(); !ambiguous.empty()) {
@@ -178,7 +184,7 @@ private:
             capture_.emplace(node_.loop, node_.lease, node_.group_id, link_.id());
         }
         auto& output = output_.emplace(node_.loop, spec_.label, capture_ ? &*capture_ : nullptr);
-        for (Rank rank = 0; pmi_ && rank < link_.ranks(); ++rank) {
+        for (Rank rank = 0; pmi_ && placement_ && rank < link_.ranks(); ++rank) {
             const auto number = spec_.app_of(link_.first_rank() + rank);
             const auto& app = spec_.apps.at(number);
             setting_.inherited = app.variables;
@@ -187,6 +193,7 @@ private:
                              .words = app.words,
                              .variables = rank_environment(setting_, rank, pmix_variables.at(rank)),
                              .folder = app.folder,
+                             .cpus = placement_->cpus_of(rank),
                              .channel_variable = "PMI_FD"};
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
@@ -196,6 +203,9 @@ private:
         }
         output.on_broken_pipe([this](Rank rank) { ranks_.signal(rank - link_.first_rank(), SIGPIPE); });
         caller_ ? output.start(caller_->open_output()) : output.start();
+        for (const auto& note : placement_ ? placement_->notes() : std::vector<std::string>{}) {
+            tell(note);
+        }
         if (network_warning_) {
             tell(*network_warning_);
         }
@@ -304,6 +314,7 @@ private:
             last_words_.cancel();
             *news.mutable_failure() = *failure_;
         }
+        placement_.reset();
         news.set_done(true);
         link_.report(std::move(news));
         on_done_();
@@ -321,6 +332,7 @@ private:
     std::uint64_t signals_seen_ = 0;
     std::optional<Setup> setup_;
     JobSetting setting_;
+    std::optional<Placement> placement_;
     /// One for each app; empty for those that have no rank here.
     std::vector<std::string> paths_;
     std::optional<PmiService> pmi_;

@@ -11,11 +11,14 @@
 
 namespace rdv::launch {
 
+struct JobCpus;
+
 /// What a node lends its steps.
 struct NodeContext {
     const Options& options;
     /// The job's environment.
     const Variables& variables;
+    JobCpus& cpus;
     EventLoop& loop;
     ServerLink& server;
     Lease& lease;

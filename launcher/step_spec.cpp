@@ -40,7 +40,7 @@ std::uint32_t StepSpec::app_of(Rank rank) const {
 }
 
 StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& variables) {
-    StepSpec spec{.grace = std::chrono::milliseconds(options.policy.grace_ms())};
+    StepSpec spec{.binding = options.binding, .grace = std::chrono::milliseconds(options.policy.grace_ms())};
     if (!plan.has_order()) {
         spec.apps = {{.words = options.command, .variables = variables, .end = UINT32_MAX}};
         spec.stage = options.stage;
@@ -64,6 +64,9 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
     }
     spec.stage.assign(settings.stage().begin(), settings.stage().end());
     spec.collect.assign(settings.collect().begin(), settings.collect().end());
+    spec.binding =
+        Binding{bind_to_named(settings.bind_to()), settings.cpus_per_rank(), settings.report_bindings()}.over(
+            options.binding);
     spec.label = settings.label();
     spec.grace = settings.has_grace_ms() ? std::chrono::milliseconds(settings.grace_ms()) : spec.grace;
     if (settings.run_limit_ms() != 0) {

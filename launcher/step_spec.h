@@ -23,6 +23,7 @@ struct StepSpec {
     /// Only where the step was ordered; else the first job's patterns count.
     std::vector<std::string> collect;
     bool label = false;
+    Binding binding;
     std::chrono::milliseconds grace{};
     std::optional<std::chrono::milliseconds> run_limit;
     /// Not 0: the step was ordered, and its files, stdin and output go to and from this lease.

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "support/allocation.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -72,24 +73,6 @@ constexpr std::array schedulers{
     Variables{.scheduler = "kubernetes", .index = "JOB_COMPLETION_INDEX"},
 };
 
-/// Reads the lines "NAME = VALUE" of a file. One that cannot be read has none.
-Environment attributes_in(const std::optional<std::string>& path) {
-    std::string ad;
-    try {
-        ad = path ? read_file(*path, largest_job_ad).value_or("") : "";
-    } catch (const std::system_error&) {
-        ad.clear();
-    }
-    return [ad](const char* name) -> std::optional<std::string> {
-        for (const auto line : split(ad, '\n')) {
-            if (const auto sides = split(line, '='); sides.size() == 2 && trim(sides[0]) == name) {
-                return std::string(trim(sides[1]));
-            }
-        }
-        return std::nullopt;
-    };
-}
-
 std::uint32_t count_restarts(const std::string& text, std::int64_t at_first) {
     const auto count = text.empty() ? at_first : parse_integer(text).value_or(at_first + 1);
     return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, at_first, UINT32_MAX) - at_first);
@@ -133,6 +116,23 @@ JobIdentity innermost_job(const Environment& variable) {
 }
 
 } // namespace
+
+Environment attributes_in(const std::optional<std::string>& path) {
+    std::string ad;
+    try {
+        ad = path ? read_file(*path, largest_job_ad).value_or("") : "";
+    } catch (const std::system_error&) {
+        ad.clear();
+    }
+    return [ad](const char* name) -> std::optional<std::string> {
+        for (const auto line : split(ad, '\n')) {
+            if (const auto sides = split(line, '='); sides.size() == 2 && trim(sides[0]) == name) {
+                return std::string(trim(sides[1]));
+            }
+        }
+        return std::nullopt;
+    };
+}
 
 JobIdentity identify_job(const Environment& variable) {
     auto job = innermost_job(variable);

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "support/allocation.h"
 #include "support/descriptors.h"
 #include "support/duration.h"
 #include "support/scheduler.h"
@@ -43,23 +44,6 @@ std::optional<std::string> read_answer(int pipe) {
         }
     }
     return std::nullopt;
-}
-
-std::string run_query(const std::vector<std::string>& command) {
-    try {
-        auto [reading, writing] = make_pipe();
-        const auto child =
-            spawn({.words = command, .descriptors = {null_device, writing.get(), null_device}, .detached = true});
-        writing.reset();
-        const auto answer = read_answer(reading.get());
-        if (!answer) {
-            ::kill(-child, SIGKILL);
-        }
-        await_exit(child);
-        return answer.value_or("");
-    } catch (const std::system_error&) {
-        return "";
-    }
 }
 
 /// The word after the first `label`, up to a blank or a comma.
@@ -142,6 +126,23 @@ std::optional<Span> scheduled_time_left(const Environment& variable, const Sched
 
 } // namespace
 
+std::string ask_scheduler(const std::vector<std::string>& command) {
+    try {
+        auto [reading, writing] = make_pipe();
+        const auto child =
+            spawn({.words = command, .descriptors = {null_device, writing.get(), null_device}, .detached = true});
+        writing.reset();
+        const auto answer = read_answer(reading.get());
+        if (!answer) {
+            ::kill(-child, SIGKILL);
+        }
+        await_exit(child);
+        return answer.value_or("");
+    } catch (const std::system_error&) {
+        return "";
+    }
+}
+
 std::optional<std::chrono::milliseconds> time_left(const Environment& variable, const SchedulerQuery& ask) {
     if (const auto text = variable("RDV_TIME_LEFT")) {
         const auto given = parse_duration(*text);
@@ -156,7 +157,7 @@ std::optional<std::chrono::milliseconds> time_left(const Environment& variable, 
 }
 
 std::optional<std::chrono::milliseconds> time_left() {
-    static const auto first_answer = time_left(environment, run_query);
+    static const auto first_answer = time_left(environment, ask_scheduler);
     static const auto answered = SteadyClock::now();
     if (!first_answer) {
         return std::nullopt;
@@ -189,7 +190,7 @@ std::optional<std::string> why_array_cannot_gather(std::uint32_t least_jobs, std
 }
 
 std::optional<std::string> why_array_cannot_gather(std::uint32_t least_jobs, std::uint32_t most_jobs) {
-    return why_array_cannot_gather(least_jobs, most_jobs, environment, run_query);
+    return why_array_cannot_gather(least_jobs, most_jobs, environment, ask_scheduler);
 }
 
 } // namespace rdv

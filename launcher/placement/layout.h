@@ -34,6 +34,12 @@ private:
     std::vector<Rank> starts_{0};
 };
 
+/// Where a bound rank runs, in PMIx's words.
+struct Locality {
+    std::string cpuset;
+    std::string objects;
+};
+
 /// One step's MPI_COMM_WORLD.
 struct World {
     std::uint64_t step_id = 0;

@@ -87,6 +87,7 @@ void Keeper::start(ChildId child, const ProcessSpec& spec) {
         message.add_variables(std::move(entry));
     }
     message.set_folder(spec.folder);
+    message.mutable_cpus()->Add(spec.cpus.begin(), spec.cpus.end());
     message.set_channel_variable(spec.channel_variable);
     order({KeeperOrder::Kind::start, child}, message.SerializeAsString(), spec.descriptors);
 }

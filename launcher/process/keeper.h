@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "launcher/placement/topology.h"
 #include "launcher/process/keeper_process.h"
 #include "launcher/process/rank_environment.h"
 #include "support/event_loop.h"
@@ -15,6 +16,8 @@ struct ProcessSpec {
     Variables variables;
     /// Empty: the launcher's.
     std::filesystem::path folder;
+    /// Likewise.
+    CpuSet cpus;
     ChildDescriptors descriptors;
     /// The variable that is to hold the number of the fourth descriptor, if there is one.
     std::string channel_variable;

@@ -13,6 +13,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "launcher/placement/hardware.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
@@ -68,6 +69,7 @@ void become_program(pid_t keeper, const wire::ProcessSpec& spec, const ChildDesc
     for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
         ready = ready && ::dup2(descriptors.at(static_cast<std::size_t>(fd)).get(), fd) >= 0;
     }
+    bind_process({spec.cpus().begin(), spec.cpus().end()});
     std::vector words(spec.words().begin(), spec.words().end());
     std::vector variables(spec.variables().begin(), spec.variables().end());
     if (!spec.channel_variable().empty()) {

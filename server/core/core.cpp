@@ -34,6 +34,7 @@ void check_ranks(const google::protobuf::RepeatedPtrField<v1::Client>& ranks) {
 
 void check_job(const v1::Job& job) {
     check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job(), &job.machine()});
+    check_limit("the size of the job's mask of CPUs in bytes", job.cpus().size(), limits::label_bytes);
     for (const auto* list : {&job.devices(), &job.addresses()}) {
         for (const auto& label : *list) {
             check_labels({&label});

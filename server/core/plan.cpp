@@ -1,5 +1,7 @@
 #include "server/core/plan.h"
 
+#include <bit>
+
 #include "server/core/roster.h"
 
 namespace rdv::core {
@@ -24,6 +26,27 @@ std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t
         }
     }
     return slots;
+}
+
+/// Empty where members outnumber their CPUs, which also bounds what each of them is sent.
+std::string serialized_tenants(const std::vector<const Member*>& members) {
+    std::string all_cpus;
+    v1::Reply reply;
+    for (const auto* member : members) {
+        const auto& job = member->job;
+        all_cpus.resize(std::max(all_cpus.size(), job.cpus().size()));
+        std::ranges::transform(job.cpus(), all_cpus, all_cpus.begin(), std::bit_or<char>());
+        auto& tenant = *reply.mutable_assignment()->add_tenants();
+        tenant.set_cpus(job.cpus());
+        tenant.set_slots(member->slots());
+        tenant.set_cpus_per_slot(job.cpus_per_slot());
+        *tenant.mutable_devices() = job.devices();
+    }
+    std::size_t count = 0;
+    for (const char byte : all_cpus) {
+        count += static_cast<std::size_t>(std::popcount(static_cast<unsigned char>(byte)));
+    }
+    return members.size() <= count ? reply.SerializeAsString() : "";
 }
 
 } // namespace
@@ -74,7 +97,7 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
     }
 }
 
-Assignments::Assignments(const Step& step) {
+Assignments::Assignments(const Group& group, const Step& step) {
     v1::Reply reply;
     *reply.mutable_assignment()->mutable_plan() = step.plan;
     shared_ = to_body(reply);
@@ -82,6 +105,24 @@ Assignments::Assignments(const Step& step) {
         if (!step.parts[index].devices.empty()) {
             with_devices_[step.parts[index].host].push_back(index);
         }
+    }
+    std::map<std::string_view, std::vector<const Member*>> machines;
+    for (const auto& part : step.parts) {
+        if (const auto member = group.members.find(part.member); member != group.members.end()) {
+            machines.try_emplace(machine_of(member->second));
+        }
+    }
+    for (const auto* member : group.places) {
+        if (const auto machine = machines.find(machine_of(*member));
+            machine != machines.end() && group.is_active(*member)) {
+            machine->second.push_back(member);
+        }
+    }
+    for (const auto& [machine, members] : machines) {
+        for (std::uint32_t position = 0; position < members.size(); ++position) {
+            tenancies_[members[position]->number] = {tenants_.size(), position};
+        }
+        tenants_.push_back(serialized_tenants(members));
     }
 }
 
@@ -99,7 +140,12 @@ std::string Assignments::suffix(const Step& step, std::uint32_t index) const {
             neighbor.mutable_devices()->Assign(step.parts[other].devices.begin(), step.parts[other].devices.end());
         }
     }
-    return reply.SerializeAsString();
+    const auto tenancy = tenancies_.find(part.member);
+    if (tenancy == tenancies_.end()) {
+        return reply.SerializeAsString();
+    }
+    own.set_tenant(tenancy->second.second);
+    return reply.SerializeAsString() + tenants_[tenancy->second.first];
 }
 
 } // namespace rdv::core

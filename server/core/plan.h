@@ -19,7 +19,7 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares);
 /// The replies to AwaitStep. The plan is serialized once for all of them.
 class Assignments {
 public:
-    explicit Assignments(const Step& step);
+    Assignments(const Group& group, const Step& step);
 
     [[nodiscard]] const Body& shared() const { return shared_; }
     /// What follows `shared` in the reply for one part.
@@ -29,6 +29,10 @@ private:
     Body shared_;
     /// For each host, its parts that see GPUs.
     std::map<std::string, std::vector<std::uint32_t>> with_devices_;
+    /// For each machine that has a part, Assignment.tenants in serialized form.
+    std::vector<std::string> tenants_;
+    /// By a member's number: which of those is its machine's, and where it stands there.
+    std::map<std::uint32_t, std::pair<std::size_t, std::uint32_t>> tenancies_;
 };
 
 } // namespace rdv::core

@@ -87,7 +87,7 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
 
 void Steps::set_going(Group& group, Step& step) {
     auto& entry = entries_.at(step.id);
-    entry.assignments = std::make_unique<Assignments>(step);
+    entry.assignments = std::make_unique<Assignments>(group, step);
     step.charge = context_.budget.charge(bytes_of(step));
     for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
         if (step.parts[index].done_ms == 0) {

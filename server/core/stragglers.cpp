@@ -28,7 +28,7 @@ bool may_gather_again(const Group& group, const Member& applicant, const Member*
 
 bool is_same_run(const Member& member, const Member& applicant) {
     return member.job.restarts() == applicant.job.restarts() && index_of(member.job) == index_of(applicant.job) &&
-           member.job.scheduler_job() == applicant.job.scheduler_job() &&
+           member.job.scheduler_job() == applicant.job.scheduler_job() && member.job.node() == applicant.job.node() &&
            member.client.host() == applicant.client.host();
 }
 

@@ -9,6 +9,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_etcd
   rdv_etcd_messages
   rdv_event_loop
+  rdv_hardware
   rdv_store
   rdv_hydra_protocol
   rdv_local_messages
