@@ -233,15 +233,45 @@ void Calls::lease_ended(LeaseId lease, const std::string& how) {
             entry.parked->wait.withdraw(v1::Error::PEER_GONE, how);
         }
     }
-    const auto& client = leases_.client(lease);
-    const auto peer = client.host().empty() ? "its peer is gone" : describe(client) + " " + how;
-    for (auto next = dependents_.lower_bound({lease, {}}); next != dependents_.end() && next->first == lease;
-         next = dependents_.lower_bound({lease, {}})) {
-        const auto call = next->second;
-        give_up(call, v1::Error::PEER_GONE,
-                fmt::format("{}, while this client was waiting for {}", peer, find(call)->parked->wait.describe(false)),
-                "gave up because " + peer);
+    for (const auto call : dependents_of(lease)) {
+        give_up_on_peer(call, lease, how);
     }
+}
+
+void Calls::lease_stays_silent(LeaseId lease, const std::string& how) {
+    for (const auto call : dependents_of(lease)) {
+        if (!dependents_.contains({lease, call})) {
+            continue;
+        }
+        auto& since = find(call)->parked->heard_without_peer_since;
+        if (leases_.stream_of(call.lease) == 0) {
+            since.reset();
+        } else if (!since) {
+            since = context_.now();
+        } else if (context_.now() - *since >= context_.settings.lease) {
+            give_up_on_peer(call, lease, how);
+        }
+    }
+}
+
+std::vector<CallId> Calls::dependents_of(LeaseId lease) const {
+    std::vector<CallId> calls;
+    for (auto next = dependents_.lower_bound({lease, {}}); next != dependents_.end() && next->first == lease; ++next) {
+        calls.push_back(next->second);
+    }
+    return calls;
+}
+
+void Calls::give_up_on_peer(CallId call, LeaseId peer, const std::string& how) {
+    // Ending one call may have answered this one.
+    if (!dependents_.contains({peer, call})) {
+        return;
+    }
+    const auto& client = leases_.client(peer);
+    const auto cause = client.host().empty() ? "its peer is gone" : describe(client) + " " + how;
+    give_up(call, v1::Error::PEER_GONE,
+            fmt::format("{}, while this client was waiting for {}", cause, find(call)->parked->wait.describe(false)),
+            "gave up because " + cause);
 }
 
 void Calls::restore(const stored::Answer& record) {

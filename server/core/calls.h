@@ -67,6 +67,9 @@ public:
     /// Drops the calls of the lease that its client no longer cares about.
     void keep_only(LeaseId lease, const std::set<std::uint64_t>& open_calls);
     void lease_ended(LeaseId lease, const std::string& how);
+    /// For a lease that lasts and is not heard; called again and again. Ends the calls that depend on it once their
+    /// own clients have been heard for as long as a lease, so that a server that was cut off itself ends none.
+    void lease_stays_silent(LeaseId lease, const std::string& how);
 
     void restore(const stored::Answer& record);
     [[nodiscard]] std::size_t waiting() const { return waiting_; }
@@ -82,6 +85,7 @@ private:
         Wait wait;
         Time made;
         std::vector<LeaseId> depends_on;
+        std::optional<Time> heard_without_peer_since;
         std::string last_report;
         Alarm timeout;
         Alarm report;
@@ -101,6 +105,8 @@ private:
     void deliver(CallId call, const Body& body, Delivery::Kind kind, const std::string& suffix = "");
     void report_progress(CallId call, Duration next_after);
     void time_out(CallId call);
+    [[nodiscard]] std::vector<CallId> dependents_of(LeaseId lease) const;
+    void give_up_on_peer(CallId call, LeaseId peer, const std::string& how);
     void give_up(CallId call, v1::Error::Code code, const std::string& message, const std::string& how);
 
     Context& context_;

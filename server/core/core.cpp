@@ -59,7 +59,7 @@ struct Core::Parts {
                   .forgotten = [this](Group& group) { group_forgotten(group); }}),
           steps(context, leases, calls, history, fences, chunks, groups),
           members(context, leases, calls, history, fences, groups, steps),
-          detector(context, leases, history, groups, members, steps,
+          detector(context, leases, calls, history, groups, members, steps,
                    [this](const std::string& name) { return admissions.standing_by(name); }),
           admissions(context, leases, calls, history, groups, members, detector),
           restarts(context, leases, history, groups, members, steps, admissions),

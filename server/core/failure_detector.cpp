@@ -80,9 +80,24 @@ void FailureDetector::check(Group& group) {
     if (check_callers(group, witnesses) || !missing.empty() || group.active == 0) {
         watch(group);
     }
+    release_waiters(group, missing);
     for (auto* member : missing) {
         if (group.is_active(*member)) {
             check_member(group, *member, witnesses);
+        }
+    }
+}
+
+void FailureDetector::release_waiters(const Group& group, const std::vector<Member*>& silent) {
+    const auto silence = abandoned_for(group);
+    if (!silence) {
+        return;
+    }
+    const auto how = "was silent for " + format_duration(*silence + context_.settings.lease);
+    for (const auto* member : silent) {
+        calls_.lease_stays_silent(member->lease, how);
+        for (const auto child : leases_.children_of(member->lease)) {
+            calls_.lease_stays_silent(child, how);
         }
     }
 }

@@ -13,10 +13,10 @@ public:
     /// How many jobs stand by for the group of this name.
     using CountSpares = std::function<std::size_t(const std::string& name)>;
 
-    FailureDetector(Context& context, Leases& leases, History& history, Groups& groups, Members& members, Steps& steps,
-                    CountSpares count_spares)
-        : context_(context), leases_(leases), history_(history), groups_(groups), members_(members), steps_(steps),
-          count_spares_(std::move(count_spares)) {}
+    FailureDetector(Context& context, Leases& leases, Calls& calls, History& history, Groups& groups, Members& members,
+                    Steps& steps, CountSpares count_spares)
+        : context_(context), leases_(leases), calls_(calls), history_(history), groups_(groups), members_(members),
+          steps_(steps), count_spares_(std::move(count_spares)) {}
 
     void reachability_changed(LeaseId lease, bool reachable);
     /// Checks the group once a heartbeat, for as long as somebody is missing.
@@ -41,6 +41,8 @@ private:
 
     void check(Group& group);
     void check_member(Group& group, Member& member, const Witnesses& witnesses);
+    /// A group that nobody hears may be suspended, so it stays. But other groups stop waiting for it.
+    void release_waiters(const Group& group, const std::vector<Member*>& silent);
     /// True if one of them is missing.
     bool check_callers(Group& group, const Witnesses& witnesses);
     [[nodiscard]] bool is_heard(LeaseId lease) const;
@@ -48,6 +50,7 @@ private:
 
     Context& context_;
     Leases& leases_;
+    Calls& calls_;
     History& history_;
     Groups& groups_;
     Members& members_;

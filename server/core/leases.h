@@ -59,6 +59,7 @@ public:
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
     /// 0 if it has none.
     [[nodiscard]] LeaseId parent_of(LeaseId id) const { return leases_.at(id).parent; }
+    [[nodiscard]] std::vector<LeaseId> children_of(LeaseId id) const;
     [[nodiscard]] std::size_t count() const { return leases_.size(); }
     /// Children are left out.
     [[nodiscard]] std::size_t clients() const { return leases_.size() - children_.size(); }
@@ -91,7 +92,6 @@ private:
     void await_return(LeaseId id, Time deadline);
     void fell_silent(LeaseId id);
     void set_parent(LeaseId id, LeaseId parent);
-    [[nodiscard]] std::vector<LeaseId> children_of(LeaseId id) const;
     void call_roll(Lease& lease);
     /// Forgets the stream and returns the leases that it carried.
     std::set<LeaseId> detach(StreamId id);

@@ -298,6 +298,33 @@ TEST_CASE("a member that was killed together with the server is soon dead, unles
     }
 }
 
+TEST_CASE("a wait for a group that has gone silent as a whole ends, and the group stays") {
+    World world;
+    auto members = running_group(world, 1);
+    auto& waiter = world.client("other");
+    const auto wait =
+        waiter.call(fmt::format("depends_on: {} lookup {{name: 'n' wait: true}}", members[0].client.lease));
+    members[0].client.silent = true;
+    SECTION("the waiter is heard") {
+        world.pass(world.settings.death_after);
+        REQUIRE(waiter.waits(wait));
+        world.pass(3 * world.settings.lease);
+        CHECK_THAT(waiter.answers.at(wait).error().message(), Contains("node0") && Contains("was silent for"));
+    }
+    SECTION("the server was cut off from both, and the waiter is back first") {
+        waiter.silent = true;
+        world.pass(2 * world.settings.death_after);
+        waiter.silent = false;
+        waiter.connect();
+        world.pass(world.settings.lease / 2);
+        members[0].client.silent = false;
+        members[0].client.connect();
+        world.pass(2 * world.settings.death_after);
+        CHECK(waiter.waits(wait));
+    }
+    CHECK(state_of_group(world) == v1::GroupStatus::RUNNING);
+}
+
 TEST_CASE("the nodes of one job share its index, and keep their order") {
     World world;
     const Joiner last(world, "jobs: 3", "array_index: 2");
