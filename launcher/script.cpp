@@ -40,9 +40,8 @@ Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::pat
     }
     variables["RDV_GROUP"] = options.group;
     variables["RDV_URI"] = portable_uri(options.uri);
-    ProcessSpec spec{.path = find_program(options.command.front(), variables),
-                     .words = options.command,
-                     .variables = std::move(variables)};
+    ProcessSpec spec{
+        .path = find_program(options.command.front(), variables), .words = options.command, .variables = variables};
     spec.descriptors.push_back(stdin_for_child());
     spec.descriptors.push_back(duplicate(STDOUT_FILENO));
     spec.descriptors.push_back(duplicate(STDERR_FILENO));

@@ -11,6 +11,7 @@
 #include "cli/submit/script.h"
 #include "cli/submit/shell.h"
 #include "launcher/process/program.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::submit {

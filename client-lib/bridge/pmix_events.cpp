@@ -74,6 +74,7 @@ void on_handled(pmix_status_t status, pmix_info_t* results, size_t nresults, pmi
 template <std::size_t Slot>
 void on_event(size_t registration, pmix_status_t code, const pmix_proc_t* source, pmix_info_t* info, size_t ninfo,
               pmix_info_t* results, size_t nresults, pmix_event_notification_cbfunc_fn_t done, void* context) noexcept {
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): PMIx cannot be told, and a lost event would be a hang.
     auto* lent = new IncomingEvent{{source, {info, ninfo}, for_program}, done, context};
     programs_handlers[Slot].load()(registration, code, lent->event.source(), lent->event.infos(), ninfo, results,
                                    nresults, on_handled, lent);

@@ -4,6 +4,8 @@
 #include <array>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "support/boot_id.h"
 #include "support/devices.h"
 #include "support/fields.h"
@@ -68,10 +70,11 @@ void warn_of_ambiguous_interfaces(const std::vector<std::string>& addresses) {
     }
     for (const auto& [name, address] : network_interfaces()) {
         if (std::ranges::find(addresses, address) != addresses.end()) {
-            tell_user("the interface " + name + " on " + host_name() + " has the address " + address +
-                      ", as another host of the group does, so MPI may hang if it uses it: keep Open MPI off it with "
-                      "OMPI_MCA_btl_tcp_if_exclude=lo," +
-                      name + ", or name another in UCX_NET_DEVICES or FI_TCP_IFACE");
+            tell_user(
+                fmt::format("the interface {0} on {1} has the address {2}, as another host of the group does, so "
+                            "MPI may hang if it uses it: keep Open MPI off it with "
+                            "OMPI_MCA_btl_tcp_if_exclude=lo,{0}, or name another in UCX_NET_DEVICES or FI_TCP_IFACE",
+                            name, host_name(), address));
         }
     }
 }

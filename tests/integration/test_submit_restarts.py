@@ -96,7 +96,8 @@ def test_requeued_jobs_form_their_group_again_without_restarts(scheduler, cluste
 
 def test_cancel_leaves_the_ranks_their_grace_and_withdraws_the_rest(scheduler, cluster):
     # The scheduler's own SIGTERM would be a second one, which this program does not survive.
-    saves = "trap 'trap - TERM; touch saving.$RDV_RANK; until [ -e go ]; do sleep .2 & wait; done; touch saved; exit' TERM; "
+    save = "touch saving.$RDV_RANK; until [ -e go ]; do sleep .2 & wait; done; touch saved"
+    saves = f"trap 'trap - TERM; {save}; exit' TERM; "
     for host in ("node2", "node3"):
         scheduler.close_host(host)
     submit(scheduler, "--jobs", 1, "--spares", 1, "--max-restarts", 1, script=saves + UNTIL_TOLD).succeeds()
