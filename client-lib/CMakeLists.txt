@@ -34,6 +34,8 @@ target_include_directories(rdvclient PUBLIC
 # PMIx lends only its types: the bridge finds the functions in whichever PMIx the program's MPI uses.
 target_include_directories(rdvclient SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
 target_link_libraries(rdvclient PRIVATE rdv_ompi rdv_uri nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+# It carries its own C++ runtime, which exports.map hides: a module may give the program an older one.
+target_link_options(rdvclient PRIVATE -static-libstdc++ -static-libgcc "LINKER:--as-needed" "LINKER:--gc-sections")
 # nodelete: its threads and exit handlers must survive a dlclose.
 target_link_options(rdvclient PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")

@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(Boost REQUIRED CONFIG)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
@@ -18,7 +18,7 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(pmix REQUIRED IMPORTED_TARGET pmix)
 # A linker with a root of its own, such as conda-forge's, cannot see what the system's PMIx depends on.
 set_property(TARGET PkgConfig::pmix APPEND PROPERTY INTERFACE_LINK_OPTIONS LINKER:--allow-shlib-undefined)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
 # Newer protobufs need their own package file, which Debian's lacks.
@@ -27,6 +27,34 @@ if(NOT Protobuf_FOUND)
   find_package(Protobuf MODULE REQUIRED)
 endif()
 find_package(gRPC CONFIG REQUIRED)
+
+# The oldest versions that rdv has been built with. Each package has its own idea of which versions stand in for the
+# one that find_package asks for, and its own message, so they are compared here.
+set(too_old "")
+macro(rdv_require name found least)
+  if("${found}" VERSION_LESS ${least})
+    string(APPEND too_old "\n  rdv needs ${name} ${least} or later, and found ${found}")
+  endif()
+endmacro()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  rdv_require(GCC "${CMAKE_CXX_COMPILER_VERSION}" 12)
+endif()
+rdv_require(Boost "${Boost_VERSION}" 1.74)
+rdv_require(CLI11 "${CLI11_VERSION}" 2.1)
+rdv_require(fmt "${fmt_VERSION}" 9)
+rdv_require(gRPC "${gRPC_VERSION}" 1.51)
+rdv_require(hwloc "${hwloc_VERSION}" 2.1)
+rdv_require(nlohmann/json "${nlohmann_json_VERSION}" 3.11)
+rdv_require(OpenSSL "${OPENSSL_VERSION}" 3)
+rdv_require(PMIx "${pmix_VERSION}" 4.2)
+rdv_require(protobuf "${Protobuf_VERSION}" 3.21)
+rdv_require(spdlog "${spdlog_VERSION}" 1.10)
+rdv_require(SQLite "${SQLite3_VERSION}" 3.40)
+rdv_require(Zstandard "${zstd_VERSION}" 1.5)
+if(too_old)
+  message(FATAL_ERROR "Some dependencies are too old:${too_old}\n"
+    "Name newer ones in CMAKE_PREFIX_PATH, or use scripts/tarball, which fetches its own; see docs/install.md.")
+endif()
 
 # Compiles PROTO, a path below the current folder, into TARGET. IMPORTS are further folders to search.
 function(rdv_add_proto target proto)

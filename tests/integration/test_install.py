@@ -5,7 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, compile_c
+from harness.compiling import WITH_RDV, build_once
+from harness.launch import start_job
+from harness.paths import MPI_DIR
 
 CMAKE_LISTS = """
 cmake_minimum_required(VERSION 3.18)
@@ -47,10 +50,30 @@ def test_an_example_builds_and_runs(cluster, mpi, prefix, recipe):
     assert "4 ranks" in "".join(job.stdout for job in jobs)
 
 
-def test_the_library_brings_no_mpi_grpc_or_protobuf_into_a_program(prefix):
-    libraries = subprocess.check_output(["ldd", prefix / "lib/librdvclient.so"], text=True)
-    assert "libc.so" in libraries
-    assert not re.search("mpi|pmix|grpc|protobuf", libraries)
+@pytest.mark.parametrize("library", ["lib/librdvclient.so", "lib/rdv/openmpi/mca_hook_rdv.so"])
+def test_what_a_program_loads_needs_only_the_c_library(prefix, library):
+    table = subprocess.check_output(["readelf", "--dynamic", prefix / library], text=True)
+    needed = re.findall(r"\(NEEDED\).*\[(.*)\]", table)
+    assert "libc.so.6" in needed
+    assert all(re.match(r"(lib(c|m|dl|pthread|rt)\.so|ld-linux)", name) for name in needed), needed
+
+
+@pytest.mark.ci
+def test_a_c_program_starts_under_a_module_with_an_old_cpp_runtime(cluster):
+    old = MPI_DIR / "gcc11/lib"
+    if not (old / "libstdc++.so.6").exists():
+        pytest.skip("GCC 11's libstdc++ is not installed under RDV_TEST_MPI_DIR; .ci/run does that")
+    program = compile_c("client_script.c")
+    # The library's agent is the program `rdv`, which gets the same variables.
+    cluster.server()
+    done = cluster.head.run(program, "publish", "a", "1", "lookup", "a", env={"LD_LIBRARY_PATH": old}).succeeds()
+    assert done.stdout.endswith("lookup: OK 1\n")
+    start_job(cluster.head, "true", env={"LD_LIBRARY_PATH": old}).succeeds()
+
+
+def test_a_cpp_program_still_catches_its_own_exceptions(cluster):
+    program = build_once(["g++"], "own_exception.cc", WITH_RDV, {})
+    assert cluster.head.run(program, env={"RDV_URI": None}).succeeds().stdout.count("caught: RDV_URI is not set") == 2
 
 
 def test_the_library_exports_only_its_own_and_the_bridges_names(prefix):
@@ -58,3 +81,10 @@ def test_the_library_exports_only_its_own_and_the_bridges_names(prefix):
     names = [name for _, kind, name in map(str.split, table.splitlines()) if kind != "A"]
     assert any(name.startswith("rdv_last_error") for name in names)
     assert not [name for name in names if not re.match(r"rdv_|(OPAL_MCA_PMIX\w+_)?PMIx_", name)]
+
+
+def test_cmake_names_a_dependency_that_is_too_old(cluster):
+    (cluster.folder / "pmix.pc").write_text("Name: pmix\nDescription: old\nVersion: 3.2.3\n")
+    env = {"PKG_CONFIG_PATH": cluster.folder}
+    configure = cluster.head.run("cmake", "-S", SOURCE, "-B", "out", "-DRDV_BUILD_TESTS=OFF", env=env)
+    configure.fails(r"rdv needs PMIx 4\.2 or later, and found 3\.2\.3")

@@ -1,4 +1,4 @@
-find_package(Catch2 2 REQUIRED)
+find_package(Catch2 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(rdv_unit_tests ${sources})
@@ -23,6 +23,10 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_link
   gRPC::grpc++
 )
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_include_directories(rdv_unit_tests PRIVATE catch2_v3)
+  target_link_libraries(rdv_unit_tests PRIVATE Catch2::Catch2WithMain)
+endif()
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)
 set_target_properties(rdv_unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
