@@ -23,6 +23,7 @@ add_library(rdvclient SHARED
   src/options.cpp
   src/pairing.cpp
   src/preflight.cpp
+  src/fabric_settings.cpp
 )
 add_library(rdv::rdvclient ALIAS rdvclient)
 

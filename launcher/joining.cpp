@@ -11,6 +11,7 @@
 #include "support/allocation.h"
 #include "support/boot_id.h"
 #include "support/devices.h"
+#include "support/fabric.h"
 #include "support/interfaces.h"
 #include "support/scheduler.h"
 #include "transport/client.h"
@@ -73,6 +74,9 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
     check_own_devices(options);
     check_own_cpus(options);
     check_descriptors(options);
+    if (const auto warning = fabric_warning(environment); warning && options.jobs > 1) {
+        tell_user(*warning);
+    }
     warn_of_unused_nodes();
 }
 

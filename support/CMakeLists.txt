@@ -1,5 +1,6 @@
 # Goes into librdvclient too, so it links no shared library.
-add_library(rdv_support STATIC devices.cpp duration.cpp fields.cpp installation.cpp interfaces.cpp scheduler.cpp scheduler_queries.cpp spawn.cpp system.cpp text.cpp variables.cpp allocation.cpp)
+add_library(rdv_support STATIC devices.cpp duration.cpp fields.cpp installation.cpp interfaces.cpp scheduler.cpp scheduler_queries.cpp spawn.cpp system.cpp text.cpp variables.cpp allocation.cpp
+  fabric.cpp)
 target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only PRIVATE Boost::headers)
 
 add_library(rdv_event_loop STATIC event_loop.cpp)

@@ -4,6 +4,7 @@
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
 #include "proto/pair_wait.h"
+#include "support/fabric.h"
 #include "support/fields.h"
 #include "support/text.h"
 
@@ -81,6 +82,12 @@ void check_same_group(const Collectives& job, const JoinRequest& own) {
     });
 }
 
+void warn_of_fabric(const Collectives& job, const Waiting& waiting) {
+    if (const auto warning = fabric_warning(environment); warning && job.is_root() && waiting.audible) {
+        tell_user(*warning);
+    }
+}
+
 void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_options* given, int* merged) {
     const Collectives job(mpi, local);
     JoinRequest request;
@@ -106,6 +113,7 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
         tell_user("this program runs under `rdv run --group " + in_quotes(*launched) + "`, so its ranks join " +
                   in_quotes(name) + " as one job; to get all ranks at once, use the same name in both");
     }
+    warn_of_fabric(job, options.waiting());
     const auto group = std::make_shared<MergedGroup>(mpi, local, request, options);
     auto comm = group->merge(options);
     JoinedGroups::instance().add(mpi, name, group);
@@ -140,6 +148,7 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
         waiting = Options(given).waiting();
         preflight(mpi);
     });
+    warn_of_fabric(job, waiting);
     const auto own = Comm::copy_of(mpi, local);
     const Collectives ranks(mpi, own.get());
     std::optional<Port> own_port;

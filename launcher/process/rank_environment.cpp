@@ -6,8 +6,10 @@
 
 #include <fmt/core.h>
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include "proto/uri.h"
+#include "support/fabric.h"
 
 namespace rdv::launch {
 namespace {
@@ -46,9 +48,15 @@ void add_mpi_settings(Variables& variables, const JobSetting& setting) {
     variables["OMPI_MCA_schizo"] = "ompi";
     // Without it MPICH 5 sees the PMIx variables and aborts.
     variables["MPIR_CVAR_PMI_VERSION"] = "1";
-    // Open MPI over Omni-Path wants a key that all ranks share.
-    const auto key = fmt::format("{0:016x}-{0:016x}", setting.step_id);
-    variables["OMPI_MCA_orte_precondition_transports"] = key;
+    // Open MPI up to 4.1.0 would prefer its client for Slurm or Flux inside one of their jobs.
+    variables["OMPI_MCA_pmix"] = "^flux,s1,s2";
+    const auto inherited = [&](const char* name) {
+        const auto found = setting.inherited.find(name);
+        return found == setting.inherited.end() ? std::nullopt : std::optional(found->second);
+    };
+    for (const auto& [name, value] : fabric_keys(inherited, ::getuid())) {
+        variables[name] = value;
+    }
     // Open MPI names its segments after host and rank, and a rank that is killed leaves them behind.
     for (const char* part : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
         variables.emplace(fmt::format("OMPI_MCA_{}_backing_directory", part), setting.shared_memory);

@@ -1,0 +1,24 @@
+// Sets what merged jobs need on a fast network when the library is loaded, which is before MPI_Init reads it.
+#include <cstdlib>
+
+#include <unistd.h>
+
+#include "client-lib/src/error.h"
+#include "support/fabric.h"
+#include "support/system.h"
+
+namespace rdv::client {
+namespace {
+
+[[gnu::constructor]] void apply_fabric_settings() {
+    guarded([] {
+        if (environment("RDV_URI") && !environment("RDV_GROUP")) {
+            for (const auto& [name, value] : settings_for_merging(environment, ::getuid())) {
+                ::setenv(name.c_str(), value.c_str(), /*replace=*/1);
+            }
+        }
+    });
+}
+
+} // namespace
+} // namespace rdv::client
