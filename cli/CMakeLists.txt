@@ -9,6 +9,9 @@ add_executable(rdv
   command.cpp
   doctor/command.cpp
   doctor/mpi_checks.cpp
+  doctor/node_checks.cpp
+  doctor/peers_command.cpp
+  doctor/report.cpp
   doctor/server_checks.cpp
   doctor/trial_runner.cpp
   logs_command.cpp

@@ -1,12 +1,16 @@
-// rdv doctor: its report, and the checks of this process's surroundings.
+// rdv doctor: the order of its checks, and those of this process's surroundings.
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <gnu/libc-version.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
+#include "cli/submit/server_file.h"
+#include "support/fabric.h"
 #include "support/interfaces.h"
 #include "support/scheduler.h"
 #include "support/system.h"
@@ -18,11 +22,12 @@ namespace {
 
 constexpr std::chrono::seconds default_patience{60};
 constexpr rlim_t enough_descriptors = 1024;
-constexpr std::size_t most_quoted_lines = 12;
+constexpr std::int64_t most_jobs = 16;
 
 struct Options {
     cli::ServerOptions server;
     MpiChoice mpi;
+    JobChoice nodes;
     bool no_mpi = false;
 };
 
@@ -74,53 +79,70 @@ void check_bridges(Report& report) {
     }
 }
 
+void check_fabric(Report& report) {
+    if (const auto warning = fabric_warning(environment)) {
+        report.warn("fabric", *warning);
+    }
+}
+
+/// What a reader of a bug report needs beyond the findings. A variable that may hold a key shows only its name.
+std::string describe_setting() {
+    utsname system{};
+    ::uname(&system);
+    auto text = fmt::format("rdv {} on {} {} {}, glibc {}\n", RDV_VERSION, system.sysname, system.release,
+                            system.machine, ::gnu_get_libc_version());
+    const auto settings =
+        launch::matching(launch::parse_variables(environ), {"OMPI_MCA_*", "MPIR_CVAR_*", "MPICH_*", "MV2_*", "MVP_*",
+                                                            "I_MPI_*", "FI_*", "UCX_*", "PSM*"});
+    const auto keys = launch::matching(
+        settings, {"*KEY*", "*key*", "*UUID*", "*TOKEN*", "*SECRET*", "*PASS*", "*AUTH*", "*precondition*", "*_uri"});
+    for (const auto& [name, value] : settings) {
+        text += fmt::format("{}={}\n", printable(name), keys.contains(name) ? "..." : printable(value));
+    }
+    return text;
+}
+
 int examine(const Options& options) {
+    const bool submits = options.nodes.jobs.has_value();
+    if (!submits && (options.nodes.scheduler || !options.nodes.scheduler_options.empty())) {
+        throw UsageError("--scheduler and -o describe the jobs of --jobs N");
+    }
     const std::chrono::milliseconds patience(options.server.timeout_ms(default_patience));
     Report report;
     check_variables(report);
     check_descriptors(report);
     check_bridges(report);
+    check_fabric(report);
     try {
+        if (submits) {
+            submit::ServerFile(options.server).arrange();
+        }
         check_server(report, options.server.uri(), patience);
     } catch (const std::runtime_error& error) {
         report.fail("URI", error.what());
     }
-    if (!options.no_mpi) {
-        check_mpi(report, options.mpi, patience);
+    if (options.no_mpi && !submits) {
+        return report.conclude();
     }
-    return report.conclude();
+    // Jobs see the folder that they were submitted from, but not this host's temporary one.
+    TrialRunner runner(submits ? std::filesystem::current_path() : std::filesystem::temp_directory_path(), patience);
+    const auto probes = options.no_mpi ? std::nullopt : check_mpi(report, runner, options.mpi);
+    if (!submits) {
+        return report.conclude();
+    }
+    if (report.has_problems()) {
+        report.warn("jobs", "none was submitted, since the problems above come first");
+    } else {
+        check_nodes(report, runner, options.nodes, options.server, probes);
+    }
+    const int status = report.conclude();
+    const auto file = runner.folder().filename().string() + ".txt";
+    replace_file(file, describe_setting() + "\n" + report.text());
+    tell_user(fmt::format("this report is in {}; it names hosts and addresses, but no secret", in_quotes(file)));
+    return status;
 }
 
 } // namespace
-
-void Report::add(const std::string& mark, const std::string& topic, const std::string& text) {
-    cli::print(fmt::format("{:<4}  {:<11}  {}\n", mark, topic, printable(text)));
-}
-
-void Report::warn(const std::string& topic, const std::string& text) {
-    ++warnings_;
-    add("warn", topic, text);
-}
-
-void Report::fail(const std::string& topic, const std::string& text) {
-    ++problems_;
-    add("FAIL", topic, text);
-}
-
-void Report::quote(const std::string& output) {
-    auto lines = split(output, '\n');
-    std::erase_if(lines, [](std::string_view line) { return trim(line).find_first_not_of('-') == std::string::npos; });
-    lines.resize(std::min(lines.size(), most_quoted_lines));
-    for (const auto line : lines) {
-        add("", "", fmt::format("| {}", trim(line)));
-    }
-}
-
-int Report::conclude() const {
-    cli::print(fmt::format("\n{}, {}\n", counted(problems_, "problem"), counted(warnings_, "warning")));
-    return problems_ == 0 ? 0 : 1;
-}
-
 } // namespace rdv::doctor
 
 void rdv::cli::add_doctor_command(CommandLine& rdv) {
@@ -130,7 +152,14 @@ void rdv::cli::add_doctor_command(CommandLine& rdv) {
     command.option("--mpiexec", "PROGRAM", options->mpi.launcher,
                    "Its launcher (default: the one beside the compiler)");
     command.flag("--no-mpi", options->no_mpi, "Leave out the checks of the MPI");
+    command.number("--jobs", "N", options->nodes.jobs, 2, doctor::most_jobs,
+                   "Also submit N short jobs, check from their hosts, and write a report");
+    command.option("--scheduler", "NAME", options->nodes.scheduler, "As for `rdv submit`");
+    command.option("-o,--option", "OPTION", options->nodes.scheduler_options,
+                   "Pass this to the scheduler's submit command; may be repeated");
     options->server.add_to(command);
-    command.examples({"rdv doctor", "rdv doctor --mpicc mpicc.mpich", "srun rdv doctor --no-mpi"});
+    command.examples(
+        {"rdv doctor", "rdv doctor --mpicc mpicc.mpich", "rdv doctor --jobs 2 -o --exclusive -o --time=30"});
     command.action([options] { return doctor::examine(*options); });
+    doctor::add_peers_command(rdv);
 }

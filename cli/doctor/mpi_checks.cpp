@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/doctor/trial_runner.h"
 #include "launcher/process/program.h"
 #include "support/installation.h"
 #include "support/interfaces.h"
@@ -76,16 +75,18 @@ struct Trial {
 
 class MpiCheck {
 public:
-    MpiCheck(Report& report, const MpiChoice& choice, std::chrono::milliseconds patience)
+    MpiCheck(Report& report, TrialRunner& runner, const MpiChoice& choice)
         : report_(report), compiler_(locate(choice.compiler)),
-          launcher_(choice.launcher ? locate(*choice.launcher) : launcher_beside(compiler_)), runner_(patience) {}
+          launcher_(choice.launcher ? locate(*choice.launcher) : launcher_beside(compiler_)), runner_(runner) {}
 
-    void run() {
+    std::optional<Probes> run() {
+        const auto users_variables = variables_;
         if (!identify_mpi() || !start_server()) {
-            return;
+            return std::nullopt;
         }
 
-        const bool library_works = judge("library", "rdv_comm_join", try_library());
+        const auto library = try_library();
+        const bool library_works = judge("library", "rdv_comm_join", library);
         const bool run_works = judge("rdv run", "`rdv run`", try_rdv_run());
         if (library_works && run_works) {
             report_.ok("way in", "both work: `rdv run` for programs as they are, the library for those that call it");
@@ -94,6 +95,11 @@ public:
         } else {
             report_.fail("way in", fmt::format("neither works; see whether `{} -n 2` runs a program", launcher_));
         }
+        return Probes{.plain = in_trial_folder("plain"),
+                      .needed = needed_,
+                      .linked = library_works ? std::optional(in_trial_folder("linked")) : std::nullopt,
+                      .launcher = launcher_,
+                      .launcher_variables = overlaid(users_variables, library.settings)};
     }
 
 private:
@@ -218,7 +224,7 @@ private:
     Variables variables_ = detached_variables();
     const std::string compiler_;
     const std::string launcher_;
-    TrialRunner runner_;
+    TrialRunner& runner_;
     /// What any program of this MPI needs.
     Variables needed_;
     bool is_open_mpi_ = false;
@@ -226,12 +232,13 @@ private:
 
 } // namespace
 
-void check_mpi(Report& report, const MpiChoice& choice, std::chrono::milliseconds patience) {
+std::optional<Probes> check_mpi(Report& report, TrialRunner& runner, const MpiChoice& choice) {
     try {
-        MpiCheck(report, choice, patience).run();
+        return MpiCheck(report, runner, choice).run();
     } catch (const launch::CannotStart& error) {
         report.fail(
             "MPI", fmt::format("{}; load your MPI's module, or pass --mpicc and --mpiexec, or --no-mpi", error.what()));
+        return std::nullopt;
     }
 }
 

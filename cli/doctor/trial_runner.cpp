@@ -25,10 +25,11 @@ constexpr auto between_looks = 10ms;
 constexpr auto time_to_end = 5s;
 constexpr std::size_t most_output = 65536;
 
-fs::path make_folder() {
-    auto path = fs::absolute(fs::temp_directory_path() / "rdv-doctor-XXXXXX").string();
+fs::path make_folder(const fs::path& parent) {
+    auto path = fs::absolute(parent / "rdv-doctor-XXXXXX").string();
     if (::mkdtemp(path.data()) == nullptr) {
-        throw_errno("cannot make a folder like " + in_quotes(path) + "; set TMPDIR to another place");
+        throw_errno("cannot make a folder like " + in_quotes(path) +
+                    "; set TMPDIR, or with --jobs go to another folder");
     }
     return path;
 }
@@ -95,9 +96,9 @@ private:
     pid_t pid_ = 0;
 };
 
-TrialRunner::TrialRunner(std::chrono::milliseconds patience)
+TrialRunner::TrialRunner(const fs::path& parent, std::chrono::milliseconds patience)
     : patience_(patience), signals_(loop_, {SIGINT, SIGTERM, SIGHUP}, [this](int) { interrupted_ = true; }),
-      folder_(make_folder()) {
+      folder_(make_folder(parent)) {
     // Where the caller ignores it, exit statuses would be lost.
     std::signal(SIGCHLD, SIG_DFL);
 }
@@ -112,16 +113,19 @@ TrialRunner::Child& TrialRunner::start(std::list<Child>& among, const Command& c
     return among.emplace_back(command, folder_ / (std::to_string(++started_) + ".log"));
 }
 
+void TrialRunner::pause(std::chrono::milliseconds length) {
+    Timer timer(loop_);
+    timer.start(length, [] {});
+    loop_.run_until([&] { return !timer.pending(); });
+    if (std::exchange(interrupted_, false)) {
+        throw std::runtime_error("interrupted");
+    }
+}
+
 bool TrialRunner::wait_until(const std::function<bool()>& condition) {
-    Timer pause(loop_);
-    for (const auto deadline = Clock::now() + patience_; !condition();) {
+    for (const auto deadline = Clock::now() + patience_; !condition(); pause(between_looks)) {
         if (Clock::now() >= deadline) {
             return false;
-        }
-        pause.start(between_looks, [] {});
-        loop_.run_until([&] { return !pause.pending(); });
-        if (interrupted_) {
-            throw std::runtime_error("interrupted");
         }
     }
     return true;

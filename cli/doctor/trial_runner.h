@@ -22,10 +22,13 @@ struct Outcome {
 /// Waiting throws std::runtime_error on SIGINT, SIGTERM or SIGHUP.
 class TrialRunner {
 public:
-    explicit TrialRunner(std::chrono::milliseconds patience);
+    TrialRunner(const std::filesystem::path& parent, std::chrono::milliseconds patience);
     ~TrialRunner();
 
     [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+    [[nodiscard]] std::chrono::milliseconds patience() const { return patience_; }
+
+    void pause(std::chrono::milliseconds length);
 
     /// Runs them side by side, until all have succeeded, one has failed, or patience runs out.
     [[nodiscard]] Outcome run(const std::vector<Command>& commands);
