@@ -11,6 +11,7 @@ public:
     void add_to(CommandLine& command);
     /// Throws UsageError.
     [[nodiscard]] launch::Binding checked() const;
+    void set_cpus_per_rank(std::int64_t cpus) { cpus_per_rank_ = cpus; }
     /// As `rdv run` takes them.
     [[nodiscard]] std::vector<std::string> words() const;
 

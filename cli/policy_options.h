@@ -26,6 +26,10 @@ public:
     /// How long before its time limit a job ends itself, so that its ranks get all the --grace that was asked for.
     [[nodiscard]] std::chrono::milliseconds early_end(const v1::Policy& policy) const;
 
+    [[nodiscard]] std::int64_t spares() const { return spares_.value_or(0); }
+    /// If any were asked for.
+    void multiply_spares(std::int64_t factor) { spares_ = spares_ ? std::optional(*spares_ * factor) : std::nullopt; }
+
 private:
     std::optional<std::int64_t> max_restarts_, spares_;
     std::optional<std::string> restart_on_, grace_, need_, warn_, death_after_, idle_exit_;

@@ -6,9 +6,10 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
+#include "cli/submit/shapes.h"
 #include "launcher/process/keeper.h"
 #include "proto/limits.h"
-#include "support/scheduler.h"
+#include "support/allocation.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -39,6 +40,16 @@ void warn_of_second_launcher(const std::filesystem::path& program) {
                               "it -n RANKS and the program itself",
                               name));
     }
+}
+
+/// `rdv submit --shape` sets RDV_SHAPE to NUMBER:PLACES. A rank may run groups of its own, which must not see it.
+void take_shape(launch::Options& options) {
+    const auto text = environment("RDV_SHAPE").value_or("");
+    if (const auto parts = split(text, ':'); parts.size() == 2) {
+        options.shape = static_cast<std::uint32_t>(parse_integer(parts[0]).value_or(0));
+        options.shape_places = static_cast<std::uint32_t>(parse_integer(parts[1]).value_or(0));
+    }
+    ::unsetenv("RDV_SHAPE");
 }
 
 } // namespace
@@ -89,7 +100,7 @@ void RunOptions::add_rest_to(CommandLine& command) {
                     command_ == Command::hold ? "SCRIPT" : "PROGRAM");
 }
 
-void RunOptions::read_size(launch::Options& options) const {
+std::pair<std::int64_t, std::int64_t> RunOptions::job_range() const {
     if (jobs_.empty()) {
         throw UsageError("--jobs is required");
     }
@@ -100,10 +111,42 @@ void RunOptions::read_size(launch::Options& options) const {
         throw UsageError(
             fmt::format("--jobs takes N or MIN:MAX, from 1 to {}, not {}", limits::group_jobs, in_quotes(jobs_)));
     }
-    if (held_ && parts.size() > 1) {
+    return {least, most};
+}
+
+void RunOptions::count_members(std::int64_t least, std::int64_t most, std::int64_t for_each_spare) {
+    if (most + policy_.spares() * for_each_spare > limits::group_jobs) {
+        throw UsageError(fmt::format("--jobs and --spares may come to {} at most, with each node of a job counted",
+                                     limits::group_jobs));
+    }
+    jobs_ = jobs_.find(':') != std::string::npos ? fmt::format("{}:{}", least, most) : std::to_string(most);
+    policy_.multiply_spares(for_each_spare);
+}
+
+RunOptions RunOptions::shaped(const submit::Shape& shape, std::uint64_t all_ranks) const {
+    if (held_) {
+        throw UsageError("--shape does not go with --hold; start `rdv hold` in jobs of your own to hold unlike ones");
+    }
+    if (shape.ranks > std::int64_t{launch::Keeper::most_ranks}) {
+        throw UsageError(fmt::format("-n in a --shape may be {} at most", launch::Keeper::most_ranks));
+    }
+    auto own = *this;
+    own.all_ranks_ = all_ranks;
+    own.ranks_ = shape.ranks ? shape.ranks : ranks_;
+    own.plain_.command = shape.command.empty() ? plain_.command : shape.command;
+    if (shape.cpus_per_rank) {
+        own.binding_.set_cpus_per_rank(*shape.cpus_per_rank);
+    }
+    return own;
+}
+
+void RunOptions::read_size(launch::Options& options) const {
+    const auto [least, most] = job_range();
+    const bool is_range = jobs_.find(':') != std::string::npos;
+    if (held_ && is_range) {
         throw UsageError("a held group takes --jobs N, not a range: its steps start as soon as there is room for them");
     }
-    if (last_call_ && parts.size() == 1) {
+    if (last_call_ && !is_range) {
         throw UsageError("--last-call needs a range: --jobs MIN:MAX");
     }
     const auto last_call = last_call_ ? checked_duration(*last_call_, "--last-call") : default_last_call;
@@ -150,8 +193,12 @@ void RunOptions::learn_about_job(launch::Options& options) const {
     if (options.time_left && options.time_left->count() == 0) {
         throw UsageError("--time-left must be above 0");
     }
+    take_shape(options);
+    // A job of several nodes is as many members.
+    const auto nodes = std::max(allocation_of(environment, host_name()).tasks, 1U);
     const auto least = options.min_jobs != 0 ? options.min_jobs : options.jobs;
-    if (const auto why = why_array_cannot_gather(least, options.jobs + options.policy.spares())) {
+    if (const auto why = why_array_cannot_gather((least + nodes - 1) / nodes,
+                                                 (options.jobs + options.policy.spares() + nodes - 1) / nodes)) {
         throw std::runtime_error(*why);
     }
 }

@@ -10,6 +10,10 @@
 #include "launcher/options.h"
 #include "support/command_line.h"
 
+namespace rdv::submit {
+struct Shape;
+}
+
 namespace rdv::cli {
 
 class RunOptions {
@@ -31,6 +35,15 @@ public:
     /// None of them has been given.
     [[nodiscard]] bool is_empty() const;
 
+    /// MIN and MAX of --jobs, or N twice. Throws UsageError.
+    [[nodiscard]] std::pair<std::int64_t, std::int64_t> job_range() const;
+    [[nodiscard]] bool has_jobs() const { return !jobs_.empty(); }
+    [[nodiscard]] std::int64_t ranks() const { return ranks_.value_or(1); }
+    /// `rdv submit` counts jobs, and a launcher members. Has --jobs be that range, and a spare that many members.
+    void count_members(std::int64_t least, std::int64_t most, std::int64_t for_each_spare);
+    /// With what a --shape gives in place of what was given for all, in a group of `all_ranks`.
+    [[nodiscard]] RunOptions shaped(const submit::Shape& shape, std::uint64_t all_ranks) const;
+
     [[nodiscard]] const PolicyOptions& policy() const { return policy_; }
 
 private:
@@ -45,6 +58,8 @@ private:
     std::string jobs_;
     std::optional<std::string> last_call_, time_left_;
     std::optional<std::int64_t> ranks_;
+    /// Of the group, where its jobs differ in their number.
+    std::optional<std::uint64_t> all_ranks_;
     std::vector<std::string> stage_;
     BindingOptions binding_;
     PolicyOptions policy_;

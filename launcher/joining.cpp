@@ -114,6 +114,8 @@ v1::Request join_request(const Options& options) {
         job.set_node(given.task);
         job.set_nodes(given.tasks);
     }
+    job.set_shape(options.shape);
+    job.set_shape_places(options.shape_places);
     job.set_cpus(to_mask(allowed_cpus()));
     job.set_cpus_per_slot(options.binding.cpus_per_rank);
     const auto machine = boot_id();

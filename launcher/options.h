@@ -33,6 +33,9 @@ struct Options {
     /// How long the ranks of a step may run.
     std::optional<std::chrono::milliseconds> run_limit;
     std::uint32_t ranks = 1;
+    /// As in v1::Job.
+    std::uint32_t shape = 0;
+    std::uint32_t shape_places = 0;
     /// In a held group, for the steps that do not ask for another.
     Binding binding;
     /// The program, or a held group's script if it has one.

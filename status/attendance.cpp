@@ -62,7 +62,9 @@ Absence absence_among(const std::vector<const v1::Member*>& present, std::uint32
     Absence absence{.jobs = jobs - std::min<std::size_t>(jobs, present.size())};
     std::vector<std::int64_t> indices;
     for (const auto* member : present) {
-        if (const auto index = index_of(member->job())) {
+        // The members of a job of several nodes share its index, so the group's size does not tell the last.
+        if (const auto index = index_of(member->job());
+            index && member->job().nodes() <= 1 && member->job().shape() == 0) {
             indices.push_back(*index);
         }
     }

@@ -177,7 +177,7 @@ bool identifies_job(std::string_view variable) {
         return names.ad_file != nullptr ? is_it(names.ad_file) : std::ranges::any_of(all, is_it);
     };
     return is_it("RDV_INDEX") || is_it("RDV_SUBMISSION") || is_it("RDV_ARRAY_OFFSET") || is_it("SLURM_JOB_END_TIME") ||
-           std::ranges::any_of(schedulers, is_among);
+           is_it("SLURM_STEP_ID") || std::ranges::any_of(schedulers, is_among);
 }
 
 } // namespace rdv

@@ -1,6 +1,6 @@
 rdv_add_proto(rdv_submit_messages recipe.proto)
 
-add_library(rdv_submit_logic STATIC scheduler_options.cpp schedulers.cpp script.cpp upkeep.cpp)
+add_library(rdv_submit_logic STATIC scheduler_options.cpp schedulers.cpp script.cpp upkeep.cpp shapes.cpp)
 target_link_libraries(rdv_submit_logic PUBLIC rdv_proto rdv_submit_messages rdv_support)
 
 target_sources(rdv PRIVATE

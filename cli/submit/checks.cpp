@@ -25,6 +25,26 @@ void check_throttle(const Recipe& recipe, const Words& options) {
     }
 }
 
+void check_nodes(const Recipe& recipe, const Words& options) {
+    const auto scheduler = scheduler_of(recipe);
+    const auto under = recipe.scheduler().empty() ? "with --submit-command" : "under " + recipe.scheduler();
+    if (nodes_of(recipe) > 1 && scheduler.on_each_node.empty()) {
+        throw UsageError(fmt::format("rdv cannot start a job on several nodes {}; leave out --nodes-per-job, and "
+                                     "submit more jobs instead",
+                                     under));
+    }
+    if (recipe.exclusive() && scheduler.exclusive_option.empty()) {
+        throw UsageError(
+            fmt::format("rdv cannot ask for whole hosts {}; give the scheduler's own option for that", under));
+    }
+    if (const auto asked = requested_nodes(recipe.scheduler(), options); asked > nodes_of(recipe)) {
+        tell_user(
+            fmt::format("-o asks for {0} nodes for each job, but ranks start on only {1}; use --nodes-per-job {0} "
+                        "instead",
+                        asked, nodes_of(recipe)));
+    }
+}
+
 std::optional<std::chrono::milliseconds> jobs_time_limit(const Recipe& recipe, const Words& options) {
     if (const auto given = environment("RDV_TIME_LEFT")) {
         return cli::checked_duration(*given, "RDV_TIME_LEFT");
@@ -79,13 +99,14 @@ void point_out_doubts(const Recipe& recipe, const Words& options, const launch::
         tell_user(fmt::format("the jobs will fail unless their hosts differ from this one: {}", error.what()));
     }
     for (const auto& word : unknown_placeholders(recipe)) {
-        tell_user(word +
-                  " stays as it is; the placeholders are {script}, {index}, {jobs}, {ranks}, {name} and {options}");
+        tell_user(
+            word +
+            " stays as it is; the placeholders are {script}, {index}, {jobs}, {ranks}, {cpus}, {name} and {options}");
     }
     const auto option = scheduler_of(recipe).ranks_option;
-    if (recipe.ranks() > 1 && !option.empty() && std::ranges::count(options, option) == 0) {
-        tell_user(fmt::format("each job asks for one CPU for its {0} ranks; add -o '{1} NAME {0}' for more",
-                              recipe.ranks(), option));
+    if (cpus_of(recipe) > 1 && !option.empty() && std::ranges::count(options, option) == 0) {
+        tell_user(fmt::format("each job asks for one CPU for its {}; add -o '{} NAME {}' for more",
+                              counted(recipe.ranks(), "rank"), option, cpus_of(recipe)));
     }
     if (recipe.scheduler().empty() && run.policy.max_restarts() > 0) {
         tell_user("with --submit-command rdv cannot see the queue, so it replaces no lost job; --spares and --add do");
@@ -97,6 +118,7 @@ void point_out_doubts(const Recipe& recipe, const Words& options, const launch::
 void check_before_submitting(const Recipe& recipe, const launch::Options& run) {
     const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
     check_throttle(recipe, options);
+    check_nodes(recipe, options);
     check_time_limit(recipe, options, run.policy);
     check_staged_paths(recipe, options, run);
     point_out_doubts(recipe, options, run);

@@ -161,6 +161,14 @@ Limit partition_time_limit(std::string_view partitions, const Words& options, co
     return std::nullopt;
 }
 
+std::int64_t requested_nodes(std::string_view scheduler, const Words& options) {
+    std::string text = scheduler == "slurm" ? value_of({"-N", "--nodes"}, options).value_or("") : "";
+    for (const auto& use : scheduler == "torque" ? uses_of({"-l"}, options) : std::vector<Use>{}) {
+        text = use.value.starts_with("nodes=") ? use.value.substr(use.value.find('=') + 1) : text;
+    }
+    return parse_integer(text.substr(0, text.find_first_of("-:,"))).value_or(1);
+}
+
 bool starts_later(const Words& options) {
     constexpr std::array<std::string_view, 9> marks{
         "--dependency", "--begin", "--hold", "-hold_jid", "depend=", "-d", "-w", "-b", "-H"};

@@ -31,6 +31,9 @@ requested_time_limit(std::string_view scheduler, const Words& options, const Env
 [[nodiscard]] std::optional<std::chrono::milliseconds>
 partition_time_limit(std::string_view partitions, const Words& options, const Environment& variable);
 
+/// The least number of nodes that the options ask for each job; 1 if they do not say.
+[[nodiscard]] std::int64_t requested_nodes(std::string_view scheduler, const Words& options);
+
 /// Whether the jobs start only after others, or at a set time.
 [[nodiscard]] bool starts_later(const Words& options);
 

@@ -14,7 +14,11 @@ constexpr std::array table{
     Scheduler{
         .name = "flux",
         .detect = "command -v flux && flux getattr size",
-        .submit = "flux submit --cc=1-{jobs} --job-name={name} --ntasks=1 --cores-per-task={ranks} "
+        .nodes_option = "--nodes={nodes} --setopt=exit-timeout=none",
+        .exclusive_option = "--nodes={nodes} --exclusive",
+        // Flux runs the script itself on each.
+        .on_each_node = "env",
+        .submit = "flux submit --cc=1-{jobs} --job-name={name} --ntasks={nodes} --cores-per-task={cpus} "
                   "--output={name}.'{{id}}'.out {options} /bin/sh {script}",
         .id_pattern = R"(^(\S+)$)",
         .list = "flux jobs --no-header --format='{state} {id}' {ids}",
@@ -27,9 +31,18 @@ constexpr std::array table{
     Scheduler{
         .name = "slurm",
         .detect = "command -v sbatch",
-        .directives = "#SBATCH --job-name={name} --nodes=1 --ntasks={ranks} --open-mode=append",
+        .directives = "#SBATCH --job-name={name} --nodes={nodes} --ntasks={all_ranks} --open-mode=append",
         .array_directive = "#SBATCH --array=1-{jobs} --output={name}.%A.%a.out",
         .single_directive = "#SBATCH --output={name}.%j.out",
+        .cpus_option = "--cpus-per-task={cpus_per_rank}",
+        .nodes_option = "--ntasks-per-node={ranks}",
+        .exclusive_option = "--exclusive",
+        // The one task on a node needs all that the job has there for its ranks, and must outlive the others.
+        .on_each_node =
+            "env -u SLURM_CPUS_PER_TASK -u SRUN_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_GPUS_PER_TASK "
+            "srun --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --whole --cpu-bind=none "
+            "${SLURM_GPUS_PER_TASK:+--gpus-per-node=$SLURM_GPUS_ON_NODE} "
+            "--mpi=none --export=ALL --kill-on-bad-exit=0 --wait=0",
         .submit = "sbatch --parsable {options}",
         // An id that ";CLUSTER" follows means another job here, so it is not taken.
         .id_pattern = R"(^(\d+)$)",
@@ -45,9 +58,11 @@ constexpr std::array table{
     Scheduler{
         .name = "lsf",
         .detect = "command -v bsub",
-        .directives = "#BSUB -n {ranks}\n#BSUB -R \"span[hosts=1]\"\n#BSUB -o {name}.%J.%I.out",
+        .directives = "#BSUB -n {all_cpus}\n#BSUB -R \"span[ptile={cpus}]\"\n#BSUB -o {name}.%J.%I.out",
         .array_directive = "#BSUB -J \"{name}[1-{jobs}]\"",
         .single_directive = "#BSUB -J {name}",
+        .exclusive_option = "-x",
+        .on_each_node = R"sh(blaunch -no-shell -z "$(printf '%s %.0s' $LSB_MCPU_HOSTS)")sh",
         .submit = "bsub {options}",
         .id_pattern = R"(^Job <(\d+)>)",
         .list = "bjobs -noheader -o 'stat jobid jobindex' {ids}",
@@ -63,6 +78,7 @@ constexpr std::array table{
         .directives = "#$ -N {name} -S /bin/sh -V -cwd -j y",
         .array_directive = "#$ -t 1-{jobs} -o {name}.$JOB_ID.$TASK_ID.out",
         .single_directive = "#$ -o {name}.$JOB_ID.out",
+        .exclusive_option = "-l exclusive=true",
         .submit = "qsub -terse {options}",
         .id_pattern = R"(^(\d+)(?:\.\S+)?$)",
         .ranks_option = "-pe",
@@ -77,8 +93,12 @@ constexpr std::array table{
     Scheduler{
         .name = "pbs",
         .detect = "command -v pbs_rstat",
-        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l select=1:ncpus={ranks}",
+        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l "
+                      "select={nodes}:ncpus={cpus}:ompthreads={threads}",
         .array_directive = "#PBS -J 1-{jobs}\n#PBS -r y",
+        .nodes_option = "-l place=scatter",
+        .exclusive_option = "-l place=scatter:excl",
+        .on_each_node = "pbsdsh --",
         .submit = "qsub {options}",
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",
@@ -91,8 +111,10 @@ constexpr std::array table{
     Scheduler{
         .name = "torque",
         .detect = "command -v pbsnodes",
-        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l nodes=1:ppn={ranks}",
+        .directives = "#PBS -N {name}\n#PBS -S /bin/sh\n#PBS -V\n#PBS -j oe\n#PBS -l nodes={nodes}:ppn={cpus}",
         .array_directive = "#PBS -t 1-{jobs}",
+        .exclusive_option = "-n",
+        .on_each_node = "pbsdsh -u",
         .submit = "qsub {options}",
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",

@@ -24,6 +24,12 @@ struct Scheduler {
     /// One more for several jobs, and one for a single job: not every scheduler has arrays of one.
     std::string_view array_directive;
     std::string_view single_directive;
+    /// Options for --cpus-per-rank, --nodes-per-job and --exclusive. They become directives where there are any.
+    std::string_view cpus_option;
+    std::string_view nodes_option;
+    std::string_view exclusive_option;
+    /// Starts the command that follows it on each of a job's nodes. Empty if rdv knows no way.
+    std::string_view on_each_node;
     /// Gets the script on its stdin, unless it holds {script}.
     std::string_view submit;
     /// Finds an id, as its first group, in a line that `submit` printed.

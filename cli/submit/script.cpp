@@ -37,13 +37,47 @@ std::string shell_word(const std::string& word) {
     return text + "'";
 }
 
+std::map<std::string, Words> sizes(const Recipe& recipe) {
+    const auto number = [](std::uint64_t value) { return Words{std::to_string(value)}; };
+    const auto cpus_per_rank = std::max(recipe.cpus_per_rank(), 1U);
+    return {{"nodes", number(nodes_of(recipe))},
+            {"ranks", number(recipe.ranks())},
+            {"cpus", number(cpus_of(recipe))},
+            {"all_ranks", number(std::uint64_t{nodes_of(recipe)} * recipe.ranks())},
+            {"all_cpus", number(nodes_of(recipe) * cpus_of(recipe))},
+            {"cpus_per_rank", number(cpus_per_rank)},
+            {"threads", number(recipe.threads() != 0 ? recipe.threads() : cpus_per_rank)}};
+}
+
+/// The scheduler's options that only some jobs need, each with its value.
+Words further_options(const Recipe& recipe) {
+    const auto scheduler = scheduler_of(recipe);
+    Words options;
+    for (const auto& [is_needed, option] : {std::pair(recipe.cpus_per_rank() != 0, scheduler.cpus_option),
+                                            {nodes_of(recipe) > 1, scheduler.nodes_option},
+                                            {recipe.exclusive(), scheduler.exclusive_option}}) {
+        if (is_needed && !option.empty()) {
+            options.push_back(fill_in(option, sizes(recipe)));
+        }
+    }
+    return options;
+}
+
 std::map<std::string, Words> placeholders(const Recipe& recipe, std::uint32_t jobs) {
-    const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
-    return {{"name", {job_name(recipe.group())}},
-            {"jobs", {std::to_string(jobs)}},
-            {"ranks", {std::to_string(recipe.ranks())}},
-            {"options", recipe.submitted_jobs() == 0 ? options : without_array_option(recipe.scheduler(), options)},
-            {"script", {script_file(recipe)}}};
+    Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
+    if (recipe.submitted_jobs() != 0) {
+        options = without_array_option(recipe.scheduler(), options);
+    }
+    for (const auto& option : scheduler_of(recipe).directives.empty() ? further_options(recipe) : Words{}) {
+        const auto words = split_words(option);
+        options.insert(options.begin(), words.begin(), words.end());
+    }
+    auto values = sizes(recipe);
+    values.insert({{"name", {job_name(recipe.group())}},
+                   {"jobs", {std::to_string(jobs)}},
+                   {"options", options},
+                   {"script", {script_file(recipe)}}});
+    return values;
 }
 
 /// What the job script becomes, so that the scheduler's signals reach the launcher.
@@ -61,6 +95,18 @@ Words launch_command(const Recipe& recipe) {
     words.insert(words.end(), {recipe.rdv(), recipe.held() ? "hold" : "run", "--group=" + recipe.group()});
     words.insert(words.end(), recipe.run_arguments().begin(), recipe.run_arguments().end());
     return words;
+}
+
+std::string launch_lines(const Recipe& recipe, char separator) {
+    auto lines = fmt::format("cd {} || exit{}", shell_word(recipe.folder()), separator);
+    lines += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}{}", shell_word(recipe.uri_file()),
+                         recipe.autostart(), shell_word(recipe.submission()), separator);
+    lines += "export RDV_SUPERVISE=1";
+    lines += recipe.port_range().empty() ? "" : " RDV_PORT_RANGE=" + shell_word(recipe.port_range());
+    lines += recipe.scheduler().empty() ? "" : fmt::format(" RDV_ARRAY_OFFSET={}", recipe.submitted_jobs());
+    lines +=
+        recipe.shape() == 0 ? "" : fmt::format(" RDV_SHAPE={}:{}", recipe.shape(), recipe.jobs() * nodes_of(recipe));
+    return lines + fmt::format("{}exec {}", separator, shell_words(launch_command(recipe)));
 }
 
 bool has_placeholder(std::string_view text, const std::string& key) {
@@ -129,6 +175,14 @@ std::string job_name(std::string_view group) {
     return name;
 }
 
+std::uint32_t nodes_of(const Recipe& recipe) {
+    return std::max(recipe.nodes(), 1U);
+}
+
+std::uint64_t cpus_of(const Recipe& recipe) {
+    return std::uint64_t{recipe.ranks()} * std::max(recipe.cpus_per_rank(), 1U);
+}
+
 Scheduler scheduler_of(const Recipe& recipe) {
     if (recipe.scheduler().empty()) {
         return {.submit = recipe.submit_command()};
@@ -146,13 +200,15 @@ std::string job_script(const Recipe& recipe, std::uint32_t jobs) {
     for (const auto lines : {scheduler.directives, jobs > 1 ? scheduler.array_directive : scheduler.single_directive}) {
         script += lines.empty() ? "" : fill_in(lines, placeholders(recipe, jobs)) + "\n";
     }
-    script += fmt::format("cd {} || exit\n", shell_word(recipe.folder()));
-    script += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}\n", shell_word(recipe.uri_file()),
-                          recipe.autostart(), shell_word(recipe.submission()));
-    script += "export RDV_SUPERVISE=1";
-    script += recipe.port_range().empty() ? "" : " RDV_PORT_RANGE=" + shell_word(recipe.port_range());
-    script += recipe.scheduler().empty() ? "" : fmt::format(" RDV_ARRAY_OFFSET={}", recipe.submitted_jobs());
-    return script + fmt::format("\nexec {}\n", shell_words(launch_command(recipe)));
+    for (const auto& option : scheduler.directives.empty() ? Words{} : further_options(recipe)) {
+        script += fmt::format("{} {}\n", split(scheduler.directives, ' ').front(), option);
+    }
+    if (nodes_of(recipe) == 1) {
+        return script + launch_lines(recipe, '\n') + "\n";
+    }
+    // Not every scheduler's launcher hands on the script's folder and variables.
+    return script + fmt::format("exec {} /bin/sh -c {}\n", fill_in(scheduler.on_each_node, sizes(recipe)),
+                                shell_word(launch_lines(recipe, ';')));
 }
 
 Words unknown_placeholders(const Recipe& recipe) {

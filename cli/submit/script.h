@@ -25,6 +25,10 @@ namespace rdv::submit {
 /// A name for the group's jobs and files that every scheduler takes.
 [[nodiscard]] std::string job_name(std::string_view group);
 
+[[nodiscard]] std::uint32_t nodes_of(const Recipe& recipe);
+/// On each node of a job.
+[[nodiscard]] std::uint64_t cpus_of(const Recipe& recipe);
+
 /// It may point into the recipe. Throws std::runtime_error if that names a scheduler which this release does not know.
 [[nodiscard]] Scheduler scheduler_of(const Recipe& recipe);
 

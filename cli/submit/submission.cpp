@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "cli/submit/shapes.h"
 #include "cli/submit/shell.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -21,8 +22,9 @@ constexpr std::chrono::seconds time_to_leave{10};
 
 } // namespace
 
-std::optional<std::string> Submission::extend(Recipe& recipe, std::uint32_t jobs, std::int64_t now_ms,
+std::optional<std::string> Submission::extend(Recipe& whole, int shape, std::uint32_t jobs, std::int64_t now_ms,
                                               Variables variables) {
+    const auto recipe = submit::of_shape(whole, shape);
     const auto script = job_script(recipe, jobs);
     const auto file = script_file(recipe);
     if (!file.empty()) {
@@ -39,14 +41,25 @@ std::optional<std::string> Submission::extend(Recipe& recipe, std::uint32_t jobs
                                        file.empty() ? script : "", is_handed_on);
         const auto ids = submitted_ids(scheduler_of(recipe), outcome.output);
         scheduler_ids.insert(scheduler_ids.end(), ids.begin(), ids.end());
+        if (!whole.shapes().empty()) {
+            whole.mutable_shapes(shape)->mutable_shape_ids()->Add(ids.begin(), ids.end());
+        }
         if (outcome.status != 0) {
             return describe_failure(command, outcome);
         }
         write_all(STDERR_FILENO, outcome.errors + (ids.empty() ? outcome.output : ""));
     }
-    recipe.set_submitted_jobs(recipe.submitted_jobs() + jobs);
-    recipe.set_last_submitted_ms(now_ms);
+    whole.set_submitted_jobs(recipe.submitted_jobs() + jobs);
+    whole.set_last_submitted_ms(now_ms);
     return std::nullopt;
+}
+
+Submission Submission::of_shape(const Recipe& recipe, int shape) const {
+    auto part = *this;
+    if (!recipe.shapes().empty()) {
+        part.scheduler_ids.assign(recipe.shapes(shape).shape_ids().begin(), recipe.shapes(shape).shape_ids().end());
+    }
+    return part;
 }
 
 std::optional<Queue> Submission::queue() const {

@@ -28,10 +28,13 @@ struct Submission {
     /// One of its jobs is known to have started.
     bool has_started = false;
 
-    /// Hands `jobs` more to the scheduler, and enters them here and in the recipe. Returns the scheduler's complaint if
-    /// it refuses; it may have taken some by then.
-    [[nodiscard]] std::optional<std::string> extend(Recipe& recipe, std::uint32_t jobs, std::int64_t now_ms,
+    /// Hands `jobs` more of one shape to the scheduler, and enters them here and in the recipe. Returns the scheduler's
+    /// complaint if it refuses; it may have taken some by then.
+    [[nodiscard]] std::optional<std::string> extend(Recipe& whole, int shape, std::uint32_t jobs, std::int64_t now_ms,
                                                     Variables variables);
+
+    /// Only its jobs of one shape.
+    [[nodiscard]] Submission of_shape(const Recipe& recipe, int shape) const;
 
     /// Nothing if the scheduler cannot be asked, or does not answer.
     [[nodiscard]] std::optional<Queue> queue() const;

@@ -26,7 +26,7 @@ public:
     /// Returns why, if the group can never run again.
     [[nodiscard]] std::optional<std::string> tend(const v1::GroupStatus& group, std::int64_t now_ms);
     /// The longest that the next call of `tend` should be put off.
-    [[nodiscard]] std::uint64_t idle_ms() const { return static_cast<std::uint64_t>(upkeep_.idle_ms()); }
+    [[nodiscard]] std::uint64_t idle_ms() const;
 
     /// Withdraws the queued jobs of a group that has ended, unless they may be on their way to form it again.
     void clear_up_after(const v1::GroupStatus& group);
@@ -39,12 +39,14 @@ public:
 private:
     /// False if the submission's record has gone.
     bool reload();
-    void submit_more(const Decision& decision, const Queue& queue, std::int64_t now_ms);
+    [[nodiscard]] std::optional<std::string> tend_shape(int shape, const v1::GroupStatus& group, std::int64_t now_ms);
+    void submit_more(int shape, const Decision& decision, const Queue& queue, std::int64_t now_ms);
 
     Registry registry_;
     Recipe recipe_;
     Submission submission_;
-    Upkeep upkeep_;
+    /// One for each shape.
+    std::vector<Upkeep> upkeeps_;
     std::string token_;
     bool has_led_ = false;
     bool can_ask_scheduler_;

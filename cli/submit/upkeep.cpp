@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "cli/submit/script.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -91,13 +93,20 @@ void Upkeep::observe(const Recipe& recipe, const v1::GroupStatus& group, std::in
     const auto idle_margin = std::max(static_cast<std::int64_t>(policy.need_ms()), recipe.early_end_ms());
     const auto busy_margin = std::max(static_cast<std::int64_t>(policy.warn_ms()), recipe.early_end_ms());
     std::int64_t last_arrival_ms = 0;
+    std::set<std::string_view> with_sound_node;
+    std::set<std::string_view> with_lost_node;
     const auto count = [&](const v1::Member& job, bool is_busy) {
-        if (!is_present(job)) {
+        const bool is_ours = job.job().submission() == recipe.submission();
+        const bool is_sound = is_present(job) && job.state() != v1::Member::UNREACHABLE && job.interrupted_by() == 0;
+        census.has_any |= is_ours && is_sound;
+        if (job.job().shape() != recipe.shape()) {
             return;
         }
-        const bool is_ours = job.job().submission() == recipe.submission();
-        if (job.state() == v1::Member::UNREACHABLE || job.interrupted_by() != 0) {
-            ++(is_ours ? census.doubtful : census.foreign);
+        if (is_ours && job.job().nodes() > 1 && (is_sound || !is_present(job))) {
+            (is_sound ? with_sound_node : with_lost_node).insert(job.job().scheduler_job());
+        }
+        if (!is_sound) {
+            (is_ours ? census.doubtful : census.foreign) += is_present(job) ? 1 : 0;
             return;
         }
         ++(is_ours ? census.sound : census.foreign);
@@ -111,11 +120,18 @@ void Upkeep::observe(const Recipe& recipe, const v1::GroupStatus& group, std::in
     for (const auto& job : group.late_jobs()) {
         count(job, false);
     }
+    const auto nodes = nodes_of(recipe);
+    census.doubtful = (census.sound % nodes + census.doubtful + nodes - 1) / nodes;
+    census.sound /= nodes;
+    census.foreign /= nodes;
+    census.expiring = std::min((census.expiring + nodes - 1) / nodes, census.sound + census.foreign);
+    census.maimed = static_cast<std::uint32_t>(
+        std::ranges::count_if(with_lost_node, [&](auto job) { return with_sound_node.contains(job); }));
     if (last_arrival_ms > recipe.last_submitted_ms()) {
         queue_wait_ms_ = last_arrival_ms - recipe.last_submitted_ms();
     }
     const auto lasting = [](const Census& counts) { return counts.sound + counts.foreign - counts.expiring; };
-    const bool is_first_arrival = census_.sound == 0 && census.sound > 0;
+    const bool is_first_arrival = !census_.has_any && census.has_any;
     if (census.phase != census_.phase || lasting(census) < lasting(census_) || is_first_arrival) {
         next_listing_ms_ = now_ms;
         listing_pause_ms_ = 0;
@@ -158,7 +174,7 @@ bool Upkeep::absentees_are_overdue(const Queue& queue) {
 std::optional<std::string> Upkeep::why_hopeless(const Recipe& recipe, const Queue& queue) const {
     const auto left = queue.queued.size() + queue.in_transit + census_.foreign +
                       std::max<std::size_t>(queue.running, census_.sound + census_.doubtful);
-    if (left >= recipe.least_jobs() || (census_.phase != Phase::waiting && left > 0)) {
+    if (left >= recipe.least_jobs() || (census_.phase != Phase::waiting && (left > 0 || census_.has_any))) {
         return std::nullopt;
     }
     const auto shortage =
@@ -166,7 +182,7 @@ std::optional<std::string> Upkeep::why_hopeless(const Recipe& recipe, const Queu
     if (refused_since_ms_ && now_ms_ - *refused_since_ms_ >= patience_with_refusals_ms) {
         return fmt::format("{}, and takes no more: {}", shortage, refusal_);
     }
-    if (left == 0) {
+    if (left == 0 && !census_.has_any) {
         return shortage + "; their output should say why";
     }
     if (left + replacements_left(recipe) < recipe.least_jobs()) {
@@ -189,13 +205,14 @@ Decision Upkeep::propose(const Recipe& recipe, const Queue& queue) {
     if (const auto why = why_hopeless(recipe, queue)) {
         return {.kind = Kind::give_up, .why = *why};
     }
-    const auto running = std::max<std::size_t>(census_.sound, absentees_are_overdue(queue) ? 0 : queue.running);
+    const auto whole = queue.running - std::min<std::size_t>(queue.running, census_.maimed);
+    const auto running = std::max<std::size_t>(census_.sound, absentees_are_overdue(queue) ? 0 : whole);
     const auto at_hand = queue.queued.size() + queue.in_transit + running + census_.foreign;
     const std::size_t wanted = recipe.jobs() + recipe.spares();
     const auto missing = wanted - std::min(wanted, at_hand - census_.expiring);
     const auto jobs = static_cast<std::uint32_t>(std::min<std::size_t>(missing, replacements_left(recipe)));
     // With no job at the server, either all were cancelled on purpose or new ones would fail as the first did.
-    if (jobs == 0 || census_.sound == 0) {
+    if (jobs == 0 || !census_.has_any) {
         refused_since_ms_.reset();
         return {};
     }

@@ -1,7 +1,8 @@
 // Decides what a submitted group needs from its scheduler: more jobs, fewer, or an end. Does no I/O.
 //
-// The caller shows it each status of the group, and the scheduler's list of jobs whenever it asks for one. The two are
-// never taken at the same moment, so it acts only on what two lists in a row have shown.
+// Each shape of job has one of its own, and the recipe is that shape's. The caller shows it each status of the group,
+// and the scheduler's list of jobs whenever it asks for one. The two are never taken at the same moment, so it acts
+// only on what two lists in a row have shown.
 #pragma once
 
 #include <cstdint>
@@ -61,6 +62,7 @@ private:
         over,
     };
 
+    /// It counts jobs. Members on as many nodes as one job has count as one, whichever jobs they belong to.
     struct Census {
         Phase phase = Phase::waiting;
         /// How often the program has been started.
@@ -73,6 +75,10 @@ private:
         std::uint32_t foreign = 0;
         /// Sound and foreign jobs whose time limit is so near that a successor is due.
         std::uint32_t expiring = 0;
+        /// Jobs that go on although they have lost one of their nodes.
+        std::uint32_t maimed = 0;
+        /// A member of the submission is sound, of whatever shape.
+        bool has_any = false;
     };
 
     [[nodiscard]] static Phase phase_of(const v1::GroupStatus& group);

@@ -6,7 +6,9 @@
 
 #include "cli/command.h"
 #include "cli/submit/server_file.h"
+#include "cli/submit/shapes.h"
 #include "cli/submit/supervisor.h"
+#include "launcher/placement/layout.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -28,6 +30,7 @@ public:
         const auto began = Clock::now();
         for (look(); !has_ended(group_); look()) {
             report();
+            report_shared_hosts();
             if (timeout.count() != 0 && !has_started_ && Clock::now() - began >= timeout) {
                 give_up("it has not started after " + format_duration(timeout));
             }
@@ -40,6 +43,7 @@ public:
                 client_.pause();
             }
         }
+        report_shared_hosts();
         return conclude();
     }
 
@@ -80,18 +84,19 @@ private:
     [[nodiscard]] std::string progress() const {
         const auto places = static_cast<std::uint32_t>(group_.members_size());
         const auto jobs = jobs_present(group_) - static_cast<std::uint32_t>(group_.late_jobs_size());
+        const auto all = count_members(recipe_);
+        const auto* noun = all == recipe_.jobs() ? "job" : "node";
         if (is_gathering() || (recipe_.held() && group_.vacancies() > 0)) {
-            return fmt::format("{}: {} of {} jobs have arrived", title_, std::min(jobs, recipe_.jobs()),
-                               recipe_.jobs());
+            return fmt::format("{}: {} of {} {}s have arrived", title_, std::min(jobs, all), all, noun);
         }
         if (recipe_.held()) {
-            return fmt::format("{} holds {}", title_, counted(recipe_.jobs(), "job"));
+            return fmt::format("{} holds {}", title_, counted(all, noun));
         }
         const bool runs = std::ranges::count(group_.steps(), v1::StepStatus::RUNNING, &v1::StepStatus::state) > 0;
         if (!runs && group_.vacancies() > 0) {
-            return fmt::format("{} waits for {} to start again", title_, counted(group_.vacancies(), "job"));
+            return fmt::format("{} waits for {} to start again", title_, counted(group_.vacancies(), noun));
         }
-        return fmt::format("{} runs with {}{}", title_, counted(places, "job"),
+        return fmt::format("{} runs with {}{}", title_, counted(places, noun),
                            group_.restarts() == 0 ? "" : ", after " + counted(group_.restarts(), "restart"));
     }
 
@@ -99,6 +104,18 @@ private:
         if (auto text = progress(); text != last_report_) {
             tell_user(text);
             last_report_ = std::move(text);
+        }
+    }
+
+    void report_shared_hosts() {
+        if (has_started_ && !std::exchange(has_looked_at_hosts_, true)) {
+            std::vector<std::string> hosts;
+            for (const auto& member : group_.members()) {
+                hosts.push_back(member.client().host());
+            }
+            if (const auto warning = launch::shared_host_warning(std::move(hosts))) {
+                tell_user(*warning);
+            }
         }
     }
 
@@ -173,6 +190,7 @@ private:
     std::int64_t now_ms_ = 0;
     bool server_answers_ = false;
     bool has_started_ = false;
+    bool has_looked_at_hosts_ = false;
     /// By other jobs than the submission's, which are not ours to cancel.
     bool name_is_taken_ = false;
     std::string last_report_;

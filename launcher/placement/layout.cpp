@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 
 #include <fmt/core.h>
+
+#include "support/text.h"
 
 namespace rdv::launch {
 
@@ -42,6 +45,19 @@ std::string Layout::process_mapping() const {
         mapping += fmt::format(",({},{},{})", first, next - first, ranks(first));
     }
     return mapping + ")";
+}
+
+std::optional<std::string> shared_host_warning(std::vector<std::string> hosts) {
+    std::ranges::sort(hosts, naturally_before);
+    const auto shared = std::ranges::adjacent_find(hosts);
+    if (shared == hosts.end()) {
+        return std::nullopt;
+    }
+    const auto others = std::set(hosts.begin(), hosts.end()).size();
+    return fmt::format("{} jobs share host {}{}, and talk over the network instead of through shared memory, which is "
+                       "slower; use fewer and larger jobs, or `rdv submit --exclusive`",
+                       std::ranges::count(hosts, *shared), *shared,
+                       others > 1 ? fmt::format(" ({} are on {} hosts)", hosts.size(), others) : "");
 }
 
 std::string node_name(const std::string& host) {

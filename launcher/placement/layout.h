@@ -48,6 +48,9 @@ struct World {
     std::vector<std::string> hosts;
 };
 
+/// A sentence for the user if two members are on one host. `hosts` has one for each.
+[[nodiscard]] std::optional<std::string> shared_host_warning(std::vector<std::string> hosts);
+
 /// `host` without the characters that PMIx reads as syntax.
 [[nodiscard]] std::string node_name(const std::string& host);
 

@@ -4,6 +4,7 @@
 
 #include "launcher/placement/hardware.h"
 #include "support/devices.h"
+#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -93,6 +94,13 @@ Placement::Placement(JobCpus& job, const Binding& binding, const v1::Assignment&
         notes_.push_back(job.topology.cpus.empty()
                              ? fmt::format("the ranks on {} are not bound: hwloc cannot explore it", host_name())
                              : lack_of_cpus(binding, ranks, job.allowed));
+    }
+    // Said once, and only in a batch job: on a workstation nobody has a choice.
+    if (const auto& plan = assignment.plan();
+        setting.part == 0 && !plan.has_order() && !scheduler_name(environment).empty()) {
+        if (auto warning = shared_host_warning({plan.hosts().begin(), plan.hosts().end()})) {
+            notes_.push_back(std::move(*warning));
+        }
     }
     for (Rank rank = 0; binding.report && rank < ranks; ++rank) {
         const auto& cpus = ranks_.empty() ? job.allowed : ranks_[rank].bound;

@@ -309,11 +309,11 @@ std::string Admissions::progress(const std::string& name, CallId call, bool in_d
                            title, group->terms.has_policy ? group->active : group->places.size(), group->terms.jobs);
     }
     const auto& terms = room.arrival(0).terms;
-    auto text = fmt::format("{}: {} of {} jobs have arrived", title, room.size(), terms.jobs);
+    auto text = fmt::format("{}: {} of {} jobs have arrived", title, room.count_fitting(), terms.jobs);
     if (in_detail) {
         text += describe_attendance(room.in_rank_order(), terms.jobs);
     }
-    if (room.size() >= terms.jobs || waiters.last_call_over) {
+    if (room.count_fitting() >= terms.jobs || waiters.last_call_over) {
         text += "; making sure that all are still there";
     } else if (terms.min_jobs != 0) {
         text += fmt::format("; {} will do", terms.min_jobs);

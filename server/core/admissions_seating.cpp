@@ -18,6 +18,15 @@ Body late_jobs_body(std::size_t count) {
     return to_body(reply);
 }
 
+/// Without the place of `leaving`.
+FilledShapes filled_shapes(const Group& group, const Member* leaving) {
+    FilledShapes filled;
+    for (std::size_t i = 0; i < group.places.size() && group.places[i]->job.shape() != 0; ++i) {
+        filled[group.places[i]->job.shape()] += group.is_active(*group.places[i]) && group.places[i] != leaving ? 1 : 0;
+    }
+    return filled;
+}
+
 } // namespace
 
 void Admissions::review(const std::string& name) {
@@ -57,9 +66,10 @@ void Admissions::consider_seal(Waiters& waiters, const std::string& name) {
             review(name);
         });
     }
-    if (room.size() < terms.jobs && !waiters.last_call_over) {
+    if (room.count_fitting() < terms.jobs && !waiters.last_call_over) {
         room.end_roll_call();
-    } else if (auto jobs = room.take_confirmed(std::min<std::size_t>(room.size(), terms.jobs)); !jobs.empty()) {
+    } else if (auto jobs = room.take_confirmed(std::min<std::size_t>(room.count_fitting(), terms.jobs));
+               !jobs.empty()) {
         members_.seal(std::move(jobs));
         reroute_all(waiters);
     }
@@ -131,8 +141,9 @@ Member* Admissions::member_to_swap(const WaitingRoom& room, const Group& group) 
         return nullptr;
     }
     const auto found = std::ranges::find(group.places, group.culprit, &Member::number);
-    const bool can_swap =
-        found != group.places.end() && (*found)->client.host() != room.arrival(0).member.client.host();
+    const bool can_swap = found != group.places.end() &&
+                          (*found)->client.host() != room.arrival(0).member.client.host() &&
+                          room.count_fitting(filled_shapes(group, *found)) > 0;
     return can_swap ? *found : nullptr;
 }
 
@@ -151,8 +162,9 @@ void Admissions::consider_replacements(Waiters& waiters, Group& group) {
         return;
     }
     auto* failing = member_to_swap(room, group);
-    const auto wanted = failing != nullptr ? 1 : std::min(room.size(), group.open_places());
-    if (auto jobs = room.take_confirmed(wanted); !jobs.empty()) {
+    const auto filled = filled_shapes(group, failing);
+    const auto wanted = failing != nullptr ? 1 : std::min(room.count_fitting(filled), group.open_places());
+    if (auto jobs = room.take_confirmed(wanted, filled); !jobs.empty()) {
         if (failing != nullptr) {
             members_.dismiss(group, *failing,
                              failure_of(v1::Failure::MEMBER_LOST,

@@ -18,15 +18,17 @@ constexpr std::size_t fewest_former_members = 64;
 /// The position for each job. A job gets the place that its index had, or else one with as many ranks,
 /// so that the other members keep their rank numbers wherever that can be.
 std::vector<std::size_t> choose_places(const Group& group, const std::vector<Applicant>& jobs) {
-    using Likeness = std::tuple<std::uint32_t, std::optional<std::int64_t>, std::uint32_t>;
+    using Likeness = std::tuple<std::uint32_t, std::uint32_t, std::optional<std::int64_t>, std::uint32_t>;
     const std::array<Likeness (*)(const v1::Job&), 3> likenesses{
         [](const v1::Job& job) {
-            return Likeness{job.ranks(), index_of(job), job.node()};
+            return Likeness{job.shape(), job.ranks(), index_of(job), job.node()};
         },
         [](const v1::Job& job) {
-            return Likeness{job.ranks(), std::nullopt, 0};
+            return Likeness{job.shape(), job.ranks(), std::nullopt, 0};
         },
-        [](const v1::Job&) { return Likeness{}; }};
+        [](const v1::Job& job) {
+            return Likeness{job.shape(), 0, std::nullopt, 0};
+        }};
     std::set<std::size_t> vacant;
     for (std::size_t i = 0; group.terms.has_policy && group.active < group.places.size() && i < group.places.size();
          ++i) {

@@ -74,6 +74,9 @@ std::string policy_disagreement(const Terms& terms, const Member& member, const 
 } // namespace
 
 bool ranks_before(const Member& left, const Member& right) {
+    if (left.job.shape() != right.job.shape()) {
+        return left.job.shape() < right.job.shape();
+    }
     const auto left_index = index_of(left.job);
     const auto right_index = index_of(right.job);
     if (left_index && right_index) {
@@ -101,6 +104,12 @@ std::string disagreement(const Terms& terms, const Member& member, const Terms& 
                            "give all jobs the same size{}",
                            describe_size(asked), describe(member), describe_size(terms),
                            belong_together ? "" : ", or use another group name");
+    }
+    if ((job.shape() == 0) != (member.job.shape() == 0)) {
+        return fmt::format("{} from `rdv submit --shape`, but {} is not; such a group takes only its own jobs, and "
+                           "those of `rdv submit --add`",
+                           job.shape() == 0 ? describe(member) + " is" : "this job is",
+                           job.shape() == 0 ? "this job" : describe(member));
     }
     if (job.mpi() != member.job.mpi()) {
         const auto mpi = [](const v1::Job& of) { return of.mpi().empty() ? "no MPI" : in_quotes(of.mpi()); };

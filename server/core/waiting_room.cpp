@@ -15,6 +15,10 @@ std::optional<std::pair<std::int64_t, std::uint32_t>> claimed_index(const Applic
     return index && !applicant.stands_by ? std::optional(std::pair(*index, applicant.member.job.node())) : std::nullopt;
 }
 
+std::pair<std::uint32_t, std::size_t> shape_and_places(const v1::Job& job) {
+    return {job.shape(), job.shape() == 0 ? SIZE_MAX : job.shape_places()};
+}
+
 } // namespace
 
 std::vector<Applicant> alone(Applicant applicant) {
@@ -133,6 +137,7 @@ void WaitingRoom::seat(Applicant applicant) {
     if (!job.mpi_job().empty()) {
         by_mpi_job_.emplace(job.mpi_job(), call);
     }
+    ++by_shape_[shape_and_places(job)];
     ranks_ += job.ranks();
     history_.record(
         v1::Event::JOB_ARRIVED, name,
@@ -153,6 +158,9 @@ Applicant WaitingRoom::remove(CallId call) {
         by_index_.erase(*index);
     }
     by_mpi_job_.erase(job.mpi_job());
+    if (--by_shape_.at(shape_and_places(job)) == 0) {
+        by_shape_.erase(shape_and_places(job));
+    }
     ranks_ -= job.ranks();
     confirmed_ -= place.confirmed ? 1 : 0;
     return std::move(place.applicant);
@@ -216,16 +224,33 @@ void WaitingRoom::end_roll_call() {
     }
 }
 
-std::vector<Applicant> WaitingRoom::take_confirmed(std::size_t count) {
+std::size_t WaitingRoom::count_fitting(FilledShapes filled) const {
+    std::size_t count = 0;
+    for (const auto& [kind, waiting] : by_shape_) {
+        auto& taken = filled[kind.first];
+        const auto fitting = std::min(waiting, kind.second - std::min(taken, kind.second));
+        taken += fitting;
+        count += fitting;
+    }
+    return count;
+}
+
+std::vector<Applicant> WaitingRoom::take_confirmed(std::size_t count, FilledShapes filled) {
     count == 0 ? end_roll_call() : call_roll();
     if (count == 0 || confirmed_ < count) {
         return {};
     }
     std::vector<CallId> chosen;
     for (auto next = by_arrival_.begin(); next != by_arrival_.end() && chosen.size() < count; ++next) {
-        if (places_.at(next->second).confirmed) {
+        const auto& place = places_.at(next->second);
+        if (const auto [shape, places] = shape_and_places(place.applicant.member.job);
+            place.confirmed && filled[shape] < places) {
+            ++filled[shape];
             chosen.push_back(next->second);
         }
+    }
+    if (chosen.size() < count) {
+        return {};
     }
     // A slow roll call is repeated only once, so that a server under load still seals.
     const bool is_stale =

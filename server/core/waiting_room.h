@@ -27,6 +27,9 @@ struct Applicant {
 /// The refusal's message is the reason.
 void refuse_job(Calls& calls, History& history, const Applicant& applicant, const Refusal& refusal);
 
+/// How many places of each shape a group has filled.
+using FilledShapes = std::map<std::uint32_t, std::size_t>;
+
 class WaitingRoom {
 public:
     /// `on_change` runs at the next turn of the clock after a job has come, gone or confirmed.
@@ -42,8 +45,10 @@ public:
 
     /// Calls the roll, and returns none until `count` jobs have confirmed that they are still there. Then
     /// removes those that came first and returns them in rank order. If one may have gone since it
-    /// confirmed, calls the roll again instead.
-    [[nodiscard]] std::vector<Applicant> take_confirmed(std::size_t count);
+    /// confirmed, calls the roll again instead. It passes over a job whose shape has no place left.
+    [[nodiscard]] std::vector<Applicant> take_confirmed(std::size_t count, FilledShapes filled = {});
+    /// The jobs for whose shape there is a place, which is all of them where there are no shapes.
+    [[nodiscard]] std::size_t count_fitting(FilledShapes filled = {}) const;
     void end_roll_call();
     /// Removes everybody, in order of arrival.
     [[nodiscard]] std::vector<Applicant> take_all();
@@ -93,6 +98,8 @@ private:
     std::map<std::string, CallId> by_mpi_job_;
     /// The scheduler's job, its restarts, the call.
     std::set<std::tuple<std::string, std::uint32_t, CallId>> by_run_;
+    /// How many jobs wait, by their shape and its number of places.
+    std::map<std::pair<std::uint32_t, std::size_t>, std::size_t> by_shape_;
     std::uint64_t arrivals_ = 0;
     std::uint64_t ranks_ = 0;
 

@@ -97,6 +97,28 @@ TEST_CASE_METHOD(SubmittedGroup, "a lost waiter is replaced within seconds, once
     CHECK_THAT(end.why, Catch::Contains("needs 3 jobs") && Catch::Contains("--max-replacements"));
 }
 
+TEST_CASE_METHOD(SubmittedGroup, "a job that has lost one of its nodes is replaced once, as a whole") {
+    recipe.set_nodes(2);
+    group.mutable_members()->MergeFrom(v1::GroupStatus(group).members());
+    for (int member = 0; member < 6; ++member) {
+        group.mutable_members(member)->mutable_job()->set_nodes(2);
+        group.mutable_members(member)->mutable_job()->set_scheduler_job(std::to_string(member / 2));
+    }
+    start(5);
+    CHECK(stays_quiet());
+    group.mutable_members(5)->set_state(v1::Member::FAILED);
+    CHECK(pass(10'000).jobs == 1);
+    CHECK(stays_quiet());
+}
+
+TEST_CASE_METHOD(SubmittedGroup, "the only job of its shape is replaced while other shapes wait for it") {
+    recipe.set_shape(2);
+    recipe.set_jobs(1);
+    recipe.set_least_jobs(1);
+    queue.running = 0;
+    CHECK(pass(3000).jobs == 1);
+}
+
 TEST_CASE_METHOD(SubmittedGroup, "one list that lacks a job is not acted on") {
     lose_job();
     upkeep.observe(recipe, group, now_ms);
