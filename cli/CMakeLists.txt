@@ -35,6 +35,7 @@ target_link_libraries(rdv PRIVATE
   rdv_views
 )
 add_subdirectory(submit)
+add_subdirectory(inspect)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH headers_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 target_compile_definitions(rdv PRIVATE

@@ -36,6 +36,8 @@ public:
 
     /// For the caller's own callbacks, which run during calls and pauses.
     [[nodiscard]] EventLoop& loop() { return loop_; }
+    [[nodiscard]] Lease& lease() { return lease_; }
+    [[nodiscard]] bool is_interrupted() const { return is_interrupted_; }
     /// Until `resume`, pauses end at once and calls with CANCELLED.
     void interrupt() { is_interrupted_ = true; }
     void resume() { is_interrupted_ = false; }

@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "cli/inspect/commands.h"
 #include "support/descriptors.h"
 #include "support/process_limits.h"
 #include "support/variables.h"
@@ -19,6 +20,8 @@ int main(int argc, char** argv) {
     rdv::cli::add_step_commands(rdv);
     rdv::cli::add_status_commands(rdv);
     rdv::cli::add_logs_command(rdv);
+    rdv::cli::add_inspect_commands(rdv);
+    rdv::cli::add_attach_command(rdv);
     rdv::cli::add_doctor_command(rdv);
     rdv::cli::add_name_commands(rdv);
     rdv::cli::add_service_commands(rdv);

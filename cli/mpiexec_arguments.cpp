@@ -111,13 +111,6 @@ struct MpiexecReading {
         }
     }
 
-    void choose_stdin() {
-        if (value() != "0" && value() != "none") {
-            refuse_value("0 or none");
-        }
-        arguments.forwards_stdin = value() == "0";
-    }
-
     void add_path(std::vector<std::string>& paths) const {
         if (value().empty()) {
             refuse_value("a path");
@@ -174,7 +167,14 @@ const std::vector<MpiexecOption>& mpiexec_options() {
          [](auto& in) { in.set_mca(in.for_all, "PMIX_MCA_"); }},
         {"-l,--label,--tag-output,-prepend-rank", "", "Put the rank before each line of output",
          [](auto& in) { in.arguments.label = true; }},
-        {"--stdin", "0|none", "Whether rank 0 gets this command's input", [](auto& in) { in.choose_stdin(); }},
+        {"--label-host", "", RankArguments::label_host_help,
+         [](auto& in) { in.arguments.rank_arguments.label_host = true; }},
+        {"--output-from", "RANKS", RankArguments::output_from_help,
+         [](auto& in) { in.arguments.rank_arguments.output_from = in.value(); }},
+        {"--stdin", "RANK|none", RankArguments::stdin_help,
+         [](auto& in) { in.arguments.rank_arguments.stdin_rank = in.value(); }},
+        {"--start-stopped", "", RankArguments::start_stopped_help,
+         [](auto& in) { in.arguments.rank_arguments.start_stopped = true; }},
         {"--stage", "PATH", "Copy this file or folder to the step's hosts first",
          [](auto& in) { in.add_path(in.arguments.stage); }},
         {"--collect", "PATTERN", "Bring the files that match back from the step's hosts",

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/rank_arguments.h"
+
 namespace rdv::cli {
 
 /// Of the caller's environment.
@@ -45,8 +47,7 @@ struct MpiexecArguments {
     std::vector<std::string> stage;
     std::vector<std::string> collect;
     bool label = false;
-    /// False after `--stdin none`.
-    bool forwards_stdin = true;
+    RankArguments rank_arguments;
     /// 0: no limit.
     std::uint32_t ranks_per_member = 0;
     /// `--map-by node` or `-rr`: spread the ranks over the members instead of filling one after the other.

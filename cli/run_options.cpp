@@ -81,6 +81,7 @@ void RunOptions::add_rest_to(CommandLine& command) {
         for (const auto& flag : run_flags) {
             command.flag(flag.name, plain_.*flag.field, flag.help);
         }
+        rank_arguments_.add_to(command);
         policy_.add_restarts_to(command);
     }
     binding_.add_to(command);
@@ -212,6 +213,13 @@ launch::Options RunOptions::checked() const {
         throw UsageError(fmt::format("--jobs and --spares may come to {} at most", limits::group_jobs));
     }
     check_program();
+    // The other jobs of `rdv run` may have more ranks than this one.
+    const bool knows_size = command_ == Command::submit || options.jobs == 1;
+    const auto size = all_ranks_.value_or(std::uint64_t{options.jobs} * options.ranks);
+    options.rank_options = rank_arguments_.checked(knows_size ? size : 0);
+    if (const auto why = why_ranks_are_too_few(options.rank_options, size)) {
+        tell_user(*why + ", unless other jobs have more ranks than this one");
+    }
     options.stage.assign(stage_.begin(), stage_.end());
     if (command_ != Command::submit) {
         learn_about_job(options);
@@ -220,7 +228,7 @@ launch::Options RunOptions::checked() const {
 }
 
 std::vector<std::string> RunOptions::program_words() const {
-    std::vector<std::string> words;
+    auto words = rank_arguments_.words();
     for (const auto& path : stage_) {
         words.push_back("--stage=" + path);
     }

@@ -7,6 +7,7 @@
 
 #include "cli/binding_options.h"
 #include "cli/policy_options.h"
+#include "cli/rank_arguments.h"
 #include "launcher/options.h"
 #include "support/command_line.h"
 
@@ -63,6 +64,7 @@ private:
     std::vector<std::string> stage_;
     BindingOptions binding_;
     PolicyOptions policy_;
+    RankArguments rank_arguments_;
     /// Those that need no conversion.
     launch::Options plain_;
 };

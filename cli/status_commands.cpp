@@ -1,4 +1,4 @@
-// rdv status, ps, timing and events.
+// rdv status, timing and events.
 #include <algorithm>
 
 #include <fmt/core.h>
@@ -156,12 +156,6 @@ int show_status(const ViewOptions& options) {
     return 0;
 }
 
-int show_processes(const ViewOptions& options) {
-    const auto status = fetch_group(options);
-    print(options.json ? processes_json(status.groups(0)) : views::processes_text(status.groups(0)));
-    return 0;
-}
-
 int show_timing(const ViewOptions& options) {
     const auto status = fetch_group(options);
     const auto& group = status.groups(0);
@@ -242,7 +236,6 @@ void add_status_commands(CommandLine& rdv) {
         command.option("GROUP", "", own->subject.emplace(), "The group", CommandLine::Need::required);
         command.examples({fmt::format("rdv {} ocean", name)});
     };
-    add_group_view("ps", "List a group's ranks with their hosts and process ids", show_processes);
     add_group_view("timing", "Show how long a group's phases took, and the slowest host of each", show_timing);
 
     auto& events = add_view(rdv, "events", "Print the changes so far, then follow them", options, follow_events);

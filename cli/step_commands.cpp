@@ -59,15 +59,27 @@ void add_apps(launch::CallerOptions& options, const std::vector<MpiexecApp>& app
     options.settings.set_folder(here);
 }
 
+void add_rank_options(launch::CallerOptions& options, const MpiexecArguments& arguments) {
+    std::uint64_t ranks = 0;
+    for (const auto& app : arguments.apps) {
+        ranks += app.ranks;
+    }
+    const auto given = arguments.rank_arguments.checked(ranks);
+    options.forwards_stdin = given.stdin_rank.has_value();
+    options.settings.set_stdin_rank(given.stdin_rank.value_or(0));
+    options.settings.set_output_from(given.output_from.text());
+    options.settings.set_label_host(given.label_host);
+    options.settings.set_start_stopped(given.start_stopped);
+}
+
 launch::CallerOptions checked_order(const MpiexecArguments& arguments, const ServerOptions& server) {
     const auto group = arguments.group ? arguments.group : environment("RDV_GROUP");
     if (!group) {
         throw UsageError("name the held group with --group or RDV_GROUP; `rdv status` lists the groups");
     }
-    launch::CallerOptions options{.group = checked_name(*group, "--group"),
-                                  .timeout_ms = server.timeout_ms(),
-                                  .forwards_stdin = arguments.forwards_stdin};
+    launch::CallerOptions options{.group = checked_name(*group, "--group"), .timeout_ms = server.timeout_ms()};
     add_apps(options, arguments.apps);
+    add_rank_options(options, arguments);
     options.order.set_ranks_per_member(arguments.ranks_per_member);
     // A member that is filled with ranks has no CPUs left for their threads.
     options.order.set_spread(arguments.spread || arguments.cpus_per_rank > 1U);

@@ -1,7 +1,8 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
   life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
-  process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp)
+  process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
+  range_list.cpp rank_options.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_ompi rdv_status)
 
 add_library(rdv_hardware STATIC placement/hardware.cpp)
@@ -11,6 +12,7 @@ rdv_add_proto(rdv_launch_messages launch.proto)
 rdv_add_proto(rdv_process_messages process/process.proto)
 
 add_subdirectory(files)
+add_subdirectory(inspection)
 add_subdirectory(ompi_plugin)
 
 add_library(rdv_launch STATIC
@@ -47,10 +49,13 @@ add_library(rdv_launch STATIC
   process/scratch.cpp
   process/torch.cpp
   placement/placement.cpp
+  inspection/inquiry.cpp
+  inspection/inspection.cpp
+  process/tracing.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
-  PUBLIC rdv_launch_logic rdv_launch_messages
+  PUBLIC rdv_launch_logic rdv_launch_messages rdv_inspector
   PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
 add_dependencies(rdv_launch mca_hook_rdv)

@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <list>
-#include <thread>
 
 #include <fmt/core.h>
 
@@ -13,7 +12,6 @@
 #include "launcher/process/keeper.h"
 #include "launcher/process/signals.h"
 #include "status/failure.h"
-#include "support/descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
 
@@ -24,18 +22,6 @@ using namespace std::chrono_literals;
 
 /// For news of a step whose ranks must be dead by now, and for a reader of its output.
 constexpr auto patience_after_a_kill = 5s;
-
-/// The loop may neither block on stdin nor make it non-blocking, which the shell would see too.
-Descriptor pipe_from(Descriptor input) {
-    auto pipe = make_pipe();
-    std::thread([input = std::move(input), output = std::move(pipe.writer)] {
-        std::array<char, 65536> piece{};
-        for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(::read(input.get(), piece.data(), piece.size()))) > 0 &&
-                                write_all(output.get(), {piece.data(), static_cast<std::size_t>(count)});) {
-        }
-    }).detach();
-    return std::move(pipe.reader);
-}
 
 class Caller {
 public:

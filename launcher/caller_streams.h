@@ -13,7 +13,7 @@ public:
     CallerStreams(EventLoop& loop, StepLink& link, std::uint64_t caller) : loop_(loop), link_(link), caller_(caller) {}
 
     // These throw std::system_error, and may each be called once.
-    /// For rank 0.
+    /// For the rank that reads it.
     [[nodiscard]] Descriptor open_stdin();
     /// Where the part's stdout and stderr go.
     [[nodiscard]] std::array<Descriptor, 2> open_output();

@@ -1,6 +1,21 @@
 #include "launcher/chunk_pipes.h"
 
+#include <thread>
+
+#include "support/descriptors.h"
+
 namespace rdv::launch {
+
+Descriptor pipe_from(Descriptor input) {
+    auto pipe = make_pipe();
+    std::thread([input = std::move(input), output = std::move(pipe.writer)] {
+        std::array<char, 65536> piece{};
+        for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(::read(input.get(), piece.data(), piece.size()))) > 0 &&
+                                write_all(output.get(), {piece.data(), static_cast<std::size_t>(count)});) {
+        }
+    }).detach();
+    return std::move(pipe.reader);
+}
 
 PipeSender::PipeSender(EventLoop& loop, Descriptor pipe, Lease& lease, ChunkStream stream, std::uint32_t source,
                        ChunkWriter::Audience audience, Action on_finished)

@@ -12,12 +12,19 @@ namespace rdv::launch {
 inline constexpr const char* stdin_stream = "stdin";
 inline constexpr std::array output_streams{"stdout", "stderr"};
 
+/// A pipe that has what `input` has. The loop may neither block on stdin nor make it non-blocking, which the shell
+/// would see too.
+[[nodiscard]] Descriptor pipe_from(Descriptor input);
+
 /// Sends what comes out of a pipe. If the reader has gone, the rest is dropped, so that the pipe's writers can end.
 class PipeSender {
 public:
     /// `on_finished` runs once, when the pipe has ended and nothing is under way.
     PipeSender(EventLoop& loop, Descriptor pipe, Lease& lease, ChunkStream stream, std::uint32_t source,
                ChunkWriter::Audience audience, Action on_finished);
+
+    /// Sends these before the pipe's bytes. Only right after construction.
+    void begin_with(std::string bytes) { writer_.write(std::move(bytes)); }
 
 private:
     void go_on();

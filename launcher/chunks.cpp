@@ -38,6 +38,9 @@ ChunkReader::ChunkReader(Lease& lease, ChunkStream stream, std::function<void(co
 
 void ChunkReader::take() {
     v1::Request request;
+    if (stream_.writer != 0) {
+        request.add_depends_on(stream_.writer);
+    }
     auto& read = *request.mutable_read_chunk();
     read.set_step_id(stream_.step_id);
     read.set_stream(stream_.name);

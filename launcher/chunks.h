@@ -11,6 +11,8 @@ namespace rdv::launch {
 struct ChunkStream {
     std::uint64_t step_id = 0;
     std::string name;
+    /// Not 0: reading fails once this lease has ended.
+    std::uint64_t writer = 0;
 };
 
 using OnStreamError = std::function<void(const v1::Error&)>;

@@ -86,6 +86,9 @@ public:
 
     [[nodiscard]] bool is_ending() const { return ending_; }
     [[nodiscard]] bool has_used_mpi() const;
+    /// 0 until it has started.
+    [[nodiscard]] int pid_of(Rank rank) const { return processes_.at(rank).pid; }
+    [[nodiscard]] bool has_exited(Rank rank) const { return processes_.at(rank).run == Run::exited; }
 
 private:
     enum class Run { unstarted, running, exited };

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "launcher/placement/binding.h"
+#include "launcher/rank_options.h"
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv::launch {
@@ -47,6 +48,7 @@ struct Options {
     /// In a held group's script, `mpirun` and `mpiexec` are not to be `rdv mpiexec`.
     bool keeps_mpirun = false;
     bool label = false;
+    RankOptions rank_options;
     bool capture = false;
     bool share_devices = false;
     bool require_devices = false;

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "launcher/caller_streams.h"
+#include "launcher/inspection/inspection.h"
 #include "launcher/output/output.h"
 #include "launcher/placement/placement.h"
 #include "launcher/placement/resources.h"
@@ -43,10 +44,15 @@ public:
           ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), spec_.grace,
                  {.report = [this](v1::ReportStep news) { link_.report(std::move(news)); },
                   .tell = [this](std::string_view text) { tell(text); },
-                  .dismissing = [this] { sandbox_->pmix.stop(); },
+                  .dismissing =
+                      [this] {
+                          sandbox_->pmix.stop();
+                          inspection_.stop();
+                      },
                   .failed = [this](const v1::Failure& failure) { report_failure(failure); },
                   .gone = [this] { drain_output(); }}),
-          last_words_(node.loop), time_limit_(node.loop), singleton_check_(node.loop), patience_(node.loop) {
+          inspection_(node.loop, link_, sandbox_->keeper, ranks_), last_words_(node.loop), time_limit_(node.loop),
+          singleton_check_(node.loop), patience_(node.loop) {
         sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
         follow(0);
         guarded([this] {
@@ -80,6 +86,10 @@ private:
 
     void forward(int signal) {
         ranks_.forward(signal);
+        // Ranks that have yet to start are released too.
+        if (signal == SIGCONT && std::exchange(spec_.rank_options.start_stopped, false) && output_) {
+            start_clocks();
+        }
         if (is_ending_signal(signal)) {
             ending_signal_ = signal;
             if (collecting_) {
@@ -119,6 +129,9 @@ private:
     void prepare(const Shared& shared) {
         if (spec_.apps.empty()) {
             throw std::runtime_error("it cannot read the order; use one release of rdv for the group and its steps");
+        }
+        if (const auto why = why_ranks_are_too_few(spec_.rank_options, link_.layout().size())) {
+            throw std::runtime_error(*why);
         }
         setting_ = {.uri = portable_uri(options_.uri),
                     .group = options_.group,
@@ -171,7 +184,7 @@ private:
     }
 
     Descriptor open_stdin(Rank rank) {
-        if (link_.first_rank() + rank != 0) {
+        if (link_.first_rank() + rank != spec_.rank_options.stdin_rank) {
             return null_stream();
         }
         return caller_ ? caller_->open_stdin() : stdin_for_child();
@@ -188,13 +201,14 @@ private:
             const auto number = spec_.app_of(link_.first_rank() + rank);
             const auto& app = spec_.apps.at(number);
             setting_.inherited = app.variables;
-            auto [out, err] = output.add_rank(link_.first_rank() + rank);
+            auto [out, err] = output.add_rank(link_.first_rank() + rank, spec_.rank_options);
             ProcessSpec spec{.path = paths_.at(number),
                              .words = app.words,
                              .variables = rank_environment(setting_, rank, pmix_variables.at(rank)),
                              .folder = app.folder,
                              .cpus = placement_->cpus_of(rank),
                              .channel_variable = "PMI_FD"};
+            spec.starts_stopped = spec_.rank_options.start_stopped;
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
             spec.descriptors.push_back(std::move(err));
@@ -208,6 +222,18 @@ private:
         }
         if (network_warning_) {
             tell(*network_warning_);
+        }
+        if (!spec_.rank_options.start_stopped) {
+            start_clocks();
+        } else if (link_.part() == 0) {
+            tell(fmt::format("the ranks of group {} are stopped at their start; `rdv signal GROUP CONT` lets them run",
+                             in_quotes(options_.group)));
+        }
+    }
+
+    void start_clocks() {
+        if (draining_) {
+            return;
         }
         singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
         if (spec_.run_limit) {
@@ -328,6 +354,7 @@ private:
     std::unique_ptr<Sandbox> sandbox_;
     StepLink link_;
     Ranks ranks_;
+    Inspection inspection_;
     Call following_;
     std::uint64_t signals_seen_ = 0;
     std::optional<Setup> setup_;

@@ -45,6 +45,7 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         spec.apps = {{.words = options.command, .variables = variables, .end = UINT32_MAX}};
         spec.stage = options.stage;
         spec.label = options.label;
+        spec.rank_options = options.rank_options;
         spec.run_limit = options.run_limit;
         return spec;
     }
@@ -68,6 +69,10 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         Binding{bind_to_named(settings.bind_to()), settings.cpus_per_rank(), settings.report_bindings()}.over(
             options.binding);
     spec.label = settings.label();
+    spec.rank_options = {.stdin_rank = settings.stdin_rank(),
+                         .output_from = RangeList::parse(settings.output_from()).value_or(RangeList{}),
+                         .label_host = settings.label_host(),
+                         .start_stopped = settings.start_stopped()};
     spec.grace = settings.has_grace_ms() ? std::chrono::milliseconds(settings.grace_ms()) : spec.grace;
     if (settings.run_limit_ms() != 0) {
         spec.run_limit = std::chrono::milliseconds(settings.run_limit_ms());

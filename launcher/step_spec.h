@@ -24,6 +24,7 @@ struct StepSpec {
     std::vector<std::string> collect;
     bool label = false;
     Binding binding;
+    RankOptions rank_options;
     std::chrono::milliseconds grace{};
     std::optional<std::chrono::milliseconds> run_limit;
     /// Not 0: the step was ordered, and its files, stdin and output go to and from this lease.

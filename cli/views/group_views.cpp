@@ -38,21 +38,6 @@ std::string index_text(const v1::Member& member) {
     return index ? std::to_string(*index) : "";
 }
 
-std::string processes_text(const v1::GroupStatus& group) {
-    std::vector<Row> rows{{"RANK", "INDEX", "HOST", "PID", "PROGRAM", "STATE"}};
-    for (const auto& [rank, member, client, state, step] : processes_of(group)) {
-        if (step != nullptr) {
-            rows.front().at(1) = "STEP";
-        }
-        const bool is_known = client != nullptr;
-        rows.push_back({rank ? std::to_string(*rank) : "",
-                        step != nullptr ? step_number(group, *step) : index_text(*member),
-                        is_known ? client->host() : "", is_known ? std::to_string(client->pid()) : "",
-                        is_known ? client->program() : "", state});
-    }
-    return table(std::move(rows));
-}
-
 std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms) {
     std::vector<Row> rows{{"PHASE", "TIME", "STATE", "SLOWEST"}};
     std::int64_t total_ms = 0;

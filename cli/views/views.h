@@ -1,4 +1,4 @@
-// What `rdv status`, `ps`, `timing` and `events` print for people. Nothing here does I/O.
+// What `rdv status`, `timing` and `events` print for people. Nothing here does I/O.
 #pragma once
 
 #include <string>
@@ -26,7 +26,6 @@ struct QueuedGroup {
 
 [[nodiscard]] std::string status_text(const v1::Status& status, Detail detail,
                                       const std::vector<QueuedGroup>& queued = {});
-[[nodiscard]] std::string processes_text(const v1::GroupStatus& group);
 [[nodiscard]] std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms);
 [[nodiscard]] std::string event_text(const v1::Event& event);
 

@@ -4,8 +4,8 @@
 
 namespace rdv::launch {
 
-std::string rank_label(Rank rank) {
-    return "[" + std::to_string(rank) + "] ";
+std::string rank_label(Rank rank, const std::string& host) {
+    return "[" + (host.empty() ? "" : host + ":") + std::to_string(rank) + "] ";
 }
 
 std::string LineSplitter::add(std::string_view bytes, Time now) {

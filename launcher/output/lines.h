@@ -10,8 +10,8 @@
 
 namespace rdv::launch {
 
-/// What `--label` puts before a rank's lines.
-[[nodiscard]] std::string rank_label(Rank rank);
+/// What `--label`, or with a host `--label-host`, puts before a rank's lines.
+[[nodiscard]] std::string rank_label(Rank rank, const std::string& host = "");
 
 /// Holds back one source's unfinished line.
 class LineSplitter {

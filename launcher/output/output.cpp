@@ -27,12 +27,13 @@ Output::~Output() {
     restore_stderr();
 }
 
-std::array<Descriptor, 2> Output::add_rank(Rank rank) {
+std::array<Descriptor, 2> Output::add_rank(Rank rank, const RankOptions& options) {
+    const auto label = options.label_host ? rank_label(rank, printable(host_name())) : label_ ? rank_label(rank) : "";
     std::array<Descriptor, 2> ends;
     for (std::size_t stream = 0; stream < ends.size(); ++stream) {
         auto pipe = stream == 0 ? make_line_pipe() : make_pipe();
-        sources_.at(stream).push_back(
-            {std::move(pipe.reader), label_ ? rank_label(rank) : "", rank, /*is_stderr=*/stream == 1});
+        sources_.at(stream).push_back({std::move(pipe.reader), label, rank, /*is_stderr=*/stream == 1,
+                                       /*is_muted=*/!options.output_from.chooses(rank)});
         ends.at(stream) = std::move(pipe.writer);
     }
     return ends;

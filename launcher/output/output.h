@@ -8,6 +8,7 @@
 
 #include "launcher/output/capture.h"
 #include "launcher/output/output_relay.h"
+#include "launcher/rank_options.h"
 
 namespace rdv::launch {
 
@@ -20,7 +21,7 @@ public:
     ~Output();
 
     /// The ends that the rank gets as stdout and stderr. All ranks are added before start().
-    [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank);
+    [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank, const RankOptions& options);
     /// The same for text that is labelled already.
     [[nodiscard]] std::array<Descriptor, 2> add_pipes();
     /// See OutputRelay::Callbacks. This one runs on the loop.

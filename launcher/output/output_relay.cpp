@@ -132,7 +132,9 @@ private:
                 callbacks_.on_lines(*rank, sources_[source].is_stderr, text);
             }
         }
-        write(merger_.merge(source, sources_[source].label, text));
+        if (!sources_[source].is_muted) {
+            write(merger_.merge(source, sources_[source].label, text));
+        }
     }
 
     /// Other launchers may write to the same pipe, so each write is whole lines that it takes at once.

@@ -30,6 +30,8 @@ public:
         /// Nothing for the launcher's own messages.
         std::optional<Rank> rank;
         bool is_stderr = false;
+        /// Only the callbacks see its lines.
+        bool is_muted = false;
     };
 
     /// These run on the relay's thread, and never after the relay is destroyed.

@@ -444,22 +444,4 @@ void run_pmix_process(const std::string& folder, ChildDescriptors descriptors) {
     // The library is not finalized: that can hang when ranks have died, and the keeper removes its files anyway.
 }
 
-std::string to_frame(const google::protobuf::MessageLite& message) {
-    const std::size_t size = message.ByteSizeLong();
-    std::string frame(sizeof size, '\0');
-    std::memcpy(frame.data(), &size, sizeof size);
-    return frame + message.SerializeAsString();
-}
-
-bool take_frame(std::string& bytes, google::protobuf::MessageLite& message) {
-    std::size_t size = 0;
-    std::memcpy(&size, bytes.data(), std::min(sizeof size, bytes.size()));
-    if (bytes.size() < sizeof size + size) {
-        return false;
-    }
-    const bool parsed = message.ParseFromArray(bytes.data() + sizeof size, static_cast<int>(size));
-    bytes.erase(0, sizeof size + size);
-    return parsed;
-}
-
 } // namespace rdv::launch

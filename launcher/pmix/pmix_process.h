@@ -4,21 +4,12 @@
 // each world. In a process of its own it harms only its step, and goes with it.
 #pragma once
 
+#include "launcher/frames.h"
 #include "launcher/process/keeper_process.h"
-
-namespace google::protobuf {
-class MessageLite;
-} // namespace google::protobuf
 
 namespace rdv::launch {
 
-/// A ChildMain. The library's files go in `folder`, and the one descriptor leads to the launcher.
+/// A ChildMain. The library's files go in `folder`, and the one descriptor carries frames to and from the launcher.
 void run_pmix_process(const std::string& folder, ChildDescriptors descriptors);
-
-/// A message as it goes over that descriptor: its length, and then its bytes.
-[[nodiscard]] std::string to_frame(const google::protobuf::MessageLite& message);
-
-/// Moves the first message from `bytes` to `message`. False if none is whole yet.
-[[nodiscard]] bool take_frame(std::string& bytes, google::protobuf::MessageLite& message);
 
 } // namespace rdv::launch

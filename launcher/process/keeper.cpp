@@ -89,6 +89,7 @@ void Keeper::start(ChildId child, const ProcessSpec& spec) {
     message.set_folder(spec.folder);
     message.mutable_cpus()->Add(spec.cpus.begin(), spec.cpus.end());
     message.set_channel_variable(spec.channel_variable);
+    message.set_starts_stopped(spec.starts_stopped);
     order({KeeperOrder::Kind::start, child}, message.SerializeAsString(), spec.descriptors);
 }
 

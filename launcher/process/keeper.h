@@ -21,6 +21,8 @@ struct ProcessSpec {
     ChildDescriptors descriptors;
     /// The variable that is to hold the number of the fourth descriptor, if there is one.
     std::string channel_variable;
+    /// It is stopped before its first instruction.
+    bool starts_stopped = false;
 };
 
 /// The launcher's ends of what connects it to a keeper.

@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 
 #include "launcher/placement/hardware.h"
+#include "launcher/process/tracing.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
@@ -80,9 +81,12 @@ void become_program(pid_t keeper, const wire::ProcessSpec& spec, const ChildDesc
     for (const int signal : {SIGINT, SIGQUIT, SIGPIPE}) {
         (void)std::signal(signal, SIG_DFL);
     }
-    sigset_t none{};
-    ::sigemptyset(&none);
-    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    allow_tracing_by(keeper);
+    if (!spec.starts_stopped() || !trap_at_exec()) {
+        sigset_t none{};
+        ::sigemptyset(&none);
+        ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    }
     if (ready) {
         ::execvpe(spec.path().c_str(), exec_array(words).data(), exec_array(variables).data());
     }
@@ -176,6 +180,9 @@ private:
         }
         outcome.writer.reset();
         const bool started = pid > 0 && ::read(outcome.reader.get(), &error, sizeof error) <= 0;
+        if (started && spec.starts_stopped()) {
+            leave_stopped(pid);
+        }
         note_start(child, started ? pid : -1, error);
     }
 

@@ -70,7 +70,9 @@ def test_ps_gives_the_process_id_of_every_rank(cluster):
         expected = {(host.name, int(pid)) for pid in re.findall(r"pid (\d+)", job.stdout)}
         assert {(process["client"]["host"], process["client"]["pid"]) for process in own} == expected
     last = cluster.rdv("ps", "ocean").succeeds().stdout.splitlines()[-1].split()
-    assert last == ["3", "1", hosts[1].name, str(processes[3]["client"]["pid"]), "sh", "running"]
+    assert last[:3] == ["3", "1", hosts[1].name]
+    # The shell is a wrapper whenever it has a child.
+    assert str(processes[3]["client"]["pid"]) in (last[3], last[-1].strip("()"))
     (cluster.folder / "go").touch()
     for job in jobs:
         job.succeeds()

@@ -19,6 +19,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_mpiexec_arguments
   rdv_stage
   rdv_views
+  rdv_inspect_views
   rdv_submit_logic
   rdv_link
   gRPC::grpc++

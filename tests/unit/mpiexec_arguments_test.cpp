@@ -57,7 +57,7 @@ TEST_CASE("mpiexec: both families' spellings mean the same") {
                                    "--report-bindings --stdin none a");
     CHECK(arguments.bind_to == "numa");
     CHECK(arguments.cpus_per_rank == 4U);
-    CHECK((arguments.spread && arguments.report_bindings && !arguments.forwards_stdin));
+    CHECK((arguments.spread && arguments.report_bindings && arguments.rank_arguments.stdin_rank == "none"));
     CHECK(mpiexec("--version").action == cli::MpiexecArguments::Action::version);
     CHECK(mpiexec("-n 2 -h").action == cli::MpiexecArguments::Action::help);
 }

@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 
+#include "cli/inspect/process_view.h"
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "status/attendance.h"
@@ -141,7 +142,7 @@ TEST_CASE("no view lets users' text steer the terminal") {
     *status.add_groups() = group;
     v1::Event event;
     event.set_text(text);
-    for (const auto& view : {views::status_text(status, {.all = true}), views::processes_text(status.groups(0)),
+    for (const auto& view : {views::status_text(status, {.all = true}), inspect::ps_text(status.groups(0)),
                              views::timing_text(group, 0), views::event_text(event), status_json(status)}) {
         CHECK_THAT(view, Contains("[2J") && !Contains("\x1b") && !Contains("\x9b"));
     }
@@ -155,11 +156,11 @@ TEST_CASE("ranks are numbered through the jobs, reported or not") {
     rank.set_pid(4242);
     rank.set_program("solver");
     group.mutable_members(1)->set_exiting_ms(5000);
-    CHECK(views::processes_text(group) == "RANK  INDEX  HOST   PID   PROGRAM  STATE\n"
-                                          "0     0      -      -     -        running\n"
-                                          "1     0      -      -     -        running\n"
-                                          "2     1      nöde9  4242  solver   exiting\n"
-                                          "3     1      -      -     -        exiting\n");
+    CHECK(inspect::ps_text(group) == "RANK  INDEX  HOST   PID   PROGRAM  STATE\n"
+                                     "0     0      -      -     -        running\n"
+                                     "1     0      -      -     -        running\n"
+                                     "2     1      nöde9  4242  solver   exiting\n"
+                                     "3     1      -      -     -        exiting\n");
 }
 
 TEST_CASE("each phase ends with its slowest job") {
@@ -259,9 +260,9 @@ TEST_CASE("a held group shows its steps in every view") {
     CHECK_THAT(views::status_text(status_with(group), {}),
                Contains("1 step running on 2 of 6 slots; 1 queued") && !Contains("status 7"));
     CHECK_THAT(views::status_text(status_with(group), {.all = true}), Contains("status 7"));
-    CHECK(views::processes_text(group) == "RANK  STEP  HOST   PID  PROGRAM  STATE\n"
-                                          "0     2     node1  0    -        running\n"
-                                          "1     2     -      -    -        running\n");
+    CHECK(inspect::ps_text(group) == "RANK  STEP  HOST   PID  PROGRAM  STATE\n"
+                                     "0     2     node1  0    -        running\n"
+                                     "1     2     -      -    -        running\n");
     CHECK_THAT(views::timing_text(group, 20'000),
                Contains("STEP  PROGRAM  QUEUED  STAGING  WIRE-UP  RUNNING  STATE\n"
                         "1     solver   0s      -        -        2s       failed\n"

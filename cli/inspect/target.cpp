@@ -1,0 +1,114 @@
+#include "cli/inspect/target.h"
+
+#include <list>
+
+#include <fmt/format.h>
+
+#include "cli/rank_arguments.h"
+#include "cli/submit/registry.h"
+#include "status/attendance.h"
+#include "support/text.h"
+
+namespace rdv::inspect {
+namespace {
+
+/// A launcher that is well shows at once that it has the question.
+constexpr std::chrono::milliseconds patience_with_hosts{5000};
+
+std::string step_numbers(const std::vector<v1::StepStatus>& steps) {
+    launch::RangeList numbers;
+    for (const auto& step : steps) {
+        numbers.add(static_cast<std::uint32_t>(step.number()));
+    }
+    return numbers.text();
+}
+
+} // namespace
+
+void TargetArguments::add_to(CommandLine& command) {
+    command.option("GROUP", "", group, "The group", CommandLine::Need::required);
+    server.add_to(command);
+}
+
+void TargetArguments::add_step_to(CommandLine& command) {
+    command.number("--step", "STEP", step, 1, INT64_MAX, "Only this step, by the number that `rdv status` shows");
+}
+
+void TargetArguments::add_ranks_to(CommandLine& command, const std::string& help) {
+    command.option("--rank", "RANKS", ranks, help);
+}
+
+Target::Target(const TargetArguments& arguments)
+    : ranks_(arguments.ranks ? cli::checked_ranks(*arguments.ranks, "--rank") : launch::RangeList{}),
+      step_number_(arguments.step),
+      patience_(
+          std::min(patience_with_hosts, std::chrono::milliseconds(arguments.server.timeout_ms(patience_with_hosts)))),
+      name_(cli::checked_name(arguments.group, "GROUP")),
+      client_(arguments.server.uri(), arguments.server.timeout_ms(cli::patience_for_queries)) {
+    const auto status = cli::expect_success(client_.status(name_)).status();
+    if (const auto queued = submit::Registry(client_).queued(name_, status)) {
+        throw std::runtime_error(queued->nobody_has_come(name_));
+    }
+    if (status.groups().empty()) {
+        throw std::runtime_error(
+            fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(name_)));
+    }
+    group_ = status.groups(0);
+    std::ranges::copy_if(group_.steps(), std::back_inserter(steps_), [this](const v1::StepStatus& step) {
+        return is_under_way(step) && ranks_.chooses(0, step.ranks()) &&
+               (!step_number_ || std::cmp_equal(*step_number_, step.number()));
+    });
+}
+
+void Target::require_ranks(const std::string& what) const {
+    const auto refuse = [&](const std::string& why) {
+        throw std::runtime_error(fmt::format("cannot {}: group {} {}", what, in_quotes(name_), why));
+    };
+    if (is_out_of_reach(group_)) {
+        refuse("has joined through the library, or with the `rdv run` of release 1, so no launcher of rdv's can reach "
+               "its ranks; `rdv ps` gives their hosts and process ids, for the scheduler's tools or ssh");
+    }
+    std::uint32_t most_ranks = 0;
+    for (const auto& step : group_.steps()) {
+        if (is_under_way(step) && (!step_number_ || std::cmp_equal(*step_number_, step.number()))) {
+            most_ranks = std::max(most_ranks, step.ranks());
+        }
+    }
+    if (most_ranks != 0) {
+        if (!ranks_.empty() && ranks_.highest() >= most_ranks) {
+            refuse(fmt::format("has no rank {}; its last is {}", ranks_.highest(), most_ranks - 1));
+        }
+    } else if (group_.state() == v1::GroupStatus::GATHERING) {
+        refuse("is still gathering, and no rank has started");
+    } else if (group_.ended_ms() != 0) {
+        refuse("has " + name_of(group_.state()));
+    } else {
+        refuse(fmt::format("runs {} now; `rdv status` shows what it does",
+                           step_number_ ? fmt::format("no step {}", *step_number_) : "no ranks"));
+    }
+}
+
+void Target::require_one_step() {
+    // The ranks that the user has started go before those that they have spawned.
+    if (std::ranges::count(steps_, 0U, &v1::StepStatus::parent) == 1) {
+        std::erase_if(steps_, [](const v1::StepStatus& step) { return step.parent() != 0; });
+    }
+    if (steps_.size() > 1) {
+        throw std::runtime_error(fmt::format("steps {} of group {} are running; choose one with --step",
+                                             step_numbers(steps_), in_quotes(name_)));
+    }
+}
+
+void Target::ask(launch::wire::Question question, std::chrono::seconds work, const OnAnswer& on_answer) {
+    question.set_ranks(ranks_.text());
+    std::list<launch::Inquiry> inquiries;
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+        inquiries.emplace_back(client_.loop(), client_.lease(), steps_[index], question,
+                               launch::Inquiry::Patience{patience_, patience_ + work},
+                               [&on_answer, index](const auto& answer) { on_answer(index, answer); });
+    }
+    client_.loop().run_until(
+        [&] { return client_.is_interrupted() || std::ranges::all_of(inquiries, &launch::Inquiry::is_over); });
+}
+
+} // namespace rdv::inspect

@@ -1,0 +1,62 @@
+// The ranks that `rdv ps`, `stacks`, `signal` or `attach` is about, and the way to their launchers.
+#pragma once
+
+#include "cli/client.h"
+#include "cli/command.h"
+#include "launcher/inspection/inquiry.h"
+#include "launcher/range_list.h"
+
+namespace rdv::inspect {
+
+struct TargetArguments {
+    /// GROUP, and the options that name the server.
+    void add_to(CommandLine& command);
+    void add_step_to(CommandLine& command);
+    void add_ranks_to(CommandLine& command, const std::string& help);
+
+    cli::ServerOptions server;
+    std::string group;
+    std::optional<std::int64_t> step;
+    std::optional<std::string> ranks;
+};
+
+class Target {
+public:
+    using OnAnswer = std::function<void(std::size_t step, const launch::wire::Answer&)>;
+
+    /// Asks the server for the group. Throws if it has none.
+    explicit Target(const TargetArguments& arguments);
+
+    [[nodiscard]] cli::Client& client() { return client_; }
+    [[nodiscard]] const v1::GroupStatus& group() const { return group_; }
+    /// Empty: all.
+    [[nodiscard]] const launch::RangeList& ranks() const { return ranks_; }
+    /// Those under way that the arguments choose, and that have one of the ranks.
+    [[nodiscard]] const std::vector<v1::StepStatus>& steps() const { return steps_; }
+
+    /// Throws std::runtime_error, saying why, unless there are such steps, and all the ranks are there.
+    /// `what` completes "rdv cannot ...".
+    void require_ranks(const std::string& what) const;
+    /// Leaves one step, for a command whose ranks must be beyond doubt. Throws std::runtime_error.
+    void require_one_step();
+
+    /// Asks the launchers of all the steps. `on_answer` gets the step's place among them. `work` is how long a launcher
+    /// that has begun may be silent. Once only. Returns early if the client is interrupted.
+    void ask(launch::wire::Question question, std::chrono::seconds work, const OnAnswer& on_answer);
+
+private:
+    launch::RangeList ranks_;
+    std::optional<std::int64_t> step_number_;
+    std::chrono::milliseconds patience_;
+    std::string name_;
+    cli::Client client_;
+    v1::GroupStatus group_;
+    std::vector<v1::StepStatus> steps_;
+};
+
+/// Its ranks were started by others than rdv's launchers of today.
+[[nodiscard]] inline bool is_out_of_reach(const v1::GroupStatus& group) {
+    return !group.has_policy();
+}
+
+} // namespace rdv::inspect

@@ -1,0 +1,100 @@
+#include "launcher/inspection/inspection.h"
+
+#include <csignal>
+
+#include "inspection.pb.h"
+#include "launcher/chunk_pipes.h"
+#include "launcher/frames.h"
+#include "launcher/inspection/inspector.h"
+#include "launcher/inspection/streams.h"
+#include "launcher/range_list.h"
+#include "support/descriptors.h"
+
+namespace rdv::launch {
+
+struct Inspection::Conversation {
+    std::optional<PipeSender> answers;
+    std::optional<PipeReceiver> input;
+    bool is_over = false;
+};
+
+Inspection::Inspection(EventLoop& loop, StepLink& link, Keeper& keeper, Ranks& ranks)
+    : loop_(loop), link_(link), keeper_(keeper), ranks_(ranks), sweep_(loop),
+      questions_(
+          link.lease(), question_stream(link.id()),
+          [this](const v1::Chunk& chunk) {
+              try {
+                  answer(chunk.data());
+              } catch (const std::system_error& error) {
+                  tell_user(std::string("cannot answer a question about the ranks: ") + error.what());
+              }
+              questions_.take();
+          },
+          [](const v1::Error& /*error*/) {}) {}
+
+Inspection::~Inspection() = default;
+
+void Inspection::stop() {
+    stopped_ = true;
+    for (auto& conversation : conversations_) {
+        conversation.input.reset();
+    }
+}
+
+void Inspection::answer(const std::string& bytes) {
+    wire::Errand errand;
+    if (!errand.mutable_question()->ParseFromString(bytes)) {
+        return;
+    }
+    const auto& question = errand.question();
+    const auto chosen = RangeList::parse(question.ranks()).value_or(RangeList{});
+    if (!chosen.chooses(link_.first_rank(), link_.ranks())) {
+        return;
+    }
+    auto frames = to_frame(wire::Answer{});
+    for (Rank rank = 0; rank < link_.ranks(); ++rank) {
+        wire::Answer answer;
+        answer.set_rank(link_.first_rank() + rank);
+        const int pid = ranks_.state().pid_of(rank);
+        if (!chosen.chooses(answer.rank())) {
+            continue;
+        }
+        if (stopped_ || ranks_.state().has_exited(rank)) {
+            answer.set_trouble("exited");
+        } else if (pid == 0) {
+            answer.set_trouble("not started");
+        } else if (question.has_signal()) {
+            ranks_.signal(rank, question.signal() == SIGTSTP ? SIGSTOP : question.signal());
+        } else {
+            (*errand.mutable_pids())[answer.rank()] = pid;
+            continue;
+        }
+        frames += to_frame(answer);
+    }
+
+    auto answers = make_pipe();
+    auto input = make_pipe();
+    if (!errand.pids().empty()) {
+        ChildDescriptors far_ends;
+        far_ends.push_back(std::move(input.reader));
+        far_ends.push_back(std::move(answers.writer));
+        keeper_.fork(run_inspector, errand.SerializeAsString(), far_ends);
+    }
+    answers.writer.reset();
+    auto& conversation = conversations_.emplace_back();
+    conversation.answers.emplace(
+        loop_, std::move(answers.reader), link_.lease(), answer_stream(link_.id(), question.asker()), link_.part(),
+        ChunkWriter::Audience{.lease = question.asker()}, [this, &conversation] {
+            conversation.is_over = true;
+            sweep_.start({}, [this] { conversations_.remove_if([](const auto& other) { return other.is_over; }); });
+        });
+    conversation.answers->begin_with(std::move(frames));
+    if (!errand.pids().empty()) {
+        std::vector<Descriptor> pipes;
+        pipes.push_back(std::move(input.writer));
+        conversation.input.emplace(loop_, std::move(pipes), link_.lease(), input_stream(link_.id(), question.asker()),
+                                   Action{});
+    }
+}
+
+} // namespace rdv::launch

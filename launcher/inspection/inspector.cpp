@@ -1,0 +1,142 @@
+#include "launcher/inspection/inspector.h"
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include <poll.h>
+#include <sys/prctl.h>
+
+#include "launcher/frames.h"
+#include "launcher/inspection/backtrace.h"
+#include "launcher/inspection/debugger.h"
+#include "launcher/inspection/processes.h"
+
+namespace rdv::launch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto time_to_measure_cpu = 200ms;
+/// Each reads the program's symbols, which can take a gigabyte.
+constexpr std::size_t most_backtraces_at_once = 4;
+
+class Inspector {
+public:
+    Inspector(const std::string& errand, ChildDescriptors descriptors)
+        : input_(std::move(descriptors.at(0))), output_(std::move(descriptors.at(1))) {
+        static_cast<void>(errand_.ParseFromString(errand));
+    }
+
+    void run() {
+        try {
+            find_processes();
+            work();
+        } catch (const std::exception& error) {
+            // The asker takes only the first answer about each rank.
+            for (const auto& [rank, pid] : errand_.pids()) {
+                send_trouble(rank, error.what());
+            }
+        }
+    }
+
+private:
+    void find_processes() {
+        const ProcessTree tree;
+        for (const auto& [rank, pid] : errand_.pids()) {
+            auto& answer = answers_.emplace_back();
+            answer.set_rank(rank);
+            *answer.mutable_process() = tree.worker_behind(pid);
+        }
+    }
+
+    void work() {
+        const auto& question = errand_.question();
+        if (question.has_processes()) {
+            measure();
+        } else if (question.has_stacks()) {
+            take_backtraces(question.stacks().all_threads());
+        } else if (question.has_debugger()) {
+            auto& last = answers_.at(0);
+            last.set_exit_status(run_debugger(question.debugger(), last.process(), std::move(input_),
+                                              [this](const wire::Answer& answer) { send(answer); }));
+            send(last);
+        } else {
+            throw std::runtime_error("its launcher is of an older release of rdv, and does not know the question");
+        }
+    }
+
+    void measure() {
+        const auto began = std::chrono::steady_clock::now();
+        for (auto& answer : answers_) {
+            answer.mutable_process()->set_cpu_seconds(cpu_seconds_of(answer.process()));
+        }
+        std::this_thread::sleep_until(began + time_to_measure_cpu);
+        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
+        for (auto& answer : answers_) {
+            auto& process = *answer.mutable_process();
+            const auto used = std::max(cpu_seconds_of(process) - process.cpu_seconds(), 0.0);
+            process.set_cpu_seconds(process.cpu_seconds() + used);
+            process.set_cpu_percent(100 * used / elapsed.count());
+        }
+        for (auto& answer : answers_) {
+            add_resources(*answer.mutable_process());
+            send(answer);
+        }
+    }
+
+    void take_backtraces(bool all_threads) {
+        std::atomic<std::size_t> next = 0;
+        const auto take_some = [&] {
+            // One that is under way is finished: a tracer that is killed may leave its rank stopped.
+            for (auto index = next++; index < answers_.size() && !asker_has_gone(); index = next++) {
+                auto answer = std::move(answers_[index]);
+                try {
+                    for (auto& thread : backtrace_of(answer.process(), all_threads)) {
+                        *answer.add_threads() = std::move(thread);
+                    }
+                } catch (const std::exception& error) {
+                    answer.set_trouble(error.what());
+                }
+                send(answer);
+            }
+        };
+        std::vector<std::jthread> others;
+        while (others.size() + 1 < std::min(answers_.size(), most_backtraces_at_once)) {
+            others.emplace_back(take_some);
+        }
+        take_some();
+    }
+
+    [[nodiscard]] bool asker_has_gone() const {
+        pollfd watched{input_.get(), POLLIN, 0};
+        return ::poll(&watched, 1, 0) > 0;
+    }
+
+    void send_trouble(std::uint32_t rank, const std::string& trouble) {
+        wire::Answer answer;
+        answer.set_rank(rank);
+        answer.set_trouble(trouble);
+        send(answer);
+    }
+
+    void send(const wire::Answer& answer) {
+        const std::lock_guard lock(output_mutex_);
+        write_all(output_.get(), to_frame(answer));
+    }
+
+    Descriptor input_;
+    Descriptor output_;
+    std::mutex output_mutex_;
+    wire::Errand errand_;
+    std::vector<wire::Answer> answers_;
+};
+
+} // namespace
+
+void run_inspector(const std::string& errand, ChildDescriptors descriptors) {
+    ::prctl(PR_SET_NAME, "rank-inspector");
+    Inspector(errand, std::move(descriptors)).run();
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,13 @@
+// The process that works on one question about a part's ranks. The step's keeper forks it, so it descends from the
+// process that the ranks have named as their tracer, and whatever it leaves behind goes with the step.
+#pragma once
+
+#include "launcher/process/keeper_process.h"
+
+namespace rdv::launch {
+
+/// A ChildMain. `errand` is a wire::Errand. The descriptors are those for the asker's input and for the answers;
+/// it ends early when the first is closed.
+void run_inspector(const std::string& errand, ChildDescriptors descriptors);
+
+} // namespace rdv::launch

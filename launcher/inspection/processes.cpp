@@ -1,0 +1,208 @@
+#include "launcher/inspection/processes.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <ctime>
+#include <filesystem>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "launcher/inspection/stack_text.h"
+#include "launcher/range_list.h"
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path proc_path(pid_t pid, const std::string& name) {
+    return fs::path("/proc") / std::to_string(pid) / name;
+}
+
+std::string read_if_possible(const fs::path& path) {
+    constexpr std::size_t most_bytes = std::size_t{16} << 20;
+    try {
+        return read_file(path, most_bytes).value_or("");
+    } catch (const std::system_error&) {
+        return "";
+    }
+}
+
+/// The value of a line of /proc/PID/status.
+std::string status_field(const std::string& status, const std::string& name) {
+    const auto line = status.find("\n" + name + ":");
+    if (line == std::string::npos) {
+        return "";
+    }
+    const auto value = std::string_view(status).substr(line + name.size() + 2);
+    return std::string(trim(value.substr(0, value.find('\n'))));
+}
+
+std::int64_t status_number(const std::string& status, const std::string& name) {
+    const auto value = status_field(status, name);
+    return parse_integer(value.substr(0, value.find(' '))).value_or(0);
+}
+
+std::vector<pid_t> pids_in(const fs::path& folder) {
+    std::vector<pid_t> pids;
+    std::error_code error;
+    for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
+        if (const auto pid = parse_integer(entry->path().filename().string())) {
+            pids.push_back(static_cast<pid_t>(*pid));
+        }
+    }
+    return pids;
+}
+
+std::string executable_name(pid_t pid) {
+    std::error_code ignored;
+    return fs::read_symlink(proc_path(pid, "exe"), ignored).filename();
+}
+
+/// The kernel keeps only the first 15 bytes of a name.
+std::string program_of(pid_t pid) {
+    const std::string name(trim(read_proc(pid, "comm")));
+    const auto file = executable_name(pid);
+    return name.size() >= 15 && file.starts_with(name) ? file : name;
+}
+
+/// It starts the program that matters, and waits. It may have an MPI loaded, through LD_PRELOAD.
+bool is_wrapper(pid_t pid) {
+    constexpr std::array<std::string_view, 19> wrappers{
+        "sh",      "bash", "dash",   "zsh",    "ksh",   "csh",     "tcsh",         "busybox", "time", "timeout",
+        "unshare", "perf", "strace", "ltrace", "flock", "starter", "starter-suid", "nsys",    "ncu"};
+    return std::ranges::count(wrappers, executable_name(pid)) > 0;
+}
+
+bool has_loaded_mpi(pid_t pid) {
+    return std::ranges::any_of(parse_mappings(read_proc(pid, "maps")),
+                               [](const Mapping& mapping) { return is_mpi_library(mapping.module); });
+}
+
+double cpu_seconds_of(pid_t pid) {
+    clockid_t clock{};
+    timespec used{};
+    const bool is_known = ::clock_getcpuclockid(pid, &clock) == 0 && ::clock_gettime(clock, &used) == 0;
+    return is_known ? static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9 : 0;
+}
+
+} // namespace
+
+std::string read_proc(pid_t pid, const std::string& name) {
+    return read_if_possible(proc_path(pid, name));
+}
+
+ProcessTree::ProcessTree() {
+    std::error_code ignored;
+    if (fs::read_symlink("/proc/self", ignored) != std::to_string(::getpid())) {
+        throw std::runtime_error("the job's /proc does not show its own processes; have its container mount one");
+    }
+    for (const auto pid : pids_in("/proc")) {
+        if (const auto status = read_proc(pid, "status"); !status_field(status, "State").starts_with('Z')) {
+            children_.emplace(static_cast<pid_t>(status_number(status, "PPid")), pid);
+        }
+    }
+}
+
+std::vector<pid_t> ProcessTree::children_of(pid_t parent) const {
+    std::vector<pid_t> children;
+    for (auto [child, end] = children_.equal_range(parent); child != end; ++child) {
+        children.push_back(child->second);
+    }
+    return children;
+}
+
+wire::Process ProcessTree::worker_behind(pid_t started) const {
+    std::vector<pid_t> family{started};
+    for (std::size_t next = 0; next < family.size() && family.size() <= children_.size(); ++next) {
+        std::ranges::copy(children_of(family[next]), std::back_inserter(family));
+    }
+    const auto with_mpi = family.size() == 1 ? family.begin() : std::ranges::find_if(family, [](pid_t pid) {
+        return !is_wrapper(pid) && has_loaded_mpi(pid);
+    });
+    pid_t worker = with_mpi == family.end() ? started : *with_mpi;
+    for (auto children = children_of(worker); is_wrapper(worker) && !children.empty(); children = children_of(worker)) {
+        // Of `solver | tee log`, the solver.
+        worker = std::ranges::max(children, {}, [](pid_t pid) { return cpu_seconds_of(pid); });
+    }
+    wire::Process process;
+    process.set_pid(static_cast<std::uint32_t>(worker));
+    process.set_program(program_of(worker));
+    process.set_state(state_of(worker));
+    if (worker != started) {
+        process.set_wrapper_pid(static_cast<std::uint32_t>(started));
+        process.set_wrapper(program_of(started));
+    }
+    return process;
+}
+
+std::string state_of(pid_t pid) {
+    switch ((status_field(read_proc(pid, "status"), "State") + "X").front()) {
+    case 'R':
+        return "running";
+    case 'D':
+        return "blocked";
+    case 'T':
+        return "stopped";
+    case 't':
+        return "traced";
+    case 'Z':
+    case 'X':
+        return "exited";
+    default:
+        return "sleeping";
+    }
+}
+
+double cpu_seconds_of(const wire::Process& process) {
+    return cpu_seconds_of(static_cast<pid_t>(process.pid()));
+}
+
+void add_resources(wire::Process& process) {
+    const auto pid = static_cast<pid_t>(process.pid());
+    const auto status = read_proc(pid, "status");
+    process.set_resident_bytes(static_cast<std::uint64_t>(status_number(status, "VmRSS")) * 1024);
+    process.set_threads(static_cast<std::uint32_t>(status_number(status, "Threads")));
+    RangeList cpus;
+    for (const auto thread : pids_in(proc_path(pid, "task"))) {
+        const auto allowed = status_field(read_proc(pid, fmt::format("task/{}/status", thread)), "Cpus_allowed_list");
+        cpus.add(RangeList::parse(allowed).value_or(RangeList{}));
+    }
+    process.set_cpus(cpus.text());
+}
+
+void require_traceable(const wire::Process& process) {
+    const auto pid = static_cast<pid_t>(process.pid());
+    if (state_of(pid) == "exited") {
+        throw std::runtime_error("exited");
+    }
+    if (const auto tracer = static_cast<pid_t>(status_number(read_proc(pid, "status"), "TracerPid")); tracer != 0) {
+        throw std::runtime_error(program_of(tracer) + " is tracing it, and a process can have only one tracer");
+    }
+    // The kernel asks for the same right here as for tracing.
+    if (Descriptor(::open(proc_path(pid, "mem").c_str(), O_RDONLY | O_CLOEXEC))) {
+        return;
+    }
+    const std::string cause = std::strerror(errno);
+    const auto scope = parse_integer(trim(read_if_possible("/proc/sys/kernel/yama/ptrace_scope"))).value_or(0);
+    if (scope > 1) {
+        throw std::runtime_error(fmt::format(
+            "its host has kernel.yama.ptrace_scope={}, which lets no user trace; an administrator can set 1", scope));
+    }
+    if (scope == 1 && process.wrapper_pid() != 0) {
+        throw std::runtime_error(fmt::format(
+            "with kernel.yama.ptrace_scope=1 only the process that rdv has started can be traced; have {} start {} "
+            "with `exec`",
+            process.wrapper(), process.program()));
+    }
+    throw std::runtime_error(fmt::format("the kernel does not let its user trace it ({}), as with a program that is "
+                                         "setuid, has capabilities or cannot be read",
+                                         cause));
+}
+
+} // namespace rdv::launch

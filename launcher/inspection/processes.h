@@ -1,0 +1,44 @@
+// What /proc tells about a rank's processes. Any of this can block while the process waits for a file system.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <sys/types.h>
+
+#include "inspection.pb.h"
+
+namespace rdv::launch {
+
+/// The host's processes at one moment.
+class ProcessTree {
+public:
+    /// Throws std::runtime_error if /proc does not show this process's neighbours.
+    ProcessTree();
+
+    /// The process that does the work of the rank for which `started` was started: the nearest at or below it that has
+    /// loaded an MPI, or else the first that is no shell or wrapper. It has its pid, program, state and wrapper.
+    [[nodiscard]] wire::Process worker_behind(pid_t started) const;
+
+private:
+    [[nodiscard]] std::vector<pid_t> children_of(pid_t parent) const;
+
+    std::multimap<pid_t, pid_t> children_;
+};
+
+/// The first megabytes of /proc/PID/NAME; empty if it cannot be read.
+[[nodiscard]] std::string read_proc(pid_t pid, const std::string& name);
+
+/// As wire::Process has it.
+[[nodiscard]] std::string state_of(pid_t pid);
+
+[[nodiscard]] double cpu_seconds_of(const wire::Process& process);
+
+/// Adds its memory, CPUs and threads.
+void add_resources(wire::Process& process);
+
+/// Throws std::runtime_error, with the way out, if a child of this process could not trace it.
+void require_traceable(const wire::Process& process);
+
+} // namespace rdv::launch
