@@ -14,6 +14,7 @@ rdv_add_proto(rdv_process_messages process/process.proto)
 add_subdirectory(files)
 add_subdirectory(inspection)
 add_subdirectory(ompi_plugin)
+add_subdirectory(pmix/library)
 
 add_library(rdv_launch STATIC
   caller.cpp
@@ -58,4 +59,5 @@ target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages rdv_inspector
   PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
+target_link_libraries(rdv_launch PRIVATE rdv_pmix_library)
 add_dependencies(rdv_launch mca_hook_rdv)

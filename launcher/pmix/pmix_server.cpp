@@ -1,5 +1,6 @@
 #include "launcher/pmix/pmix_server.h"
 
+#include "launcher/frames.h"
 #include "launcher/pmix/pmix_process.h"
 #include "launcher/service_names.h"
 #include "ompi/job_ids.h"

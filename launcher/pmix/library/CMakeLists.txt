@@ -1,0 +1,9 @@
+# What runs in a step's PMIx server, beside the PMIx library.
+add_library(rdv_pmix_library STATIC
+  callbacks.cpp
+  launcher_line.cpp
+  name_callbacks.cpp
+  registration.cpp
+  values.cpp
+)
+target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_process_messages PkgConfig::pmix Threads::Threads)

@@ -1,0 +1,83 @@
+#include "launcher/pmix/library/callbacks.h"
+
+#include <cstdlib>
+#include <memory>
+
+#include "launcher/pmix/library/launcher_line.h"
+
+namespace rdv::launch::libpmix {
+namespace {
+
+pmix_status_t on_connected(const pmix_proc_t* process, void* /*object*/, pmix_op_cbfunc_t /*callback*/,
+                           void* /*context*/) {
+    send_event(event_of(Event::CONNECTED, process));
+    return PMIX_OPERATION_SUCCEEDED;
+}
+
+pmix_status_t on_finalized(const pmix_proc_t* process, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
+    return send_event(event_of(Event::FINALIZED, process), completion(callback, context));
+}
+
+/// Is not answered: the rank is killed.
+pmix_status_t on_abort(const pmix_proc_t* process, void* /*object*/, int status, const char* message,
+                       pmix_proc_t* /*targets*/, std::size_t /*count*/, pmix_op_cbfunc_t /*callback*/,
+                       void* /*context*/) {
+    auto event = event_of(Event::ABORTED, process, message != nullptr ? message : "");
+    event.set_number(status);
+    return send_event(std::move(event));
+}
+
+pmix_status_t on_fence(const pmix_proc_t* processes, std::size_t count, const pmix_info_t* /*infos*/,
+                       std::size_t /*info_count*/, char* data, std::size_t size, pmix_modex_cbfunc_t callback,
+                       void* context) {
+    const std::unique_ptr<char, decltype(&std::free)> owned(data, &std::free);
+    auto event = event_about(Event::FENCE, processes, count);
+    event.add_data(std::string(data, data + size));
+    return send_event(std::move(event), completion(callback, context, PMIX_ERR_UNREACH));
+}
+
+pmix_status_t on_connect(const pmix_proc_t* processes, std::size_t count, const pmix_info_t* /*infos*/,
+                         std::size_t /*info_count*/, pmix_op_cbfunc_t callback, void* context) {
+    return send_event(event_about(Event::CONNECT, processes, count), completion(callback, context, PMIX_ERR_UNREACH));
+}
+
+pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
+                       pmix_modex_cbfunc_t callback, void* context) {
+    return send_event(event_about(Event::FETCH, process, 1), completion(callback, context, PMIX_ERR_NOT_FOUND));
+}
+
+pmix_status_t on_spawn(const pmix_proc_t* process, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
+                       const pmix_app_t* /*apps*/, std::size_t /*app_count*/, pmix_spawn_cbfunc_t /*callback*/,
+                       void* /*context*/) {
+    return refuse(process, "MPI_Comm_spawn");
+}
+
+/// Answers by the callback: an error that is returned reaches only the last local participant.
+pmix_status_t on_group(pmix_group_operation_t /*operation*/, char* /*name*/, const pmix_proc_t* /*processes*/,
+                       std::size_t /*count*/, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
+                       pmix_info_cbfunc_t callback, void* context) {
+    return send_event(event_of(Event::REFUSED, nullptr, "a communicator made from a group (MPI Sessions)"),
+                      [callback, context](const Answer& /*answer*/) {
+                          callback(PMIX_ERR_NOT_SUPPORTED, nullptr, 0, context, nullptr, nullptr);
+                      });
+}
+
+} // namespace
+
+pmix_server_module_t host_functions() {
+    pmix_server_module_t functions{};
+    functions.client_connected = on_connected;
+    functions.client_finalized = on_finalized;
+    functions.abort = on_abort;
+    functions.fence_nb = on_fence;
+    functions.direct_modex = on_fetch;
+    functions.spawn = on_spawn;
+    functions.connect = on_connect;
+    // Both are a barrier among processes that know each other.
+    functions.disconnect = on_connect;
+    functions.group = on_group;
+    serve_names(functions);
+    return functions;
+}
+
+} // namespace rdv::launch::libpmix

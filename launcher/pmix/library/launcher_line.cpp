@@ -1,0 +1,99 @@
+#include "launcher/pmix/library/launcher_line.h"
+
+#include <map>
+#include <mutex>
+
+#include "launcher/frames.h"
+#include "support/system.h"
+
+namespace rdv::launch::libpmix {
+namespace {
+
+/// The library's callbacks carry no pointer of ours, and come on its own thread.
+struct LauncherLine {
+    std::mutex mutex;
+    int socket = -1;
+    std::uint64_t last_id = 0;
+    std::map<std::uint64_t, OnAnswer> waiting;
+};
+
+LauncherLine& launcher_line() {
+    static LauncherLine instance;
+    return instance;
+}
+
+} // namespace
+
+void connect_to_launcher(int socket) {
+    launcher_line().socket = socket;
+}
+
+void deliver_answer(std::uint64_t id, const Answer& answer) {
+    std::unique_lock lock(launcher_line().mutex);
+    const auto waiting = launcher_line().waiting.extract(id);
+    lock.unlock();
+    if (waiting) {
+        waiting.mapped()(answer);
+    }
+}
+
+pmix_status_t send_event(Event event, OnAnswer on_answer) {
+    auto& line = launcher_line();
+    const std::lock_guard lock(line.mutex);
+    if (on_answer) {
+        event.set_id(++line.last_id);
+        line.waiting[event.id()] = std::move(on_answer);
+    }
+    write_all(line.socket, to_frame(event));
+    return PMIX_SUCCESS;
+}
+
+Event event_of(Event::Kind kind, const pmix_proc_t* caller, const std::string& text) {
+    Event event;
+    event.set_kind(kind);
+    event.set_text(text);
+    if (caller != nullptr) {
+        event.set_rank(caller->rank);
+    }
+    return event;
+}
+
+Event event_about(Event::Kind kind, const pmix_proc_t* processes, std::size_t count) {
+    auto event = event_of(kind);
+    for (const auto& process : std::span(processes, count)) {
+        auto& copy = *event.add_processes();
+        copy.set_nspace(process.nspace);
+        if (process.rank < PMIX_RANK_VALID) {
+            copy.set_rank(process.rank);
+        }
+    }
+    return event;
+}
+
+pmix_status_t refuse(const pmix_proc_t* process, const char* what) {
+    send_event(event_of(Event::REFUSED, process, what));
+    return PMIX_ERR_NOT_SUPPORTED;
+}
+
+OnAnswer completion(pmix_op_cbfunc_t callback, void* context, pmix_status_t failure) {
+    return [=](const Answer& answer) {
+        if (callback != nullptr) {
+            callback(answer.succeeded() ? PMIX_SUCCESS : failure, context);
+        }
+    };
+}
+
+OnAnswer completion(pmix_modex_cbfunc_t callback, void* context, pmix_status_t failure) {
+    return [=](const Answer& answer) {
+        if (!answer.succeeded() || answer.data().empty()) {
+            callback(answer.succeeded() ? PMIX_SUCCESS : failure, nullptr, 0, context, nullptr, nullptr);
+            return;
+        }
+        auto* lent = new std::string(answer.data());
+        callback(
+            PMIX_SUCCESS, lent->data(), lent->size(), context,
+            [](void* returned) { delete static_cast<std::string*>(returned); }, lent);
+    };
+}
+
+} // namespace rdv::launch::libpmix

@@ -1,0 +1,95 @@
+#include "launcher/pmix/library/registration.h"
+
+#include <algorithm>
+#include <memory>
+
+#include <unistd.h>
+
+#include "launcher/placement/layout.h"
+#include "support/system.h"
+
+namespace rdv::launch::libpmix {
+namespace {
+
+/// Once it is given anything about single ranks, the library no longer works out their places by itself.
+void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
+    // Open MPI takes ranks with one node id for neighbours, so other worlds' ids lie beyond any of the own world.
+    static std::uint32_t other_nodes = 1U << 24U;
+    const auto first_node =
+        world.local_size() > 0
+            ? 0
+            : std::exchange(other_nodes, other_nodes + static_cast<std::uint32_t>(world.part_sizes_size()));
+    Rank rank = 0;
+    for (auto node = first_node; const auto size : world.part_sizes()) {
+        for (std::uint16_t local_rank = 0; local_rank < size; ++local_rank, ++rank) {
+            const auto app = std::ranges::upper_bound(world.app_ends(), rank) - world.app_ends().begin();
+            InfoArray process;
+            process.load(PMIX_RANK, &rank, PMIX_PROC_RANK);
+            process.add(PMIX_APPNUM, static_cast<std::uint32_t>(app));
+            process.load(PMIX_LOCAL_RANK, &local_rank, PMIX_UINT16);
+            process.load(PMIX_NODE_RANK, &local_rank, PMIX_UINT16);
+            process.add(PMIX_NODEID, node);
+            facts.add(PMIX_PROC_DATA, process);
+        }
+        ++node;
+    }
+}
+
+} // namespace
+
+void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
+    InfoArray facts;
+    for (const char* key : {PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS}) {
+        facts.add(key, world.size());
+    }
+    facts.add(PMIX_JOB_NUM_APPS, static_cast<std::uint32_t>(std::max(world.app_ends_size(), 1)));
+    facts.add(PMIX_JOBID, world.nspace());
+    // Plain lists: PMIx_generate_regex reorders the hosts.
+    facts.add(PMIX_NODE_MAP, world.node_map());
+    facts.add(PMIX_PROC_MAP, world.proc_map());
+    if (world.local_size() > 0) {
+        facts.add(PMIX_LOCAL_PEERS, world.local_peers());
+        facts.add(PMIX_LOCAL_SIZE, world.local_size());
+        facts.add(PMIX_TMPDIR, folder);
+        facts.add(PMIX_NSDIR, folder);
+        facts.add(PMIX_TDIR_RMCLEAN, true);
+    }
+    add_apps(world, facts);
+    if (world.oversubscribed()) {
+        InfoArray node;
+        node.add(PMIX_HOSTNAME, node_name(host_name()));
+        node.add(PMIX_NODE_OVERSUBSCRIBED, true);
+        facts.add(PMIX_NODE_INFO_ARRAY, node);
+    }
+    check(PMIx_server_register_nspace(process_of(world.nspace(), 0).nspace, static_cast<int>(world.local_size()),
+                                      facts.data(), facts.size(), nullptr, nullptr),
+          "register a world");
+}
+
+void add_ranks(const wire::PmixOrder::Ranks& ranks, Event result) {
+    for (Rank rank = ranks.first(); rank < ranks.first() + ranks.count(); ++rank) {
+        const auto process = process_of(ranks.nspace(), rank);
+        check(PMIx_server_register_client(&process, ::geteuid(), ::getegid(), nullptr, nullptr, nullptr),
+              "register a rank");
+        char** entries = nullptr;
+        check(PMIx_server_setup_fork(&process, &entries), "prepare a rank");
+        auto& variables = *result.add_data();
+        for (char** entry = entries; *entry != nullptr; ++entry) {
+            variables.append(*entry) += '\0';
+        }
+        PMIX_ARGV_FREE(entries);
+    }
+    send_event(std::move(result));
+}
+
+void export_endpoints(const wire::PmixOrder::Ranks& ranks, Event result) {
+    const auto process = process_of(ranks.nspace(), ranks.first());
+    const auto on_data = [](pmix_status_t /*status*/, char* data, std::size_t size, void* context) {
+        const std::unique_ptr<Event> waiting(static_cast<Event*>(context));
+        waiting->add_data(std::string(data, data + size));
+        send_event(*waiting);
+    };
+    check(PMIx_server_dmodex_request(&process, on_data, new Event(std::move(result))), "export a rank's endpoints");
+}
+
+} // namespace rdv::launch::libpmix
