@@ -29,6 +29,7 @@ add_library(rdv_core STATIC
   core/steps.cpp
   core/stragglers.cpp
   core/waiting_room.cpp
+  core/spawns.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)
 

@@ -15,7 +15,7 @@ namespace {
 void check_terms(const v1::JoinGroup& join) {
     check_limit("the number of the group's jobs", join.jobs(), limits::group_jobs);
     check_limit("the number of the job's ranks", std::max(join.job().ranks(), join.job().slots()), limits::group_ranks);
-    if (join.jobs() == 0 || join.job().ranks() == 0) {
+    if (join.jobs() == 0 || (join.job().ranks() == 0 && (join.job().slots() == 0 || !join.has_policy()))) {
         throw Refusal(v1::Error::INVALID, "a group needs at least one job, and a job at least one rank");
     }
     if (join.min_jobs() > join.jobs()) {

@@ -8,6 +8,7 @@
 #include "server/core/names.h"
 #include "server/core/pairings.h"
 #include "server/core/restarts.h"
+#include "server/core/spawns.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -243,7 +244,8 @@ struct Core::Parts {
             return steps.signal(request);
         case v1::Request::kStartStep:
             check_new(request.start_step().group(), request);
-            return held_groups.start_step(request);
+            return request.start_step().order().parent() != 0 ? spawn(request, calls, steps)
+                                                              : held_groups.start_step(request);
         case v1::Request::kReleaseGroup:
             check_name(request.release_group().name());
             return held_groups.release(request);

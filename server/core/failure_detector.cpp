@@ -117,7 +117,7 @@ void FailureDetector::check_member(Group& group, Member& member, const Witnesses
     }
     const auto others = witnesses.all - (member.contact == Member::Contact::vanished ? 0 : 1);
     // Once a run has failed, there is no healthy program left to protect.
-    const bool has_failed = !group.is_held() && !group.steps.empty() && group.steps.rbegin()->second.failure;
+    const bool has_failed = group.attempt() != nullptr && group.attempt()->failure;
     const bool counts = leases_.is_unreachable(member.lease) && 2 * witnesses.heard > (has_failed ? 0 : others);
     member.silence = counts ? member.silence + interval : Duration{};
     // When the server is cut off, its members fall silent up to a heartbeat apart. So a silence is

@@ -55,6 +55,12 @@ std::int64_t Group::deadline_ms() const {
     return earliest;
 }
 
+bool Group::is_done_with(const Member& member) const {
+    const auto* run = attempt();
+    return run != nullptr && terms.policy.max_restarts() == 0 && !run->failure && member.open_parts.empty() &&
+           (member.slots() == member.job.ranks() || run->has_ended());
+}
+
 bool Group::restarts_after(v1::Failure::Kind kind) const {
     if (is_held() || !has_restarts_left() || kind == v1::Failure::CANCELLED) {
         return false;
@@ -90,7 +96,7 @@ std::string describe(const Member& member) {
 }
 
 std::string describe(const Group& group, const Member& member) {
-    if (group.is_held() || !member.position) {
+    if (group.is_held() || !member.position || member.job.ranks() == 0) {
         return describe(member);
     }
     std::uint64_t first = 0;
@@ -108,10 +114,11 @@ std::string title_of(const Group& group) {
 }
 
 std::string title_of(const Group& group, const Step& step) {
-    if (!group.is_held() && group.terms.policy.max_restarts() == 0) {
-        return title_of(group);
+    if (group.is_held() || step.is_spawned()) {
+        return fmt::format("{}step {} of {}", step.is_spawned() ? "spawned " : "", step.number, title_of(group));
     }
-    return fmt::format("{} {} of {}", group.is_held() ? "step" : "attempt", step.number, title_of(group));
+    return group.terms.policy.max_restarts() == 0 ? title_of(group)
+                                                  : fmt::format("attempt {} of {}", step.restarts + 1, title_of(group));
 }
 
 v1::Failure failure_of(v1::Failure::Kind kind, const std::string& detail, const std::string& host) {
@@ -126,6 +133,7 @@ v1::Failure as_reported(v1::Failure failure) {
     for (auto* text : {failure.mutable_host(), failure.mutable_program(), failure.mutable_detail()}) {
         text->resize(utf8_prefix(*text, limits::label_bytes).size());
     }
+    failure.clear_spawned();
     failure.clear_out_of_contact();
     failure.clear_first_out_of_contact();
     failure.DiscardUnknownFields();

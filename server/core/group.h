@@ -70,8 +70,8 @@ struct Member {
     std::optional<v1::Failure> loss;
 
     // The rest is not stored.
-    /// Its parts that are not done, by the sequence of their steps.
-    std::map<std::uint64_t, OpenPart> open_parts;
+    /// Its parts that are not done, by the sequence of their steps and their indexes.
+    std::map<std::pair<std::uint64_t, std::uint32_t>, OpenPart> open_parts;
     /// How much of its silence counts towards its death.
     Duration silence{};
     Charge charge;
@@ -89,6 +89,7 @@ struct Part {
     std::uint32_t ranks_on_machine = 0;
     Progress progress;
     std::int64_t done_ms = 0;
+    bool ready = false;
 };
 
 struct Step {
@@ -96,6 +97,7 @@ struct Step {
 
     [[nodiscard]] State state() const;
     [[nodiscard]] bool has_ended() const { return ended_ms != 0; }
+    [[nodiscard]] bool is_spawned() const { return parent != 0; }
 
     std::uint64_t id = 0;
     std::uint64_t number = 0;
@@ -103,7 +105,7 @@ struct Step {
     std::string program;
     std::uint32_t ranks = 0;
     std::uint32_t restarts = 0;
-    /// Who has ordered it. 0 once that client has gone, or has been told how the step ended.
+    /// Who has ordered it. 0 once that client has gone, or has been told that the step has ended or is ready.
     LeaseId caller = 0;
     std::int64_t ordered_ms = 0;
     std::int64_t started_ms = 0;
@@ -112,12 +114,22 @@ struct Step {
     std::uint64_t signal_count = 0;
     std::vector<int> signals;
     bool warned = false;
+    /// For a spawned step, the ids of the step that has ordered it and of its family's root.
+    std::uint64_t parent = 0;
+    std::uint64_t root = 0;
+    /// The parent may connect to this spawned step, so its failure is the family's.
+    bool ready = false;
+    /// For a root, how many parts its spawned steps have had.
+    std::uint32_t spawned_parts = 0;
     /// Only the order while the step is queued, and empty once it has ended.
     v1::Plan plan;
     std::vector<Part> parts;
 
     // The rest is not stored.
     std::size_t open_parts = 0;
+    std::size_t ready_parts = 0;
+    /// For a root, the numbers of its family's other steps that have not ended.
+    std::set<std::uint64_t> spawned;
     /// How much of its caller's silence counts towards that one's death.
     Duration silence{};
     Charge charge;
@@ -143,6 +155,12 @@ struct Group {
     [[nodiscard]] std::uint64_t ranks() const;
     /// The earliest deadline of the members that have not gone. 0: none is known.
     [[nodiscard]] std::int64_t deadline_ms() const;
+
+    /// The step in which the members run their own programs, or the last such. Null unless the group is a run.
+    [[nodiscard]] Step* attempt() { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
+    [[nodiscard]] const Step* attempt() const { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
+    /// It will get no further part, and may leave. One with slots to spare stays for what the others may spawn.
+    [[nodiscard]] bool is_done_with(const Member& member) const;
 
     [[nodiscard]] bool has_restarts_left() const { return restarts < terms.policy.max_restarts(); }
     [[nodiscard]] bool restarts_after(v1::Failure::Kind kind) const;
@@ -192,6 +210,7 @@ struct Group {
     std::set<std::uint64_t> queued_steps;
     std::set<std::uint64_t> spent_steps;
     std::size_t unended_steps = 0;
+    std::uint64_t attempt_number = 0;
     /// It was read from the store, so what it had only in memory is lost.
     bool restored = false;
 };
@@ -205,7 +224,7 @@ struct Group {
 [[nodiscard]] std::string describe(const Group& group, const Member& member);
 /// `group "ocean"`.
 [[nodiscard]] std::string title_of(const Group& group);
-/// `step 3 of group "ocean"`; for a group that only ever has one step, the group's title.
+/// `step 3 of group "ocean"`; for a group that only ever has one attempt, the group's title.
 [[nodiscard]] std::string title_of(const Group& group, const Step& step);
 
 [[nodiscard]] v1::Failure failure_of(v1::Failure::Kind kind, const std::string& detail, const std::string& host = "");

@@ -103,7 +103,11 @@ Step from_record(const stored::Step& record) {
             .failure = present_if(record.has_failure(), record.failure()),
             .signal_count = record.signal_count(),
             .signals = {record.signals().begin(), record.signals().end()},
-            .warned = record.warned()};
+            .warned = record.warned(),
+            .parent = record.parent(),
+            .root = record.root(),
+            .ready = record.ready(),
+            .spawned_parts = record.spawned_parts()};
 }
 
 Part from_record(const stored::Part& record) {
@@ -114,13 +118,32 @@ Part from_record(const stored::Part& record) {
             .slots = {record.slots().begin(), record.slots().end()},
             .ranks_on_machine = record.ranks_on_machine(),
             .progress = from_record(record.progress()),
-            .done_ms = record.done_ms()};
+            .done_ms = record.done_ms(),
+            .ready = record.ready()};
 }
 
 stored::Record record_in(const Group& group) {
     stored::Record record;
     record.set_group_id(group.id);
     return record;
+}
+
+bool link_families(Group& group) {
+    std::map<std::uint64_t, Step*> roots;
+    for (auto& [number, step] : group.steps) {
+        step.ready_parts = static_cast<std::size_t>(std::ranges::count(step.parts, true, &Part::ready));
+        if (!step.is_spawned()) {
+            roots[step.id] = &step;
+            group.attempt_number = group.is_held() ? 0 : number;
+        } else if (!step.has_ended()) {
+            const auto root = roots.find(step.root);
+            if (root == roots.end()) {
+                return false;
+            }
+            root->second->spawned.insert(number);
+        }
+    }
+    return true;
 }
 
 bool link_steps(Group& group) {
@@ -133,7 +156,7 @@ bool link_steps(Group& group) {
             if (member == group.members.end()) {
                 return false;
             }
-            member->second.open_parts[step.plan.sequence()] = {&step, index};
+            member->second.open_parts[{step.plan.sequence(), index}] = {&step, index};
             ++step.open_parts;
         }
         if (!step.has_ended()) {
@@ -145,7 +168,7 @@ bool link_steps(Group& group) {
             group.queued_steps.insert(number);
         }
     }
-    return group.is_held() || !group.terms.has_policy || !group.is_running() || !group.steps.empty();
+    return group.is_held() || !group.terms.has_policy || !group.is_running() || group.attempt() != nullptr;
 }
 
 } // namespace
@@ -228,6 +251,10 @@ void save(Journal& journal, const Group& group, const Step& step) {
     stored.set_signal_count(step.signal_count);
     stored.mutable_signals()->Assign(step.signals.begin(), step.signals.end());
     stored.set_warned(step.warned);
+    stored.set_parent(step.parent);
+    stored.set_root(step.root);
+    stored.set_ready(step.ready);
+    stored.set_spawned_parts(step.spawned_parts);
     journal.put(key_of(group, step), record);
 }
 
@@ -243,6 +270,7 @@ void save_part(Journal& journal, const Group& group, const Step& step, std::size
     stored.set_ranks_on_machine(part.ranks_on_machine);
     *stored.mutable_progress() = record_of(part.progress);
     stored.set_done_ms(part.done_ms);
+    stored.set_ready(part.ready);
     journal.put(part_key(group, step, index), record);
 }
 
@@ -320,7 +348,7 @@ bool finish_loading(Group& group) {
         }
         group.places.push_back(member);
     }
-    return link_steps(group);
+    return link_families(group) && link_steps(group);
 }
 
 } // namespace rdv::core

@@ -44,11 +44,11 @@ void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
     for (const auto* member : group.places) {
         show_progress(*status.add_members() = status_of(*member), member->progress, in_detail);
     }
-    if (group.is_held() || group.steps.empty()) {
+    if (group.attempt() == nullptr) {
         return;
     }
-    // The members of a run are as far as their parts of its last step.
-    for (const auto& part : group.steps.rbegin()->second.parts) {
+    // The members of a run are as far as their parts of its last attempt.
+    for (const auto& part : group.attempt()->parts) {
         const auto member = group.members.find(part.member);
         if (const auto position = member == group.members.end() ? std::nullopt : member->second.position) {
             show_progress(*status.mutable_members(static_cast<int>(*position)), part.progress, in_detail);
@@ -129,6 +129,9 @@ v1::StepStatus status_of(const Step& step) {
     if (step.failure) {
         *status.mutable_failure() = *step.failure;
     }
+    status.set_parent(step.parent);
+    status.set_root(step.root);
+    status.set_ready(step.ready);
     status.set_signal_count(step.signal_count);
     status.mutable_signals()->Assign(step.signals.begin(), step.signals.end());
     status.set_part_count(static_cast<std::uint32_t>(step.parts.size()));

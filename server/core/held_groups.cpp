@@ -12,27 +12,6 @@
 namespace rdv::core {
 namespace {
 
-/// 0 stands for all the slots.
-std::uint64_t ranks_in(const v1::Order& order) {
-    std::uint64_t ranks = 0;
-    for (const auto& app : order.apps()) {
-        ranks += app.ranks();
-    }
-    return ranks;
-}
-
-void check_order(const v1::Order& order) {
-    const auto& apps = order.apps();
-    if (apps.empty() || (apps.size() > 1 && std::ranges::count(apps, 0U, &v1::App::ranks) > 0)) {
-        throw Refusal(v1::Error::INVALID, "a step needs a program, and each of several needs its number of ranks");
-    }
-    for (const auto& app : apps) {
-        check_limit("the length of a program's name in bytes", app.program().size(), limits::label_bytes);
-    }
-    check_limit("the number of the step's ranks", ranks_in(order), limits::group_ranks);
-    check_limit("the size of the step's command and environment in bytes", order.ByteSizeLong(), limits::value_bytes);
-}
-
 std::uint32_t most_on_one_member(const v1::Order& order) {
     return order.ranks_per_member() == 0 ? limits::group_ranks : order.ranks_per_member();
 }
@@ -63,7 +42,7 @@ std::vector<Share> find_room(const std::vector<Member*>& members, const v1::Orde
     std::vector<Share> room;
     std::uint64_t total = 0;
     for (auto* member : members) {
-        if (const auto free = std::min(member->slots() - busy_slots(*member), most_on_one_member(order)); free > 0) {
+        if (const auto free = std::min(free_slots(*member), most_on_one_member(order)); free > 0) {
             room.push_back({member, free});
             total += free;
         }
@@ -210,14 +189,9 @@ std::vector<Member*> HeldGroups::usable_members(const Group& group) const {
 void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
     const auto members = usable_members(group);
     const bool has_all = is_complete && members.size() == group.active && !admissions_.is_seating(group);
-    bool is_blocked = false;
     for (auto next = group.queued_steps.begin(); next != group.queued_steps.end();) {
         auto& step = group.steps.at(*next++);
         const auto& order = step.plan.order();
-        // A step that a rank has ordered does not queue, since those ahead may wait for that rank's slot.
-        if (is_blocked && order.parent() == 0) {
-            continue;
-        }
         const auto room = room_on(members, order);
         const std::uint64_t ranks = step.ranks == 0 ? room : step.ranks;
         // A step that waits for jobs to come holds nobody up. One that waits for slots to be freed does.
@@ -226,7 +200,7 @@ void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
                 steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, reason));
             }
         } else if (const auto shares = find_room(members, order, ranks); shares.empty()) {
-            is_blocked = true;
+            return;
         } else {
             steps_.start(group, step, shares);
         }

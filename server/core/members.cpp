@@ -193,7 +193,7 @@ void Members::note_loss(Group& group, Member& member, const v1::Failure& cause) 
 
 void Members::lose(Group& group, Member& member, const v1::Failure& cause) {
     vacate(group, member, Member::State::failed);
-    auto* run = group.is_held() || group.steps.empty() ? nullptr : &group.steps.rbegin()->second;
+    auto* run = group.attempt();
     // A member that has done its part of a run that is going well is missed only if there is a restart.
     const bool is_needless =
         run != nullptr && group.terms.policy.max_restarts() > 0 && member.open_parts.empty() && !run->failure;
@@ -246,7 +246,8 @@ void Members::leave(const v1::Request& request) {
             lose(group, member, as_reported(leave.cause()));
         } else if (!leave.failure().empty()) {
             lose(group, member, as_reported(failure_of(v1::Failure::REPORTED, leave.failure(), member.client.host())));
-        } else if (!member.open_parts.empty() && (group.is_held() || group.terms.policy.max_restarts() > 0)) {
+        } else if (!member.open_parts.empty() && (group.is_held() || group.terms.policy.max_restarts() > 0 ||
+                                                  member.open_parts.rbegin()->second.step->is_spawned())) {
             // It may never have heard of the step, so this must not pass for a success.
             lose(group, member,
                  member.interrupted_by != 0

@@ -13,14 +13,15 @@ const std::string& machine_of(const Member& member) {
     return member.job.machine().empty() ? member.client.host() : member.job.machine();
 }
 
-std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t count) {
+/// None of them is below `first`.
+std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t first, std::uint32_t count) {
     std::set<std::uint32_t> busy;
     for (const auto& [sequence, open] : member.open_parts) {
         const auto& slots = open.step->parts[open.index].slots;
         busy.insert(slots.begin(), slots.end());
     }
     std::vector<std::uint32_t> slots;
-    for (std::uint32_t slot = 0; slots.size() < count; ++slot) {
+    for (std::uint32_t slot = first; slots.size() < count; ++slot) {
         if (!busy.contains(slot)) {
             slots.push_back(slot);
         }
@@ -51,6 +52,31 @@ std::string serialized_tenants(const std::vector<const Member*>& members) {
 
 } // namespace
 
+std::uint64_t ranks_in(const v1::Order& order) {
+    std::uint64_t ranks = 0;
+    for (const auto& app : order.apps()) {
+        ranks += app.ranks();
+    }
+    return ranks;
+}
+
+void check_order(const v1::Order& order) {
+    const auto& apps = order.apps();
+    const bool needs_numbers = apps.size() > 1 || order.parent() != 0;
+    if (apps.empty() || (needs_numbers && std::ranges::count(apps, 0U, &v1::App::ranks) > 0)) {
+        throw Refusal(v1::Error::INVALID, "a step needs a program, and each of several needs its number of ranks");
+    }
+    for (const auto& app : apps) {
+        check_limit("the length of a program's name in bytes", app.program().size(), limits::label_bytes);
+    }
+    check_limit("the number of the step's ranks", ranks_in(order), limits::group_ranks);
+    check_limit("the size of the step's command and environment in bytes", order.ByteSizeLong(), limits::value_bytes);
+}
+
+std::uint32_t free_slots(const Member& member) {
+    return member.slots() - std::min(member.slots(), busy_slots(member));
+}
+
 std::uint32_t busy_slots(const Member& member) {
     std::size_t busy = 0;
     for (const auto& [sequence, open] : member.open_parts) {
@@ -61,10 +87,8 @@ std::uint32_t busy_slots(const Member& member) {
 
 void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
     std::map<std::string_view, std::uint32_t> ranks_on;
-    std::vector<Member*> members;
     for (const auto& [member, ranks] : shares) {
         ranks_on[machine_of(*member)] += ranks;
-        members.push_back(member);
     }
     for (const auto& [number, member] : group.members) {
         if (!member.open_parts.empty()) {
@@ -72,12 +96,25 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
         }
     }
 
+    // The step's ranks may spawn onto any of these, and must then reach it.
+    std::vector<Member*> members;
+    std::uint64_t universe = 0;
+    for (auto* member : group.places) {
+        if (group.is_active(*member)) {
+            members.push_back(member);
+            universe += member->slots();
+        }
+    }
+
     auto& plan = step.plan;
+    plan.set_root(step.root);
+    plan.set_universe(static_cast<std::uint32_t>(std::min<std::uint64_t>(universe, limits::group_ranks)));
     plan.set_step_id(step.id);
     plan.set_sequence(group.steps_started);
     plan.set_restarts(step.restarts);
     *plan.mutable_ambiguous_addresses() = ambiguous_addresses(members);
     step.ranks = 0;
+    std::map<const Member*, std::uint32_t> next_slot;
     for (const auto& [member, ranks] : shares) {
         if (shares.size() <= most_listed_hosts) {
             plan.add_hosts(member->client.host());
@@ -88,8 +125,9 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
                               .host = member->client.host(),
                               .devices = {member->job.devices().begin(), member->job.devices().end()},
                               .first_rank = step.ranks,
-                              .slots = lowest_free_slots(*member, ranks),
+                              .slots = lowest_free_slots(*member, next_slot[member], ranks),
                               .ranks_on_machine = ranks_on.at(machine_of(*member))});
+        next_slot[member] = step.parts.back().slots.back() + 1;
         step.ranks += ranks;
     }
     if (plan.order().apps_size() == 1) {

@@ -11,9 +11,16 @@ struct Share {
     std::uint32_t ranks = 0;
 };
 
-[[nodiscard]] std::uint32_t busy_slots(const Member& member);
+/// 0 stands for all the slots.
+[[nodiscard]] std::uint64_t ranks_in(const v1::Order& order);
+/// Throws a Refusal if no group could run it.
+void check_order(const v1::Order& order);
 
-/// Fills in the step's ranks, its parts and the rest of its plan. The members must have the slots free.
+/// Spawned steps can make it more than the member has.
+[[nodiscard]] std::uint32_t busy_slots(const Member& member);
+[[nodiscard]] std::uint32_t free_slots(const Member& member);
+
+/// Fills in the step's ranks, its parts and the rest of its plan. A member may have several shares.
 void lay_out(const Group& group, Step& step, const std::vector<Share>& shares);
 
 /// The replies to AwaitStep. The plan is serialized once for all of them.

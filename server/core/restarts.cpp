@@ -10,7 +10,7 @@ namespace rdv::core {
 
 void Restarts::review(Group& group) {
     roll_calls_.erase(group.id);
-    const auto& step = group.steps.rbegin()->second;
+    const auto& step = *group.attempt();
     if (!step.has_ended()) {
         return;
     }

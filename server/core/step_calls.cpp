@@ -1,6 +1,7 @@
 // The calls about steps. The changes of a step's state are in steps.cpp.
 #include <fmt/core.h>
 
+#include "proto/steps.h"
 #include "server/core/group_records.h"
 #include "server/core/group_status.h"
 #include "server/core/steps.h"
@@ -57,10 +58,12 @@ void Steps::await(const v1::Request& request) {
         throw Refusal(v1::Error::INVALID, title_of(group) + " has no policy, and so no steps");
     }
     const std::pair key{group.id, id_of(request)};
-    if (answer_await(group, key.second, request.await_step().after())) {
+    const auto& await = request.await_step();
+    const Place after{await.after(), await.has_after_part() ? await.after_part() : UINT32_MAX};
+    if (answer_await(group, key.second, after)) {
         return;
     }
-    awaiting_[key] = request.await_step().after();
+    awaiting_[key] = after;
     // A held group gives no step to a member that is away, so it looks again when one is back.
     const auto is_back = [this, &group] {
         if (!group.queued_steps.empty()) {
@@ -79,7 +82,7 @@ void Steps::await(const v1::Request& request) {
     is_back();
 }
 
-bool Steps::answer_await(const Group& group, CallId call, std::uint64_t after) {
+bool Steps::answer_await(const Group& group, CallId call, Place after) {
     const auto* member = group.member_with(call.lease);
     if (member == nullptr) {
         calls_.answer(call, lost_place(group, failure_of(v1::Failure::MEMBER_LOST, "another job has taken it")).body());
@@ -87,7 +90,7 @@ bool Steps::answer_await(const Group& group, CallId call, std::uint64_t after) {
         calls_.answer(call, lost_place(group, *member->loss).body());
     } else if (group.failure) {
         calls_.answer(call, refusal_for(title_of(group), *group.failure).body());
-    } else if (!group.is_active(*member)) {
+    } else if (!group.is_active(*member) || group.is_done_with(*member)) {
         calls_.answer(call, success_body());
     } else if (const auto next = member->open_parts.upper_bound(after); next != member->open_parts.end()) {
         const auto& [step, index] = next->second;
@@ -137,7 +140,7 @@ void Steps::tell(Group& group, Step& step, const std::set<CallId>& followers) {
     *reply.mutable_step() = status_of(step);
     const auto body = to_body(reply);
     for (const auto call : followers) {
-        if (call.lease == step.caller && step.has_ended()) {
+        if (call.lease == step.caller && (step.has_ended() || step.ready)) {
             // From here on the kept answer stands in for the step, which may be forgotten.
             calls_.answer_once(call, body);
             release_caller(group, step);
@@ -150,7 +153,7 @@ void Steps::tell(Group& group, Step& step, const std::set<CallId>& followers) {
 void Steps::describe_step(const v1::Request& request) {
     const auto& step = *require(request.describe_step().step_id()).step;
     if (step.open_parts == 0) {
-        throw Refusal(v1::Error::NOT_FOUND, step.has_ended() ? "this step has ended" : "this step has not started");
+        throw Refusal(v1::Error::NOT_FOUND, step.started_ms != 0 ? "this step has ended" : "this step has not started");
     }
     v1::Reply reply;
     (*reply.mutable_assignment()->mutable_plan() = step.plan).clear_order();
@@ -181,6 +184,9 @@ void Steps::report(const v1::Request& request) {
     note_time(part.progress.staged_ms, report.staged(), context_.now());
     note_time(part.progress.wired_up_ms, report.wired_up(), context_.now());
     note_time(part.progress.exiting_ms, report.exiting(), context_.now());
+    if (report.ready() && step.is_spawned()) {
+        part_is_ready(group, step, part);
+    }
     save_part(context_.journal, group, step, report.part());
     if (report.has_failure()) {
         part_failed(group, step, member, as_reported(report.failure()));
@@ -189,7 +195,7 @@ void Steps::report(const v1::Request& request) {
         return;
     }
     if (member.interrupted_by != 0 && group.is_running() && group.restarts_after(v1::Failure::INTERRUPTED)) {
-        restart_after(group, step, interruption_of(member));
+        restart_after(group, *group.attempt(), interruption_of(member));
     }
     close_part(group, step, report.part());
 }
@@ -222,6 +228,20 @@ void Steps::enter_fence(const v1::Request& request) {
         throw departure_from(group, step, *std::ranges::max_element(step.parts, {}, &Part::done_ms));
     }
     fences_.enter(request, group.name);
+}
+
+std::pair<Group&, Step&> Steps::require_running(std::uint64_t step_id, LeaseId lease) {
+    const auto& entry = require(step_id);
+    auto& step = *entry.step;
+    if (step.failure || step.has_ended()) {
+        throw end_of(*entry.group, step);
+    }
+    for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+        if (lease_of_part(step.id, index) == lease) {
+            return {*entry.group, step};
+        }
+    }
+    throw Refusal(v1::Error::INVALID, "this client is no part of " + title_of(*entry.group, step));
 }
 
 void Steps::require_not_ended(std::uint64_t step_id) const {

@@ -18,6 +18,11 @@ std::size_t bytes_of(const Step& step) {
     return 2 * step.plan.ByteSizeLong() + step.parts.size() * sizeof(Part) + step.ranks * sizeof(std::uint32_t);
 }
 
+/// Otherwise the events of the group say it all.
+bool is_one_of_many(const Group& group, const Step& step) {
+    return group.is_held() || group.terms.policy.max_restarts() > 0 || step.is_spawned();
+}
+
 } // namespace
 
 Step& Steps::create(Group& group) {
@@ -31,10 +36,9 @@ Step& Steps::create(Group& group) {
 Step& Steps::enqueue(Group& group, const v1::Order& order, LeaseId caller) {
     auto& step = create(group);
     step.program = order.apps(0).program();
-    for (const auto& app : order.apps()) {
-        step.ranks += app.ranks();
-    }
+    step.ranks = static_cast<std::uint32_t>(ranks_in(order));
     *step.plan.mutable_order() = order;
+    step.parent = order.parent();
     step.charge = context_.budget.charge(order.ByteSizeLong());
     step.caller = caller;
     hold_caller(step);
@@ -53,12 +57,35 @@ void Steps::start_on_all(Group& group) {
     auto& step = create(group);
     step.program = group.places.front()->client.program();
     step.restarts = group.restarts;
+    group.attempt_number = step.number;
     std::vector<Share> shares;
     shares.reserve(group.places.size());
     for (auto* member : group.places) {
-        shares.push_back({member, member->job.ranks()});
+        if (member->job.ranks() > 0) {
+            shares.push_back({member, member->job.ranks()});
+        }
     }
+    if (shares.empty()) {
+        save(context_.journal, group);
+        fail(group, step, failure_of(v1::Failure::CANCELLED, "none of its jobs has a rank; give one of them -n 1"));
+        return;
+    }
+    step.program = shares.front().member->client.program();
     start(group, step, shares);
+}
+
+Step& Steps::spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller,
+                   const std::vector<Share>& shares) {
+    auto& root = parent.is_spawned() ? *entries_.at(parent.root).step : parent;
+    auto& step = enqueue(group, order, caller);
+    step.root = root.id;
+    step.restarts = root.restarts;
+    step.plan.set_first_part(static_cast<std::uint32_t>(root.parts.size()) + root.spawned_parts);
+    root.spawned_parts += static_cast<std::uint32_t>(shares.size());
+    root.spawned.insert(step.number);
+    save(context_.journal, group, root);
+    start(group, step, shares);
+    return step;
 }
 
 void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
@@ -68,13 +95,13 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     step.started_ms = to_ms(context_.now());
     step.open_parts = shares.size();
     for (std::uint32_t index = 0; index < shares.size(); ++index) {
-        shares[index].member->open_parts[step.plan.sequence()] = {&step, index};
+        shares[index].member->open_parts[{step.plan.sequence(), index}] = {&step, index};
         save_part(context_.journal, group, step, index);
     }
     save(context_.journal, group);
     save_plan(context_.journal, group, step);
     set_going(group, step);
-    if (group.is_held() || group.terms.policy.max_restarts() > 0) {
+    if (is_one_of_many(group, step)) {
         history_.record(v1::Event::STEP_STARTED, group.name,
                         fmt::format("{} has started with {} on {}", title_of(group, step), counted(step.ranks, "rank"),
                                     counted(shares.size(), "job")));
@@ -92,13 +119,13 @@ void Steps::set_going(Group& group, Step& step) {
     for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
         if (step.parts[index].done_ms == 0) {
             const auto lease = group.members.at(step.parts[index].member).lease;
-            open_parts_[{lease, step.id}] = index;
+            open_parts_.emplace(lease, step.id, index);
             leases_.expect(lease);
             leases_.reserve(lease_of_part(step.id, index), lease);
         }
     }
     const auto& policy = group.terms.policy;
-    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure) {
+    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure && !step.is_spawned()) {
         const auto deadline = from_ms(step.plan.deadline_ms());
         entry.warning = context_.agenda.at(deadline - to_duration(policy.warn_ms()), [this, &group, &step, deadline] {
             step.warned = true;
@@ -109,17 +136,41 @@ void Steps::set_going(Group& group, Step& step) {
 }
 
 void Steps::send_signal(Group& group, Step& step, int signal, const std::string& why) {
-    ++step.signal_count;
-    step.signals.push_back(signal);
-    if (step.signals.size() > kept_signals) {
-        step.signals.erase(step.signals.begin());
-    }
+    const auto send = [&](Step& one) {
+        ++one.signal_count;
+        one.signals.push_back(signal);
+        if (one.signals.size() > kept_signals) {
+            one.signals.erase(one.signals.begin());
+        }
+        publish(group, one);
+    };
     history_.record(v1::Event::STEP_SIGNALLED, group.name,
                     fmt::format("{} is sent {} {}", title_of(group, step), signal_name(signal), why));
-    publish(group, step);
+    send(step);
+    for (const auto number : step.spawned) {
+        send(group.steps.at(number));
+    }
+}
+
+std::pair<Step&, v1::Failure> Steps::answerable_for(Step& step, v1::Failure cause) {
+    if (!step.ready) {
+        return {step, cause};
+    }
+    if (cause.has_rank()) {
+        cause.set_spawned(step.program);
+    }
+    return {*entries_.at(step.root).step, cause};
 }
 
 void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
+    fail_alone(group, step, cause);
+    // These have open parts, so none of them ends here.
+    for (const auto number : step.spawned) {
+        fail_alone(group, group.steps.at(number), step.failure.value_or(cause));
+    }
+}
+
+void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
     if (step.failure || step.has_ended()) {
         return;
     }
@@ -132,12 +183,12 @@ void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
     const auto refusal =
         refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
     entries_.at(step.id).warning = {};
-    // The failure of a group says it all.
-    if (group.is_running()) {
+    // The failure of a group, or of a root, says it all.
+    if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
         history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
     }
     fences_.fail_private(step.id, refusal);
-    step.open_parts == 0 ? end(group, step) : publish(group, step);
+    step.open_parts == 0 && step.spawned.empty() ? end(group, step) : publish(group, step);
 }
 
 void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
@@ -149,16 +200,24 @@ void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
 }
 
 void Steps::fail_steps_on(Group& group, const Member& member, const v1::Failure& cause) {
-    for (const auto& [sequence, open] : member.open_parts) {
-        fail(group, *open.step, cause);
+    for (const auto& [place, open] : member.open_parts) {
+        fail(group, answerable_for(*open.step, cause).first, cause);
     }
 }
 
-void Steps::part_failed(Group& group, Step& step, Member& member, const v1::Failure& cause) {
+void Steps::part_is_ready(Group& group, Step& step, Part& part) {
+    if (!std::exchange(part.ready, true) && ++step.ready_parts == step.parts.size() && !step.failure) {
+        step.ready = true;
+        publish(group, step);
+    }
+}
+
+void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported) {
+    const auto [step, cause] = answerable_for(origin, reported);
     if (step.failure || !group.is_running()) {
         return;
     }
-    if (group.is_held()) {
+    if (group.is_held() || step.is_spawned()) {
         fail(group, step, cause);
         return;
     }
@@ -200,15 +259,29 @@ void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
     auto& member = group.members.at(part.member);
     part.done_ms = to_ms(context_.now());
     save_part(context_.journal, group, step, index);
-    member.open_parts.erase(step.plan.sequence());
-    open_parts_.erase({member.lease, step.id});
+    member.open_parts.erase({step.plan.sequence(), index});
+    open_parts_.erase({member.lease, step.id, index});
     leases_.end_unless_open(lease_of_part(step.id, index), "has ended its ranks");
     if (group.is_held()) {
         groups_.changed(group);
     }
     if (--step.open_parts > 0) {
         fences_.fail_private(step.id, departure_from(group, step, part), step.parts.size());
-    } else if (step.warned && !step.failure && group.is_running() && group.restarts_after(v1::Failure::OUT_OF_TIME)) {
+    }
+    end_if_over(group, step);
+    if (step.is_spawned()) {
+        end_if_over(group, *entries_.at(step.root).step);
+    }
+    if (group.is_done_with(member)) {
+        group.attempt()->has_ended() ? wake_all(group) : wake(group, member.lease);
+    }
+}
+
+void Steps::end_if_over(Group& group, Step& step) {
+    if (step.open_parts > 0 || !step.spawned.empty()) {
+        return;
+    }
+    if (step.warned && !step.failure && group.is_running() && group.restarts_after(v1::Failure::OUT_OF_TIME)) {
         // A program that saves its state on the warning and exits with 0 has not finished its work.
         restart_after(group, step,
                       failure_of(v1::Failure::OUT_OF_TIME,
@@ -229,10 +302,13 @@ void Steps::end(Group& group, Step& step) {
     save_plan(context_.journal, group, step);
     group.queued_steps.erase(step.number);
     --group.unended_steps;
+    if (step.is_spawned()) {
+        entries_.at(step.root).step->spawned.erase(step.number);
+    }
     if (step.caller == 0) {
         group.spent_steps.insert(step.number);
     }
-    if (!step.failure && (group.is_held() || group.terms.policy.max_restarts() > 0)) {
+    if (!step.failure && is_one_of_many(group, step)) {
         history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
     }
     const auto refusal = end_of(group, step);
@@ -270,8 +346,9 @@ void Steps::release_caller(Group& group, Step& step) {
 void Steps::drop_spent_steps(Group& group) {
     while (group.spent_steps.size() > kept_steps) {
         // The one that ended first, so that its launchers have had the longest to hear of it.
-        const auto oldest = std::ranges::min_element(
-            group.spent_steps, {}, [&](std::uint64_t number) { return group.steps.at(number).ended_ms; });
+        const auto oldest = std::ranges::min_element(group.spent_steps, {}, [&](std::uint64_t number) {
+            return std::pair(number == group.attempt_number, group.steps.at(number).ended_ms);
+        });
         const auto number = group.spent_steps.extract(oldest).value();
         auto& step = group.steps.at(number);
         drop(step);
@@ -286,15 +363,18 @@ void Steps::lease_ended(LeaseId lease, const std::string& how) {
         const auto& entry = entries_.at(next->second);
         const auto& client = leases_.client(lease);
         release_caller(*entry.group, *entry.step);
+        if (entry.step->ready) {
+            continue;
+        }
         fail(*entry.group, *entry.step,
              failure_of(v1::Failure::CANCELLED,
                         fmt::format("it was cancelled because {} {}",
                                     client.host().empty() ? "its caller" : describe(client), how)));
     }
-    for (auto next = open_parts_.lower_bound({lease, 0}); next != open_parts_.end() && next->first.first == lease;
-         next = open_parts_.lower_bound({lease, 0})) {
-        const auto& entry = entries_.at(next->first.second);
-        close_part(*entry.group, *entry.step, next->second);
+    for (auto next = open_parts_.lower_bound({lease, 0, 0}); next != open_parts_.end() && std::get<0>(*next) == lease;
+         next = open_parts_.lower_bound({lease, 0, 0})) {
+        const auto& entry = entries_.at(std::get<1>(*next));
+        close_part(*entry.group, *entry.step, std::get<2>(*next));
     }
 }
 
@@ -314,7 +394,7 @@ void Steps::restore(Group& group) {
             hold_caller(step);
             step.charge = context_.budget.charge(bytes_of(step));
         }
-        if (step.open_parts > 0) {
+        if (step.open_parts > 0 || !step.spawned.empty()) {
             set_going(group, step);
         }
     }
@@ -335,7 +415,7 @@ void Steps::group_forgotten(Group& group) {
         release_caller(group, step);
         for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
             if (step.parts[index].done_ms == 0) {
-                open_parts_.erase({group.members.at(step.parts[index].member).lease, step.id});
+                open_parts_.erase({group.members.at(step.parts[index].member).lease, step.id, index});
                 leases_.end_unless_open(lease_of_part(step.id, index), "is gone");
             }
         }

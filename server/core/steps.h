@@ -1,6 +1,6 @@
 // The life of a step: it starts, perhaps fails, and ends when all its parts are done. Members hear of
-// their parts here, and anybody can follow a step. When a step starts is decided in restarts.h and
-// held_groups.h.
+// their parts here, and anybody can follow a step. When a step starts is decided in restarts.h,
+// held_groups.h and spawns.h.
 #pragma once
 
 #include "server/core/chunks.h"
@@ -24,7 +24,9 @@ public:
     void start(Group& group, Step& step, const std::vector<Share>& shares);
     /// A new step in which every member runs its own program.
     void start_on_all(Group& group);
-    /// Only a step's first failure counts. A run's failure is for its caller to judge.
+    /// A new step in the family of `parent`. It is cancelled if the caller's lease ends before it is ready.
+    Step& spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller, const std::vector<Share>& shares);
+    /// Only a step's first failure counts, and a root's is its family's. A run's failure is for its caller to judge.
     void fail(Group& group, Step& step, const v1::Failure& cause);
     void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
     /// Fails the step of a run, which is to start again.
@@ -43,6 +45,8 @@ public:
     void report(const v1::Request& request);
     void signal(const v1::Request& request);
     void enter_fence(const v1::Request& request);
+    /// The step of which `lease` is a part's. Throws a Refusal if that is not so, or if the step is ending.
+    [[nodiscard]] std::pair<Group&, Step&> require_running(std::uint64_t step_id, LeaseId lease);
     /// Throws a Refusal if the step is known to have ended.
     void require_not_ended(std::uint64_t step_id) const;
     void lease_ended(LeaseId lease, const std::string& how);
@@ -63,14 +67,23 @@ private:
         Alarm warning;
     };
 
+    /// The sequence of a step and the index of a part: how far a member has heard of its parts.
+    using Place = std::pair<std::uint64_t, std::uint32_t>;
+
     Step& create(Group& group);
+    /// The step that fails for what goes wrong in `step`, and the cause as that one has it.
+    [[nodiscard]] std::pair<Step&, v1::Failure> answerable_for(Step& step, v1::Failure cause);
+    void fail_alone(Group& group, Step& step, const v1::Failure& cause);
+    void part_is_ready(Group& group, Step& step, Part& part);
+    /// Ends the step if it has no part that is open, and no spawned step that has not ended.
+    void end_if_over(Group& group, Step& step);
     [[nodiscard]] Entry& require(std::uint64_t step_id);
     void hold_caller(Step& step);
     void release_caller(Group& group, Step& step);
     /// For a step that has just started, or been restored.
     void set_going(Group& group, Step& step);
     void send_signal(Group& group, Step& step, int signal, const std::string& why);
-    void part_failed(Group& group, Step& step, Member& member, const v1::Failure& cause);
+    void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
     void close_part(Group& group, Step& step, std::uint32_t index);
     void end(Group& group, Step& step);
     /// Stores the step's new revision and tells its followers.
@@ -84,7 +97,7 @@ private:
     [[nodiscard]] static Refusal departure_from(const Group& group, const Step& step, const Part& part);
     [[nodiscard]] static std::string describe_wait(const Group& group, const Step& step);
     /// False if the call has to wait.
-    bool answer_await(const Group& group, CallId call, std::uint64_t after);
+    bool answer_await(const Group& group, CallId call, Place after);
 
     Context& context_;
     Leases& leases_;
@@ -94,12 +107,12 @@ private:
     Chunks& chunks_;
     Groups& groups_;
     std::map<std::uint64_t, Entry> entries_;
-    /// For a group's id and an AwaitStep call, the sequence that the call has seen.
-    std::map<std::pair<std::uint64_t, CallId>, std::uint64_t> awaiting_;
+    /// For a group's id and an AwaitStep call, the last part that the call has seen.
+    std::map<std::pair<std::uint64_t, CallId>, Place> awaiting_;
     /// A lease, and the id of a step that it has ordered.
     std::set<std::pair<LeaseId, std::uint64_t>> callers_;
-    /// For a member's lease and a step's id, its part that is not done.
-    std::map<std::pair<LeaseId, std::uint64_t>, std::uint32_t> open_parts_;
+    /// A member's lease, a step's id, and the index of the member's part that is not done.
+    std::set<std::tuple<LeaseId, std::uint64_t, std::uint32_t>> open_parts_;
 };
 
 } // namespace rdv::core
