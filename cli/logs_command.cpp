@@ -50,7 +50,7 @@ public:
                 return has_many_steps(group) ? std::optional(title_of(group, *step)) : std::nullopt;
             }
         }
-        return "an earlier attempt";
+        return "an earlier step";
     }
 
 private:

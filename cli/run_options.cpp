@@ -66,8 +66,13 @@ void RunOptions::add_size_to(CommandLine& command) {
             "--last-call", "TIME", last_call_,
             fmt::format("How long to wait for more once MIN jobs have come (default: {}s)", default_last_call.count()));
     }
-    command.number("-n,--ranks", held_ ? "SLOTS" : "RANKS", ranks_, 1, launch::Keeper::most_ranks,
+    command.number("-n,--ranks", held_ ? "SLOTS" : "RANKS", ranks_, command_ == Command::run ? 0 : 1,
+                   launch::Keeper::most_ranks,
                    held_ ? "Room for this many ranks in the job (default: 1)" : "Ranks in a job (default: 1)");
+    if (!held_) {
+        command.number("--slots", "SLOTS", slots_, 1, launch::Keeper::most_ranks,
+                       "Room for this many ranks in the job, spawned ones included (default: RANKS)");
+    }
     command.advise("-np", "mpirun's -np is -n here");
 }
 
@@ -157,6 +162,25 @@ void RunOptions::read_size(launch::Options& options) const {
         options.last_call_ms = static_cast<std::uint64_t>(last_call.count());
     }
     options.ranks = static_cast<std::uint32_t>(ranks_.value_or(1));
+    options.slots = static_cast<std::uint32_t>(slots_.value_or(options.ranks));
+    check_slots(options);
+}
+
+void RunOptions::check_slots(const launch::Options& options) const {
+    if (held_ && slots_) {
+        throw UsageError("--slots does not go with --hold, where -n gives the slots");
+    }
+    if (options.slots < options.ranks) {
+        throw UsageError(
+            fmt::format("--slots counts the job's own ranks too, so it must be at least {}", options.ranks));
+    }
+    if (options.slots == 0 || (options.ranks == 0 && options.jobs == 1)) {
+        throw UsageError("-n 0 is for a job that only takes the ranks that other jobs spawn; it needs --slots, and "
+                         "--jobs above 1");
+    }
+    if (options.ranks == 0 && (!stage_.empty() || !plain_.collect.empty())) {
+        throw UsageError("a job without ranks takes no part in --stage and --collect; give it -n 1");
+    }
 }
 
 void RunOptions::check_program() const {
@@ -248,6 +272,9 @@ std::vector<std::string> RunOptions::program_words() const {
 
 std::vector<std::string> RunOptions::words() const {
     std::vector<std::string> words{"--jobs", jobs_, "--ranks", std::to_string(ranks_.value_or(1))};
+    if (slots_) {
+        words.push_back(fmt::format("--slots={}", *slots_));
+    }
     if (last_call_) {
         words.push_back("--last-call=" + *last_call_);
     }

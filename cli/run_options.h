@@ -49,6 +49,7 @@ public:
 
 private:
     void read_size(launch::Options& options) const;
+    void check_slots(const launch::Options& options) const;
     void check_program() const;
     void learn_about_job(launch::Options& options) const;
     /// Those that concern the program's ranks, which a held group leaves to `rdv mpiexec`.
@@ -58,7 +59,7 @@ private:
     bool held_;
     std::string jobs_;
     std::optional<std::string> last_call_, time_left_;
-    std::optional<std::int64_t> ranks_;
+    std::optional<std::int64_t> ranks_, slots_;
     /// Of the group, where its jobs differ in their number.
     std::optional<std::uint64_t> all_ranks_;
     std::vector<std::string> stage_;

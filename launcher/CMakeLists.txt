@@ -2,8 +2,8 @@
 add_library(rdv_launch_logic STATIC
   life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
-  range_list.cpp rank_options.cpp)
-target_link_libraries(rdv_launch_logic PUBLIC rdv_ompi rdv_status)
+  range_list.cpp rank_options.cpp pmi/spawn_command.cpp)
+target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)
 
 add_library(rdv_hardware STATIC placement/hardware.cpp)
 target_link_libraries(rdv_hardware PUBLIC rdv_support PRIVATE PkgConfig::hwloc)
@@ -53,6 +53,9 @@ add_library(rdv_launch STATIC
   inspection/inquiry.cpp
   inspection/inspection.cpp
   process/tracing.cpp
+  spawn/children.cpp
+  spawn/spawner.cpp
+  pmix/spawn_service.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)

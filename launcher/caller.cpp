@@ -115,20 +115,24 @@ private:
     void connect_streams() {
         auto& output = output_.emplace(loop_, /*label=*/false, nullptr);
         std::array<std::vector<Descriptor>, 2> pipes;
-        for (std::uint32_t part = 0; part < step_.part_count(); ++part) {
+        // The last pair is for the steps that the ranks may spawn.
+        for (std::uint32_t part = 0; part <= step_.part_count(); ++part) {
             auto [out, err] = output.add_pipes();
             pipes[0].push_back(std::move(out));
             pipes[1].push_back(std::move(err));
         }
         output.start();
         for (std::size_t stream = 0; stream < pipes.size(); ++stream) {
-            receivers_.emplace_back(loop_, std::move(pipes.at(stream)), lease_,
-                                    ChunkStream{step_.id(), output_streams.at(stream)}, [this] {
-                                        // The reader has gone, as `head` does.
-                                        if (!std::exchange(is_unread_, true)) {
-                                            signal_step(SIGPIPE);
-                                        }
-                                    });
+            receivers_
+                .emplace_back(loop_, std::move(pipes.at(stream)), lease_,
+                              ChunkStream{step_.id(), output_streams.at(stream)},
+                              [this] {
+                                  // The reader has gone, as `head` does.
+                                  if (!std::exchange(is_unread_, true)) {
+                                      signal_step(SIGPIPE);
+                                  }
+                              })
+                .share_last_pipe();
         }
         input_.emplace(loop_, pipe_from(options_.forwards_stdin ? stdin_for_child() : null_stream()), lease_,
                        ChunkStream{step_.id(), stdin_stream}, 0, ChunkWriter::Audience{}, Action{});

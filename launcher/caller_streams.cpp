@@ -12,14 +12,13 @@ Descriptor CallerStreams::open_stdin() {
     return std::move(pipe.reader);
 }
 
-std::array<Descriptor, 2> CallerStreams::open_output() {
+std::array<Descriptor, 2> CallerStreams::open_output(std::uint64_t root, std::uint32_t source) {
     std::array<Descriptor, 2> ends;
     for (std::size_t stream = 0; stream < ends.size(); ++stream) {
         auto pipe = make_pipe();
         ends.at(stream) = std::move(pipe.writer);
-        output_.emplace_back(loop_, std::move(pipe.reader), link_.lease(),
-                             ChunkStream{link_.id(), output_streams.at(stream)}, link_.part(),
-                             ChunkWriter::Audience{.lease = caller_}, [this] {
+        output_.emplace_back(loop_, std::move(pipe.reader), link_.lease(), ChunkStream{root, output_streams.at(stream)},
+                             source, ChunkWriter::Audience{.lease = caller_}, [this] {
                                  ++finished_;
                                  check_delivery();
                              });

@@ -15,8 +15,9 @@ public:
     // These throw std::system_error, and may each be called once.
     /// For the rank that reads it.
     [[nodiscard]] Descriptor open_stdin();
-    /// Where the part's stdout and stderr go.
-    [[nodiscard]] std::array<Descriptor, 2> open_output();
+    /// Where the part's stdout and stderr go. The caller reads those of the step `root`, and `source` is the part's
+    /// number in that one's family.
+    [[nodiscard]] std::array<Descriptor, 2> open_output(std::uint64_t root, std::uint32_t source);
 
     /// `on_delivered` runs once the output's descriptors are closed, and the caller has it all or has gone.
     void finish(Action on_delivered);

@@ -69,16 +69,21 @@ PipeReceiver::PipeReceiver(EventLoop& loop, std::vector<Descriptor> pipes, Lease
 }
 
 void PipeReceiver::receive(const v1::Chunk& chunk) {
-    auto* pipe = chunk.source() < pipes_.size() ? &pipes_[chunk.source()] : nullptr;
-    if (pipe != nullptr && chunk.data().empty()) {
-        pipe->reset();
+    auto index = chunk.source();
+    auto data = chunk.data();
+    if (shares_last_ && !pipes_.empty() && index >= pipes_.size() - 1) {
+        index = static_cast<std::uint32_t>(pipes_.size() - 1);
+        auto& lines = unfinished_[chunk.source()];
+        data = data.empty() ? unfinished_.extract(chunk.source()).mapped().rest() : lines.add(data);
+    } else if (index < pipes_.size() && data.empty()) {
+        pipes_[index].reset();
     }
-    if (pipe == nullptr || !*pipe) {
+    if (index >= pipes_.size() || !pipes_[index] || data.empty()) {
         reader_.take();
         return;
     }
-    writing_ = chunk.source();
-    (*pipe)->write(chunk.data(), [this] {
+    writing_ = index;
+    pipes_[index]->write(data, [this] {
         writing_.reset();
         reader_.take();
     });

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "launcher/chunks.h"
+#include "launcher/output/lines.h"
 
 namespace rdv::launch {
 
@@ -43,13 +44,19 @@ public:
     /// runs; without an `on_unread`, the writer is left waiting instead.
     PipeReceiver(EventLoop& loop, std::vector<Descriptor> pipes, Lease& lease, ChunkStream stream, Action on_unread);
 
+    /// The last pipe takes all sources from its own on, in whole lines, and stays open when they end.
+    void share_last_pipe() { shares_last_ = true; }
+
 private:
     void receive(const v1::Chunk& chunk);
 
     std::vector<std::unique_ptr<Channel>> pipes_;
     Action on_unread_;
-    /// The source whose chunk is being written.
+    /// The pipe that a chunk is being written to.
     std::optional<std::uint32_t> writing_;
+    bool shares_last_ = false;
+    /// The unfinished lines of the sources that share a pipe.
+    std::map<std::uint32_t, LineSplitter> unfinished_;
     ChunkReader reader_;
 };
 

@@ -20,14 +20,15 @@ namespace rdv::launch {
 namespace {
 
 void check_descriptors(const Options& options) {
-    // A rank's stdout, stderr and PMI socket. A held job may run each rank as a step, with all that a step needs.
-    const rlim_t for_each_rank = options.policy.held() ? 20 : 3;
+    // A rank's stdout, stderr and PMI socket. A rank that is spawned, or of a held job, may be a step of its own.
+    constexpr rlim_t for_a_step = 20;
+    const rlim_t for_each_rank = options.policy.held() ? for_a_step : 3;
     constexpr rlim_t for_the_rest = 40;
-    const rlim_t needed = for_each_rank * options.ranks + for_the_rest;
+    const rlim_t needed = for_each_rank * options.ranks + for_a_step * (options.slots - options.ranks) + for_the_rest;
     if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_max < needed) {
         throw std::runtime_error(fmt::format("{} on {} need {} open files, and the hard limit is {}; raise it with "
                                              "`ulimit -Hn`, or start fewer ranks in each job",
-                                             counted(options.ranks, "rank"), host_name(), needed, limit.rlim_max));
+                                             counted(options.slots, "rank"), host_name(), needed, limit.rlim_max));
     }
 }
 
@@ -67,7 +68,7 @@ void warn_of_unused_nodes() {
 } // namespace
 
 void check_before_the_wait(const Options& options, const Variables& variables) {
-    if (!options.command.empty()) {
+    if (!options.command.empty() && options.ranks > 0) {
         check_program_early(options, variables);
     }
     check_staged_paths(options);
@@ -109,6 +110,7 @@ v1::Request join_request(const Options& options) {
 
     auto& job = *join.mutable_job() = describe_job(options.ranks);
     job.set_mpi("rdv run");
+    job.set_slots(options.slots > options.ranks ? options.slots : 0);
     job.set_captures(options.capture);
     if (const auto given = allocation_of(environment, host_name()); given.tasks > 1) {
         job.set_node(given.task);

@@ -51,6 +51,7 @@ void LifeCycle::started(Rank rank, int pid) {
         life::Started news;
         std::ranges::transform(processes_, std::back_inserter(news.pids), &Process::pid);
         effects_.emplace_back(std::move(news));
+        note_ready(Awaited::start);
     }
 }
 
@@ -100,6 +101,9 @@ void LifeCycle::keeper_ended() {
 void LifeCycle::initialized(Rank rank) {
     processes_.at(rank).mpi = Mpi::initialized;
     check_that_all_use_mpi();
+    if (awaited_ == Awaited::mpi && std::ranges::count(processes_, Mpi::unused, &Process::mpi) == 0) {
+        note_ready(Awaited::mpi);
+    }
 }
 
 void LifeCycle::finalized(Rank rank) {
@@ -209,9 +213,17 @@ void LifeCycle::signal_running(Rank rank, int signal) {
 void LifeCycle::check_that_all_use_mpi() {
     const auto absent = std::ranges::find_if(
         processes_, [](const Process& process) { return process.run == Run::exited && process.mpi == Mpi::unused; });
-    if (absent != processes_.end() && std::ranges::count(processes_, Mpi::initialized, &Process::mpi) > 0) {
+    if (absent != processes_.end() &&
+        (awaited_ == Awaited::mpi || std::ranges::count(processes_, Mpi::initialized, &Process::mpi) > 0)) {
         misbehaved(static_cast<Rank>(absent - processes_.begin()),
                    "exited without calling MPI_Init, where others wait for it");
+    }
+}
+
+void LifeCycle::note_ready(Awaited reached) {
+    if (awaited_ == reached && !ending_) {
+        awaited_ = Awaited::nothing;
+        effects_.emplace_back(life::Ready{});
     }
 }
 

@@ -25,6 +25,8 @@ struct Tell {
 struct Started {
     std::vector<int> pids;
 };
+/// The parent of these spawned ranks can go on. Comes once at most.
+struct Ready {};
 struct Exiting {};
 /// Comes once at most.
 struct Failed {
@@ -45,7 +47,7 @@ struct Dismiss {};
 /// Nothing is left. Comes once, and last.
 struct Gone {};
 
-using Effect = std::variant<Signal, Tell, Started, Exiting, Failed, SetAlarm, Dismiss, Gone>;
+using Effect = std::variant<Signal, Tell, Started, Ready, Exiting, Failed, SetAlarm, Dismiss, Gone>;
 using Effects = std::vector<Effect>;
 
 } // namespace life
@@ -61,6 +63,10 @@ public:
 
     /// What is to be done since the last call.
     [[nodiscard]] life::Effects take_effects() { return std::exchange(effects_, {}); }
+
+    /// For spawned ranks, before they start. They are ready when all have started, or have called MPI_Init if they
+    /// must.
+    void spawned(bool must_use_mpi) { awaited_ = must_use_mpi ? Awaited::mpi : Awaited::start; }
 
     // What the keeper is asked, and says.
     void starting(Rank rank, std::string program);
@@ -93,6 +99,7 @@ public:
 private:
     enum class Run { unstarted, running, exited };
     enum class Mpi { unused, initialized, finalized };
+    enum class Awaited { nothing, start, mpi };
     struct Process {
         std::string program;
         int pid = 0;
@@ -106,6 +113,7 @@ private:
     void signal_running(Rank rank, int signal);
     void judge_exit(Rank rank, int wait_status);
     void check_that_all_use_mpi();
+    void note_ready(Awaited reached);
     void dismiss_if_over();
     void note_exiting();
     void start_grace();
@@ -116,6 +124,8 @@ private:
     std::vector<Process> processes_;
     life::Effects effects_;
     std::size_t started_ = 0;
+    /// What a parent still waits for.
+    Awaited awaited_ = Awaited::nothing;
     std::optional<Rank> first_abort_;
     bool ending_ = false;
     bool exiting_ = false;

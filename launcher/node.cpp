@@ -33,7 +33,8 @@ public:
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
           keeper_(loop_, keeper_process_.take_line()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
-          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_) {
+          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_),
+          release_limit_(loop_) {
         raise_descriptor_limit();
         static_cast<void>(scratch_.make());
         keeper_.set_handlers({.ended = [this] {
@@ -67,7 +68,9 @@ private:
 
     int serve(const v1::Seat& seat) {
         context_.group_id = seat.group_id();
-        await_step(0);
+        // A job that only offers slots owes the group nothing.
+        has_run_a_step_ = options_.ranks == 0;
+        await_step({});
         if (options_.policy.held() && !options_.command.empty() && seat.position() == 0) {
             start_script();
         }
@@ -100,16 +103,17 @@ private:
         }
     }
 
-    /// Whether the group may give this job another step after its first.
+    /// Whether the group may give this job another step after its first, other than a spawned one.
     [[nodiscard]] bool outlasts_steps() const { return options_.policy.held() || options_.policy.max_restarts() > 0; }
 
-    void await_step(std::uint64_t after) {
+    void await_step(const v1::Assignment& last) {
         v1::Request request;
         request.mutable_await_step()->set_group_id(context_.group_id);
-        request.mutable_await_step()->set_after(after);
+        request.mutable_await_step()->set_after(last.plan().sequence());
+        request.mutable_await_step()->set_after_part(last.part());
         awaiting_ = lease_.call(std::move(request), [this](const v1::Reply& reply) {
             if (reply.has_assignment()) {
-                await_step(reply.assignment().plan().sequence());
+                await_step(reply.assignment());
                 start_step(reply.assignment());
                 return;
             }
@@ -138,16 +142,21 @@ private:
         if (takes_no_more_) {
             return;
         }
+        const bool is_spawned = assignment.plan().root() != 0;
         restart_limit_.cancel();
-        if (const auto restarts = assignment.plan().restarts(); restarts > 0) {
+        release_limit_.cancel();
+        if (const auto restarts = assignment.plan().restarts(); restarts > 0 && !is_spawned) {
             tell_user(fmt::format("starting the program again: restart {} of at most {}", restarts,
                                   options_.policy.max_restarts()));
         }
         try {
+            if (!next_sandbox_) {
+                prepare_sandbox();
+            }
             steps_.emplace_back(context_, std::move(next_sandbox_), assignment,
                                 [this] { sweep_.start({}, [this] { remove_done_steps(); }); });
-            takes_no_more_ = !outlasts_steps();
-            if (outlasts_steps()) {
+            // Most programs never spawn, and one that has is likely to do so again.
+            if (outlasts_steps() || is_spawned) {
                 prepare_sandbox();
             }
         } catch (const std::exception& error) {
@@ -157,14 +166,36 @@ private:
 
     void remove_done_steps() {
         steps_.remove_if([this](const Step& step) {
-            if (step.is_done() && !options_.policy.held()) {
-                last_failure_ = step.failure();
-                has_run_a_step_ = true;
+            if (step.is_done()) {
+                note_outcome(step);
             }
             return step.is_done();
         });
-        if (last_failure_ && !takes_no_more_ && !options_.policy.held()) {
+        if (!steps_.empty() || takes_no_more_ || options_.policy.held()) {
+            return;
+        }
+        if (!outlasts_steps()) {
+            await_release();
+        } else if (last_failure_) {
             await_restart(*last_failure_);
+        }
+    }
+
+    void note_outcome(const Step& step) {
+        if (options_.policy.held() || step.is_on_trial() || (step.is_spawned() && outlasts_steps())) {
+            return;
+        }
+        has_run_a_step_ = true;
+        if (outlasts_steps() || !last_failure_) {
+            last_failure_ = step.failure();
+        }
+    }
+
+    /// The server may just have given this job a spawned step, so it is the server that says when the job is done.
+    void await_release() {
+        takes_no_more_ = last_failure_ || ending_signals_ > 0;
+        if (options_.slots == options_.ranks) {
+            release_limit_.start(patience_after_success, [this] { takes_no_more_ = is_server_away_ = true; });
         }
     }
 
@@ -204,6 +235,7 @@ private:
         if (is_ending_signal(signal) && (outlasts_steps() || (steps_.empty() && !has_run_a_step_))) {
             give_up(interruption(host_name(), signal));
         }
+        takes_no_more_ = takes_no_more_ || (is_ending_signal(signal) && steps_.empty());
         if (signal == SIGTSTP) {
             (void)std::raise(SIGSTOP);
         }
@@ -245,7 +277,8 @@ private:
             tell_user(verdict->error().message());
             return 1;
         }
-        if (!wait_for([this] { return has_left_; }, patience_after_success)) {
+        if (!wait_for([this] { return has_left_; },
+                      is_server_away_ ? patience_after_failure : patience_after_success)) {
             tell_user("could not tell the server that this job has finished");
         }
         return 0;
@@ -278,11 +311,13 @@ private:
     Call awaiting_;
     Timer sweep_;
     Timer restart_limit_;
+    Timer release_limit_;
 
     bool takes_no_more_ = false;
     bool has_run_a_step_ = false;
     bool script_runs_ = false;
     bool has_left_ = false;
+    bool is_server_away_ = false;
     int ending_signals_ = 0;
     /// The answer with which the server has ended the wait for steps.
     std::optional<v1::Reply> verdict_;

@@ -39,6 +39,8 @@ struct Options {
     std::uint32_t shape_places = 0;
     /// In a held group, for the steps that do not ask for another.
     Binding binding;
+    /// Room for ranks, spawned ones included. Never less than `ranks`.
+    std::uint32_t slots = 1;
     /// The program, or a held group's script if it has one.
     std::vector<std::string> command;
     std::vector<std::filesystem::path> stage;

@@ -41,7 +41,7 @@ Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& s
              std::function<void(const Shared&)> on_ready)
     : node_(node), spec_(spec), link_(link), sandbox_(sandbox),
       on_ready_(std::move(on_ready)), shared_{.collect = spec.collect} {
-    if (spec_.caller == 0) {
+    if (spec_.caller == 0 && !spec_.spawn) {
         link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
                      [this](const StepLink::Entries& entries) { settle(entries); });
     } else if (spec_.stage.empty()) {

@@ -17,6 +17,8 @@
 #include "launcher/process/signals.h"
 #include "launcher/results.h"
 #include "launcher/setup.h"
+#include "launcher/spawn/children.h"
+#include "launcher/spawn/spawner.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -115,6 +117,7 @@ private:
             const auto& step = reply.step();
             const auto fresh = std::min<std::uint64_t>(step.signal_count() - signals_seen_, step.signals().size());
             signals_seen_ = step.signal_count();
+            is_ready_ = step.ready();
             std::for_each(step.signals().end() - static_cast<int>(fresh), step.signals().end(),
                           [this](int signal) { forward(signal); });
             if (step.has_failure()) {
@@ -126,6 +129,16 @@ private:
         });
     }
 
+    [[nodiscard]] const wire::Contact& contact() const {
+        return spec_.spawn ? spec_.spawn->contact() : wire::Contact::default_instance();
+    }
+
+    /// `rank` counts within the part.
+    [[nodiscard]] Variables environment_of(Rank rank, const Variables& pmix) {
+        setting_.inherited = spec_.apps.at(spec_.app_of(link_.first_rank() + rank)).variables;
+        return rank_environment(setting_, rank, contact_variables(contact(), pmix));
+    }
+
     void prepare(const Shared& shared) {
         if (spec_.apps.empty()) {
             throw std::runtime_error("it cannot read the order; use one release of rdv for the group and its steps");
@@ -135,7 +148,7 @@ private:
         }
         setting_ = {.uri = portable_uri(options_.uri),
                     .group = options_.group,
-                    .step_id = link_.id(),
+                    .universe = link_.world().universe,
                     .restarts = assignment_.plan().restarts(),
                     .max_restarts = options_.policy.max_restarts(),
                     .deadline_ms = assignment_.plan().deadline_ms(),
@@ -155,8 +168,15 @@ private:
         }
         placement_.emplace(node_.cpus, spec_.binding, assignment_, setting_,
                            spec_.apps.at(spec_.app_of(link_.first_rank())).variables);
-        pmi_.emplace(node_.loop, link_, ranks_);
-        pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms);
+        if (spec_.spawn) {
+            ranks_.spawned(contact().way() != wire::Contact::NONE);
+        }
+        auto& spawner = spawner_.emplace(
+            link_, Spawner::Parent{options_.group, assignment_.plan(), spec_, shared.exported,
+                                   [this](Rank rank) { return environment_of(rank - link_.first_rank(), {}); },
+                                   [this](std::string_view text) { tell(text); }});
+        pmi_.emplace(node_.loop, link_, ranks_, spawner, contact());
+        pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms, spawner);
         for (const auto& segment : mpich_segments(link_.id(), link_.part())) {
             sandbox_->keeper.remove_at_end(segment);
         }
@@ -180,7 +200,8 @@ private:
             network_warning_ = avoid_addresses({ambiguous.begin(), ambiguous.end()},
                                                host_network(app.variables, library), app.variables);
         }
-        return find_program(app.words.front(), app.variables, app.folder);
+        return spec_.spawn ? find_spawned_program(*spec_.spawn, app)
+                           : find_program(app.words.front(), app.variables, app.folder);
     }
 
     Descriptor open_stdin(Rank rank) {
@@ -200,14 +221,13 @@ private:
         for (Rank rank = 0; pmi_ && placement_ && rank < link_.ranks(); ++rank) {
             const auto number = spec_.app_of(link_.first_rank() + rank);
             const auto& app = spec_.apps.at(number);
-            setting_.inherited = app.variables;
             auto [out, err] = output.add_rank(link_.first_rank() + rank, spec_.rank_options);
             ProcessSpec spec{.path = paths_.at(number),
                              .words = app.words,
-                             .variables = rank_environment(setting_, rank, pmix_variables.at(rank)),
+                             .variables = environment_of(rank, pmix_variables.at(rank)),
                              .folder = app.folder,
                              .cpus = placement_->cpus_of(rank),
-                             .channel_variable = "PMI_FD"};
+                             .channel_variable = contact().way() == wire::Contact::OPEN_MPI ? "" : "PMI_FD"};
             spec.starts_stopped = spec_.rank_options.start_stopped;
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
@@ -216,7 +236,15 @@ private:
             ranks_.start(rank, spec);
         }
         output.on_broken_pipe([this](Rank rank) { ranks_.signal(rank - link_.first_rank(), SIGPIPE); });
-        caller_ ? output.start(caller_->open_output()) : output.start();
+        if (caller_) {
+            const auto& plan = assignment_.plan();
+            output.start(
+                caller_->open_output(spec_.spawn ? plan.root() : link_.id(), plan.first_part() + link_.part()));
+        } else if (spec_.spawn) {
+            output.start({duplicate(STDOUT_FILENO), duplicate(node_.error_stream.get())});
+        } else {
+            output.start();
+        }
         for (const auto& note : placement_ ? placement_->notes() : std::vector<std::string>{}) {
             tell(note);
         }
@@ -362,6 +390,7 @@ private:
     std::optional<Placement> placement_;
     /// One for each app; empty for those that have no rank here.
     std::vector<std::string> paths_;
+    std::optional<Spawner> spawner_;
     std::optional<PmiService> pmi_;
     std::optional<PmixService> pmix_;
     std::optional<Capture> capture_;
@@ -375,6 +404,7 @@ private:
     Timer time_limit_;
     Timer singleton_check_;
     Timer patience_;
+    bool is_ready_ = false;
     bool in_a_hurry_ = false;
     int ending_signal_ = 0;
     bool collecting_ = false;
@@ -405,6 +435,14 @@ void Step::hurry() {
 
 bool Step::is_done() const {
     return parts_->done_;
+}
+
+bool Step::is_spawned() const {
+    return parts_->spec_.spawn.has_value();
+}
+
+bool Step::is_on_trial() const {
+    return is_spawned() && !parts_->is_ready_;
 }
 
 const std::optional<v1::Failure>& Step::failure() const {

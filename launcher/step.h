@@ -7,6 +7,7 @@
 
 #include "launcher/options.h"
 #include "launcher/process/sandbox.h"
+#include "support/descriptors.h"
 #include "transport/client.h"
 
 namespace rdv::launch {
@@ -25,6 +26,8 @@ struct NodeContext {
     std::uint64_t group_id = 0;
     /// The job's staged paths are in place, from an earlier step.
     bool has_files = false;
+    /// The job's stderr. Descriptor 2 leads through a step's output while that lasts.
+    Descriptor error_stream = duplicate(STDERR_FILENO);
 };
 
 class Step {
@@ -46,6 +49,9 @@ public:
     void hurry();
 
     [[nodiscard]] bool is_done() const;
+    [[nodiscard]] bool is_spawned() const;
+    /// It is spawned, and not known to be ready: its failure is only an error at its parent.
+    [[nodiscard]] bool is_on_trial() const;
     /// The first as the server has it, else this part's own.
     [[nodiscard]] const std::optional<v1::Failure>& failure() const;
 

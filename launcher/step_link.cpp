@@ -21,7 +21,7 @@ World world_of(const v1::Plan& plan) {
     }
     std::vector hosts(plan.hosts().begin(), plan.hosts().end());
     hosts.resize(ranks.size());
-    return {plan.step_id(), Layout(ranks), std::move(hosts)};
+    return {plan.step_id(), Layout(ranks), std::move(hosts), plan.universe()};
 }
 
 StepLink::StepLink(Lease& member, const v1::Assignment& assignment, OnFailure on_failure)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "launch.pb.h"
+#include "launcher/spawn/children.h"
 
 namespace rdv::launch {
 namespace {
@@ -24,8 +24,12 @@ void set_from(Variables& variables, const google::protobuf::RepeatedPtrField<wir
 }
 
 Variables environment_for(const wire::Settings& settings, const Variables& job) {
-    Variables variables;
+    const bool is_own = settings.spawn().descends_from_run();
+    auto variables = is_own ? job : Variables{};
     set_from(variables, settings.variables());
+    if (is_own) {
+        return variables;
+    }
     for (const auto& [name, value] : matching(variables, variables_of_a_job)) {
         variables.erase(name);
     }
@@ -58,9 +62,12 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
     const auto common = environment_for(settings, variables);
     for (Rank end = 0; const auto& given : settings.apps()) {
         end += plan.order().apps(static_cast<int>(spec.apps.size())).ranks();
-        auto& app =
-            spec.apps.emplace_back(App{{given.words().begin(), given.words().end()}, common, given.folder(), end});
-        app.variables["PWD"] = given.folder();
+        auto& app = spec.apps.emplace_back(App{{given.words().begin(), given.words().end()},
+                                               common,
+                                               folder_here(settings.spawn(), given.folder()),
+                                               end,
+                                               given.path()});
+        app.variables["PWD"] = app.folder;
         set_from(app.variables, given.variables());
     }
     spec.stage.assign(settings.stage().begin(), settings.stage().end());
@@ -78,6 +85,16 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         spec.run_limit = std::chrono::milliseconds(settings.run_limit_ms());
     }
     spec.caller = settings.caller_lease();
+    if (plan.root() != 0) {
+        spec.spawn = settings.spawn();
+        // The options that name ranks, or stop them, are about the first world.
+        spec.rank_options = {.stdin_rank = std::nullopt, .label_host = settings.label_host()};
+    }
+    if (settings.spawn().descends_from_run()) {
+        spec.label = options.label;
+        spec.rank_options.label_host = options.rank_options.label_host;
+        spec.run_limit = options.run_limit;
+    }
     return spec;
 }
 

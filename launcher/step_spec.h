@@ -1,6 +1,7 @@
-// What a step runs: the job's own program, or what the caller of `rdv mpiexec` has ordered.
+// What a step runs: the job's own program, or what `rdv mpiexec` or a rank has ordered.
 #pragma once
 
+#include "launch.pb.h"
 #include "launcher/options.h"
 #include "launcher/process/rank_environment.h"
 
@@ -14,6 +15,8 @@ struct App {
     std::filesystem::path folder;
     /// The first rank of the next app.
     Rank end = 0;
+    /// For a spawned program, the folders of its `path` key.
+    std::string path;
 };
 
 struct StepSpec {
@@ -29,6 +32,8 @@ struct StepSpec {
     std::optional<std::chrono::milliseconds> run_limit;
     /// Not 0: the step was ordered, and its files, stdin and output go to and from this lease.
     std::uint64_t caller = 0;
+    /// Only where a rank has ordered the step.
+    std::optional<wire::Settings::Spawn> spawn;
 
     [[nodiscard]] std::uint32_t app_of(Rank rank) const;
 };

@@ -141,7 +141,9 @@ std::string activity_of(const v1::GroupStatus& group, const v1::Member& member) 
 }
 
 std::vector<RankProcess> processes_of(const v1::GroupStatus& group) {
-    if (group.policy().held() && std::ranges::any_of(group.steps(), is_under_way)) {
+    if (std::ranges::any_of(group.steps(), [&](const auto& step) {
+            return is_under_way(step) && (group.policy().held() || step.parent() != 0);
+        })) {
         return processes_of_steps(group);
     }
     std::vector<RankProcess> processes;

@@ -12,7 +12,8 @@ namespace rdv {
 namespace {
 
 std::string describe_cause(const v1::Failure& failure) {
-    const auto rank = failure.has_rank() ? fmt::format("rank {} on {}", failure.rank(), failure.host())
+    const auto world = failure.spawned().empty() ? "" : " of the spawned " + in_quotes(failure.spawned());
+    const auto rank = failure.has_rank() ? fmt::format("rank {}{} on {}", failure.rank(), world, failure.host())
                                          : "the script on " + failure.host();
     switch (failure.kind()) {
     case v1::Failure::RANK_EXITED:

@@ -55,6 +55,7 @@ Json step_json(const v1::GroupStatus& group, const v1::StepStatus& step) {
     return {{"number", step.number()},
             {"id", id_json(step.id())},
             {"title", title_of(group, step)},
+            {"parent", step.parent() == 0 ? Json() : Json(id_json(step.parent()))},
             {"state", name_of(step.state())},
             {"program", step.program()},
             {"ranks", step.ranks()},

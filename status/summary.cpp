@@ -60,7 +60,8 @@ void add_attempts(Lines& lines, const v1::GroupStatus& group) {
     }
     auto& line = lines.emplace_back(fmt::format("attempt {} of at most {}", group.restarts() + 1ULL, most + 1ULL));
     const auto& steps = group.steps();
-    const auto failed = std::find_if(steps.rbegin(), steps.rend(), [](const auto& step) { return step.has_failure(); });
+    const auto failed = std::find_if(steps.rbegin(), steps.rend(),
+                                     [](const auto& step) { return step.has_failure() && step.parent() == 0; });
     if (failed != steps.rend() && group.state() != v1::GroupStatus::FAILED) {
         line += fmt::format("; {} failed: {}", title_of(group, *failed), describe(failed->failure()));
     }
@@ -119,6 +120,9 @@ std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t n
 }
 
 std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    if (step.parent() != 0) {
+        return fmt::format("spawned step {}", step.number());
+    }
     return group.policy().held() ? fmt::format("step {}", step.number())
                                  : fmt::format("attempt {}", step.restarts() + 1ULL);
 }

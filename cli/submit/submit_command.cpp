@@ -103,7 +103,7 @@ Batch make_batch(const SubmitArguments& arguments, const RunOptions& options,
     recipe.set_least_jobs(static_cast<std::uint32_t>(jobs.first));
     recipe.set_jobs(static_cast<std::uint32_t>(jobs.second));
     recipe.set_nodes(static_cast<std::uint32_t>(nodes));
-    recipe.set_ranks(batch.run.ranks);
+    recipe.set_ranks(batch.run.slots);
     recipe.set_cpus_per_rank(batch.run.binding.cpus_per_rank);
     return batch;
 }

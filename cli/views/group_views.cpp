@@ -30,6 +30,9 @@ std::string step_heading(const v1::GroupStatus& group) {
 }
 
 std::string step_number(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    if (step.parent() != 0) {
+        return fmt::format("spawned {}", step.number());
+    }
     return std::to_string(group.policy().held() ? step.number() : step.restarts() + 1ULL);
 }
 

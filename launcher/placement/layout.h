@@ -46,6 +46,8 @@ struct World {
     Layout layout;
     /// One for each part. Empty names where the server does not tell them.
     std::vector<std::string> hosts;
+    /// MPI_UNIVERSE_SIZE.
+    std::uint32_t universe = 0;
 };
 
 /// A sentence for the user if two members are on one host. `hosts` has one for each.

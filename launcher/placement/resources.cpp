@@ -33,7 +33,7 @@ std::optional<std::vector<std::size_t>> try_to_assign(const Options& options, co
 
 void check_own_devices(const Options& options) {
     if (const auto devices = visible_devices(); !devices.empty() || options.require_devices) {
-        try_to_assign(options, std::vector(options.ranks, devices), true);
+        try_to_assign(options, std::vector(options.slots, devices), true);
     }
 }
 
@@ -46,15 +46,15 @@ std::vector<std::uint32_t> devices_of_part(const Options& options, const v1::Ass
         const bool is_own = neighbor.part() == assignment.part();
         own_start = is_own ? slots.size() : own_start;
         // GPUs go by slot, so that steps that run side by side get different ones.
-        slots.insert(slots.end(), is_own ? options.ranks : layout.ranks(neighbor.part()),
+        slots.insert(slots.end(), is_own ? options.slots : layout.ranks(neighbor.part()),
                      DeviceList(neighbor.devices().begin(), neighbor.devices().end()));
     }
     std::vector<std::uint32_t> devices;
     // A job that has too few for itself has said so before the wait.
-    const bool may_warn = own_start && slots.at(own_start.value_or(0)).size() >= options.ranks;
+    const bool may_warn = own_start && slots.at(own_start.value_or(0)).size() >= options.slots;
     if (const auto assigned = own_start ? try_to_assign(options, slots, may_warn) : std::nullopt) {
         for (const auto slot : assignment.slots()) {
-            devices.push_back(static_cast<std::uint32_t>(assigned->at(own_start.value_or(0) + slot)));
+            devices.push_back(static_cast<std::uint32_t>(assigned->at(own_start.value_or(0) + slot % options.slots)));
         }
     }
     return devices;

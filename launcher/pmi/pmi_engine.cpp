@@ -57,8 +57,12 @@ pmi::Send pmi::name_answer(const NameCall& call, bool succeeded, std::string_vie
     return {call.rank, fmt::format("cmd=lookup_result rc=1 msg={}\n", succeeded ? "not_a_port" : "service_not_found")};
 }
 
+pmi::Send pmi::spawn_answer(Rank rank, bool succeeded) {
+    return {rank, succeeded ? "cmd=spawn_result rc=0\n" : "cmd=spawn_result rc=-1\n"};
+}
+
 PmiEngine::PmiEngine(std::string world, const Layout& layout, std::uint32_t part)
-    : world_(std::move(world)), size_(layout.size()), clients_(layout.ranks(part)) {
+    : world_(std::move(world)), universe_(layout.size()), clients_(layout.ranks(part)) {
     // A mapping that is too long aborts every MPI; without one they compare host names.
     if (auto mapping = layout.process_mapping(); mapping.size() < value_bytes) {
         values_["PMI_process_mapping"] = std::move(mapping);
@@ -83,8 +87,9 @@ pmi::Effects PmiEngine::receive(Rank rank, std::string_view bytes) {
 }
 
 pmi::Effects PmiEngine::handle(Rank rank, std::string_view line) {
-    if (clients_[rank].in_spawn || trim(line) == "mcmd=spawn") {
-        return handle_spawn_line(rank, trim(line));
+    if (auto& spawn = clients_[rank].spawn; spawn.takes(line)) {
+        auto request = spawn.add(line);
+        return request ? pmi::Effects{pmi::Spawn{rank, std::move(*request)}} : pmi::Effects{};
     }
     auto fields = parse_fields(line);
     const auto command = fields["cmd"];
@@ -117,22 +122,6 @@ pmi::Effects PmiEngine::handle(Rank rank, std::string_view line) {
         return {pmi::NameCall{rank, *verb, std::string(fields["service"]), std::string(fields["port"])}};
     }
     return violation(rank, "sent a PMI request that rdv run does not serve: " + in_quotes(line));
-}
-
-/// A spawn is one block of lines per program, and only the last block is answered.
-pmi::Effects PmiEngine::handle_spawn_line(Rank rank, std::string_view line) {
-    auto& client = clients_[rank];
-    client.in_spawn = line != "endcmd";
-    const auto value = line.substr(line.find('=') + 1);
-    if (line.starts_with("totspawns=")) {
-        client.spawns_expected = value;
-    } else if (line.starts_with("spawnssofar=")) {
-        client.spawns_seen = value;
-    }
-    if (client.in_spawn || client.spawns_seen != client.spawns_expected) {
-        return {};
-    }
-    return {pmi::Refused{rank, "MPI_Comm_spawn"}, pmi::Send{rank, "cmd=spawn_result rc=-1\n"}};
 }
 
 pmi::Effects PmiEngine::enter_barrier(Rank rank) {
@@ -176,7 +165,7 @@ std::string PmiEngine::fact(Rank rank, std::string_view command) const {
         return fmt::format("cmd=appnum appnum={} rc=0\n", clients_[rank].app);
     }
     if (command == "get_universe_size") {
-        return fmt::format("cmd=universe_size size={} rc=0\n", size_);
+        return fmt::format("cmd=universe_size size={} rc=0\n", universe_);
     }
     return command == "get_my_kvsname" ? fmt::format("cmd=my_kvsname kvsname={} rc=0\n", world_) : "";
 }

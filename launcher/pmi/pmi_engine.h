@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "launcher/placement/layout.h"
+#include "launcher/pmi/spawn_command.h"
 
 namespace rdv::launch {
 
@@ -54,11 +55,18 @@ struct NameCall {
     std::string port;
 };
 
-using Effect = std::variant<Send, Initialized, Finalized, Aborted, Violation, Refused, Barrier, NameCall>;
+/// Answer with spawn_answer.
+struct Spawn {
+    Rank rank;
+    wire::SpawnRequest request;
+};
+
+using Effect = std::variant<Send, Initialized, Finalized, Aborted, Violation, Refused, Barrier, NameCall, Spawn>;
 using Effects = std::vector<Effect>;
 
 /// `port` is what a lookup found.
 [[nodiscard]] Send name_answer(const NameCall& call, bool succeeded, std::string_view port = {});
+[[nodiscard]] Send spawn_answer(Rank rank, bool succeeded);
 
 } // namespace pmi
 
@@ -72,6 +80,10 @@ public:
 
     /// For MPI_APPNUM, which is 0 otherwise.
     void set_app(Rank rank, std::uint32_t app) { clients_.at(rank).app = app; }
+    /// MPI_UNIVERSE_SIZE, which is the world's size otherwise.
+    void set_universe(std::uint32_t universe) { universe_ = universe; }
+    /// For what a parent has put in the key space of the ranks that it spawns.
+    void preput(const std::string& key, const std::string& value) { values_[key] = value; }
 
     /// `bytes` may hold any part of any number of lines.
     [[nodiscard]] pmi::Effects receive(Rank rank, std::string_view bytes);
@@ -83,14 +95,11 @@ private:
         std::string unfinished_line;
         std::uint32_t app = 0;
         bool in_barrier = false;
-        bool in_spawn = false;
-        std::string spawns_expected;
-        std::string spawns_seen;
+        pmi::SpawnReader spawn;
         bool broken = false;
     };
 
     pmi::Effects handle(Rank rank, std::string_view line);
-    pmi::Effects handle_spawn_line(Rank rank, std::string_view line);
     pmi::Effects enter_barrier(Rank rank);
     pmi::Effects violation(Rank rank, std::string what);
     [[nodiscard]] std::string fact(Rank rank, std::string_view command) const;
@@ -98,7 +107,7 @@ private:
     [[nodiscard]] std::string get(std::string_view key) const;
 
     std::string world_;
-    std::uint32_t size_;
+    std::uint32_t universe_;
     std::vector<Client> clients_;
     std::unordered_map<std::string, std::string> values_;
     /// Lines of "KEY VALUE" since the last barrier.

@@ -1,14 +1,19 @@
 #include "launcher/pmi/pmi_service.h"
 
 #include "launcher/service_names.h"
+#include "launcher/spawn/spawner.h"
 #include "ompi/job_ids.h"
 #include "support/descriptors.h"
 
 namespace rdv::launch {
 
-PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks)
-    : loop_(loop), link_(link), ranks_(ranks), engine_(ompi::world_name(link.id()), link.layout(), link.part()),
-      channels_(link.ranks()) {
+PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks, Spawner& spawner, const wire::Contact& contact)
+    : loop_(loop), link_(link), ranks_(ranks), spawner_(spawner),
+      engine_(ompi::world_name(link.id()), link.layout(), link.part()), channels_(link.ranks()) {
+    engine_.set_universe(link.world().universe);
+    for (const auto& key : contact.keys()) {
+        engine_.preput(key.name(), key.value());
+    }
     ranks_.before_exit([this](Rank rank) { read_what_is_there(rank); });
 }
 
@@ -55,6 +60,11 @@ void PmiService::perform(const pmi::Send& send) {
 void PmiService::perform(const pmi::Barrier& barrier) {
     link_.gather_for_mpi(StepLink::Protocol::pmi, barrier.puts,
                          [this](const StepLink::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
+}
+
+void PmiService::perform(const pmi::Spawn& spawn) {
+    spawner_.spawn(link_.first_rank() + spawn.rank, spawn.request,
+                   [this, rank = spawn.rank](auto step) { perform(pmi::spawn_answer(rank, step.has_value())); });
 }
 
 void PmiService::perform(const pmi::NameCall& call) {

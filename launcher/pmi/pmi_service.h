@@ -10,9 +10,12 @@
 
 namespace rdv::launch {
 
+class Spawner;
+
 class PmiService {
 public:
-    PmiService(EventLoop& loop, StepLink& link, Ranks& ranks);
+    /// `contact` is empty unless the ranks are spawned.
+    PmiService(EventLoop& loop, StepLink& link, Ranks& ranks, Spawner& spawner, const wire::Contact& contact);
 
     /// The rank's end of its socket.
     [[nodiscard]] Descriptor connect(Rank rank, std::uint32_t app);
@@ -30,10 +33,12 @@ private:
     void perform(const pmi::Refused& news) { ranks_.refused(news.rank, news.what); }
     void perform(const pmi::Barrier& barrier);
     void perform(const pmi::NameCall& call);
+    void perform(const pmi::Spawn& spawn);
 
     EventLoop& loop_;
     StepLink& link_;
     Ranks& ranks_;
+    Spawner& spawner_;
     PmiEngine engine_;
     std::vector<std::unique_ptr<Channel>> channels_;
 };

@@ -22,6 +22,7 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
     }
     facts.set_nspace(ompi::namespace_of(world.step_id));
     facts.set_size(world.layout.size());
+    facts.set_universe(world.universe);
     facts.set_node_map(node_map(hosts, own_part, ompi::world_name(world.step_id)));
     facts.set_proc_map(world.layout.proc_map());
     return order;
@@ -155,6 +156,8 @@ void PmixServer::ask_host(const wire::PmixEvent& event) {
         return host_->fence(processes_in(event), event.data(0), with_data);
     case wire::PmixEvent::CONNECT:
         return host_->connect(processes_in(event), done);
+    case wire::PmixEvent::SPAWN:
+        return host_->spawn(event.rank(), event.data(0), with_data);
     case wire::PmixEvent::FETCH:
         return host_->fetch(processes_in(event).at(0), with_data);
     case wire::PmixEvent::PUBLISH:

@@ -47,6 +47,8 @@ public:
     /// Comes once all local participants have entered. Answers with everyone's data, joined.
     virtual void fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) = 0;
     virtual void connect(const std::vector<PmixProcess>& participants, OnDone done) = 0;
+    /// `request` is a serialized wire::SpawnRequest. Answers with the children's namespace.
+    virtual void spawn(Rank rank, const std::string& request, OnData done) = 0;
     /// Asks for what PmixServer::export_endpoints gives in the launcher of that process.
     virtual void fetch(const PmixProcess& process, OnData done) = 0;
     virtual void publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence,

@@ -20,8 +20,8 @@ template <typename Strings> std::string joined(const Strings& parts) {
 
 } // namespace
 
-PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms)
-    : link_(link), ranks_(ranks), worlds_(link, server), handshakes_(link.lease(), timeout_ms) {
+PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms, Spawner& spawner)
+    : link_(link), ranks_(ranks), worlds_(link, server), handshakes_(link.lease(), timeout_ms), spawns_(spawner) {
     server.serve(*this);
 }
 
@@ -123,7 +123,8 @@ void PmixService::fetch(const PmixProcess& process, OnData done) {
 }
 
 void PmixService::publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence, OnDone done) {
-    if (persistence == Persistence::until_read && handshakes_.hold(rank, key.name, value)) {
+    if (persistence == Persistence::until_read &&
+        (spawns_.drops_publish(key.name) || handshakes_.hold(rank, key.name, value))) {
         worlds_.announce();
         done(true);
         return;
@@ -133,6 +134,9 @@ void PmixService::publish(Rank rank, const Service& key, const PmixValue& value,
 }
 
 void PmixService::lookup(Rank rank, const Service& key, bool wait, OnValue done) {
+    if (spawns_.answers_lookup(key.name, done)) {
+        return;
+    }
     // The other root lists the members of its communicator. Open MPI 4 makes job ids of them at once.
     const auto admit_members = [this, done](const std::optional<PmixValue>& value) {
         const auto steps = ompi::steps_named_in(value ? value->bytes : "");

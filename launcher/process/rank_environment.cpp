@@ -32,6 +32,7 @@ void add_place(Variables& variables, const JobSetting& setting, Rank local_rank)
     set_all(variables, {"RDV_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}, layout.size());
     set_all(variables, {"RDV_LOCAL_RANK", "MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"}, local_rank);
     set_all(variables, {"RDV_LOCAL_SIZE", "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"}, layout.ranks(setting.part));
+    variables["OMPI_UNIVERSE_SIZE"] = std::to_string(setting.universe);
     variables["RDV_GROUP"] = setting.group;
     variables["RDV_URI"] = setting.uri;
     variables["RDV_RESTART_COUNT"] = std::to_string(setting.restarts);

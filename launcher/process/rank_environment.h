@@ -42,7 +42,8 @@ struct JobSetting {
     Variables inherited;
     std::string uri;
     std::string group;
-    std::uint64_t step_id = 0;
+    /// MPI_UNIVERSE_SIZE.
+    std::uint32_t universe = 0;
     std::uint32_t restarts = 0;
     std::uint32_t max_restarts = 0;
     /// When the first of the step's jobs will be ended; 0 if that is not known.

@@ -51,6 +51,12 @@ void Ranks::perform(const life::Started& news) {
     handlers_.report(std::move(report));
 }
 
+void Ranks::perform(const life::Ready& /*news*/) {
+    v1::ReportStep report;
+    report.set_ready(true);
+    handlers_.report(std::move(report));
+}
+
 void Ranks::perform(const life::Exiting& /*news*/) {
     v1::ReportStep report;
     report.set_exiting(true);

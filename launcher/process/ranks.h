@@ -31,6 +31,7 @@ public:
     void before_exit(std::function<void(Rank)> action) { before_exit_ = std::move(action); }
 
     // These are LifeCycle's.
+    void spawned(bool must_use_mpi) { life_.spawned(must_use_mpi); }
     void initialized(Rank rank) { apply(&LifeCycle::initialized, rank); }
     void finalized(Rank rank) { apply(&LifeCycle::finalized, rank); }
     void aborted(Rank rank, int status, std::string_view message) { apply(&LifeCycle::aborted, rank, status, message); }
@@ -53,6 +54,7 @@ private:
     void perform(const life::Signal& order) { keeper_.signal(order.rank, order.signal); }
     void perform(const life::Tell& news) const { handlers_.tell(news.text); }
     void perform(const life::Started& news);
+    void perform(const life::Ready& news);
     void perform(const life::Exiting& news);
     void perform(const life::Failed& news) const { handlers_.failed(news.failure); }
     void perform(const life::SetAlarm& order);

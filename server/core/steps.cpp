@@ -125,7 +125,8 @@ void Steps::set_going(Group& group, Step& step) {
         }
     }
     const auto& policy = group.terms.policy;
-    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure && !step.is_spawned()) {
+    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure &&
+        !step.is_spawned()) {
         const auto deadline = from_ms(step.plan.deadline_ms());
         entry.warning = context_.agenda.at(deadline - to_duration(policy.warn_ms()), [this, &group, &step, deadline] {
             step.warned = true;

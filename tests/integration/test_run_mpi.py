@@ -72,15 +72,6 @@ def test_a_failed_rank_ends_the_group_and_is_named(cluster, mpi, how, what, stat
         assert hosts[1].run("ls", "-A", "/dev/shm").succeeds().stdout == ""
 
 
-@on_mpis_by_tier(*ALL_MPIS)
-def test_spawn_fails_at_once_with_a_message(cluster, mpi):
-    program = mpi.compile("run_mishap.c", rdv=False)
-    cluster.server()
-    job = start_job(cluster.host(), program, "spawn", env={**mpi.env, **mpi.connect_env})
-    # Debian's MPICH refuses by itself, since it cannot open a port.
-    job.fails("Error in spawn call" if mpi.name == "mpich4" else "MPI_Comm_spawn, which rdv run does not serve")
-
-
 @on_mpis_by_tier("mpich4", "mpich5", "mvapich", "openmpi5")
 def test_sessions_work_or_fail_at_once_with_a_message(cluster, mpi):
     program = mpi.compile("run_session.c", rdv=False)

@@ -25,8 +25,8 @@ struct FakeLauncher {
     /// The answer to its standing AwaitStep, which it makes if it has none. Null while that waits.
     const v1::Reply* news() {
         if (awaiting == 0) {
-            awaiting = client.call(
-                fmt::format("await_step {{group_id: {} after: {}}}", seat().group_id(), part.plan().sequence()));
+            awaiting = client.call(fmt::format("await_step {{group_id: {} after: {} after_part: {}}}",
+                                               seat().group_id(), part.plan().sequence(), part.part()));
         }
         return client.waits(awaiting) ? nullptr : &client.answers.at(awaiting);
     }

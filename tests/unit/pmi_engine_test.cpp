@@ -80,12 +80,26 @@ TEST_CASE("a PMI-1 abort carries its status and its whole message") {
     CHECK(aborted.message == "out of cheese");
 }
 
-TEST_CASE("a PMI-1 spawn of several programs is refused once, after the last") {
+TEST_CASE("a PMI-1 spawn of several programs is one request, after the last") {
     auto engine = engine_of_job(0);
-    CHECK(engine.receive(0, "mcmd=spawn\nexecname=a\ntotspawns=2\nspawnssofar=1\nendcmd\n").empty());
-    const auto effects = engine.receive(0, "mcmd=spawn\nexecname=b\ntotspawns=2\nspawnssofar=2\nendcmd\n");
-    CHECK(std::get<pmi::Refused>(effects.at(0)).what == "MPI_Comm_spawn");
-    CHECK(std::get<pmi::Send>(effects.at(1)).line == "cmd=spawn_result rc=-1\n");
+    CHECK(engine
+              .receive(0, "mcmd=spawn\nnprocs=2\nexecname=a\ntotspawns=2\nspawnssofar=1\narg1= x=y \narg2=\n"
+                          "preput_key_0=PORT\npreput_val_0=tag#0$\nendcmd\n")
+              .empty());
+    const auto request =
+        only<pmi::Spawn>(engine.receive(0, "mcmd=spawn\nnprocs=1\nexecname=b\ntotspawns=2\nspawnssofar=2\n"
+                                           "info_key_0=wdir\ninfo_val_0=/a b\nendcmd\n"))
+            .request;
+    REQUIRE(request.apps_size() == 2);
+    CHECK(std::vector(request.apps(0).words().begin(), request.apps(0).words().end()) ==
+          std::vector<std::string>{"a", " x=y ", ""});
+    CHECK(request.apps(0).ranks() == 2);
+    CHECK(request.apps(1).folder() == "/a b");
+    CHECK(request.contact().keys(0).value() == "tag#0$");
+
+    const auto* with_newline =
+        "mcmd=spawn\nnprocs=1\nexecname=a\narg1=two\nlines\ntotspawns=1\nspawnssofar=1\nendcmd\n";
+    CHECK(only<pmi::Spawn>(engine.receive(0, with_newline)).request.apps().empty());
 }
 
 TEST_CASE("a name's value cannot break out of its PMI-1 answer") {

@@ -198,7 +198,7 @@ TEST_CASE("restarts: a job that is interrupted fails its step though its ranks e
     run.done({0, 1});
     CHECK(group_in(run.world).members(1).interrupted_by() == 15);
     CHECK(run.jobs[0].step().failure().signal() == (may_restart ? 15 : 0));
-    CHECK(run.jobs[0].news() == nullptr);
+    CHECK((run.jobs[0].news() == nullptr) == may_restart);
     run.jobs[1].tell_group("leave_group");
     if (may_restart) {
         CHECK(run.add("elsewhere", requeued(1)).next_part().part() == 1);

@@ -5,5 +5,6 @@ add_library(rdv_pmix_library STATIC
   name_callbacks.cpp
   registration.cpp
   values.cpp
+  spawn_callback.cpp
 )
-target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_process_messages PkgConfig::pmix Threads::Threads)
+target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_launch_messages rdv_process_messages PkgConfig::pmix Threads::Threads)

@@ -46,12 +46,6 @@ pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*infos*/,
     return send_event(event_about(Event::FETCH, process, 1), completion(callback, context, PMIX_ERR_NOT_FOUND));
 }
 
-pmix_status_t on_spawn(const pmix_proc_t* process, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
-                       const pmix_app_t* /*apps*/, std::size_t /*app_count*/, pmix_spawn_cbfunc_t /*callback*/,
-                       void* /*context*/) {
-    return refuse(process, "MPI_Comm_spawn");
-}
-
 /// Answers by the callback: an error that is returned reaches only the last local participant.
 pmix_status_t on_group(pmix_group_operation_t /*operation*/, char* /*name*/, const pmix_proc_t* /*processes*/,
                        std::size_t /*count*/, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
@@ -71,12 +65,12 @@ pmix_server_module_t host_functions() {
     functions.abort = on_abort;
     functions.fence_nb = on_fence;
     functions.direct_modex = on_fetch;
-    functions.spawn = on_spawn;
     functions.connect = on_connect;
     // Both are a barrier among processes that know each other.
     functions.disconnect = on_connect;
     functions.group = on_group;
     serve_names(functions);
+    serve_spawn(functions);
     return functions;
 }
 

@@ -9,5 +9,6 @@ namespace rdv::launch::libpmix {
 
 // The parts of it that have files of their own.
 void serve_names(pmix_server_module_t& functions);
+void serve_spawn(pmix_server_module_t& functions);
 
 } // namespace rdv::launch::libpmix

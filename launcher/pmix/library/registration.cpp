@@ -39,8 +39,9 @@ void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
 
 void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
     InfoArray facts;
-    for (const char* key : {PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS}) {
-        facts.add(key, world.size());
+    facts.add(PMIX_JOB_SIZE, world.size());
+    for (const char* key : {PMIX_UNIV_SIZE, PMIX_MAX_PROCS}) {
+        facts.add(key, world.universe());
     }
     facts.add(PMIX_JOB_NUM_APPS, static_cast<std::uint32_t>(std::max(world.app_ends_size(), 1)));
     facts.add(PMIX_JOBID, world.nspace());

@@ -12,9 +12,6 @@ static void misbehave(const char* how) {
         raise(SIGKILL);
     } else if (strcmp(how, "exit") == 0) {
         exit(0);
-    } else if (strcmp(how, "spawn") == 0) {
-        MPI_Comm children = MPI_COMM_NULL;
-        MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &children, MPI_ERRCODES_IGNORE);
     } else if (strcmp(how, "pause") == 0) {
         puts("paused");
         fflush(stdout);
