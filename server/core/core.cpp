@@ -188,6 +188,7 @@ struct Core::Parts {
         switch (request.operation_case()) {
         case v1::Request::kPublish:
             check_limit("the value's size in bytes", request.publish().value().size(), limits::value_bytes);
+            check_limit("the attributes' size in bytes", request.publish().attributes().size(), limits::label_bytes);
             check_new(request.publish().name(), request);
             return names.publish(request);
         case v1::Request::kLookup:

@@ -33,6 +33,7 @@ void Names::publish(const v1::Request& request) {
     stored::Name stored;
     stored.set_name(name);
     stored.set_value(publish.value());
+    stored.set_attributes(publish.attributes());
     stored.set_owner(publish.persistent() ? 0 : request.lease());
     *stored.mutable_publisher() = leases_.client(request.lease());
     stored.set_published_ms(to_ms(context_.now()));
@@ -121,6 +122,7 @@ void Names::lease_ended(LeaseId lease, const std::string& how) {
             stored::Name lapsed;
             lapsed.set_name(name);
             lapsed.set_value(reply.value());
+            lapsed.set_attributes(reply.attributes());
             lapsed.set_owner(lease);
             *lapsed.mutable_publisher() = held.publisher;
             lapsed.set_published_ms(held.published_ms);
@@ -165,6 +167,7 @@ void Names::insert(const stored::Name& record, std::uint64_t batch) {
     forget(record.name());
     v1::Reply reply;
     reply.set_value(record.value());
+    reply.set_attributes(record.attributes());
     reply.set_publisher(record.owner());
     names_.emplace(record.name(),
                    Name{to_body(reply), record.value().size(), record.owner(), record.publisher(),
