@@ -17,6 +17,7 @@
 #include "launcher/process/tracing.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
+#include "support/passing_descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
 
@@ -24,21 +25,6 @@ namespace rdv::launch {
 namespace {
 
 using namespace std::chrono_literals;
-using RawDescriptors = std::array<int, 4>;
-
-/// One order, with room for the descriptors that travel with it.
-struct Envelope {
-    explicit Envelope(KeeperOrder& order) : piece{&order, sizeof order} {
-        header.msg_iov = &piece;
-        header.msg_iovlen = 1;
-        header.msg_control = control.data();
-        header.msg_controllen = control.size();
-    }
-
-    iovec piece;
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(RawDescriptors))> control{};
-    msghdr header{};
-};
 
 /// Asks the kernel about each process, since /proc may belong to another pid namespace.
 void signal_children(int signal, const std::set<pid_t>& spared = {}) {
@@ -133,16 +119,11 @@ public:
 private:
     bool take_order() {
         KeeperOrder order{};
-        Envelope envelope(order);
+        Envelope envelope(&order, sizeof order);
         if (::recvmsg(orders_.get(), &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof order) {
             return false;
         }
-        ChildDescriptors descriptors;
-        if (const auto* passed = CMSG_FIRSTHDR(&envelope.header); passed != nullptr) {
-            std::vector<int> raw((passed->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-            std::memcpy(raw.data(), CMSG_DATA(passed), raw.size() * sizeof(int));
-            descriptors = ChildDescriptors(raw.begin(), raw.end());
-        }
+        auto descriptors = envelope.enclosed();
         std::string payload(order.payload_bytes, '\0');
         if (!payload.empty() &&
             ::recv(orders_.get(), payload.data(), payload.size(), MSG_WAITALL) != std::ssize(payload)) {
@@ -268,22 +249,12 @@ private:
 
 bool send_order(int socket, KeeperOrder order, const std::string& payload, const ChildDescriptors& passed) {
     order.payload_bytes = static_cast<std::uint32_t>(payload.size());
-    Envelope envelope(order);
-    if (passed.empty()) {
-        envelope.header.msg_controllen = 0;
-    } else {
-        RawDescriptors raw{};
-        for (std::size_t i = 0; i < passed.size(); ++i) {
-            raw.at(i) = passed[i].get();
-        }
-        const auto bytes = passed.size() * sizeof(int);
-        envelope.header.msg_controllen = CMSG_SPACE(bytes);
-        auto* rights = CMSG_FIRSTHDR(&envelope.header);
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        rights->cmsg_len = CMSG_LEN(bytes);
-        std::memcpy(CMSG_DATA(rights), raw.data(), bytes);
+    Envelope envelope(&order, sizeof order);
+    Envelope::Descriptors raw{};
+    for (std::size_t i = 0; i < passed.size(); ++i) {
+        raw.at(i) = passed[i].get();
     }
+    envelope.enclose(raw.data(), passed.size());
     return TEMP_FAILURE_RETRY(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL)) == sizeof order &&
            write_all(socket, payload);
 }
