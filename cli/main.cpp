@@ -2,12 +2,14 @@
 
 #include "cli/command.h"
 #include "cli/inspect/commands.h"
+#include "launcher/pmix/pmix_process.h"
 #include "support/descriptors.h"
 #include "support/process_limits.h"
 #include "support/variables.h"
 #include "transport/wire.h"
 
 int main(int argc, char** argv) {
+    rdv::launch::become_pmix_server_if_asked(argc, argv);
     rdv::open_standard_streams();
     rdv::fit_into_process_limits();
     rdv::silence_grpc();

@@ -2,7 +2,9 @@
 add_library(rdv_launch_logic STATIC
   life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
-  range_list.cpp rank_options.cpp pmi/spawn_command.cpp)
+  range_list.cpp rank_options.cpp
+  placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
+  pmi/spawn_command.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)
 
 add_library(rdv_hardware STATIC placement/hardware.cpp)
@@ -56,6 +58,9 @@ add_library(rdv_launch STATIC
   spawn/children.cpp
   spawn/spawner.cpp
   pmix/spawn_service.cpp
+  subset_fence.cpp
+  pmix/name_service.cpp
+  pmix/tool_contact.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)

@@ -8,10 +8,15 @@ namespace {
 
 using RequestForName = std::function<v1::Request(const std::string& name)>;
 
+ompi::ServiceName name_of(const StepLink& link, const Service& service) {
+    const bool is_scoped = !service.scope.empty();
+    return {service.name, is_scoped ? service.scope : ompi::namespace_of(link.id()), is_scoped};
+}
+
 /// Nothing, and an answer, for a name that no rank may use.
 std::optional<ompi::ServiceName> checked_service(const StepLink& link, const Service& service, const OnReply& done) {
     try {
-        return ompi::ServiceName(service.name, ompi::namespace_of(link.id()), service.job_only);
+        return name_of(link, service);
     } catch (const std::invalid_argument& error) {
         tell_user(error.what());
         v1::Reply refusal;
@@ -38,13 +43,13 @@ void call_on_first_found(Lease& lease, const std::vector<std::string>& names, co
 
 } // namespace
 
-void publish_service(StepLink& link, const Service& service, const std::string& port, bool persistent,
-                     const OnReply& done) {
+void publish_service(StepLink& link, const Service& service, const ServiceValue& value, const OnReply& done) {
     if (const auto checked = checked_service(link, service, done)) {
-        const auto publish = [port, lasts = persistent && checked->may_persist()](const std::string& name) {
+        const auto publish = [value, lasts = value.persistent && checked->may_persist()](const std::string& name) {
             v1::Request request;
             request.mutable_publish()->set_name(name);
-            request.mutable_publish()->set_value(port);
+            request.mutable_publish()->set_value(value.value);
+            request.mutable_publish()->set_attributes(value.attributes);
             request.mutable_publish()->set_persistent(lasts);
             return request;
         };
@@ -52,16 +57,24 @@ void publish_service(StepLink& link, const Service& service, const std::string& 
     }
 }
 
-void lookup_service(StepLink& link, const Service& service, bool wait, const OnReply& done) {
-    const auto look_up = [wait](const std::string& name) {
+void lookup_service(StepLink& link, const Service& service, bool take, const OnReply& done) {
+    const auto look_up = [take](const std::string& name) {
         v1::Request request;
         request.mutable_lookup()->set_name(name);
-        request.mutable_lookup()->set_wait(wait);
+        request.mutable_lookup()->set_take(take);
         return request;
     };
     if (const auto checked = checked_service(link, service, done)) {
         call_on_first_found(link.lease(), checked->candidates(), look_up, done);
     }
+}
+
+Call await_service(StepLink& link, const Service& service, std::uint64_t timeout_ms, OnReply done) {
+    v1::Request request;
+    request.set_timeout_ms(timeout_ms);
+    request.mutable_lookup()->set_name(name_of(link, service).to_publish());
+    request.mutable_lookup()->set_wait(true);
+    return link.lease().call(std::move(request), std::move(done));
 }
 
 void unpublish_service(StepLink& link, const Service& service, const OnReply& done) {

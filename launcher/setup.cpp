@@ -6,6 +6,7 @@
 
 #include "launch.pb.h"
 #include "launcher/process/torch.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 wire::Setup own_setup(const NodeContext& node, bool is_first) {
     wire::Setup setup;
     setup.set_needs_files(!node.options.stage.empty() && !node.has_files);
+    setup.set_program(fingerprint(program_of(node.options.command)));
     if (!is_first) {
         return setup;
     }
@@ -41,6 +43,9 @@ Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& s
              std::function<void(const Shared&)> on_ready)
     : node_(node), spec_(spec), link_(link), sandbox_(sandbox),
       on_ready_(std::move(on_ready)), shared_{.collect = spec.collect} {
+    for (const auto& app : spec_.apps) {
+        shared_.apps.push_back({app.end, static_cast<std::uint32_t>(shared_.apps.size())});
+    }
     if (spec_.caller == 0 && !spec_.spawn) {
         link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
                      [this](const StepLink::Entries& entries) { settle(entries); });
@@ -58,6 +63,7 @@ Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& s
 void Setup::settle(const StepLink::Entries& entries) {
     wire::Setup first;
     std::vector<bool> needs_files;
+    std::vector<std::string> programs;
     for (const auto& entry : entries) {
         wire::Setup other;
         auto& setup = needs_files.empty() ? first : other;
@@ -66,7 +72,9 @@ void Setup::settle(const StepLink::Entries& entries) {
             return;
         }
         needs_files.push_back(setup.needs_files());
+        programs.push_back(setup.program());
     }
+    shared_.apps = number_programs(programs, link_.layout());
     for (const auto& [option, lacks] :
          {std::pair("--torch", node_.options.torch && first.torch_address().empty()),
           std::pair("--collect", !node_.options.collect.empty() && first.collect().empty())}) {

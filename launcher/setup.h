@@ -2,17 +2,19 @@
 #pragma once
 
 #include "launcher/files/staging.h"
+#include "launcher/placement/apps.h"
 #include "launcher/step.h"
 #include "launcher/step_link.h"
 #include "launcher/step_spec.h"
 
 namespace rdv::launch {
 
-/// What the first job gives to all.
+/// What the first job gives to all, and which program each rank runs.
 struct Shared {
     Variables exported;
     std::optional<TorchMaster> torch;
     std::vector<std::string> collect;
+    std::vector<AppRun> apps{};
 };
 
 /// Trouble fails the step.

@@ -159,10 +159,9 @@ private:
                     .devices = devices_of_part(options_, assignment_, link_.layout()),
                     .torch = shared.torch};
         collection_ = {shared.collect, file_clock_ns()};
-        std::vector<Rank> app_ends;
-        for (auto& app : spec_.apps) {
-            const Rank first = app_ends.empty() ? 0 : app_ends.back();
-            app_ends.push_back(app.end);
+        apps_ = shared.apps;
+        for (Rank end = 0; auto& app : spec_.apps) {
+            const Rank first = std::exchange(end, app.end);
             const bool runs_here = first < link_.first_rank() + link_.ranks() && app.end > link_.first_rank();
             paths_.push_back(runs_here ? prepare_app(app, shared) : "");
         }
@@ -176,13 +175,16 @@ private:
                                    [this](Rank rank) { return environment_of(rank - link_.first_rank(), {}); },
                                    [this](std::string_view text) { tell(text); }});
         pmi_.emplace(node_.loop, link_, ranks_, spawner, contact());
-        pmix_.emplace(link_, ranks_, sandbox_->pmix, options_.timeout_ms, spawner);
+        pmix_.emplace(link_, ranks_, sandbox_->pmix,
+                      PmixService::Setting{options_.group, options_.timeout_ms, setting_.deadline_ms,
+                                           [this](auto... what) { return output_ && output_->add_lines(what...); }},
+                      spawner);
         for (const auto& segment : mpich_segments(link_.id(), link_.part())) {
             sandbox_->keeper.remove_at_end(segment);
         }
         // The PMIx library must know all local ranks before the first enters a fence.
         sandbox_->pmix.add_own_world(
-            link_.world(), link_.part(), setting_.oversubscribed, app_ends,
+            link_.world(), link_.part(), setting_.oversubscribed, apps_,
             [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
     }
 
@@ -232,7 +234,7 @@ private:
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
             spec.descriptors.push_back(std::move(err));
-            spec.descriptors.push_back(pmi_->connect(rank, number));
+            spec.descriptors.push_back(pmi_->connect(rank, app_number(apps_, link_.first_rank() + rank)));
             ranks_.start(rank, spec);
         }
         output.on_broken_pipe([this](Rank rank) { ranks_.signal(rank - link_.first_rank(), SIGPIPE); });
@@ -390,6 +392,7 @@ private:
     std::optional<Placement> placement_;
     /// One for each app; empty for those that have no rank here.
     std::vector<std::string> paths_;
+    std::vector<AppRun> apps_;
     std::optional<Spawner> spawner_;
     std::optional<PmiService> pmi_;
     std::optional<PmixService> pmix_;

@@ -29,6 +29,9 @@ Output::~Output() {
 
 std::array<Descriptor, 2> Output::add_rank(Rank rank, const RankOptions& options) {
     const auto label = options.label_host ? rank_label(rank, printable(host_name())) : label_ ? rank_label(rank) : "";
+    if (options.output_from.chooses(rank)) {
+        labels_[rank] = label;
+    }
     std::array<Descriptor, 2> ends;
     for (std::size_t stream = 0; stream < ends.size(); ++stream) {
         auto pipe = stream == 0 ? make_line_pipe() : make_pipe();
@@ -49,7 +52,28 @@ std::array<Descriptor, 2> Output::add_pipes() {
     return ends;
 }
 
+void Output::add_pipes_for_lines() {
+    for (std::size_t stream = 0; auto& end : add_pipes()) {
+        added_lines_.at(stream++).emplace(loop_, std::move(end));
+    }
+}
+
+bool Output::add_lines(Rank rank, bool is_stderr, std::string_view lines) {
+    auto& channel = added_lines_.at(is_stderr ? 1 : 0);
+    if (!channel || channel->unwritten_bytes() > LineSplitter::longest_line) {
+        return false;
+    }
+    if (const auto label = labels_.find(rank); label != labels_.end()) {
+        channel->write(LineMerger().merge(0, label->second, lines));
+    }
+    if (callbacks_.on_lines) {
+        callbacks_.on_lines(rank, is_stderr, lines);
+    }
+    return true;
+}
+
 void Output::start() {
+    add_pipes_for_lines();
     const auto messages = std::move(add_pipes()[1]);
     real_stderr_ = duplicate(STDERR_FILENO);
     // One relay to a file keeps its lines whole.
@@ -62,6 +86,7 @@ void Output::start() {
 }
 
 void Output::start(std::array<Descriptor, 2> streams) {
+    add_pipes_for_lines();
     messages_.emplace(loop_, std::move(add_pipes()[1]));
     start_relays(std::move(streams));
 }
@@ -85,6 +110,7 @@ void Output::start_relays(std::array<Descriptor, 2> streams) {
     if (on_broken_pipe_) {
         callbacks.on_broken_pipe = [this](Rank rank) { post([this, rank] { on_broken_pipe_(rank); }); };
     }
+    callbacks_ = callbacks;
     for (std::size_t stream = 0; stream < streams.size(); ++stream) {
         if (auto& sources = sources_.at(stream); !sources.empty()) {
             relays_.push_back(

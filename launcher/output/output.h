@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -31,6 +32,8 @@ public:
     void start(std::array<Descriptor, 2> streams);
     /// Adds a message of rdv's to stderr. Only between start() and finish().
     void tell(std::string_view text);
+    /// Adds whole lines that a rank has sent through its launcher. False if a slow reader has left no room for them.
+    [[nodiscard]] bool add_lines(Rank rank, bool is_stderr, std::string_view lines);
     [[nodiscard]] bool started() const { return !relays_.empty(); }
 
     /// For when nothing writes any more. `on_finished` gets the errno with which output was lost, or 0.
@@ -38,6 +41,7 @@ public:
 
 private:
     void start_relays(std::array<Descriptor, 2> streams);
+    void add_pipes_for_lines();
     /// Safe from any thread.
     void post(Action action);
     void relay_finished(int error);
@@ -53,6 +57,10 @@ private:
     std::function<void(Rank)> on_broken_pipe_;
     std::vector<std::unique_ptr<OutputRelay>> relays_;
     std::optional<Channel> messages_;
+    std::array<std::optional<Channel>, 2> added_lines_;
+    /// Those of the ranks whose output is shown.
+    std::map<Rank, std::string> labels_;
+    OutputRelay::Callbacks callbacks_;
     Descriptor real_stderr_;
     std::size_t open_relays_ = 0;
     int error_ = 0;

@@ -2,14 +2,18 @@
 
 #include "launcher/service_names.h"
 #include "launcher/spawn/spawner.h"
+#include "launcher/subset_fence.h"
 #include "ompi/job_ids.h"
+#include "proto/steps.h"
 #include "support/descriptors.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 
 PmiService::PmiService(EventLoop& loop, StepLink& link, Ranks& ranks, Spawner& spawner, const wire::Contact& contact)
     : loop_(loop), link_(link), ranks_(ranks), spawner_(spawner),
       engine_(ompi::world_name(link.id()), link.layout(), link.part()), channels_(link.ranks()) {
+    engine_.set_spawned(contact.way() != wire::Contact::NONE);
     engine_.set_universe(link.world().universe);
     for (const auto& key : contact.keys()) {
         engine_.preput(key.name(), key.value());
@@ -58,13 +62,39 @@ void PmiService::perform(const pmi::Send& send) {
 }
 
 void PmiService::perform(const pmi::Barrier& barrier) {
+    if (!barrier.group.name.empty()) {
+        enter_group_barrier(barrier);
+        return;
+    }
+    has_met_all_parts_ = true;
     link_.gather_for_mpi(StepLink::Protocol::pmi, barrier.puts,
                          [this](const StepLink::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
 }
 
 void PmiService::perform(const pmi::Spawn& spawn) {
-    spawner_.spawn(link_.first_rank() + spawn.rank, spawn.request,
-                   [this, rank = spawn.rank](auto step) { perform(pmi::spawn_answer(rank, step.has_value())); });
+    spawner_.spawn(link_.first_rank() + spawn.rank, spawn.request, [this, spawn](auto step) {
+        perform(pmi::spawn_answer(spawn, step ? ompi::world_name(*step) : ""));
+    });
+}
+
+void PmiService::enter_group_barrier(const pmi::Barrier& barrier) {
+    const auto& group = barrier.group;
+    // The world's own fence finds parts with another MPI, and reports the wire-up. The barrier need not wait for it.
+    if (group.parts.size() == link_.layout().parts() && !std::exchange(has_met_all_parts_, true)) {
+        link_.gather_for_mpi(StepLink::Protocol::pmi, {}, [](const StepLink::Entries& /*none*/) {});
+    }
+    std::vector<std::uint64_t> leases;
+    for (const auto part : group.parts) {
+        leases.push_back(lease_of_part(link_.id(), part));
+    }
+    const auto fence = "rdv/run/" + ompi::world_name(link_.id()) + "/barrier/" + fingerprint(group.name);
+    enter_subset_fence(link_.lease(), fence, leases, barrier.puts, [this, name = group.name](const v1::Reply& reply) {
+        if (reply.has_error()) {
+            link_.fail(reply.error().message(), "the ranks wait in MPI_Init, or for a communicator, in vain");
+        } else {
+            perform_all(engine_.release_barrier({reply.fence().data().begin(), reply.fence().data().end()}, name));
+        }
+    });
 }
 
 void PmiService::perform(const pmi::NameCall& call) {
@@ -73,10 +103,10 @@ void PmiService::perform(const pmi::NameCall& call) {
     };
     switch (call.verb) {
     case pmi::NameCall::Verb::publish:
-        publish_service(link_, {call.name}, call.port, /*persistent=*/false, answer);
+        publish_service(link_, {call.name}, {call.port}, answer);
         break;
     case pmi::NameCall::Verb::lookup:
-        lookup_service(link_, {call.name}, /*wait=*/false, answer);
+        lookup_service(link_, {call.name}, /*take=*/false, answer);
         break;
     case pmi::NameCall::Verb::unpublish:
         unpublish_service(link_, {call.name}, answer);

@@ -1,4 +1,4 @@
-// Serves PMI-1, for the MPICH family: carries bytes to the engine, and does what the engine asks.
+// Serves PMI-1 and PMI-2, for the MPICH family: carries bytes to the engine, and does what the engine asks.
 #pragma once
 
 #include <memory>
@@ -34,6 +34,7 @@ private:
     void perform(const pmi::Barrier& barrier);
     void perform(const pmi::NameCall& call);
     void perform(const pmi::Spawn& spawn);
+    void enter_group_barrier(const pmi::Barrier& barrier);
 
     EventLoop& loop_;
     StepLink& link_;
@@ -41,6 +42,7 @@ private:
     Spawner& spawner_;
     PmiEngine engine_;
     std::vector<std::unique_ptr<Channel>> channels_;
+    bool has_met_all_parts_ = false;
 };
 
 } // namespace rdv::launch

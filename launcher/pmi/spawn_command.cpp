@@ -8,6 +8,23 @@
 #include "support/text.h"
 
 namespace rdv::launch::pmi {
+namespace {
+
+std::uint32_t ranks_in(std::string_view text) {
+    return static_cast<std::uint32_t>(std::clamp<std::int64_t>(parse_integer(trim(text)).value_or(0), 0, UINT32_MAX));
+}
+
+void set_info(wire::SpawnRequest::App& app, const std::string& key, const std::string& value) {
+    if (key == "host" || key == "hosts") {
+        app.set_hosts(value);
+    } else if (key == "wdir") {
+        app.set_folder(value);
+    } else if (key == "path") {
+        app.set_path(value);
+    }
+}
+
+} // namespace
 
 bool SpawnReader::takes(std::string_view line) const {
     return in_block_ || trim(line) == "mcmd=spawn";
@@ -49,8 +66,7 @@ void SpawnReader::end_block() {
         return found == fields_.end() ? nullptr : &found->second;
     };
     auto& app = *request_.add_apps();
-    const auto ranks = parse_integer(trim(fields_["nprocs"])).value_or(0);
-    app.set_ranks(static_cast<std::uint32_t>(std::clamp<std::int64_t>(ranks, 0, UINT32_MAX)));
+    app.set_ranks(ranks_in(fields_["nprocs"]));
     app.add_words(fields_["execname"]);
     for (int number = numbered("arg", 0) != nullptr ? 0 : 1; const auto* word = numbered("arg", number); ++number) {
         app.add_words(*word);
@@ -61,15 +77,36 @@ void SpawnReader::end_block() {
         entry.set_value(fields_[fmt::format("preput_val_{}", number)]);
     }
     for (int number = 0; const auto* key = numbered("info_key_", number); ++number) {
-        const auto& value = fields_[fmt::format("info_val_{}", number)];
-        if (*key == "host" || *key == "hosts") {
-            app.set_hosts(value);
-        } else if (*key == "wdir") {
-            app.set_folder(value);
-        } else if (*key == "path") {
-            app.set_path(value);
+        set_info(app, *key, fields_[fmt::format("info_val_{}", number)]);
+    }
+}
+
+wire::SpawnRequest spawn_request_in(const Pmi2Message& message) {
+    wire::SpawnRequest request;
+    request.mutable_contact()->set_way(wire::Contact::PMI);
+    wire::SpawnRequest::App* app = nullptr;
+    // The fields come in order, each value after its key, so their numbers and counts add nothing.
+    std::string key;
+    for (const auto& [numbered, value] : message.fields()) {
+        const auto field = numbered.substr(0, numbered.find_first_of("0123456789"));
+        if (field == "ppkey" || field == "infokey") {
+            key = value;
+        } else if (field == "ppval") {
+            auto& entry = *request.mutable_contact()->add_keys();
+            entry.set_name(key);
+            entry.set_value(value);
+        } else if (field == "subcmd") {
+            app = request.add_apps();
+            app->add_words(value);
+        } else if (app != nullptr && field == "argv") {
+            app->add_words(value);
+        } else if (app != nullptr && field == "maxprocs") {
+            app->set_ranks(ranks_in(value));
+        } else if (app != nullptr && field == "infoval") {
+            set_info(*app, key, value);
         }
     }
+    return request;
 }
 
 } // namespace rdv::launch::pmi

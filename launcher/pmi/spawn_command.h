@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "launch.pb.h"
+#include "launcher/pmi/pmi2_wire.h"
 
 namespace rdv::launch::pmi {
 
@@ -28,5 +29,8 @@ private:
     wire::SpawnRequest request_;
     bool is_garbled_ = false;
 };
+
+/// PMI-2 has all of it in one message.
+[[nodiscard]] wire::SpawnRequest spawn_request_in(const Pmi2Message& message);
 
 } // namespace rdv::launch::pmi

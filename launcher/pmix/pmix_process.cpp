@@ -8,11 +8,32 @@
 
 #include "launcher/frames.h"
 #include "launcher/pmix/library/callbacks.h"
+#include "launcher/pmix/library/ranks_library.h"
 #include "launcher/pmix/library/registration.h"
+#include "launcher/pmix/tool_contact.h"
 #include "launcher/process/rank_environment.h"
 
 namespace rdv::launch::libpmix {
 namespace {
+
+/// A later release may read further than the end of the table that rdv was built with.
+struct PaddedFunctions {
+    pmix_server_module_t known = host_functions();
+    std::array<void*, 64> unknown{};
+};
+
+/// The library has left its address for tools in two files. The launcher decides when they may find it.
+void hide_from_tools(const std::filesystem::path& folder) {
+    std::vector<std::filesystem::path> files;
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+        if (entry.path().filename().string().find(".tool.") != std::string::npos) {
+            files.push_back(entry.path());
+        }
+    }
+    for (const auto& file : files) {
+        std::filesystem::rename(file, folder / contact_file_name);
+    }
+}
 
 void start_library(const std::string& folder) {
     for (const auto& [name, value] : parse_variables(environ)) {
@@ -33,8 +54,10 @@ void start_library(const std::string& folder) {
     settings.add(PMIX_HOSTNAME, node_name(host_name()));
     // The hardware is then explored once, before the wait, instead of by each rank after it.
     settings.add(PMIX_SERVER_SHARE_TOPOLOGY, true);
-    static auto functions = host_functions();
-    check(PMIx_server_init(&functions, settings.data(), settings.size()), "start its server");
+    settings.add(PMIX_SERVER_TOOL_SUPPORT, !serves_handed_connections());
+    static PaddedFunctions functions;
+    check(PMIx_server_init(&functions.known, settings.data(), settings.size()), "start its server");
+    hide_from_tools(folder);
 }
 
 void obey(const wire::PmixOrder& order, const std::string& folder) {
@@ -51,17 +74,10 @@ void obey(const wire::PmixOrder& order, const std::string& folder) {
     }
 }
 
-} // namespace
-} // namespace rdv::launch::libpmix
-
-namespace rdv::launch {
-
-void run_pmix_process(const std::string& folder, ChildDescriptors descriptors) {
-    using namespace libpmix;
+void serve_orders(const std::string& folder, int socket) {
     ::prctl(PR_SET_NAME, "pmix-server");
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     raise_descriptor_limit();
-    const int socket = descriptors.at(0).release();
     connect_to_launcher(socket);
     try {
         start_library(folder);
@@ -70,13 +86,36 @@ void run_pmix_process(const std::string& folder, ChildDescriptors descriptors) {
         for (ssize_t count = 0; (count = ::read(socket, piece.data(), piece.size())) > 0;) {
             unread.append(piece.data(), static_cast<std::size_t>(count));
             for (wire::PmixOrder order; take_frame(unread, order);) {
-                obey(order, folder);
+                if (!pass_order_on(order)) {
+                    obey(order, folder);
+                }
             }
         }
     } catch (const std::exception& error) {
         send_event(event_of(Event::TROUBLE, nullptr, error.what()));
     }
     // The library is not finalized: that can hang when ranks have died, and the keeper removes its files anyway.
+}
+
+} // namespace
+} // namespace rdv::launch::libpmix
+
+namespace rdv::launch {
+
+void run_pmix_process(const std::string& folder, ChildDescriptors descriptors) {
+    libpmix::expect_ranks(folder);
+    libpmix::serve_orders(folder, descriptors.at(0).release());
+}
+
+void become_pmix_server_if_asked(int argc, char** argv) {
+    if (argc == 3 && argv[1] == libpmix::second_server_flag) {
+        // A scheduler signals every process of a job, and the ranks may need this one to end in order.
+        sigset_t all{};
+        ::sigfillset(&all);
+        ::sigprocmask(SIG_SETMASK, &all, nullptr);
+        libpmix::serve_orders(argv[2], libpmix::become_second_server());
+        ::_exit(0);
+    }
 }
 
 } // namespace rdv::launch

@@ -12,4 +12,8 @@ namespace rdv::launch {
 /// A ChildMain. The library's files go in `folder`, and the one descriptor carries frames to and from the launcher.
 void run_pmix_process(const std::string& folder, ChildDescriptors descriptors);
 
+/// For the start of `main`. Does not return in a process that is to serve ranks with their own PMIx library: see
+/// library/ranks_library.h.
+void become_pmix_server_if_asked(int argc, char** argv);
+
 } // namespace rdv::launch

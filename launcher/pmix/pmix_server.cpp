@@ -2,11 +2,9 @@
 
 #include "launcher/frames.h"
 #include "launcher/pmix/pmix_process.h"
-#include "launcher/service_names.h"
 #include "ompi/job_ids.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
-#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -25,6 +23,9 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
     facts.set_universe(world.universe);
     facts.set_node_map(node_map(hosts, own_part, ompi::world_name(world.step_id)));
     facts.set_proc_map(world.layout.proc_map());
+    for (std::uint32_t part = 0; part < world.layout.parts(); ++part) {
+        facts.add_part_sizes(world.layout.ranks(part));
+    }
     return order;
 }
 
@@ -36,19 +37,9 @@ std::vector<PmixProcess> processes_in(const wire::PmixEvent& event) {
     return processes;
 }
 
-Variables variables_in(std::string_view entries) {
-    Variables variables;
-    for (const auto entry : split(entries, '\0')) {
-        if (const auto equals = entry.find('='); equals != std::string_view::npos) {
-            variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
-        }
-    }
-    return variables;
-}
-
 } // namespace
 
-PmixServer::PmixServer(EventLoop& loop, Keeper& keeper, const std::filesystem::path& folder) {
+PmixServer::PmixServer(EventLoop& loop, Keeper& keeper, const std::filesystem::path& folder) : folder_(folder) {
     auto ends = make_socket_pair();
     ChildDescriptors far_end;
     far_end.push_back(std::move(ends[1]));
@@ -62,6 +53,11 @@ PmixServer::PmixServer(EventLoop& loop, Keeper& keeper, const std::filesystem::p
                 }
             },
             [this] { give_up("the process that serves PMIx has died, or could not be started"); });
+}
+
+void PmixServer::stop() {
+    contact_.reset();
+    channel_.reset();
 }
 
 void PmixServer::give_up(const std::string& why) {
@@ -82,33 +78,30 @@ void PmixServer::send(wire::PmixOrder order, OnResult on_result) {
 }
 
 void PmixServer::add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
-                               const std::vector<Rank>& app_ends, std::function<void(std::vector<Variables>)> done) {
+                               const std::vector<AppRun>& apps, std::function<void(std::vector<Variables>)> done) {
     auto order = order_to_add(world, part);
     order.mutable_add_world()->set_oversubscribed(oversubscribed);
-    if (app_ends.size() > 1) {
-        order.mutable_add_world()->mutable_app_ends()->Add(app_ends.begin(), app_ends.end());
-        for (std::uint32_t each = 0; each < world.layout.parts(); ++each) {
-            order.mutable_add_world()->add_part_sizes(world.layout.ranks(each));
-        }
+    for (const auto& run : apps) {
+        order.mutable_add_world()->add_app_ends(run.end);
+        order.mutable_add_world()->add_app_numbers(run.number);
     }
     send(order);
     auto& ranks = *order.mutable_add_ranks();
     ranks.set_nspace(ompi::namespace_of(world.step_id));
     ranks.set_first(world.layout.first_rank(part));
     ranks.set_count(world.layout.ranks(part));
-    send(std::move(order), [done = std::move(done)](const wire::PmixEvent& result) {
+    send(std::move(order), [this, done = std::move(done)](const wire::PmixEvent& result) {
+        contact_.emplace(folder_);
         std::vector<Variables> variables;
-        std::ranges::transform(result.data(), std::back_inserter(variables), variables_in);
+        for (const auto& entries : result.data()) {
+            variables.push_back(parse_variables(entries));
+        }
         done(std::move(variables));
     });
 }
 
 void PmixServer::add_other_world(const World& world) {
-    auto order = order_to_add(world, std::nullopt);
-    for (std::uint32_t part = 0; part < world.layout.parts(); ++part) {
-        order.mutable_add_world()->add_part_sizes(world.layout.ranks(part));
-    }
-    send(std::move(order));
+    send(order_to_add(world, std::nullopt));
 }
 
 void PmixServer::export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done) {
@@ -129,26 +122,32 @@ void PmixServer::handle(const wire::PmixEvent& event) {
 }
 
 void PmixServer::ask_host(const wire::PmixEvent& event) {
-    const auto answer = [this, id = event.id()](const std::optional<PmixValue>& value) {
+    const auto answer = [this, id = event.id()](const wire::PmixOrder::Answer& content) {
         wire::PmixOrder order;
         order.set_id(id);
-        order.mutable_answer()->set_succeeded(value.has_value());
-        if (value) {
-            order.mutable_answer()->set_data(value->bytes);
-            order.mutable_answer()->set_is_text(value->is_text);
-        }
+        *order.mutable_answer() = content;
         send(std::move(order));
     };
     const auto with_data = [answer](std::optional<std::string> data) {
-        answer(data ? std::optional(PmixValue{std::move(*data)}) : std::nullopt);
+        wire::PmixOrder::Answer content;
+        content.set_succeeded(data.has_value());
+        content.set_data(std::move(data).value_or(""));
+        answer(content);
     };
-    const auto done = [answer](bool succeeded) { answer(succeeded ? std::optional(PmixValue{}) : std::nullopt); };
-    const Service name{event.text(), event.is_private()};
+    const auto done = [with_data](bool succeeded) {
+        with_data(succeeded ? std::optional<std::string>("") : std::nullopt);
+    };
+    const Rank caller = event.has_rank() ? event.rank() : PmixHost::tool;
     switch (event.kind()) {
     case wire::PmixEvent::CONNECTED:
-        return host_->connected(event.rank());
+        if (event.has_rank()) {
+            host_->connected(event.rank());
+        }
+        return;
     case wire::PmixEvent::FINALIZED:
-        host_->finalized(event.rank());
+        if (event.has_rank()) {
+            host_->finalized(event.rank());
+        }
         return done(true);
     case wire::PmixEvent::ABORTED:
         return host_->aborted(event.rank(), event.number(), event.text());
@@ -160,13 +159,19 @@ void PmixServer::ask_host(const wire::PmixEvent& event) {
         return host_->spawn(event.rank(), event.data(0), with_data);
     case wire::PmixEvent::FETCH:
         return host_->fetch(processes_in(event).at(0), with_data);
+    case wire::PmixEvent::GROUP:
+        return host_->group(event.text(), processes_in(event), event.data(0), with_data);
     case wire::PmixEvent::PUBLISH:
-        return host_->publish(event.rank(), name, {event.data(0), event.is_text()},
-                              static_cast<PmixHost::Persistence>(event.number()), done);
+        return host_->publish(caller, event.names(), done);
     case wire::PmixEvent::LOOKUP:
-        return host_->lookup(event.rank(), name, event.number() != 0, answer);
+        return host_->lookup(caller, event.names(), answer);
     case wire::PmixEvent::UNPUBLISH:
-        return host_->unpublish(name, done);
+        return host_->unpublish(caller, event.names(), done);
+    case wire::PmixEvent::QUERY:
+        return host_->query(event.number() != 0, answer);
+    case wire::PmixEvent::LOG:
+        return done(event.has_rank() && host_->log(caller, /*is_stderr=*/false, event.data(0)) &&
+                    host_->log(caller, /*is_stderr=*/true, event.data(1)));
     default:
         host_->refused(event.has_rank() ? std::optional(event.rank()) : std::nullopt, event.text());
         return done(false);

@@ -7,18 +7,20 @@
 #include <string>
 #include <vector>
 
-#include "launcher/placement/layout.h"
+#include "launcher/placement/apps.h"
+#include "launcher/pmix/tool_contact.h"
 #include "launcher/process/keeper.h"
 #include "ompi/participants.h"
 #include "support/event_loop.h"
 
 namespace rdv::launch {
 namespace wire {
+class NameCall;
 class PmixEvent;
 class PmixOrder;
+class PmixOrder_Answer;
 } // namespace wire
 
-struct Service;
 using PmixProcess = ompi::ProcessName;
 
 struct PmixValue {
@@ -30,10 +32,13 @@ struct PmixValue {
 /// Each callback must be called once, with nothing or false for a failure, unless the step fails.
 class PmixHost {
 public:
-    enum class Persistence { with_job, for_ever, until_read };
     using OnDone = std::function<void(bool)>;
     using OnData = std::function<void(std::optional<std::string>)>;
     using OnValue = std::function<void(std::optional<PmixValue>)>;
+    using OnAnswer = std::function<void(const wire::PmixOrder_Answer&)>;
+
+    /// Stands for the rank where a tool calls.
+    static constexpr Rank tool = UINT32_MAX;
 
     PmixHost() = default;
     PmixHost(const PmixHost&) = delete;
@@ -51,10 +56,15 @@ public:
     virtual void spawn(Rank rank, const std::string& request, OnData done) = 0;
     /// Asks for what PmixServer::export_endpoints gives in the launcher of that process.
     virtual void fetch(const PmixProcess& process, OnData done) = 0;
-    virtual void publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence,
-                         OnDone done) = 0;
-    virtual void lookup(Rank rank, const Service& key, bool wait, OnValue done) = 0;
-    virtual void unpublish(const Service& key, OnDone done) = 0;
+    /// The same as a fence, for the making or the end of a PMIx group. The data is a GroupShare.
+    virtual void group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
+                       OnData done) = 0;
+    virtual void publish(Rank rank, const wire::NameCall& call, OnDone done) = 0;
+    virtual void lookup(Rank rank, const wire::NameCall& call, OnAnswer done) = 0;
+    virtual void unpublish(Rank rank, const wire::NameCall& call, OnDone done) = 0;
+    virtual void query(bool needs_worlds, OnAnswer done) = 0;
+    /// Whole lines. False if they cannot be written.
+    virtual bool log(Rank rank, bool is_stderr, const std::string& lines) = 0;
 };
 
 /// Destroying it ends the process.
@@ -71,11 +81,11 @@ public:
     /// `host` must be there whenever the loop runs, until this is stopped or destroyed.
     void serve(PmixHost& host) { host_ = &host; }
     /// Ends the process. What it has asked for is no longer answered.
-    void stop() { channel_.reset(); }
+    void stop();
 
     /// The launcher's own world. `done` gets, for each of the part's ranks, the variables by which it finds this
     /// server.
-    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed, const std::vector<Rank>& app_ends,
+    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed, const std::vector<AppRun>& apps,
                        std::function<void(std::vector<Variables>)> done);
     void add_other_world(const World& world);
     /// Answers once the rank has committed its data.
@@ -89,7 +99,9 @@ private:
     void ask_host(const wire::PmixEvent& event);
     void give_up(const std::string& why);
 
+    std::filesystem::path folder_;
     std::optional<Channel> channel_;
+    std::optional<ToolContact> contact_;
     std::string unread_;
     OnTrouble on_trouble_;
     PmixHost* host_ = nullptr;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "launcher/service_names.h"
+#include "launcher/subset_fence.h"
+#include "process/process.pb.h"
 #include "proto/steps.h"
 #include "support/text.h"
 
@@ -18,10 +19,28 @@ template <typename Strings> std::string joined(const Strings& parts) {
     return whole;
 }
 
+wire::WorldTable table_of(const v1::StepStatus& step) {
+    wire::WorldTable table;
+    table.set_nspace(ompi::namespace_of(step.id()));
+    for (const auto& part : step.parts()) {
+        for (int rank = 0; std::cmp_less(rank, part.rank_count()); ++rank) {
+            auto& process = *table.add_processes();
+            process.set_host(part.host());
+            process.set_has_ended(part.done_ms() != 0);
+            if (rank < part.ranks_size()) {
+                process.set_pid(part.ranks(rank).pid());
+                process.set_program(part.ranks(rank).program());
+            }
+        }
+    }
+    return table;
+}
+
 } // namespace
 
-PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms, Spawner& spawner)
-    : link_(link), ranks_(ranks), worlds_(link, server), handshakes_(link.lease(), timeout_ms), spawns_(spawner) {
+PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner)
+    : link_(link), ranks_(ranks), setting_(std::move(setting)), worlds_(link, server), spawns_(spawner),
+      names_(link, worlds_, spawns_, setting_.timeout_ms) {
     server.serve(*this);
 }
 
@@ -31,6 +50,7 @@ void PmixService::connected(Rank rank) {
 }
 
 void PmixService::finalized(Rank rank) {
+    names_.finalized(rank);
     ranks_.finalized(rank - link_.first_rank());
 }
 
@@ -49,8 +69,22 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
                              [done](const StepLink::Entries& all) { done(joined(all)); });
         return;
     }
+    meet({"run/among", "cannot connect to or disconnect from another group", participants, data}, done);
+}
+
+void PmixService::group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
+                        OnData done) {
+    // No counter could tell all members the same number without a further call. 63 random bits do not recur.
+    wire::GroupShare drawn;
+    drawn.add_context_ids((random_id() >> 1U) | 1U);
+    meet({"run/group/" + fingerprint(name), "cannot make a communicator from a group", members,
+          drawn.SerializeAsString() + data},
+         done);
+}
+
+void PmixService::meet(const Meeting& meeting, const OnData& done) {
     std::set<std::uint64_t> steps;
-    for (const auto& process : participants) {
+    for (const auto& process : meeting.participants) {
         const auto id = ompi::step_of_namespace(process.job);
         if (!id) {
             refused(std::nullopt, "a connection to a job that rdv run did not start");
@@ -59,9 +93,9 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
         }
         steps.insert(*id);
     }
-    worlds_.learn({steps.begin(), steps.end()}, [this, participants, data, done](bool all_known) {
+    worlds_.learn({steps.begin(), steps.end()}, [this, meeting, done](bool all_known) {
         if (all_known) {
-            enter_fence(participants, data, done);
+            enter_fence(meeting, done);
         } else {
             tell_user("a group that this one connects to has ended");
             done(std::nullopt);
@@ -70,11 +104,11 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
 }
 
 /// A fence among the launchers of the participants, named after the participants.
-void PmixService::enter_fence(const std::vector<PmixProcess>& listed, const std::string& data, const OnData& done) {
+void PmixService::enter_fence(const Meeting& meeting, const OnData& done) {
     const auto world_named = [this](const std::string& job) -> const World& {
         return worlds_.at(ompi::step_of_namespace(job).value_or(0));
     };
-    const ompi::Participants participants(listed,
+    const ompi::Participants participants(meeting.participants,
                                           [&](const std::string& job) { return world_named(job).layout.size(); });
     std::vector<std::uint64_t> leases;
     for (const auto& [job, rank] : participants.all()) {
@@ -84,21 +118,13 @@ void PmixService::enter_fence(const std::vector<PmixProcess>& listed, const std:
     }
     leases.erase(std::unique(leases.begin(), leases.end()), leases.end());
 
-    v1::Request request;
-    request.mutable_depends_on()->Add(leases.begin(), leases.end());
-    auto& fence = *request.mutable_enter_fence();
-    fence.set_name(participants.fence_name("run/among"));
-    fence.set_round(++rounds_[fence.name()]);
-    fence.set_size(static_cast<std::uint32_t>(leases.size()));
-    auto& entry = *fence.add_entries();
-    entry.set_rank(static_cast<std::uint32_t>(std::ranges::find(leases, link_.lease().id()) - leases.begin()));
-    entry.set_data(data);
-    link_.lease().send(std::move(request), [done](const v1::Reply& reply) {
-        if (reply.has_error()) {
-            tell_user("cannot connect to or disconnect from another group: " + reply.error().message());
-        }
-        done(reply.has_error() ? std::nullopt : std::optional(joined(reply.fence().data())));
-    });
+    enter_subset_fence(link_.lease(), participants.fence_name(meeting.purpose), leases, meeting.data,
+                       [done, trouble = meeting.trouble](const v1::Reply& reply) {
+                           if (reply.has_error()) {
+                               tell_user(trouble + ": " + reply.error().message());
+                           }
+                           done(reply.has_error() ? std::nullopt : std::optional(joined(reply.fence().data())));
+                       });
 }
 
 void PmixService::connect(const std::vector<PmixProcess>& participants, OnDone done) {
@@ -122,38 +148,27 @@ void PmixService::fetch(const PmixProcess& process, OnData done) {
     });
 }
 
-void PmixService::publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence, OnDone done) {
-    if (persistence == Persistence::until_read &&
-        (spawns_.drops_publish(key.name) || handshakes_.hold(rank, key.name, value))) {
-        worlds_.announce();
-        done(true);
+void PmixService::query(bool needs_worlds, OnAnswer done) {
+    wire::PmixOrder::Answer facts;
+    facts.set_succeeded(true);
+    facts.set_deadline_ms(setting_.deadline_ms);
+    if (!needs_worlds) {
+        done(facts);
         return;
     }
-    publish_service(link_, key, value.bytes, persistence == Persistence::for_ever,
-                    [done](const v1::Reply& reply) { done(!reply.has_error()); });
-}
-
-void PmixService::lookup(Rank rank, const Service& key, bool wait, OnValue done) {
-    if (spawns_.answers_lookup(key.name, done)) {
-        return;
-    }
-    // The other root lists the members of its communicator. Open MPI 4 makes job ids of them at once.
-    const auto admit_members = [this, done](const std::optional<PmixValue>& value) {
-        const auto steps = ompi::steps_named_in(value ? value->bytes : "");
-        if (std::ranges::all_of(steps, [this](auto id) { return worlds_.admit(id); })) {
-            done(value);
+    v1::Request request;
+    request.mutable_get_status()->set_group(setting_.group);
+    link_.lease().send(std::move(request), [facts, done](const v1::Reply& reply) mutable {
+        facts.set_succeeded(!reply.has_error());
+        for (const auto& group : reply.status().groups()) {
+            for (const auto& step : group.steps()) {
+                if (step.state() == v1::StepStatus::RUNNING || step.state() == v1::StepStatus::ENDING) {
+                    *facts.add_worlds() = table_of(step);
+                }
+            }
         }
-    };
-    if (!wait || !handshakes_.swap_for(rank, key.name, admit_members)) {
-        lookup_service(link_, key, wait, [this, done](const v1::Reply& reply) {
-            handshakes_.found_port(reply.value(), reply.publisher());
-            done(reply.has_error() ? std::nullopt : std::optional(PmixValue{reply.value()}));
-        });
-    }
-}
-
-void PmixService::unpublish(const Service& key, OnDone done) {
-    unpublish_service(link_, key, [done](const v1::Reply& reply) { done(!reply.has_error()); });
+        done(facts);
+    });
 }
 
 } // namespace rdv::launch

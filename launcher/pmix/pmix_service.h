@@ -1,9 +1,7 @@
 // Serves Open MPI: answers the PMIx library's requests with the server's fences and names.
 #pragma once
 
-#include <map>
-
-#include "launcher/pmix/handshake_service.h"
+#include "launcher/pmix/name_service.h"
 #include "launcher/pmix/pmix_server.h"
 #include "launcher/pmix/spawn_service.h"
 #include "launcher/pmix/worlds.h"
@@ -14,8 +12,17 @@ namespace rdv::launch {
 
 class PmixService final : public PmixHost {
 public:
-    /// `timeout_ms` bounds the wait in MPI_Comm_accept and MPI_Comm_connect; 0 does not.
-    PmixService(StepLink& link, Ranks& ranks, PmixServer& server, std::uint64_t timeout_ms, Spawner& spawner);
+    struct Setting {
+        std::string group;
+        /// Bounds the wait in MPI_Comm_accept and MPI_Comm_connect; 0 does not.
+        std::uint64_t timeout_ms = 0;
+        /// As in the step's plan.
+        std::int64_t deadline_ms = 0;
+        /// Adds whole lines to a rank's output.
+        std::function<bool(Rank, bool is_stderr, const std::string&)> log;
+    };
+
+    PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner);
 
     void connected(Rank rank) override;
     void finalized(Rank rank) override;
@@ -25,20 +32,35 @@ public:
     void connect(const std::vector<PmixProcess>& participants, OnDone done) override;
     void spawn(Rank rank, const std::string& request, OnData done) override { spawns_.spawn(rank, request, done); }
     void fetch(const PmixProcess& process, OnData done) override;
-    void publish(Rank rank, const Service& key, const PmixValue& value, Persistence persistence, OnDone done) override;
-    void lookup(Rank rank, const Service& key, bool wait, OnValue done) override;
-    void unpublish(const Service& key, OnDone done) override;
+    void group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
+               OnData done) override;
+    void publish(Rank rank, const wire::NameCall& call, OnDone done) override { names_.publish(rank, call, done); }
+    void lookup(Rank rank, const wire::NameCall& call, OnAnswer done) override { names_.lookup(rank, call, done); }
+    void unpublish(Rank rank, const wire::NameCall& call, OnDone done) override { names_.unpublish(rank, call, done); }
+    void query(bool needs_worlds, OnAnswer done) override;
+    bool log(Rank rank, bool is_stderr, const std::string& lines) override {
+        return lines.empty() || setting_.log(rank, is_stderr, lines);
+    }
 
 private:
-    void enter_fence(const std::vector<PmixProcess>& listed, const std::string& data, const OnData& done);
+    /// Fences of one purpose among the same participants follow each other.
+    struct Meeting {
+        std::string purpose;
+        /// For the user, if it fails.
+        std::string trouble;
+        std::vector<PmixProcess> participants;
+        std::string data;
+    };
+
+    void meet(const Meeting& meeting, const OnData& done);
+    void enter_fence(const Meeting& meeting, const OnData& done);
 
     StepLink& link_;
     Ranks& ranks_;
+    Setting setting_;
     Worlds worlds_;
-    HandshakeService handshakes_;
     SpawnService spawns_;
-    /// By the fence's name.
-    std::map<std::string, std::uint64_t> rounds_;
+    NameService names_;
 };
 
 } // namespace rdv::launch

@@ -10,6 +10,7 @@
 
 #include "proto/uri.h"
 #include "support/fabric.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -97,6 +98,16 @@ Variables parse_variables(const char* const* entries) {
     Variables variables;
     for (; entries != nullptr && *entries != nullptr; ++entries) {
         const std::string_view entry = *entries;
+        if (const auto equals = entry.find('='); equals != std::string_view::npos) {
+            variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+        }
+    }
+    return variables;
+}
+
+Variables parse_variables(std::string_view entries) {
+    Variables variables;
+    for (const auto entry : split(entries, '\0')) {
         if (const auto equals = entry.find('='); equals != std::string_view::npos) {
             variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
         }

@@ -8,15 +8,24 @@ namespace {
 
 constexpr launch::Rank ranks = 2;
 
+bool is_one_answer(std::string_view bytes) {
+    using launch::pmi::Pmi2Message;
+    if (bytes.starts_with("cmd=")) {
+        return bytes.find('\n') == bytes.size() - 1;
+    }
+    const auto body = bytes.substr(Pmi2Message::header_bytes);
+    return Pmi2Message::body_bytes(bytes.substr(0, Pmi2Message::header_bytes)) == body.size() &&
+           Pmi2Message::parse(body);
+}
+
 void carry_out(launch::PmiEngine& engine, const launch::pmi::Effects& effects) {
     for (const auto& effect : effects) {
         if (const auto* send = std::get_if<launch::pmi::Send>(&effect)) {
             require(send->rank < ranks, "an answer goes to a rank of the job");
-            require(send->line.starts_with("cmd=") && send->line.find('\n') == send->line.size() - 1,
-                    "an answer is one line");
+            require(is_one_answer(send->line), "an answer is one line, or one message of PMI-2");
         } else if (const auto* barrier = std::get_if<launch::pmi::Barrier>(&effect)) {
-            const auto released = engine.release_barrier({barrier->puts});
-            require(released.size() == ranks, "a barrier releases every rank");
+            const auto released = engine.release_barrier({barrier->puts}, barrier->group.name);
+            require(released.size() == barrier->group.own_ranks, "a barrier releases every member");
             carry_out(engine, released);
         } else if (const auto* call = std::get_if<launch::pmi::NameCall>(&effect)) {
             carry_out(engine, {launch::pmi::name_answer(*call, true, call->port)});

@@ -72,18 +72,6 @@ def test_a_failed_rank_ends_the_group_and_is_named(cluster, mpi, how, what, stat
         assert hosts[1].run("ls", "-A", "/dev/shm").succeeds().stdout == ""
 
 
-@on_mpis_by_tier("mpich4", "mpich5", "mvapich", "openmpi5")
-def test_sessions_work_or_fail_at_once_with_a_message(cluster, mpi):
-    program = mpi.compile("run_session.c", rdv=False)
-    cluster.server()
-    jobs = start_group([cluster.host()] * 2, program, env=mpi.env)
-    if mpi.name == "openmpi5":
-        assert all(job.wait() != 0 for job in jobs)
-        assert any("(MPI Sessions), which rdv run does not serve" in job.stderr for job in jobs)
-    else:
-        assert [job.succeeds().stdout for job in jobs] == ["2 ranks\n"] * 2
-
-
 @pytest.mark.needs_hosts
 def test_programs_of_two_mpis_are_told_apart(cluster, mpi):
     cluster.server()

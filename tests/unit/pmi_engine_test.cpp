@@ -26,7 +26,7 @@ TEST_CASE("PMI-1 tells a rank about its world") {
     auto engine = engine_of_job(0);
     const auto effects = engine.receive(1, "cmd=init pmi_version=1 pmi_subversion=1\n");
     CHECK(std::get<pmi::Initialized>(effects.at(0)).rank == 1);
-    CHECK(std::get<pmi::Send>(effects.at(1)).line == "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0\n");
+    CHECK(std::get<pmi::Send>(effects.at(1)).line == "cmd=response_to_init pmi_version=1 pmi_subversion=2 rc=0\n");
     CHECK_THAT(ask(engine, "cmd=get_universe_size"), Contains("size=3 "));
     CHECK_THAT(ask(engine, "cmd=get_my_kvsname"), Contains("kvsname=world "));
     CHECK_THAT(ask(engine, "cmd=get kvsname=world key=PMI_process_mapping"),
@@ -115,4 +115,64 @@ TEST_CASE("what is not PMI-1 is a violation, after which the rank is not heard")
     const auto input = GENERATE(std::string("cmd=dance\n"), std::string("\n"), std::string(70000, 'x'));
     CHECK(only<pmi::Violation>(engine.receive(1, input)).rank == 1);
     CHECK(engine.receive(1, "cmd=get_maxes\n").empty());
+}
+
+TEST_CASE("a barrier of a group waits for its members alone, and names their parts") {
+    PmiEngine engine("world", Layout({3, 1, 1}), 0);
+    CHECK(engine.receive(0, "cmd=barrier_in group=0,2,4:7\ncmd=barrier_in group=0,1:7\n").empty());
+    const auto barrier = only<pmi::Barrier>(engine.receive(2, "cmd=barrier_in group=4,2,0:7\n"));
+    CHECK(barrier.group.parts == std::vector<std::uint32_t>{0, 2});
+    const auto released = engine.release_barrier({}, barrier.group.name);
+    REQUIRE(released.size() == 2);
+    CHECK(std::get<pmi::Send>(released[1]).rank == 2);
+    CHECK(std::get<pmi::Send>(released[1]).line == "cmd=barrier_out tag=7\n");
+    CHECK(only<pmi::Barrier>(engine.receive(1, "cmd=barrier_in group=0,1:7\n")).group.parts.size() == 1);
+}
+
+TEST_CASE("a put goes with each barrier until one has brought it to that part") {
+    PmiEngine engine("world", Layout({1, 1, 1}), 0);
+    const auto enter = [&](const std::string& group) {
+        return only<pmi::Barrier>(engine.receive(0, "cmd=barrier_in group=" + group + "\n"));
+    };
+    CHECK_THAT(ask(engine, "cmd=put key=card value=1"), Contains("rc=0"));
+    const auto first = enter("0,1:1");
+    CHECK_THAT(first.puts, Contains("card"));
+    CHECK_THAT(enter("0,1:2").puts, Contains("card"));
+    static_cast<void>(engine.release_barrier({}, first.group.name));
+    CHECK(enter("0,1:3").puts.empty());
+    CHECK_THAT(enter("0,2:3").puts, Contains("card"));
+    CHECK_THAT(enter("WORLD:3").puts, Contains("card"));
+    CHECK(enter("NODE:3").puts.empty());
+}
+
+TEST_CASE("a barrier's group must lie in the world and have the caller") {
+    auto engine = engine_of_job(0);
+    const std::string group = GENERATE("1,2:0", "0,3:0", "0,-1:0", "0,,1:0", "0:x", "ALL:0");
+    CHECK_THAT(only<pmi::Violation>(engine.receive(0, "cmd=barrier_in group=" + group + "\n")).what, Contains(group));
+}
+
+TEST_CASE("PMI-2 requests may come in pieces, and each answer names its thread") {
+    auto engine = engine_of_job(1);
+    CHECK(engine.receive(0, "cmd=init pmi_version=2 pmi_subversion=0\n    3").size() == 2);
+    CHECK(engine.receive(0, "7cmd=kvs-put;thrid=9;key=k;value=a;").empty());
+    CHECK(only<pmi::Send>(engine.receive(0, ";b;")).line == "34    cmd=kvs-put-response;thrid=9;rc=0;");
+    CHECK_THAT(only<pmi::Send>(engine.receive(0, "18    cmd=kvs-get;key=k;")).line, Contains("value=a;;b;rc=0;"));
+}
+
+TEST_CASE("a PMI-2 rank that waits for an attribute of its node gets it when another puts it") {
+    auto engine = engine_of_job(0);
+    for (const Rank rank : {0U, 1U}) {
+        static_cast<void>(engine.receive(rank, "cmd=init pmi_version=2\n"));
+    }
+    CHECK(engine.receive(1, "37    cmd=info-getnodeattr;key=k;wait=TRUE;").empty());
+    const auto effects = engine.receive(0, "35    cmd=info-putnodeattr;key=k;value=v;");
+    CHECK(std::get<pmi::Send>(effects.at(1)).rank == 1);
+    CHECK_THAT(std::get<pmi::Send>(effects.at(1)).line, Contains("found=TRUE;value=v;"));
+}
+
+TEST_CASE("what is not PMI-2 is a violation") {
+    auto engine = engine_of_job(0);
+    static_cast<void>(engine.receive(0, "cmd=init pmi_version=2\n"));
+    const std::string input = GENERATE("cmd=get_maxes\n", "999999", "-1    ", "3     cmd", "5     cmd=x");
+    CHECK(only<pmi::Violation>(engine.receive(0, input)).rank == 0);
 }

@@ -6,5 +6,10 @@ add_library(rdv_pmix_library STATIC
   registration.cpp
   values.cpp
   spawn_callback.cpp
+  connections.cpp
+  group_callbacks.cpp
+  loaded_library.cpp
+  query_callbacks.cpp
+  ranks_library.cpp
 )
 target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_launch_messages rdv_process_messages PkgConfig::pmix Threads::Threads)

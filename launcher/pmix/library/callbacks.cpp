@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/registration.h"
 
 namespace rdv::launch::libpmix {
 namespace {
@@ -24,7 +25,7 @@ pmix_status_t on_abort(const pmix_proc_t* process, void* /*object*/, int status,
                        void* /*context*/) {
     auto event = event_of(Event::ABORTED, process, message != nullptr ? message : "");
     event.set_number(status);
-    return send_event(std::move(event));
+    return event.has_rank() ? send_event(event) : PMIX_ERR_NOT_SUPPORTED;
 }
 
 pmix_status_t on_fence(const pmix_proc_t* processes, std::size_t count, const pmix_info_t* /*infos*/,
@@ -43,17 +44,12 @@ pmix_status_t on_connect(const pmix_proc_t* processes, std::size_t count, const 
 
 pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
                        pmix_modex_cbfunc_t callback, void* context) {
-    return send_event(event_about(Event::FETCH, process, 1), completion(callback, context, PMIX_ERR_NOT_FOUND));
-}
-
-/// Answers by the callback: an error that is returned reaches only the last local participant.
-pmix_status_t on_group(pmix_group_operation_t /*operation*/, char* /*name*/, const pmix_proc_t* /*processes*/,
-                       std::size_t /*count*/, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
-                       pmix_info_cbfunc_t callback, void* context) {
-    return send_event(event_of(Event::REFUSED, nullptr, "a communicator made from a group (MPI Sessions)"),
-                      [callback, context](const Answer& /*answer*/) {
-                          callback(PMIX_ERR_NOT_SUPPORTED, nullptr, 0, context, nullptr, nullptr);
-                      });
+    return send_event(event_about(Event::FETCH, process, 1), [wanted = *process, callback, context](Answer answer) {
+        if (!answer.data().empty()) {
+            *answer.mutable_data() += node_id_as_endpoint(wanted);
+        }
+        completion(callback, context, PMIX_ERR_NOT_FOUND)(answer);
+    });
 }
 
 } // namespace
@@ -68,7 +64,8 @@ pmix_server_module_t host_functions() {
     functions.connect = on_connect;
     // Both are a barrier among processes that know each other.
     functions.disconnect = on_connect;
-    functions.group = on_group;
+    serve_groups(functions);
+    serve_queries(functions);
     serve_names(functions);
     serve_spawn(functions);
     return functions;

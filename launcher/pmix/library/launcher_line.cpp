@@ -13,6 +13,7 @@ namespace {
 struct LauncherLine {
     std::mutex mutex;
     int socket = -1;
+    std::string nspace;
     std::uint64_t last_id = 0;
     std::map<std::uint64_t, OnAnswer> waiting;
 };
@@ -26,6 +27,20 @@ LauncherLine& launcher_line() {
 
 void connect_to_launcher(int socket) {
     launcher_line().socket = socket;
+}
+
+void number_events_from(std::uint64_t id) {
+    launcher_line().last_id = id;
+}
+
+std::string own_namespace() {
+    const std::lock_guard lock(launcher_line().mutex);
+    return launcher_line().nspace;
+}
+
+void set_own_namespace(const std::string& nspace) {
+    const std::lock_guard lock(launcher_line().mutex);
+    launcher_line().nspace = nspace;
 }
 
 void deliver_answer(std::uint64_t id, const Answer& answer) {
@@ -52,7 +67,7 @@ Event event_of(Event::Kind kind, const pmix_proc_t* caller, const std::string& t
     Event event;
     event.set_kind(kind);
     event.set_text(text);
-    if (caller != nullptr) {
+    if (caller != nullptr && caller->nspace == own_namespace()) {
         event.set_rank(caller->rank);
     }
     return event;
@@ -68,11 +83,6 @@ Event event_about(Event::Kind kind, const pmix_proc_t* processes, std::size_t co
         }
     }
     return event;
-}
-
-pmix_status_t refuse(const pmix_proc_t* process, const char* what) {
-    send_event(event_of(Event::REFUSED, process, what));
-    return PMIX_ERR_NOT_SUPPORTED;
 }
 
 OnAnswer completion(pmix_op_cbfunc_t callback, void* context, pmix_status_t failure) {

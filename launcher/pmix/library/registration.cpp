@@ -1,6 +1,7 @@
 #include "launcher/pmix/library/registration.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 #include <unistd.h>
@@ -10,6 +11,12 @@
 
 namespace rdv::launch::libpmix {
 namespace {
+
+/// For each other world, its nodes' ids by the first rank of the next node.
+std::map<std::string, std::map<Rank, std::uint32_t>>& nodes_of_worlds() {
+    static std::map<std::string, std::map<Rank, std::uint32_t>> nodes;
+    return nodes;
+}
 
 /// Once it is given anything about single ranks, the library no longer works out their places by itself.
 void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
@@ -22,14 +29,17 @@ void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
     Rank rank = 0;
     for (auto node = first_node; const auto size : world.part_sizes()) {
         for (std::uint16_t local_rank = 0; local_rank < size; ++local_rank, ++rank) {
-            const auto app = std::ranges::upper_bound(world.app_ends(), rank) - world.app_ends().begin();
+            const auto run = std::ranges::upper_bound(world.app_ends(), rank) - world.app_ends().begin();
             InfoArray process;
             process.load(PMIX_RANK, &rank, PMIX_PROC_RANK);
-            process.add(PMIX_APPNUM, static_cast<std::uint32_t>(app));
+            process.add(PMIX_APPNUM, world.app_ends().empty() ? 0 : world.app_numbers(static_cast<int>(run)));
             process.load(PMIX_LOCAL_RANK, &local_rank, PMIX_UINT16);
             process.load(PMIX_NODE_RANK, &local_rank, PMIX_UINT16);
             process.add(PMIX_NODEID, node);
             facts.add(PMIX_PROC_DATA, process);
+        }
+        if (world.local_size() == 0) {
+            nodes_of_worlds()[world.nspace()].emplace(rank, node);
         }
         ++node;
     }
@@ -43,7 +53,7 @@ void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
     for (const char* key : {PMIX_UNIV_SIZE, PMIX_MAX_PROCS}) {
         facts.add(key, world.universe());
     }
-    facts.add(PMIX_JOB_NUM_APPS, static_cast<std::uint32_t>(std::max(world.app_ends_size(), 1)));
+    facts.add(PMIX_JOB_NUM_APPS, world.app_numbers().empty() ? 1 : std::ranges::max(world.app_numbers()) + 1);
     facts.add(PMIX_JOBID, world.nspace());
     // Plain lists: PMIx_generate_regex reorders the hosts.
     facts.add(PMIX_NODE_MAP, world.node_map());
@@ -67,18 +77,32 @@ void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
           "register a world");
 }
 
+std::string node_id_as_endpoint(const pmix_proc_t& process) {
+    const auto world = nodes_of_worlds().find(process.nspace);
+    if (world == nodes_of_worlds().end()) {
+        return {};
+    }
+    const auto node = world->second.upper_bound(process.rank);
+    return node == world->second.end()
+               ? ""
+               : pack_endpoint(PMIX_NODEID, {.type = PMIX_UINT32, .data = {.uint32 = node->second}});
+}
+
 void add_ranks(const wire::PmixOrder::Ranks& ranks, Event result) {
+    set_own_namespace(ranks.nspace());
     for (Rank rank = ranks.first(); rank < ranks.first() + ranks.count(); ++rank) {
         const auto process = process_of(ranks.nspace(), rank);
         check(PMIx_server_register_client(&process, ::geteuid(), ::getegid(), nullptr, nullptr, nullptr),
               "register a rank");
         char** entries = nullptr;
         check(PMIx_server_setup_fork(&process, &entries), "prepare a rank");
+        // The macro that frees these calls a function that not every release has.
+        const std::unique_ptr<char*, decltype(&std::free)> owned(entries, &std::free);
         auto& variables = *result.add_data();
         for (char** entry = entries; *entry != nullptr; ++entry) {
-            variables.append(*entry) += '\0';
+            const std::unique_ptr<char, decltype(&std::free)> text(*entry, &std::free);
+            variables.append(text.get()) += '\0';
         }
-        PMIX_ARGV_FREE(entries);
     }
     send_event(std::move(result));
 }

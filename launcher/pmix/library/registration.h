@@ -8,6 +8,10 @@ namespace rdv::launch::libpmix {
 /// `folder` is for the ranks' files.
 void add_world(const wire::PmixOrder::World& world, const std::string& folder);
 
+/// What to add to the endpoints of another world's rank, so that its PMIX_NODEID comes with them. The library leaves
+/// out all that it knows of a world when it has had to fetch them, and a rank never asks for a node id by itself.
+[[nodiscard]] std::string node_id_as_endpoint(const pmix_proc_t& process);
+
 // These fill in `result` and send it.
 void add_ranks(const wire::PmixOrder::Ranks& ranks, Event result);
 void export_endpoints(const wire::PmixOrder::Ranks& ranks, Event result);

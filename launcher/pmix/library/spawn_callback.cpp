@@ -55,6 +55,9 @@ pmix_status_t on_spawn(const pmix_proc_t* process, const pmix_info_t* infos, std
     }
     request.set_personality(text_of(PMIX_PERSONALITY, {}, {infos, info_count}));
     auto event = event_of(Event::SPAWN, process);
+    if (!event.has_rank()) {
+        return PMIX_ERR_NOT_SUPPORTED;
+    }
     event.add_data(request.SerializeAsString());
     return send_event(std::move(event), [callback, context](const Answer& answer) {
         auto spawned = process_of(answer.data(), 0);

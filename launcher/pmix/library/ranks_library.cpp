@@ -1,0 +1,266 @@
+#include "launcher/pmix/library/ranks_library.h"
+
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <sys/time.h>
+
+#include "launcher/frames.h"
+#include "launcher/pmix/library/loaded_library.h"
+#include "support/descriptors.h"
+#include "support/passing_descriptors.h"
+#include "support/spawn.h"
+#include "support/text.h"
+
+namespace rdv::launch::libpmix {
+namespace {
+
+/// The second server's descriptors, after the standard three. Until it runs, its stderr is a file.
+enum Inherited : int { line_fd = 3, connections_fd, stderr_fd };
+
+/// The second server numbers its events from here, so an answer shows whom it is for.
+constexpr std::uint64_t first_id_of_second = 1ULL << 62U;
+/// Loading from a busy network file system is slow.
+constexpr timeval patience_with_second{.tv_sec = 120, .tv_usec = 0};
+
+struct SecondServer {
+    Descriptor line;
+    Descriptor connections;
+    std::uint16_t port = 0;
+    std::string unread;
+};
+
+struct Choice {
+    std::mutex mutex;
+    std::filesystem::path folder;
+    /// The orders so far, until the choice is made.
+    std::vector<wire::PmixOrder> orders;
+    bool is_made = false;
+    std::optional<SecondServer> second;
+    std::optional<std::string> mismatch;
+    bool is_second_server = false;
+};
+
+Choice& choice() {
+    static Choice instance;
+    return instance;
+}
+
+/// "5.0.8", from the greeting of a rank of this step. It has the namespace, a 32-bit rank and the release in a row.
+std::optional<std::string> release_in_greeting(int socket) {
+    std::array<char, 8192> bytes{};
+    const auto count = ::recv(socket, bytes.data(), bytes.size(), MSG_PEEK | MSG_DONTWAIT);
+    const std::string_view greeting(bytes.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+    const auto nspace = own_namespace() + '\0';
+    const auto at = nspace.size() > 1 ? greeting.find(nspace) : std::string_view::npos;
+    if (at == std::string_view::npos) {
+        return std::nullopt;
+    }
+    const auto rest = greeting.substr(std::min(greeting.size(), at + nspace.size() + sizeof(pmix_rank_t)));
+    return std::string(rest.substr(0, rest.find('\0')));
+}
+
+/// The library says "OpenPMIx 4.2.2 (PMIx Standard: ...".
+std::string own_release() {
+    const std::string_view words = PMIx_Get_version();
+    const auto rest = words.substr(std::min(words.size(), words.find_first_of("0123456789")));
+    return std::string(rest.substr(0, rest.find(' ')));
+}
+
+bool read_event(SecondServer& server, Event& event) {
+    std::array<char, 65536> piece{};
+    while (!take_frame(server.unread, event)) {
+        const auto count = ::read(server.line.get(), piece.data(), piece.size());
+        if (count <= 0) {
+            return false;
+        }
+        server.unread.append(piece.data(), static_cast<std::size_t>(count));
+    }
+    return true;
+}
+
+/// From a rank's variables, in which the address stands as "NAME;tcp4://127.0.0.1:PORT".
+std::uint16_t port_in(std::string_view entries) {
+    const auto address = parse_variables(entries)["PMIX_SERVER_URI2"];
+    return static_cast<std::uint16_t>(parse_integer(address.substr(address.rfind(':') + 1)).value_or(0));
+}
+
+void set_patience(int socket, const timeval& patience) {
+    for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+        ::setsockopt(socket, SOL_SOCKET, direction, &patience, sizeof patience);
+    }
+}
+
+/// Repeats the orders, up to the last that registers ranks. False if the server has ended or failed.
+bool catch_up(SecondServer& server, std::vector<wire::PmixOrder>& later) {
+    const auto& orders = choice().orders;
+    const auto last = std::find_if(orders.rbegin(), orders.rend(), std::mem_fn(&wire::PmixOrder::has_add_ranks));
+    later.assign(last.base(), orders.end());
+    if (last == orders.rend() || !std::all_of(orders.begin(), last.base(), [&](const auto& order) {
+            return write_all(server.line.get(), to_frame(order));
+        })) {
+        return false;
+    }
+    for (Event event; read_event(server, event) && event.kind() == Event::RESULT;) {
+        if (event.id() == last->id() && !event.data().empty()) {
+            server.port = port_in(event.data(0));
+            return server.port != 0;
+        }
+    }
+    return false;
+}
+
+std::vector<std::string> environment_for(const LoadedLibrary& library, bool with_runtime) {
+    auto variables = parse_variables(environ);
+    for (const auto& [name, value] : library.variables) {
+        if (with_runtime || name != "LD_LIBRARY_PATH") {
+            variables[name] = value;
+        }
+    }
+    for (const auto& file : library.files) {
+        preload(variables, file);
+    }
+    for (const auto& file : with_runtime ? library.runtime : decltype(library.runtime){}) {
+        preload(variables, file);
+    }
+#ifdef __SANITIZE_ADDRESS__
+    variables["ASAN_OPTIONS"] += ":verify_asan_link_order=0";
+#endif
+    std::vector<std::string> entries;
+    for (const auto& [name, value] : variables) {
+        entries.push_back(fmt::format("{}={}", name, value));
+    }
+    return entries;
+}
+
+/// Throws std::runtime_error.
+SecondServer start_second(const LoadedLibrary& library, bool with_runtime, std::vector<wire::PmixOrder>& later) {
+    const auto folder = choice().folder / (with_runtime ? "second" : "third");
+    std::filesystem::create_directory(folder);
+    const Descriptor complaints(::open((folder / "stderr").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR));
+    auto line = make_socket_pair();
+    auto connections = make_socket_pair();
+    const pid_t pid =
+        spawn({{"/proc/self/exe", std::string(second_server_flag), folder},
+               environment_for(library, with_runtime),
+               {null_device, null_device, complaints.get(), line[1].get(), connections[1].get(), STDERR_FILENO}});
+    line[1].reset();
+    SecondServer server{std::move(line[0]), std::move(connections[0])};
+    set_patience(server.line.get(), patience_with_second);
+    if (catch_up(server, later)) {
+        set_patience(server.line.get(), {});
+        return server;
+    }
+    ::kill(pid, SIGKILL);
+    await_exit(pid);
+    const auto said = in_one_line(read_file(folder / "stderr", 300).value_or(""));
+    throw std::runtime_error(said.empty() ? "a server does not start with it" : said);
+}
+
+/// The launcher takes the end of this process for the end of both.
+void pass_events_on(SecondServer& server) {
+    for (Event event; read_event(server, event);) {
+        send_event(event);
+    }
+    ::_exit(1);
+}
+
+void choose(const std::string& release, std::uint64_t peer_inode) {
+    auto& state = choice();
+    std::vector<wire::PmixOrder> later;
+    try {
+        const auto library = library_behind(peer_inode);
+        try {
+            state.second = start_second(library, /*with_runtime=*/true, later);
+        } catch (const std::runtime_error&) {
+            state.second = start_second(library, /*with_runtime=*/false, later);
+        }
+    } catch (const std::runtime_error& error) {
+        if (const auto own = own_release(); split(release, '.').front() != split(own, '.').front()) {
+            state.mismatch = fmt::format("PMIx {} (rdv has PMIx {}, and cannot load the other: {})", printable(release),
+                                         own, printable(error.what()));
+        }
+        return;
+    }
+    std::thread(pass_events_on, std::ref(*state.second)).detach();
+    for (const auto& order : later) {
+        write_all(state.second->line.get(), to_frame(order));
+    }
+}
+
+void knock(std::uint16_t port) {
+    const Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    if (::connect(socket.get(), static_cast<const sockaddr*>(static_cast<const void*>(&address)), sizeof address) !=
+        0) {
+        throw_errno("cannot reach the second PMIx server");
+    }
+}
+
+} // namespace
+
+void expect_ranks(const std::filesystem::path& folder) {
+    choice().folder = folder;
+}
+
+bool pass_order_on(const wire::PmixOrder& order) {
+    auto& state = choice();
+    const std::lock_guard lock(state.mutex);
+    if (state.second && (!order.has_answer() || order.id() >= first_id_of_second)) {
+        write_all(state.second->line.get(), to_frame(order));
+        return true;
+    }
+    if (!state.is_made && !order.has_answer()) {
+        state.orders.push_back(order);
+    }
+    return false;
+}
+
+bool hand_to_ranks_library(int socket, std::uint64_t peer_inode) {
+    const auto release = release_in_greeting(socket);
+    if (!release) {
+        return false;
+    }
+    auto& state = choice();
+    const std::lock_guard lock(state.mutex);
+    try {
+        if (!std::exchange(state.is_made, true)) {
+            if (!release->empty() && *release != own_release()) {
+                choose(*release, peer_inode);
+            }
+            state.orders.clear();
+        }
+        if (state.second) {
+            send_descriptor(state.second->connections.get(), socket);
+            knock(state.second->port);
+        }
+    } catch (const std::exception& error) {
+        send_event(event_of(Event::TROUBLE, nullptr, error.what()));
+    }
+    return state.second.has_value();
+}
+
+std::optional<std::string> library_mismatch() {
+    const std::lock_guard lock(choice().mutex);
+    return choice().mismatch;
+}
+
+int become_second_server() {
+    choice().is_second_server = choice().is_made = true;
+    ::dup2(stderr_fd, STDERR_FILENO);
+    number_events_from(first_id_of_second);
+    return line_fd;
+}
+
+bool serves_handed_connections() {
+    return choice().is_second_server;
+}
+
+Descriptor take_handed_connection() {
+    return receive_descriptor(connections_fd);
+}
+
+} // namespace rdv::launch::libpmix
