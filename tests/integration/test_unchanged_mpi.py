@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
-from harness.launch import start_job
+from harness.launch import start_group, start_job
 
 
 @on_mpis("openmpi5")
@@ -113,6 +113,14 @@ def test_a_graph_is_reordered_across_groups_of_rdv_run(cluster, mpi):
         start_job(cluster.host(), program, role, "graph", group=role, flags=["-n", ranks], env=mpi.env)
         for role, ranks in roles.items()
     ]:
+        job.succeeds(20)
+
+
+@on_mpis_by_tier(*OPEN_MPIS)
+def test_a_graph_is_reordered_in_one_world_of_several_hosts(cluster, mpi):
+    cluster.server()
+    program = mpi.compile("run_world.c", rdv=False)
+    for job in start_group(cluster.hosts(2), program, "graph", ranks=[1, 2], env=mpi.env):
         job.succeeds(20)
 
 

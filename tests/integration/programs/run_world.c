@@ -1,4 +1,7 @@
-/* Uses MPI alone. Checks its world, and prints "RANK of SIZE on HOST with NEIGHBOURS". */
+/* Uses MPI alone. Checks its world, and prints "RANK of SIZE on HOST with NEIGHBOURS". With "graph", it also has a
+ * graph reordered. */
+#include <string.h>
+
 #include "checks.h"
 
 /* Returns the number of ranks that share memory with this one. */
@@ -29,6 +32,9 @@ int main(int argc, char** argv) {
     MPI_Init(&argc, &argv);
     check_allreduce(MPI_COMM_WORLD);
     check_alltoall(MPI_COMM_WORLD);
+    if (argc > 1 && strcmp(argv[1], "graph") == 0) {
+        check_dist_graph(MPI_COMM_WORLD);
+    }
     const int neighbours = check_shared_window();
     char host[MPI_MAX_PROCESSOR_NAME];
     int length = 0;
