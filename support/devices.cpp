@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <deque>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <set>
 
@@ -41,6 +42,29 @@ DeviceList accessible_files(const std::filesystem::path& folder, std::string_vie
     }
     std::ranges::sort(files, naturally_before);
     return files;
+}
+
+/// In the driver's order. Not every render file is a GPU: an MI300X has eight, for the partitions that it may get.
+DeviceList amd_devices(const std::filesystem::path& root) {
+    if (::access((root / "dev/kfd").c_str(), F_OK) != 0) {
+        return {};
+    }
+    auto files = accessible_files(root / "dev/dri", "renderD");
+    const auto nodes = root / "sys/class/kfd/kfd/topology/nodes";
+    if (::access(nodes.c_str(), F_OK) != 0) {
+        return files;
+    }
+    DeviceList devices;
+    for (int node = 0; ::access((nodes / std::to_string(node)).c_str(), F_OK) == 0; ++node) {
+        // A GPU that a cgroup hides cannot be read.
+        std::ifstream properties(nodes / std::to_string(node) / "properties");
+        for (std::string name, value; properties >> name >> value;) {
+            if (name == "drm_render_minor" && std::ranges::count(files, "renderD" + value) > 0) {
+                devices.push_back("renderD" + value);
+            }
+        }
+    }
+    return devices;
 }
 
 /// Unlike most variables, an empty one counts: it hides every GPU.
@@ -100,14 +124,26 @@ DeviceList identify_devices(const std::optional<std::string>& variable, const De
     return devices;
 }
 
-DeviceList visible_devices() {
-    const auto cuda = device_variable("CUDA_VISIBLE_DEVICES");
-    const auto rocr = device_variable("ROCR_VISIBLE_DEVICES");
-    if (const auto nvidia = accessible_files("/dev", "nvidia"); !nvidia.empty()) {
+DeviceList visible_devices(const std::function<std::optional<std::string>(const char*)>& variable,
+                           const std::filesystem::path& root) {
+    const auto cuda = variable("CUDA_VISIBLE_DEVICES");
+    if (const auto nvidia = accessible_files(root / "dev", "nvidia"); !nvidia.empty()) {
         return identify_devices(cuda, nvidia);
     }
-    const auto amd = ::access("/dev/kfd", F_OK) == 0 ? accessible_files("/dev/dri", "renderD") : DeviceList();
-    return identify_devices(rocr ? rocr : cuda, amd);
+    const auto amd = amd_devices(root);
+    const auto rocr = variable("ROCR_VISIBLE_DEVICES");
+    const auto hip = variable("HIP_VISIBLE_DEVICES");
+    if (!rocr) {
+        return identify_devices(hip ? hip : cuda, amd);
+    }
+    const auto devices = identify_devices(rocr, amd);
+    // HIP chooses among what ROCr has left. Slurm sets two variables alike where it does not know the GPUs' make.
+    return devices.empty() || (amd.empty() && !hip && cuda == rocr) ? devices
+                                                                    : identify_devices(hip ? hip : cuda, devices);
+}
+
+DeviceList visible_devices() {
+    return visible_devices(device_variable, "/");
 }
 
 std::vector<std::size_t> assign_devices(std::string_view host, const std::vector<DeviceList>& ranks, bool share) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
+#include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -18,7 +20,10 @@ using DeviceList = std::vector<std::string>;
 /// apart two tasks whose cgroups each show them a different GPU as 0.
 [[nodiscard]] DeviceList identify_devices(const std::optional<std::string>& variable, const DeviceList& accessible);
 
-/// identify_devices for this process's environment and /dev.
+/// What a GPU runtime would see, by these variables and the files below `root`. An empty variable is not an unset one.
+[[nodiscard]] DeviceList visible_devices(const std::function<std::optional<std::string>(const char*)>& variable,
+                                         const std::filesystem::path& root);
+/// For this process.
 [[nodiscard]] DeviceList visible_devices();
 
 class TooFewDevices : public std::runtime_error {

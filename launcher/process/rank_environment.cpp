@@ -26,6 +26,18 @@ void set_all(Variables& variables, std::initializer_list<const char*> names, std
     }
 }
 
+void add_device(Variables& variables, std::uint32_t device) {
+    // Under older drivers a process sees only the first of its MIG instances.
+    if (const auto visible = variables.find("CUDA_VISIBLE_DEVICES"); visible != variables.end()) {
+        if (const auto all = split(visible->second, ',');
+            device < all.size() && trim(all[device]).starts_with("MIG-")) {
+            visible->second = std::string(trim(all[device]));
+            device = 0;
+        }
+    }
+    variables["RDV_DEVICE"] = std::to_string(device);
+}
+
 /// Wrapper scripts read the names that mpirun and mpiexec set, so those are given too.
 void add_place(Variables& variables, const JobSetting& setting, Rank local_rank) {
     const auto& layout = setting.layout;
@@ -41,7 +53,7 @@ void add_place(Variables& variables, const JobSetting& setting, Rank local_rank)
         variables["RDV_DEADLINE"] = std::to_string(setting.deadline_ms / 1000);
     }
     if (!setting.devices.empty()) {
-        variables["RDV_DEVICE"] = std::to_string(setting.devices.at(local_rank));
+        add_device(variables, setting.devices.at(local_rank));
     }
 }
 

@@ -114,3 +114,9 @@ def test_steps_side_by_side_keep_apart_and_give_their_cpus_back(cluster):
     assert cpus_of(start_step(cluster.head, "-bind-to", "none", *REPORT).succeeds()) == [BOTH, BOTH]
     cluster.rdv("release", "g").succeeds()
     job.succeeds()
+
+
+def test_a_rank_sees_only_its_own_mig_instance(cluster):
+    report = ["sh", "-c", "echo rank $RDV_RANK $CUDA_VISIBLE_DEVICES $RDV_DEVICE"]
+    job = start(cluster.host(), "run", "-n", 2, "--", *report, env={"CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b"})
+    assert reports(job.succeeds()) == [["rank", "0", "MIG-a", "0"], ["rank", "1", "MIG-b", "0"]]

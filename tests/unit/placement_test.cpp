@@ -5,6 +5,7 @@
 #include "launcher/placement/hardware.h"
 #include "launcher/placement/shares.h"
 #include "support/allocation.h"
+#include "support/devices.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -159,6 +160,26 @@ TEST_CASE("placement: the kernel's files tell which CPUs are near a GPU") {
     files.write("sys/class/drm/renderD129/device/local_cpulist", "0-1\n");
     CHECK(cpus_near_devices(files.root) ==
           std::map<std::string, CpuSet>{{"GPU-12ab", {4, 5, 12}}, {"nvidia2", {4, 5, 12}}, {"renderD129", {0, 1}}});
+}
+
+TEST_CASE("placement: AMD's GPUs are those that the driver lists, and HIP chooses among ROCr's") {
+    const MadeUpFiles files;
+    files.write("dev/kfd", "");
+    for (int minor = 128; minor < 152; ++minor) {
+        files.write("dev/dri/renderD" + std::to_string(minor), "");
+    }
+    for (int node = 0; const auto* minor : {"0", "136", "128", "144"}) {
+        files.write("sys/class/kfd/kfd/topology/nodes/" + std::to_string(node++) + "/properties",
+                    std::string("cpu_cores_count 0\ndrm_render_minor ") + minor + "\nhive_id 0\n");
+    }
+    const auto seen = [&](std::map<std::string, std::string> variables) {
+        return visible_devices(made_up(std::move(variables)), files.root);
+    };
+    CHECK(seen({}) == DeviceList{"renderD136", "renderD128", "renderD144"});
+    CHECK(seen({{"HIP_VISIBLE_DEVICES", "1"}, {"CUDA_VISIBLE_DEVICES", "0"}}) == DeviceList{"renderD128"});
+    CHECK(seen({{"ROCR_VISIBLE_DEVICES", "1,2"}, {"HIP_VISIBLE_DEVICES", "1"}}) == DeviceList{"renderD144"});
+    CHECK(seen({{"ROCR_VISIBLE_DEVICES", "2"}, {"CUDA_VISIBLE_DEVICES", "2"}}).empty());
+    CHECK(seen({{"ROCR_VISIBLE_DEVICES", ""}, {"HIP_VISIBLE_DEVICES", "0"}}).empty());
 }
 
 TEST_CASE("allocation: a launcher knows which of its job's nodes it is on, and whether the others are used") {
