@@ -103,6 +103,18 @@ void point_out_doubts(const Recipe& recipe, const Words& options, const launch::
             word +
             " stays as it is; the placeholders are {script}, {index}, {jobs}, {ranks}, {cpus}, {name} and {options}");
     }
+    if (recipe.scheduler() == "slurm" && recipe.shape() <= 1) {
+        if (environment("SBATCH_ARRAY_INX")) {
+            tell_user("SBATCH_ARRAY_INX is not used: --jobs gives the size of the array");
+        }
+        const auto exported = environment("SBATCH_EXPORT").value_or("ALL");
+        if (!exported.starts_with("ALL") &&
+            std::ranges::none_of(options, [](const auto& word) { return word.starts_with("--export"); })) {
+            tell_user(fmt::format(
+                "SBATCH_EXPORT is {}, so the jobs do not get your environment; -o --export=ALL gives it to them",
+                in_quotes(exported)));
+        }
+    }
     const auto option = scheduler_of(recipe).ranks_option;
     if (cpus_of(recipe) > 1 && !option.empty() && std::ranges::count(options, option) == 0) {
         tell_user(fmt::format("each job asks for one CPU for its {}; add -o '{} NAME {}' for more",

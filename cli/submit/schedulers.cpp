@@ -4,6 +4,7 @@
 #include <array>
 #include <regex>
 
+#include "cli/submit/script.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -43,9 +44,12 @@ constexpr std::array table{
             "srun --nodes={nodes} --ntasks={nodes} --ntasks-per-node=1 --whole --cpu-bind=none "
             "${SLURM_GPUS_PER_TASK:+--gpus-per-node=$SLURM_GPUS_ON_NODE} "
             "--mpi=none --export=ALL --kill-on-bad-exit=0 --wait=0",
+        // Indices must be below MaxArraySize, and rdv's count from 1.
+        .ask_largest_array = "scontrol show config | awk '/^MaxArraySize/ { print ($3 > 1 ? $3 - 1 : 1) } "
+                             "sub(/.*max_array_tasks=/, \"\") { print $0 + 0 }'",
+        .usual_largest_array = 1000,
         .submit = "sbatch --parsable {options}",
-        // An id that ";CLUSTER" follows means another job here, so it is not taken.
-        .id_pattern = R"(^(\d+)$)",
+        .id_pattern = R"(^(\d+(?:;\S+)?)$)",
         // SQUEUE_STATES and the like would hide jobs.
         .list = "unset $(env | grep -o '^SQUEUE_[A-Z_]*'); squeue --noheader --all --array --format='%F %i %T' "
                 "--jobs=$(echo {ids} | tr ' ' ,)",
@@ -63,6 +67,8 @@ constexpr std::array table{
         .single_directive = "#BSUB -J {name}",
         .exclusive_option = "-x",
         .on_each_node = R"sh(blaunch -no-shell -z "$(printf '%s %.0s' $LSB_MCPU_HOSTS)")sh",
+        .ask_largest_array = "bparams -a | awk '$1 == \"MAX_JOB_ARRAY_SIZE\" { print $3 }'",
+        .usual_largest_array = 1000,
         .submit = "bsub {options}",
         .id_pattern = R"(^Job <(\d+)>)",
         .list = "bjobs -noheader -o 'stat jobid jobindex' {ids}",
@@ -79,6 +85,7 @@ constexpr std::array table{
         .array_directive = "#$ -t 1-{jobs} -o {name}.$JOB_ID.$TASK_ID.out",
         .single_directive = "#$ -o {name}.$JOB_ID.out",
         .exclusive_option = "-l exclusive=true",
+        .ask_largest_array = "qconf -sconf | awk '$1 == \"max_aj_tasks\" { print $2 }'",
         .submit = "qsub -terse {options}",
         .id_pattern = R"(^(\d+)(?:\.\S+)?$)",
         .ranks_option = "-pe",
@@ -99,6 +106,8 @@ constexpr std::array table{
         .nodes_option = "-l place=scatter",
         .exclusive_option = "-l place=scatter:excl",
         .on_each_node = "pbsdsh --",
+        .ask_largest_array = "qstat -Bf | awk '$1 == \"max_array_size\" { print $3 }'",
+        .usual_largest_array = 10000,
         .submit = "qsub {options}",
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",
@@ -115,6 +124,7 @@ constexpr std::array table{
         .array_directive = "#PBS -t 1-{jobs}",
         .exclusive_option = "-n",
         .on_each_node = "pbsdsh -u",
+        .ask_largest_array = "qstat -Bf | awk '$1 == \"max_job_array_size\" { print $3 }'",
         .submit = "qsub {options}",
         .id_pattern = R"(^(\d+(?:\[\])?(?:\.\S+)?)$)",
         .list = "qstat -t {ids}",
@@ -169,6 +179,32 @@ std::string scheduler_names() {
         names.append(names.empty() ? "" : ", ").append(scheduler.name);
     }
     return names;
+}
+
+std::uint32_t largest_array(const Scheduler& scheduler, std::string_view output) {
+    std::optional<std::int64_t> least;
+    for (const auto& line : lines_of(output)) {
+        if (const auto limit = parse_integer(line).value_or(0); limit > 0) {
+            least = std::min(least.value_or(UINT32_MAX), limit);
+        }
+    }
+    return static_cast<std::uint32_t>(least.value_or(scheduler.usual_largest_array));
+}
+
+std::map<std::string, Words> by_cluster(std::span<const std::string> ids) {
+    std::map<std::string, Words> clusters;
+    for (const auto& id : ids) {
+        const auto mark = std::min(id.find(';'), id.size());
+        clusters[id.substr(mark)].push_back(id.substr(0, mark));
+    }
+    return clusters;
+}
+
+std::string command_for(std::string_view command, const std::string& cluster, const Words& ids) {
+    // The same number may be another job on the cluster that the caller's own variable names.
+    const auto choice =
+        cluster.empty() ? "unset SLURM_CLUSTERS" : "export SLURM_CLUSTERS=" + shell_words({cluster.substr(1)});
+    return choice + "; " + fill_in(command, {{"ids", ids}});
 }
 
 std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_view output) {

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -30,6 +32,9 @@ struct Scheduler {
     std::string_view exclusive_option;
     /// Starts the command that follows it on each of a job's nodes. Empty if rdv knows no way.
     std::string_view on_each_node;
+    /// Prints limits on the size of an array, one on a line. Without any, `usual_largest_array` holds.
+    std::string_view ask_largest_array;
+    std::uint32_t usual_largest_array = 0;
     /// Gets the script on its stdin, unless it holds {script}.
     std::string_view submit;
     /// Finds an id, as its first group, in a line that `submit` printed.
@@ -65,6 +70,14 @@ struct Outcome {
     std::string output;
     std::string errors;
 };
+
+/// From what `ask_largest_array` has printed. 0: no limit.
+[[nodiscard]] std::uint32_t largest_array(const Scheduler& scheduler, std::string_view output);
+
+/// Slurm's id for a job on another cluster is "ID;CLUSTER". This has the plain ids by their ";CLUSTER", or by "".
+[[nodiscard]] std::map<std::string, Words> by_cluster(std::span<const std::string> ids);
+/// `command` is a scheduler's `list` or `withdraw`, and the rest an entry of `by_cluster`.
+[[nodiscard]] std::string command_for(std::string_view command, const std::string& cluster, const Words& ids);
 
 [[nodiscard]] std::vector<std::string> submitted_ids(const Scheduler& scheduler, std::string_view output);
 

@@ -194,6 +194,18 @@ Scheduler scheduler_of(const Recipe& recipe) {
     return *known;
 }
 
+std::vector<std::uint32_t> array_sizes(const Recipe& recipe, std::uint32_t jobs) {
+    const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
+    const bool is_users_array =
+        recipe.submitted_jobs() == 0 && without_array_option(recipe.scheduler(), options) != options;
+    const auto largest = recipe.largest_array() == 0 || is_users_array ? jobs : recipe.largest_array();
+    std::vector<std::uint32_t> sizes;
+    for (; jobs > 0; jobs -= sizes.back()) {
+        sizes.push_back(std::min(jobs, largest));
+    }
+    return sizes;
+}
+
 std::string job_script(const Recipe& recipe, std::uint32_t jobs) {
     const auto scheduler = scheduler_of(recipe);
     std::string script = "#!/bin/sh\n";

@@ -32,6 +32,9 @@ namespace rdv::submit {
 /// It may point into the recipe. Throws std::runtime_error if that names a scheduler which this release does not know.
 [[nodiscard]] Scheduler scheduler_of(const Recipe& recipe);
 
+/// The sizes of the arrays as which the next `jobs` jobs of the recipe go to the scheduler.
+[[nodiscard]] std::vector<std::uint32_t> array_sizes(const Recipe& recipe, std::uint32_t jobs);
+
 /// For the next `jobs` jobs of the recipe.
 [[nodiscard]] std::string job_script(const Recipe& recipe, std::uint32_t jobs);
 

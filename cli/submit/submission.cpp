@@ -24,6 +24,17 @@ constexpr std::chrono::seconds time_to_leave{10};
 
 std::optional<std::string> Submission::extend(Recipe& whole, int shape, std::uint32_t jobs, std::int64_t now_ms,
                                               Variables variables) {
+    for (const auto size : array_sizes(submit::of_shape(whole, shape), jobs)) {
+        if (auto refusal = submit_array(whole, shape, size, variables)) {
+            return refusal;
+        }
+        whole.set_submitted_jobs(whole.submitted_jobs() + size);
+        whole.set_last_submitted_ms(now_ms);
+    }
+    return std::nullopt;
+}
+
+std::optional<std::string> Submission::submit_array(Recipe& whole, int shape, std::uint32_t jobs, Variables variables) {
     const auto recipe = submit::of_shape(whole, shape);
     const auto script = job_script(recipe, jobs);
     const auto file = script_file(recipe);
@@ -32,8 +43,8 @@ std::optional<std::string> Submission::extend(Recipe& whole, int shape, std::uin
         std::filesystem::permissions(file, std::filesystem::perms::owner_all);
     }
     const auto is_handed_on = [&](std::string_view name) {
-        // Slurm would give a further array the size of the first.
-        return (recipe.submitted_jobs() == 0 || name != "SBATCH_ARRAY_INX") &&
+        // It would override the size that the script asks for.
+        return name != "SBATCH_ARRAY_INX" &&
                (variables == Variables::all || std::ranges::count(recipe.variable_names(), name) > 0);
     };
     for (const auto& command : submit_commands(recipe, jobs)) {
@@ -49,8 +60,6 @@ std::optional<std::string> Submission::extend(Recipe& whole, int shape, std::uin
         }
         write_all(STDERR_FILENO, outcome.errors + (ids.empty() ? outcome.output : ""));
     }
-    whole.set_submitted_jobs(recipe.submitted_jobs() + jobs);
-    whole.set_last_submitted_ms(now_ms);
     return std::nullopt;
 }
 
@@ -67,7 +76,22 @@ std::optional<Queue> Submission::queue() const {
     if (known == nullptr || scheduler_ids.empty()) {
         return std::nullopt;
     }
-    return read_queue(*known, scheduler_ids, run_shell(fill_in(known->list, {{"ids", scheduler_ids}})));
+    Queue all;
+    for (const auto& [cluster, ids] : by_cluster(scheduler_ids)) {
+        const auto some = read_queue(*known, ids, run_shell(command_for(known->list, cluster, ids)));
+        if (!some) {
+            return std::nullopt;
+        }
+        for (const auto& job : some->queued) {
+            all.queued.push_back(job + cluster);
+        }
+        for (const auto& job : some->live_ids) {
+            all.live_ids.insert(job + cluster);
+        }
+        all.running += some->running;
+        all.in_transit += some->in_transit;
+    }
+    return all;
 }
 
 std::optional<std::size_t> Submission::live_jobs() const {
@@ -91,7 +115,9 @@ void Submission::withdraw_queued(const Queue& listed) const {
     for (auto rest = std::span(listed.queued); known != nullptr && !rest.empty();) {
         const auto some = rest.first(std::min(rest.size(), most_ids_in_command));
         // One that this misses leaves as soon as it starts.
-        static_cast<void>(run_shell(fill_in(known->withdraw, {{"ids", Words(some.begin(), some.end())}})));
+        for (const auto& [cluster, ids] : by_cluster(some)) {
+            static_cast<void>(run_shell(command_for(known->withdraw, cluster, ids)));
+        }
         rest = rest.subspan(some.size());
     }
 }
@@ -103,12 +129,14 @@ bool Submission::withdraw(std::chrono::milliseconds grace) const {
     }
     withdraw_queued(queue().value_or(Queue{}));
     await_running_jobs(grace);
-    const auto command = fill_in(known->withdraw, {{"ids", scheduler_ids}});
-    // Schedulers also complain of jobs that have just ended by themselves.
-    if (const auto outcome = run_shell(command);
-        outcome.status != 0 && live_jobs() != 0 && run_shell(command).status != 0) {
-        throw std::runtime_error("cannot withdraw the queued jobs, which will leave as soon as they start: " +
-                                 describe_failure(command, outcome));
+    for (const auto& [cluster, ids] : by_cluster(scheduler_ids)) {
+        const auto command = command_for(known->withdraw, cluster, ids);
+        // Schedulers also complain of jobs that have just ended by themselves.
+        if (const auto outcome = run_shell(command);
+            outcome.status != 0 && live_jobs() != 0 && run_shell(command).status != 0) {
+            throw std::runtime_error("cannot withdraw the queued jobs, which will leave as soon as they start: " +
+                                     describe_failure(command, outcome));
+        }
     }
     return true;
 }

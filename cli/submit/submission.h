@@ -53,6 +53,10 @@ struct Submission {
     [[nodiscard]] std::string describe(std::size_t first = 0) const;
     /// A sentence for the user.
     [[nodiscard]] std::string nobody_has_come(const std::string& group) const;
+
+private:
+    [[nodiscard]] std::optional<std::string> submit_array(Recipe& whole, int shape, std::uint32_t jobs,
+                                                          Variables variables);
 };
 
 [[nodiscard]] bool is_part_of(const std::string& submission, const v1::GroupStatus& group);

@@ -244,15 +244,20 @@ void announce(const Recipe& recipe, const Submission& submission, bool needs_uri
                           command(recipe.held() ? "release" : "cancel")));
 }
 
+void show_script(const Recipe& recipe, std::uint32_t jobs) {
+    const auto commands = submit::submit_commands(recipe, jobs);
+    tell_user(fmt::format("would hand this script to `{}`{}", commands.front(),
+                          commands.size() > 1 ? fmt::format(" and {} more", commands.size() - 1) : ""));
+    print(submit::job_script(recipe, jobs));
+}
+
 int show_scripts(Recipe recipe, std::optional<std::uint32_t> added = {}) {
     for (int number = 0; number < submit::count_shapes(recipe); ++number) {
         const auto shape = submit::of_shape(recipe, number);
-        const auto jobs = jobs_to_submit(shape, added);
-        const auto commands = submit::submit_commands(shape, jobs);
-        tell_user(fmt::format("would hand this script to `{}`{}", commands.front(),
-                              commands.size() > 1 ? fmt::format(" and {} more", commands.size() - 1) : ""));
-        print(submit::job_script(shape, jobs));
-        recipe.set_submitted_jobs(recipe.submitted_jobs() + jobs);
+        for (const auto size : submit::array_sizes(shape, jobs_to_submit(shape, added))) {
+            show_script(submit::of_shape(recipe, number), size);
+            recipe.set_submitted_jobs(recipe.submitted_jobs() + size);
+        }
     }
     return 0;
 }
@@ -262,6 +267,10 @@ Recipe checked_recipe(const SubmitArguments& arguments, const ServerFile& server
     auto recipe = make_recipe(arguments, batches, server);
     for (int shape = 0; const auto& batch : batches) {
         submit::check_before_submitting(submit::of_shape(recipe, shape++), batch.run);
+    }
+    if (const auto scheduler = submit::scheduler_of(recipe); !scheduler.ask_largest_array.empty()) {
+        const auto limits = submit::run_shell(std::string(scheduler.ask_largest_array));
+        recipe.set_largest_array(submit::largest_array(scheduler, limits.output));
     }
     return recipe;
 } catch (const std::invalid_argument& error) {

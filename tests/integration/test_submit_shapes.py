@@ -110,3 +110,32 @@ def test_a_lost_master_is_replaced_by_a_master(scheduler, cluster):
 )
 def test_what_cannot_be_submitted_is_refused(cluster, words, complaint):
     cluster.rdv("submit", *words, "--dry-run", "--", "true").fails(complaint, 2)
+
+
+@pytest.mark.ci
+def test_more_jobs_than_an_array_may_have_are_split_whatever_sbatchs_variables_say(scheduler, cluster):
+    with (scheduler.state / "slurm.conf").open("a") as settings:
+        settings.write("MaxArraySize=3\n")
+    scheduler.ask("scontrol", "reconfigure")
+    env = {"SBATCH_ARRAY_INX": "0-0", "SBATCH_WAIT": 1, "SBATCH_EXPORT": "PATH,SLURM_CONF"}
+    submit = cluster.rdv("submit", "--jobs", 5, "--wait", "--", "sh", "-c", "echo rank $RDV_RANK", env=env).succeeds()
+    assert "as slurm jobs 1 to" in submit.stderr
+    assert "SBATCH_ARRAY_INX is not used" in submit.stderr and "do not get your environment" in submit.stderr
+    assert re.findall(r"^rank (\d)", job_output(cluster), re.M) == list("01234")
+
+
+def test_jobs_on_another_cluster_are_listed_and_cancelled_there(cluster):
+    """Slurm's -M needs its accounting database, so these commands only answer as sbatch(1) and squeue(1) say."""
+    commands = {
+        "sbatch": "cat >/dev/null; echo '12;far'",
+        "squeue": '[ -e cancelled ] || printf "CLUSTER: $SLURM_CLUSTERS\\n12 12_1 PENDING\\n12 12_2 PENDING\\n"',
+        "scancel": 'echo "$SLURM_CLUSTERS $*" >>cancelled',
+    }
+    for name, text in commands.items():
+        (cluster.folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (cluster.folder / name).chmod(0o755)
+    cluster.env["PATH"] = f"{cluster.folder}:{cluster.env['PATH']}"
+    cluster.server()
+    cluster.rdv("submit", "--group", "g", "--jobs", 2, "-o", "-M far", "--", "true").succeeds()
+    cluster.rdv("cancel", "g", env={"SLURM_CLUSTERS": "near"}).succeeds()
+    assert (cluster.folder / "cancelled").read_text() == "far 12_1 12_2\nfar 12\n"

@@ -146,7 +146,7 @@ TEST_CASE("a template runs once for each job, unless it makes the array itself")
 
 TEST_CASE("job ids are found among a scheduler's other words") {
     CHECK(submitted_ids(scheduler("slurm"), "Billing account 7\n12\n") == Words{"12"});
-    CHECK(submitted_ids(scheduler("slurm"), "12;elsewhere\n").empty());
+    CHECK(submitted_ids(scheduler("slurm"), "12;elsewhere\n") == Words{"12;elsewhere"});
     CHECK(submitted_ids(scheduler("sge"), "12.1-3:1\n") == Words{"12"});
     CHECK(submitted_ids(scheduler("lsf"), "Job <12> is submitted to queue <normal>.\n") == Words{"12"});
     CHECK(submitted_ids(scheduler("pbs"), "12[].head\n") == Words{"12[].head"});
