@@ -82,13 +82,13 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
 }
 
 void divide_schedulers_threads(const Options& options, Variables& variables) {
-    const bool would_change = options.ranks > 1 || options.binding.cpus_per_rank != 0;
+    const bool would_change = options.slots > 1 || options.binding.cpus_per_rank != 0;
     const auto cpus = would_change ? schedulers_thread_count(environment, ask_scheduler) : std::nullopt;
     if (!cpus) {
         return;
     }
     const auto each = options.binding.cpus_per_rank != 0 ? options.binding.cpus_per_rank
-                                                         : std::max<std::int64_t>(*cpus / options.ranks, 1);
+                                                         : std::max<std::int64_t>(*cpus / options.slots, 1);
     for (const auto& [name, value] : matching(variables, {"*_NUM_THREADS"})) {
         if (value == std::to_string(*cpus)) {
             variables[name] = std::to_string(each);

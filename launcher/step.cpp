@@ -184,7 +184,7 @@ private:
         }
         // The PMIx library must know all local ranks before the first enters a fence.
         sandbox_->pmix.add_own_world(
-            link_.world(), link_.part(), setting_.oversubscribed, apps_,
+            link_.world(), link_.part(), setting_.oversubscribed, placement_->localities(), apps_,
             [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
     }
 

@@ -78,9 +78,15 @@ void PmixServer::send(wire::PmixOrder order, OnResult on_result) {
 }
 
 void PmixServer::add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
-                               const std::vector<AppRun>& apps, std::function<void(std::vector<Variables>)> done) {
+                               const std::vector<Locality>& localities, const std::vector<AppRun>& apps,
+                               std::function<void(std::vector<Variables>)> done) {
     auto order = order_to_add(world, part);
     order.mutable_add_world()->set_oversubscribed(oversubscribed);
+    order.mutable_add_world()->set_first_local_rank(world.layout.first_rank(part));
+    for (const auto& locality : localities) {
+        order.mutable_add_world()->add_cpusets(locality.cpuset);
+        order.mutable_add_world()->add_localities(locality.objects);
+    }
     for (const auto& run : apps) {
         order.mutable_add_world()->add_app_ends(run.end);
         order.mutable_add_world()->add_app_numbers(run.number);

@@ -85,7 +85,8 @@ public:
 
     /// The launcher's own world. `done` gets, for each of the part's ranks, the variables by which it finds this
     /// server.
-    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed, const std::vector<AppRun>& apps,
+    void add_own_world(const World& world, std::uint32_t part, bool oversubscribed,
+                       const std::vector<Locality>& localities, const std::vector<AppRun>& apps,
                        std::function<void(std::vector<Variables>)> done);
     void add_other_world(const World& world);
     /// Answers once the rank has committed its data.

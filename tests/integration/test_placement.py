@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from harness import on_mpis_by_tier
 from harness.launch import start_step
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
@@ -69,6 +70,17 @@ def test_units_follow_the_topology(cluster):
     assert on("package:1 core:1 pu:2", "--bind-to", "core") == [BOTH]
     assert on("package:1 numa:1 core:2 pu:1", "-n", 2, "--bind-to", "numa") == [BOTH, BOTH]
     assert on("package:2 numa:1 core:1 pu:1", "-n", 2, "--bind-to", "numa") == [ONE, OTHER]
+
+
+@on_mpis_by_tier("openmpi4", "openmpi5")
+def test_open_mpi_knows_what_its_ranks_share(cluster, mpi):
+    if CPUS != [0, 1]:
+        pytest.skip("hwloc's made-up machines count their CPUs from 0")
+    host, program = cluster.host(), mpi.compile("run_locality.c", rdv=False)
+    for machine, shared in [("numa:1 core:2 pu:1", ["2", "1"]), ("numa:1 core:1 pu:2", ["2", "2"])]:
+        env = {**mpi.env, "HWLOC_SYNTHETIC": f"package:1 {machine}"}
+        job = start(host, "run", "-n", 2, "--", program, env=env).succeeds()
+        assert [report[2:] for report in reports(job)] == [shared] * 2
 
 
 def test_cpus_per_rank_sets_the_thread_count_unless_the_user_has(cluster):

@@ -36,6 +36,10 @@ void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
             process.load(PMIX_LOCAL_RANK, &local_rank, PMIX_UINT16);
             process.load(PMIX_NODE_RANK, &local_rank, PMIX_UINT16);
             process.add(PMIX_NODEID, node);
+            if (rank - local_rank == world.first_local_rank() && local_rank < world.cpusets_size()) {
+                process.add(PMIX_CPUSET, world.cpusets(local_rank));
+                process.add(PMIX_LOCALITY_STRING, world.localities(local_rank));
+            }
             facts.add(PMIX_PROC_DATA, process);
         }
         if (world.local_size() == 0) {
