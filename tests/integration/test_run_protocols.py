@@ -191,7 +191,7 @@ def test_another_users_tool_is_refused_though_it_has_the_address(cluster):
     host = cluster.host()
     if host.run(*as_stranger, "true").wait() != 0:
         pytest.skip("only the real root can act as another user")
-    job = start_job(host, "sh", "-c", "echo $PMIX_SERVER_URI2; until [ -e go ]; do sleep 0.05; done")
+    job = start_job(host, "sh", "-c", "echo $PMIX_SERVER_URI41; until [ -e go ]; do sleep 0.05; done")
     address = job.wait_for(r"\S+\n").group(0).strip()
     # A descriptor reaches the program where the stranger may not enter the build's folder.
     tool = ["sh", "-c", f'exec 9<{with_pmix("pmix_tool.c")}; cd /; exec "$@" /proc/self/fd/9 "$0"', address]

@@ -84,7 +84,9 @@ bool read_event(SecondServer& server, Event& event) {
 
 /// From a rank's variables, in which the address stands as "NAME;tcp4://127.0.0.1:PORT".
 std::uint16_t port_in(std::string_view entries) {
-    const auto address = parse_variables(entries)["PMIX_SERVER_URI2"];
+    // There is one for each version of the protocol that the library speaks.
+    const auto addresses = matching(parse_variables(entries), {"PMIX_SERVER_URI*"});
+    const auto address = addresses.empty() ? "" : addresses.begin()->second;
     return static_cast<std::uint16_t>(parse_integer(address.substr(address.rfind(':') + 1)).value_or(0));
 }
 
