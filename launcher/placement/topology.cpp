@@ -1,21 +1,16 @@
 #include "launcher/placement/topology.h"
 
-#include <fmt/core.h>
-
 #include "launcher/placement/binding.h"
+#include "launcher/range_list.h"
 
 namespace rdv::launch {
 
 std::string to_list(const std::set<unsigned>& numbers) {
-    std::string list;
+    RangeList list;
     for (const auto number : numbers) {
-        if (number == 0 || !numbers.contains(number - 1)) {
-            list += fmt::format("{}{}", list.empty() ? "" : ",", number);
-        } else if (!numbers.contains(number + 1)) {
-            list += fmt::format("-{}", number);
-        }
+        list.add(number);
     }
-    return list;
+    return list.text();
 }
 
 std::string to_mask(const CpuSet& cpus) {
