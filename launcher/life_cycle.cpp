@@ -172,6 +172,10 @@ void LifeCycle::forward(int signal) {
     // A second SIGTERM could kill a rank that is saving after the first.
     for (Rank rank = 0; rank < processes_.size() && !(signal == SIGTERM && in_grace_); ++rank) {
         signal_running(rank, signal == SIGTSTP ? SIGSTOP : signal);
+        // A stopped one must wake to obey, unless it is stopped because it has aborted.
+        if (is_ending_signal(signal) && !processes_[rank].abort_status) {
+            signal_running(rank, SIGCONT);
+        }
     }
     if (signal == SIGTERM) {
         start_grace();

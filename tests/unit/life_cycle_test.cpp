@@ -86,7 +86,7 @@ TEST_CASE("ranks get SIGTERM once, and are killed if they outlast its grace") {
     auto life = two_running_ranks();
     life.forward(SIGTERM);
     life.forward(SIGTERM);
-    CHECK(effects_of(life) == "SIGTERM to 0; SIGTERM to 1; grace");
+    CHECK(effects_of(life) == "SIGTERM to 0; SIGCONT to 0; SIGTERM to 1; SIGCONT to 1; grace");
     life.ring(life::Alarm::grace);
     CHECK(effects_of(life) == "the job on node2 was ended by SIGTERM (status 143); dismiss");
 }
@@ -94,7 +94,7 @@ TEST_CASE("ranks get SIGTERM once, and are killed if they outlast its grace") {
 TEST_CASE("a second SIGINT ends ranks that ignore the first") {
     auto life = two_running_ranks();
     life.forward(SIGINT);
-    CHECK(effects_of(life) == "SIGINT to 0; SIGINT to 1");
+    CHECK(effects_of(life) == "SIGINT to 0; SIGCONT to 0; SIGINT to 1; SIGCONT to 1");
     life.forward(SIGINT);
     CHECK_THAT(effects_of(life),
                Catch::StartsWith("the job on node2 was ended by SIGINT") && Catch::EndsWith("dismiss"));
