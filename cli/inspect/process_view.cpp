@@ -61,7 +61,8 @@ std::string ps_text(const v1::GroupStatus& group, const Findings& findings) {
                        {std::to_string(found.pid()), found.program(), found.state(),
                         fmt::format("{:.0f}%", found.cpu_percent()), memory_text(found.resident_bytes()), found.cpus(),
                         found.wrapper_pid() == 0 ? "" : fmt::format("{} ({})", found.wrapper(), found.wrapper_pid())});
-        } else if (finding != nullptr) {
+        } else if (finding != nullptr && process.state != "failed") {
+            // Nobody has seen the ranks of a lost job exit.
             row.back() = finding->trouble();
         }
         row.resize(rows.front().size());
