@@ -71,6 +71,16 @@ unpack_servers() {
   echo "${packages[*]}" >"$root/.complete"
 }
 
+# Puts Debian's kernel, which has Yama, in $tools/kernel for QEMU to start.
+unpack_kernel() {
+  local root=$tools/kernel package
+  [[ ! -e $root/vmlinuz && $(uname -m) == x86_64 ]] || return 0
+  package=$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/^ *Depends: //p')
+  rm -rf "$root" && mkdir -p "$root" && (cd "$root" && apt-get -qq download "$package") || return
+  dpkg-deb --fsys-tarfile "$root"/*.deb | tar -x -C "$root" ./boot && rm "$root"/*.deb &&
+    mv "$root"/boot/vmlinuz-* "$root/vmlinuz"
+}
+
 # build PRESET [TARGET...]: everything, unless targets are named.
 build() {
   local preset=$1

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -80,25 +79,10 @@ std::optional<std::array<std::string, 2>> run_unwinder(const Unwinder& unwinder)
     return said;
 }
 
-/// A tracer would wait for as long as the kernel keeps the process.
-void require_unblocked(pid_t pid) {
-    constexpr int looks = 100;
-    for (int look = 0; state_of(pid) == "blocked"; ++look) {
-        if (look == looks) {
-            const auto place = read_proc(pid, "wchan");
-            throw std::runtime_error(fmt::format("it is blocked in the kernel{}, as when a file system does not answer",
-                                                 place.size() > 1 ? ", in " + place : ""));
-        }
-        std::this_thread::sleep_for(5ms);
-    }
-}
-
 } // namespace
 
 std::vector<wire::Thread> backtrace_of(const wire::Process& process, bool all_threads) {
     const auto pid = static_cast<pid_t>(process.pid());
-    require_unblocked(pid);
-    require_traceable(process);
     const bool was_stopped = state_of(pid) == "stopped";
     std::string trouble = "its host has neither eu-stack nor gdb on the job's PATH; install elfutils or gdb";
     for (const auto& unwinder : unwinders_for(pid, all_threads)) {

@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 
 #include "launcher/frames.h"
-#include "launcher/inspection/processes.h"
 #include "support/descriptors.h"
 #include "support/event_loop.h"
 #include "support/spawn.h"
@@ -205,7 +204,6 @@ private:
 
 int run_debugger(const wire::Question::Debugger& request, const wire::Process& process, Descriptor input,
                  const std::function<void(const wire::Answer&)>& send) {
-    require_traceable(process);
     return DebuggerSession(request, process.pid(), std::move(input), send).run();
 }
 

@@ -7,6 +7,7 @@
 #include "launcher/frames.h"
 #include "launcher/inspection/inspector.h"
 #include "launcher/inspection/streams.h"
+#include "launcher/inspection/yama.h"
 #include "launcher/range_list.h"
 #include "support/descriptors.h"
 
@@ -78,6 +79,9 @@ void Inspection::answer(const std::string& bytes) {
         ChildDescriptors far_ends;
         far_ends.push_back(std::move(input.reader));
         far_ends.push_back(std::move(answers.writer));
+        if (!question.has_processes() && yama_scope() == 1) {
+            far_ends.push_back(open_yama_line());
+        }
         keeper_.fork(run_inspector, errand.SerializeAsString(), far_ends);
     }
     answers.writer.reset();

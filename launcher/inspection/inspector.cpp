@@ -24,7 +24,8 @@ constexpr std::size_t most_backtraces_at_once = 4;
 class Inspector {
 public:
     Inspector(const std::string& errand, ChildDescriptors descriptors)
-        : input_(std::move(descriptors.at(0))), output_(std::move(descriptors.at(1))) {
+        : input_(std::move(descriptors.at(0))), output_(std::move(descriptors.at(1))),
+          yama_line_(descriptors.size() > 2 ? std::move(descriptors[2]) : Descriptor()) {
         static_cast<void>(errand_.ParseFromString(errand));
     }
 
@@ -58,6 +59,7 @@ private:
             take_backtraces(question.stacks().all_threads());
         } else if (question.has_debugger()) {
             auto& last = answers_.at(0);
+            make_traceable(last.process(), yama_line_);
             last.set_exit_status(run_debugger(question.debugger(), last.process(), std::move(input_),
                                               [this](const wire::Answer& answer) { send(answer); }));
             send(last);
@@ -92,6 +94,7 @@ private:
             for (auto index = next++; index < answers_.size() && !asker_has_gone(); index = next++) {
                 auto answer = std::move(answers_[index]);
                 try {
+                    make_traceable(answer.process(), yama_line_);
                     for (auto& thread : backtrace_of(answer.process(), all_threads)) {
                         *answer.add_threads() = std::move(thread);
                     }
@@ -127,6 +130,7 @@ private:
 
     Descriptor input_;
     Descriptor output_;
+    Descriptor yama_line_;
     std::mutex output_mutex_;
     wire::Errand errand_;
     std::vector<wire::Answer> answers_;

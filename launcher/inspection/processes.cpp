@@ -5,12 +5,14 @@
 #include <cstring>
 #include <ctime>
 #include <filesystem>
+#include <thread>
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include "launcher/inspection/stack_text.h"
+#include "launcher/inspection/yama.h"
 #include "launcher/range_list.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -22,15 +24,6 @@ namespace fs = std::filesystem;
 
 fs::path proc_path(pid_t pid, const std::string& name) {
     return fs::path("/proc") / std::to_string(pid) / name;
-}
-
-std::string read_if_possible(const fs::path& path) {
-    constexpr std::size_t most_bytes = std::size_t{16} << 20;
-    try {
-        return read_file(path, most_bytes).value_or("");
-    } catch (const std::system_error&) {
-        return "";
-    }
 }
 
 /// The value of a line of /proc/PID/status.
@@ -91,10 +84,33 @@ double cpu_seconds_of(pid_t pid) {
     return is_known ? static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9 : 0;
 }
 
+/// A tracer would wait for as long as the kernel keeps the process.
+void require_unblocked(pid_t pid) {
+    constexpr int looks = 100;
+    for (int look = 0; state_of(pid) == "blocked"; ++look) {
+        if (look == looks) {
+            const auto place = read_proc(pid, "wchan");
+            throw std::runtime_error(fmt::format("it is blocked in the kernel{}, as when a file system does not answer",
+                                                 place.size() > 1 ? ", in " + place : ""));
+        }
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+}
+
+/// The kernel asks for the same right here as for tracing. Sets errno.
+bool may_trace(pid_t pid) {
+    return static_cast<bool>(Descriptor(::open(proc_path(pid, "mem").c_str(), O_RDONLY | O_CLOEXEC)));
+}
+
 } // namespace
 
 std::string read_proc(pid_t pid, const std::string& name) {
-    return read_if_possible(proc_path(pid, name));
+    constexpr std::size_t most_bytes = std::size_t{16} << 20;
+    try {
+        return read_file(proc_path(pid, name), most_bytes).value_or("");
+    } catch (const std::system_error&) {
+        return "";
+    }
 }
 
 ProcessTree::ProcessTree() {
@@ -176,33 +192,34 @@ void add_resources(wire::Process& process) {
     process.set_cpus(cpus.text());
 }
 
-void require_traceable(const wire::Process& process) {
+void make_traceable(const wire::Process& process, const Descriptor& yama_line) {
     const auto pid = static_cast<pid_t>(process.pid());
+    require_unblocked(pid);
     if (state_of(pid) == "exited") {
         throw std::runtime_error("exited");
     }
     if (const auto tracer = static_cast<pid_t>(status_number(read_proc(pid, "status"), "TracerPid")); tracer != 0) {
         throw std::runtime_error(program_of(tracer) + " is tracing it, and a process can have only one tracer");
     }
-    // The kernel asks for the same right here as for tracing.
-    if (Descriptor(::open(proc_path(pid, "mem").c_str(), O_RDONLY | O_CLOEXEC))) {
+    if (yama_line && !may_trace(pid)) {
+        have_keeper_named(yama_line, pid);
+    }
+    if (may_trace(pid)) {
         return;
     }
     const std::string cause = std::strerror(errno);
-    const auto scope = parse_integer(trim(read_if_possible("/proc/sys/kernel/yama/ptrace_scope"))).value_or(0);
+    const auto scope = yama_scope();
     if (scope > 1) {
         throw std::runtime_error(fmt::format(
             "its host has kernel.yama.ptrace_scope={}, which lets no user trace; an administrator can set 1", scope));
     }
-    if (scope == 1 && process.wrapper_pid() != 0) {
-        throw std::runtime_error(fmt::format(
-            "with kernel.yama.ptrace_scope=1 only the process that rdv has started can be traced; have {} start {} "
-            "with `exec`",
-            process.wrapper(), process.program()));
-    }
+    const auto remedy = scope == 1 && process.wrapper_pid() != 0
+                            ? fmt::format("; with kernel.yama.ptrace_scope=1 it may help if {} starts it with `exec`",
+                                          process.wrapper())
+                            : "";
     throw std::runtime_error(fmt::format("the kernel does not let its user trace it ({}), as with a program that is "
-                                         "setuid, has capabilities or cannot be read",
-                                         cause));
+                                         "setuid, has capabilities or cannot be read{}",
+                                         cause, remedy));
 }
 
 } // namespace rdv::launch

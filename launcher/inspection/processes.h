@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "inspection.pb.h"
+#include "support/system.h"
 
 namespace rdv::launch {
 
@@ -38,7 +39,8 @@ private:
 /// Adds its memory, CPUs and threads.
 void add_resources(wire::Process& process);
 
-/// Throws std::runtime_error, with the way out, if a child of this process could not trace it.
-void require_traceable(const wire::Process& process);
+/// Sees to it that a child of this process can trace it, or throws std::runtime_error with the reason why not.
+/// `yama_line` is from open_yama_line, or closed.
+void make_traceable(const wire::Process& process, const Descriptor& yama_line);
 
 } // namespace rdv::launch

@@ -165,6 +165,14 @@ def test_stacks_come_from_either_tool_and_a_missing_one_is_named(cluster, debugg
     release(cluster, jobs)
 
 
+def test_no_tracer_waits_for_a_rank_that_the_kernel_keeps(cluster, debuggee):
+    jobs = start_dozing([cluster.host()], debuggee, "blocked", ranks=1)
+    await_states(cluster, "blocked")
+    assert re.search("No stack from rank 0 .*: it is blocked in the kernel", cluster.rdv("stacks", "g").stdout)
+    cluster.rdv("attach", "g", 0).fails("it is blocked in the kernel", 1)
+    release(cluster, jobs)
+
+
 def test_an_ordinary_user_gets_stacks_or_the_reason_why_not(cluster, server, debuggee):
     require_real_root()
     host = cluster.host()
@@ -294,6 +302,13 @@ def test_ranks_that_start_stopped_wait_for_a_debugger(cluster, debuggee):
     assert re.search(r"Breakpoint 1, main .*\$1 = 0\n", attach.succeeds().stdout, re.DOTALL)
     jobs[1].wait_for("dozes")
     release(cluster, jobs)
+
+
+def test_stopped_ranks_obey_a_signal_to_end_at_once(cluster, debuggee):
+    job = start_job(cluster.host(), debuggee, flags=["--start-stopped", "--grace", "1h"])
+    job.wait_for("stopped at their start")
+    job.signal(signal.SIGINT)
+    job.fails("killed by SIGINT", 130)
 
 
 def test_the_steps_of_a_held_group_are_told_apart(cluster, debuggee):

@@ -1,7 +1,9 @@
-// Sleeps until SIGUSR1 or a debugger lets it go. With an argument it first forbids tracing.
+// Sleeps until SIGUSR1 or a debugger lets it go. With "spin" it does not sleep, "secretive" forbids tracing, and
+// "blocked" has it wait in the kernel.
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -12,19 +14,25 @@ static void release(int signal) {
     released = signal;
 }
 
-static void doze(void) {
+static void doze(int spins) {
     while (!released) {
-        usleep(200000);
+        if (!spins) {
+            usleep(200000);
+        }
     }
 }
 
 int main(int argc, char** argv) {
-    (void)argv;
-    prctl(PR_SET_DUMPABLE, argc == 1);
+    const char* mood = argc > 1 ? argv[1] : "";
+    prctl(PR_SET_DUMPABLE, strcmp(mood, "secretive") != 0);
     signal(SIGUSR1, release);
     riddle = 1000 + atoi(getenv("RDV_RANK"));
     printf("process %d dozes\n", (int)getpid());
-    doze();
+    if (strcmp(mood, "blocked") == 0 && vfork() == 0) {
+        pause();
+        _exit(0);
+    }
+    doze(strcmp(mood, "spin") == 0);
     printf("riddle %d\n", riddle);
     return 0;
 }
