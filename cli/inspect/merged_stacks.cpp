@@ -28,10 +28,13 @@ std::string mpi_call_of(const Frame& frame) {
 
 /// Innermost first, without the C library's start-up.
 std::vector<Frame> frames_to_show(const launch::wire::Thread& thread, bool inside_mpi) {
-    const auto start_up = std::ranges::find_if(
-        thread.frames(), [](const Frame& frame) { return frame.function().starts_with("__libc_start_"); });
-    std::vector<Frame> all(thread.frames().begin(),
-                           start_up == thread.frames().begin() ? thread.frames().end() : start_up);
+    std::vector<Frame> all;
+    for (const auto& frame : thread.frames()) {
+        if (!all.empty() && (all.back().function() == "main" || frame.function().starts_with("__libc_start_"))) {
+            break;
+        }
+        all.push_back(frame);
+    }
     if (inside_mpi) {
         return all;
     }
@@ -141,7 +144,7 @@ void MergedStacks::add_thread(std::uint32_t rank, Stack stack) {
 }
 
 bool MergedStacks::is_complete() const {
-    return !stacks_.empty() && troubles_.size() == troubles_.count("exited");
+    return troubles_.size() == troubles_.count("exited");
 }
 
 std::vector<const MergedStacks::Stack*> MergedStacks::rarest_first() const {

@@ -17,7 +17,7 @@ public:
 
     void add(const launch::wire::Answer& answer);
 
-    /// Every rank that has not exited has given its stack, and one at least has.
+    /// Every rank that has not exited has given its stack.
     [[nodiscard]] bool is_complete() const;
     /// The rarest stack comes first.
     [[nodiscard]] std::string text() const;

@@ -331,6 +331,19 @@ def test_the_steps_of_a_held_group_are_told_apart(cluster, debuggee):
     job.succeeds()
 
 
+@pytest.mark.needs_hosts
+def test_a_spawned_world_is_a_step_of_its_own(cluster, mpi):
+    command = [mpi.compile("run_spawn.c", rdv=False), "watch", "linger"]
+    job = start_job(cluster.host(), *command, flags=["--slots", 3], env={**mpi.env, **mpi.connect_env})
+    job.wait_for("disconnected")
+    wait_until(lambda: ps(cluster)[0]["why_no_process"] == "exited", "the parent to exit")
+    stacks = json.loads(cluster.rdv("stacks", "g", "--json").succeeds().stdout)["stacks"]
+    assert (2, [1]) in [(stack["step"], stack["ranks"]) for stack in stacks]
+    assert "main (" in cluster.rdv("attach", "g", 1, "--step", 2, stdin="backtrace\n").succeeds().stdout
+    cluster.rdv("signal", "g", "KILL").succeeds()
+    job.fails("of the spawned .* SIGKILL", 137)
+
+
 def test_what_cannot_be_done_is_refused_with_the_reason(cluster, debuggee):
     commands = (["stacks", "g"], ["signal", "g", "USR1"], ["attach", "g", 0])
 
