@@ -74,6 +74,12 @@ void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntr
     });
 }
 
+void StepLink::await_others(const std::string& topic, std::function<void()> done) {
+    enter(topic, {}, [this, done = std::move(done)](const v1::Reply& reply) {
+        reply.error().has_failure() ? on_failure_(reply.error().failure()) : done();
+    });
+}
+
 void StepLink::enter(const std::string& topic, std::string data, OnReply on_reply) {
     if (layout().parts() == 1) {
         v1::Reply reply;

@@ -34,6 +34,8 @@ public:
     void gather(const std::string& topic, std::string data, OnEntries on_entries);
     /// The same for a barrier of MPI_COMM_WORLD.
     void gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries);
+    /// A barrier that only a failure of the step leaves unanswered: a part that ends without it holds nobody up.
+    void await_others(const std::string& topic, std::function<void()> done);
 
     /// Fills in the step and the part. The report is delivered even if the step is destroyed first.
     void report(v1::ReportStep news);

@@ -148,6 +148,10 @@ pmi::Effects PmiEngine::initialize(Rank rank, std::string_view version) {
 pmi::Effects PmiEngine::finalize(Rank rank, std::string answer) {
     // The next program of a script begins with a line again.
     clients_[rank].speaks_pmi2 = false;
+    // MPICH 5 has no barrier here, so this job could succeed while another has yet to report an MPI_Abort.
+    if (++finalizes_ % clients_.size() == 0) {
+        return {pmi::Finalized{rank}, pmi::LastFinalize{{rank, std::move(answer)}}};
+    }
     return {pmi::Finalized{rank}, pmi::Send{rank, std::move(answer)}};
 }
 

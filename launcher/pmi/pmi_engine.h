@@ -30,6 +30,10 @@ struct Initialized {
 struct Finalized {
     Rank rank;
 };
+/// All ranks have finalized. Send `answer`, the last one's, once those of the other jobs have too.
+struct LastFinalize {
+    Send answer;
+};
 struct Aborted {
     Rank rank;
     int status;
@@ -67,7 +71,8 @@ struct Spawn {
     std::optional<Pmi2Message> pmi2_request{};
 };
 
-using Effect = std::variant<Send, Initialized, Finalized, Aborted, Violation, Refused, Barrier, NameCall, Spawn>;
+using Effect =
+    std::variant<Send, Initialized, Finalized, LastFinalize, Aborted, Violation, Refused, Barrier, NameCall, Spawn>;
 using Effects = std::vector<Effect>;
 
 /// `port` is what a lookup found.
@@ -152,6 +157,7 @@ private:
     /// These stay within the job.
     pmi::KeySpace node_attributes_;
     std::multimap<std::string, std::pair<Rank, pmi::Pmi2Message>> attribute_waiters_;
+    std::size_t finalizes_ = 0;
 };
 
 } // namespace rdv::launch

@@ -61,6 +61,10 @@ void PmiService::perform(const pmi::Send& send) {
     channels_.at(send.rank)->write(send.line);
 }
 
+void PmiService::perform(const pmi::LastFinalize& last) {
+    link_.await_others("finalize", [this, last] { perform(last.answer); });
+}
+
 void PmiService::perform(const pmi::Barrier& barrier) {
     if (!barrier.group.name.empty()) {
         enter_group_barrier(barrier);

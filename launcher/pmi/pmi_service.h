@@ -31,6 +31,7 @@ private:
     void perform(const pmi::Aborted& news) { ranks_.aborted(news.rank, news.status, news.message); }
     void perform(const pmi::Violation& news) { ranks_.misbehaved(news.rank, news.what); }
     void perform(const pmi::Refused& news) { ranks_.refused(news.rank, news.what); }
+    void perform(const pmi::LastFinalize& last);
     void perform(const pmi::Barrier& barrier);
     void perform(const pmi::NameCall& call);
     void perform(const pmi::Spawn& spawn);

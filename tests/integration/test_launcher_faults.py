@@ -124,6 +124,15 @@ def test_no_job_succeeds_after_an_abort_that_returns(cluster, mpi):
         job.fails("rank 3 on .* aborted with status 7", 7)
 
 
+@pytest.mark.parametrize(("ending", "status"), [("echo cmd=abort exitcode=7 >&$PMI_FD; read <&$PMI_FD", 7), (":", 0)])
+def test_a_job_whose_ranks_have_finalized_waits_to_hear_how_the_others_end(cluster, ending, status):
+    ask = "ask() { echo cmd=$* >&$PMI_FD; read <&$PMI_FD; }"
+    first = "ask init pmi_version=1; touch finalizing; ask finalize"
+    second = f"until [ -e finalizing ]; do sleep .1; done; {ending}"
+    script = f"{ask}; if [ $RDV_RANK = 0 ]; then {first}; else {second}; fi"
+    assert [job.wait() for job in start_group(cluster.hosts(2), "bash", "-c", script)] == [status, status]
+
+
 @on_mpis("openmpi4", "mpich4")
 def test_ranks_that_never_found_the_launcher_get_a_warning(cluster, mpi):
     program = mpi.compile("run_world.c", rdv=False)
