@@ -17,3 +17,6 @@ foreach(file IN LISTS integration_tests)
     SKIP_RETURN_CODE 77
     TIMEOUT 3600)
 endforeach()
+
+# The longest start first, so that none is left to run alone at the end.
+set_tests_properties(integration.join integration.faults integration.run_mpi integration.run_connect PROPERTIES COST 100)
