@@ -4,7 +4,7 @@ add_library(rdv_launch_logic STATIC
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
   range_list.cpp rank_options.cpp
   placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
-  pmi/spawn_command.cpp)
+  pmi/spawn_command.cpp output/last_lines.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)
 
 add_library(rdv_hardware STATIC placement/hardware.cpp)
@@ -67,5 +67,5 @@ target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages rdv_inspector
   PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
-target_link_libraries(rdv_launch PRIVATE rdv_pmix_library)
+target_link_libraries(rdv_launch PRIVATE rdv_job_output rdv_pmix_library)
 add_dependencies(rdv_launch mca_hook_rdv)

@@ -14,6 +14,8 @@
 #include "launcher/script.h"
 #include "launcher/step.h"
 #include "status/failure.h"
+#include "support/job_output.h"
+#include "support/scheduler.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -45,7 +47,11 @@ public:
 
     int run() {
         std::optional<v1::Reply> reply;
-        const auto joining = lease_.call(join_request(options_), [&reply](const v1::Reply& answer) { reply = answer; });
+        auto request = join_request(options_);
+        for (const auto& file : output_files_) {
+            request.mutable_join_group()->mutable_job()->add_output_files(file.path);
+        }
+        const auto joining = lease_.call(std::move(request), [&reply](const v1::Reply& answer) { reply = answer; });
         loop_.run_until([&] { return reply || own_failure_; });
         const int status = reply && reply->has_seat() ? serve(reply->seat()) : stay_out(reply);
         lease_.close();
@@ -246,6 +252,8 @@ private:
             v1::Request request;
             request.mutable_report_member()->set_group_id(context_.group_id);
             request.mutable_report_member()->set_interrupted_by(signal);
+            request.mutable_report_member()->set_notice(
+                notice_in_files(output_files_, identify_job_without_index().scheduler_job));
             lease_.send(std::move(request));
         }
     }
@@ -267,6 +275,7 @@ private:
 
         if (verdict && verdict->error().code() == v1::Error::GROUP_FAILED) {
             tell_user(verdict->error().message());
+            tell_user(pointer_to_why(options_.group));
             return exit_status_of(verdict->error().failure());
         }
         if (failure && (own_failure_ || script_ || !verdict || verdict->has_error())) {
@@ -296,6 +305,7 @@ private:
     const Options& options_;
     const Variables variables_;
     JobCpus cpus_;
+    const std::vector<OutputFile> output_files_ = own_output_files();
     const Scratch scratch_;
     FirstKeeper keeper_process_;
     EventLoop loop_;

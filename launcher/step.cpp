@@ -371,6 +371,12 @@ private:
             *news.mutable_failure() = *failure_;
         }
         placement_.reset();
+        if (output_) {
+            if (auto evidence = output_->last_lines().evidence(host_name(), failure_, std::chrono::steady_clock::now());
+                evidence.ByteSizeLong() > 0) {
+                *news.mutable_evidence() = std::move(evidence);
+            }
+        }
         news.set_done(true);
         link_.report(std::move(news));
         on_done_();

@@ -30,6 +30,8 @@ add_library(rdv_core STATIC
   core/stragglers.cpp
   core/waiting_room.cpp
   core/spawns.cpp
+  core/host_time.cpp
+  core/withdrawals.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)
 

@@ -1,4 +1,4 @@
-add_library(rdv_status STATIC attendance.cpp failure.cpp summary.cpp timing.cpp)
+add_library(rdv_status STATIC attendance.cpp failure.cpp summary.cpp timing.cpp evidence.cpp)
 target_link_libraries(rdv_status PUBLIC rdv_proto)
 
 add_library(rdv_status_json STATIC status_json.cpp)

@@ -1,6 +1,8 @@
 #include "status/failure.h"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <csignal>
 
 #include <fmt/format.h>
@@ -51,6 +53,13 @@ std::string describe_lost_contact(const v1::Failure& failure) {
 
 std::string describe(const v1::Failure& failure) {
     return printable(describe_lost_contact(failure) + describe_cause(failure));
+}
+
+std::string pointer_to_why(const std::string& group) {
+    const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+    // Other names would have to be quoted for the reader's shell.
+    const bool can_be_typed = std::ranges::all_of(group, is_plain) && !group.starts_with('-');
+    return fmt::format("`rdv why {}` says more", can_be_typed ? group : "GROUP");
 }
 
 int exit_status_of(const v1::Failure& failure) {

@@ -3,6 +3,9 @@ add_library(rdv_support STATIC devices.cpp duration.cpp fields.cpp installation.
   fabric.cpp)
 target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only PRIVATE Boost::headers)
 
+add_library(rdv_job_output STATIC job_output.cpp)
+target_link_libraries(rdv_job_output PUBLIC rdv_support)
+
 add_library(rdv_event_loop STATIC event_loop.cpp)
 target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers Threads::Threads)
 

@@ -145,6 +145,7 @@ v1::Job describe_job(std::uint32_t ranks) {
     if (identity.first_index) {
         job.set_first_index(*identity.first_index);
     }
+    job.set_scheduler(identity.scheduler);
     job.set_scheduler_job(identity.scheduler_job);
     job.set_submission(identity.submission);
     job.set_restarts(identity.restarts);

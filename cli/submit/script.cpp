@@ -218,6 +218,8 @@ std::string job_script(const Recipe& recipe, std::uint32_t jobs) {
     if (nodes_of(recipe) == 1) {
         return script + launch_lines(recipe, '\n') + "\n";
     }
+    // The launchers' own output goes into pipes.
+    script += "export RDV_OUTPUT_FILE=\"$(readlink /proc/$$/fd/2)\"\n";
     // Not every scheduler's launcher hands on the script's folder and variables.
     return script + fmt::format("exec {} /bin/sh -c {}\n", fill_in(scheduler.on_each_node, sizes(recipe)),
                                 shell_word(launch_lines(recipe, ';')));

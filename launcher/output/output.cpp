@@ -101,11 +101,13 @@ void Output::tell(std::string_view text) {
 
 void Output::start_relays(std::array<Descriptor, 2> streams) {
     OutputRelay::Callbacks callbacks;
-    if (capture_ != nullptr) {
-        callbacks.on_lines = [this](Rank rank, bool is_stderr, std::string_view lines) {
+    callbacks.captures = capture_ != nullptr;
+    callbacks.on_lines = [this](Rank rank, bool is_stderr, std::string_view lines) {
+        last_lines_.add(rank, is_stderr, lines, std::chrono::steady_clock::now());
+        if (capture_ != nullptr) {
             capture_->add(rank, is_stderr, lines);
-        };
-    }
+        }
+    };
     callbacks.on_finished = [this](int error) { post([this, error] { relay_finished(error); }); };
     if (on_broken_pipe_) {
         callbacks.on_broken_pipe = [this](Rank rank) { post([this, rank] { on_broken_pipe_(rank); }); };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "launcher/output/capture.h"
+#include "launcher/output/last_lines.h"
 #include "launcher/output/output_relay.h"
 #include "launcher/rank_options.h"
 
@@ -35,6 +36,7 @@ public:
     /// Adds whole lines that a rank has sent through its launcher. False if a slow reader has left no room for them.
     [[nodiscard]] bool add_lines(Rank rank, bool is_stderr, std::string_view lines);
     [[nodiscard]] bool started() const { return !relays_.empty(); }
+    [[nodiscard]] const LastLines& last_lines() const { return last_lines_; }
 
     /// For when nothing writes any more. `on_finished` gets the errno with which output was lost, or 0.
     void finish(std::function<void(int)> on_finished);
@@ -50,6 +52,7 @@ private:
     EventLoop& loop_;
     bool label_;
     Capture* capture_;
+    LastLines last_lines_;
     std::array<std::vector<OutputRelay::Source>, 2> sources_;
     /// Tells what the relays have posted to the loop whether this is still there.
     const std::shared_ptr<bool> alive_ = std::make_shared<bool>();

@@ -31,7 +31,7 @@ public:
     Worker(Descriptor stream, std::vector<Source> sources, Callbacks callbacks, Descriptor keep_going)
         : stream_(std::move(stream)), sources_(std::move(sources)), splitters_(sources_.size()),
           closing_(sources_.size()), keep_going_(std::move(keep_going)), callbacks_(std::move(callbacks)),
-          captures_(static_cast<bool>(callbacks_.on_lines)), is_terminal_(::isatty(stream_.get()) != 0) {
+          captures_(callbacks_.captures), is_terminal_(::isatty(stream_.get()) != 0) {
         struct stat facts {};
         if (::fstat(stream_.get(), &facts) == 0 && S_ISREG(facts.st_mode)) {
             atomic_bytes_ = LineSplitter::longest_line;

@@ -38,6 +38,8 @@ public:
     struct Callbacks {
         /// Optional. Sees the ranks' lines before they are labelled.
         std::function<void(Rank, bool is_stderr, std::string_view)> on_lines;
+        /// `on_lines` passes them on, so the ranks may go on writing when the stream's reader has gone.
+        bool captures = false;
         /// Gets the errno with which output was lost, or 0.
         std::function<void(int)> on_finished;
         /// Optional. The rank has written to a pseudo-terminal after the stream's reader had gone. That raises no

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "server/core/group_records.h"
 #include "server/core/group_status.h"
+#include "server/core/host_time.h"
 #include "server/core/roster.h"
 #include "server/core/stragglers.h"
 #include "status/attendance.h"
@@ -89,6 +91,7 @@ void Admissions::join(const v1::Request& request) {
             withdraw(name, call, "has too little time left");
         });
     }
+    withdrawals_.take_back(applicant);
     if (replace_earlier_run(applicant)) {
         free_the_name(applicant);
         route(std::move(applicant));
@@ -212,7 +215,20 @@ void Admissions::route_to_full(Applicant applicant, const Group& group) {
 }
 
 void Admissions::refuse(const Applicant& applicant, const Refusal& refusal) {
+    count_wait(applicant);
     refuse_job(calls_, history_, applicant, refusal);
+}
+
+bool Admissions::count_wait(const Applicant& applicant) {
+    const auto& namesakes = groups_.named(applicant.group);
+    if (namesakes.empty() || (!namesakes.back()->is_running() && namesakes.back()->ended_ms < to_ms(context_.now()))) {
+        return false;
+    }
+    if (const auto waited = waited_ms(applicant.member, context_.now()); waited > 0) {
+        namesakes.back()->former_host_ms += waited;
+        save(context_.journal, *namesakes.back());
+    }
+    return true;
 }
 
 void Admissions::reroute_all(Waiters& waiters) {
@@ -234,6 +250,9 @@ void Admissions::withdraw(const std::string& name, CallId call, const std::strin
     waiters.for_next_group.erase(call);
     if (waiters.admitter == call) {
         waiters.admitter.reset();
+    }
+    if (const auto* applicant = waiters.room.find(call); applicant != nullptr && !count_wait(*applicant)) {
+        withdrawals_.note(waiters.room, *applicant, how);
     }
     waiters.room.withdraw(call, how);
 }
@@ -280,6 +299,7 @@ void Admissions::cancel(const v1::Request& request) {
         const auto& room = waiters_.at(name).room;
         before = gathering_status(room);
         group = &groups_.create(name, room.arrival(0).terms);
+        withdrawals_.hand_over(room.arrival(0).member, *group);
         for (const auto* member : room.in_rank_order()) {
             group->add_submission(member->job.submission());
         }
@@ -333,16 +353,24 @@ std::size_t Admissions::standing_by(const std::string& name) const {
     return found == waiters_.end() ? 0 : found->second.room.size();
 }
 
-v1::GroupStatus Admissions::gathering_status(const WaitingRoom& room) {
+v1::GroupStatus Admissions::gathering_status(const WaitingRoom& room) const {
     auto status = status_of(room.arrival(0).group, room.arrival(0).terms);
     for (const auto* member : room.in_rank_order()) {
         *status.add_members() = status_of(*member);
         status.set_deadline_ms(earlier_of(status.deadline_ms(), member->deadline_ms));
+        show_waiting_time(status, *member, context_.now());
+    }
+    if (const auto* gone = withdrawals_.find(status.name(), &room.arrival(0).member)) {
+        status.set_waiting_host_ms(status.waiting_host_ms() + gone->waited_ms());
     }
     return status;
 }
 
 void Admissions::report(v1::Status& status, const std::string& only) const {
+    const auto* first = is_gathering(only) ? &waiters_.at(only).room.arrival(0).member : nullptr;
+    if (const auto* gone = withdrawals_.find(only, first)) {
+        *status.mutable_withdrawals() = *gone;
+    }
     for (const auto& [name, waiters] : waiters_) {
         if ((only.empty() || name == only) && is_gathering(name)) {
             *status.add_groups() = gathering_status(waiters.room);
@@ -353,9 +381,11 @@ void Admissions::report(v1::Status& status, const std::string& only) const {
             continue;
         }
         auto& entry = *status.add_groups() = status_of(*group, !only.empty());
+        show_host_time(entry, *group, context_.now());
         if (const auto waiters = waiters_.find(group->name); waiters != waiters_.end()) {
             for (const auto* member : waiters->second.room.in_rank_order()) {
                 *entry.add_late_jobs() = status_of(*member);
+                show_waiting_time(entry, *member, context_.now());
             }
         }
     }

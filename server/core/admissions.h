@@ -4,6 +4,7 @@
 #pragma once
 
 #include "server/core/failure_detector.h"
+#include "server/core/withdrawals.h"
 
 namespace rdv::core {
 
@@ -12,7 +13,7 @@ public:
     Admissions(Context& context, Leases& leases, Calls& calls, History& history, Groups& groups, Members& members,
                const FailureDetector& detector)
         : context_(context), leases_(leases), calls_(calls), history_(history), groups_(groups), members_(members),
-          detector_(detector) {}
+          detector_(detector), withdrawals_(context) {}
 
     void join(const v1::Request& request);
     void await_late_jobs(const v1::Request& request);
@@ -21,6 +22,7 @@ public:
     /// Seats those who wait for a group of this name, as far as it is time to.
     void review(const std::string& name);
     void group_ended(const Group& group);
+    void restore(const stored::Withdrawals& record) { withdrawals_.restore(record); }
 
     /// Adds every group, or with a name only that one, with its ranks.
     void report(v1::Status& status, const std::string& only) const;
@@ -58,6 +60,8 @@ private:
     void answer_members(Waiters& waiters, const Body& body);
     void refuse(const Applicant& applicant, const Refusal& refusal);
     void withdraw(const std::string& name, CallId call, const std::string& how);
+    /// Adds the wait of a job that gets no place to the cost of its group. False if that is not sealed.
+    bool count_wait(const Applicant& applicant);
     [[nodiscard]] std::string progress(const std::string& name, CallId call, bool in_detail) const;
 
     void consider_seal(Waiters& waiters, const std::string& name);
@@ -67,7 +71,7 @@ private:
     /// Null unless a member keeps failing and a spare on another host can take its place.
     [[nodiscard]] static Member* member_to_swap(const WaitingRoom& room, const Group& group);
     [[nodiscard]] static std::size_t room_to_grow(const Group& group);
-    [[nodiscard]] static v1::GroupStatus gathering_status(const WaitingRoom& room);
+    [[nodiscard]] v1::GroupStatus gathering_status(const WaitingRoom& room) const;
 
     Context& context_;
     Leases& leases_;
@@ -76,6 +80,7 @@ private:
     Groups& groups_;
     Members& members_;
     const FailureDetector& detector_;
+    Withdrawals withdrawals_;
     std::map<std::string, Waiters> waiters_;
 };
 

@@ -70,7 +70,11 @@ void Admissions::consider_seal(Waiters& waiters, const std::string& name) {
         room.end_roll_call();
     } else if (auto jobs = room.take_confirmed(std::min<std::size_t>(room.count_fitting(), terms.jobs));
                !jobs.empty()) {
+        const auto& first =
+            std::ranges::min_element(jobs, {}, [](const Applicant& job) { return job.member.arrived_ms; })->member;
+        const Member first_waiter{.job = first.job, .arrived_ms = first.arrived_ms};
         members_.seal(std::move(jobs));
+        withdrawals_.hand_over(first_waiter, *groups_.named(name).back());
         reroute_all(waiters);
     }
 }

@@ -4,6 +4,7 @@
 #include "server/core/captured_output.h"
 #include "server/core/chunks.h"
 #include "server/core/group_records.h"
+#include "server/core/group_status.h"
 #include "server/core/held_groups.h"
 #include "server/core/names.h"
 #include "server/core/pairings.h"
@@ -34,9 +35,11 @@ void check_ranks(const google::protobuf::RepeatedPtrField<v1::Client>& ranks) {
 }
 
 void check_job(const v1::Job& job) {
-    check_labels({&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job(), &job.machine()});
     check_limit("the size of the job's mask of CPUs in bytes", job.cpus().size(), limits::label_bytes);
-    for (const auto* list : {&job.devices(), &job.addresses()}) {
+    check_labels(
+        {&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job(), &job.machine(), &job.scheduler()});
+    check_limit("the number of the job's output files", static_cast<std::size_t>(job.output_files_size()), 2);
+    for (const auto* list : {&job.devices(), &job.addresses(), &job.output_files()}) {
         for (const auto& label : *list) {
             check_labels({&label});
         }
@@ -119,6 +122,8 @@ struct Core::Parts {
                 names.restore(record.name());
             } else if (is_readable && record.has_answer()) {
                 calls.restore(record.answer());
+            } else if (is_readable && record.has_withdrawals()) {
+                admissions.restore(record.withdrawals());
             } else if (!is_readable || (!record.has_server() && !load(stored_groups, record))) {
                 throw std::runtime_error("its record " + in_quotes(key) + " is damaged");
             }
@@ -263,7 +268,14 @@ struct Core::Parts {
             return history.watch(request);
         case v1::Request::kGetStatus: {
             v1::Reply reply;
-            *reply.mutable_status() = status(request.get_status().group());
+            const auto& name = request.get_status().group();
+            *reply.mutable_status() = status(name);
+            // The newest is in the status, unless a new one gathers.
+            const auto& namesakes = groups.named(name);
+            if (const std::size_t back = admissions.is_gathering(name) ? 1 : 2;
+                request.get_status().with_predecessor() && namesakes.size() >= back) {
+                *reply.mutable_status()->mutable_predecessor() = status_of(*namesakes[namesakes.size() - back], true);
+            }
             return calls.answer(id_of(request), to_body(reply), Delivery::Kind::immediate);
         }
         case v1::Request::kStop:

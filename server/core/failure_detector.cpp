@@ -125,8 +125,8 @@ void FailureDetector::check_member(Group& group, Member& member, const Witnesses
     if (member.silence >= std::max(death_after(group), 2 * interval)) {
         members_.lose(group, member,
                       failure_of(v1::Failure::MEMBER_LOST,
-                                 fmt::format("{} was silent for {}", describe(group, member),
-                                             format_duration(member.silence + settings.lease)),
+                                 fmt::format("{} was silent for {}, as when its host crashes or is cut off",
+                                             describe(group, member), format_duration(member.silence + settings.lease)),
                                  member.client.host()));
     }
 }

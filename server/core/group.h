@@ -68,10 +68,15 @@ struct Member {
     int interrupted_by = 0;
     /// Why it has lost its place in a group that went on without it.
     std::optional<v1::Failure> loss;
+    std::int64_t interrupted_ms = 0;
+    /// What the scheduler has said about the interruption.
+    std::string notice;
 
     // The rest is not stored.
     /// Its parts that are not done, by the sequence of their steps and their indexes.
     std::map<std::pair<std::uint64_t, std::uint32_t>, OpenPart> open_parts;
+    /// The group's sum has its running time up to then.
+    std::int64_t counted_until_ms = 0;
     /// How much of its silence counts towards its death.
     Duration silence{};
     Charge charge;
@@ -121,6 +126,8 @@ struct Step {
     bool ready = false;
     /// For a root, how many parts its spawned steps have had.
     std::uint32_t spawned_parts = 0;
+    std::int64_t failed_ms = 0;
+    v1::Evidence evidence;
     /// Only the order while the step is queued, and empty once it has ended.
     v1::Plan plan;
     std::vector<Part> parts;
@@ -200,6 +207,10 @@ struct Group {
     /// A held group that has been complete, or has lost its first member, ends when it is idle for long.
     bool may_idle_out = false;
     std::int64_t idle_since_ms = 0;
+
+    /// The running time of the parts that are done, and all the time of the jobs that are not among `members`.
+    std::uint64_t running_host_ms = 0;
+    std::uint64_t former_host_ms = 0;
 
     // The rest follows from the above.
     /// In rank order. A member that has gone stays until another takes its place.

@@ -67,6 +67,8 @@ Group from_record(const stored::Group& record) {
             .release_cause = present_if(record.has_release_cause(), record.release_cause()),
             .may_idle_out = record.may_idle_out(),
             .idle_since_ms = record.idle_since_ms(),
+            .running_host_ms = record.running_host_ms(),
+            .former_host_ms = record.former_host_ms(),
             .restored = true};
 }
 
@@ -86,7 +88,9 @@ Member from_record(const stored::Member& record) {
             .deadline_ms = record.deadline_ms(),
             .progress = from_record(record.progress()),
             .interrupted_by = record.interrupted_by(),
-            .loss = present_if(record.has_loss(), record.loss())};
+            .loss = present_if(record.has_loss(), record.loss()),
+            .interrupted_ms = record.interrupted_ms(),
+            .notice = record.notice()};
 }
 
 Step from_record(const stored::Step& record) {
@@ -107,7 +111,9 @@ Step from_record(const stored::Step& record) {
             .parent = record.parent(),
             .root = record.root(),
             .ready = record.ready(),
-            .spawned_parts = record.spawned_parts()};
+            .spawned_parts = record.spawned_parts(),
+            .failed_ms = record.failed_ms(),
+            .evidence = record.evidence()};
 }
 
 Part from_record(const stored::Part& record) {
@@ -149,10 +155,13 @@ bool link_families(Group& group) {
 bool link_steps(Group& group) {
     for (auto& [number, step] : group.steps) {
         for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
-            if (step.parts[index].done_ms != 0) {
+            const auto member = group.members.find(step.parts[index].member);
+            if (const auto done_ms = step.parts[index].done_ms; done_ms != 0) {
+                if (member != group.members.end()) {
+                    member->second.counted_until_ms = std::max(member->second.counted_until_ms, done_ms);
+                }
                 continue;
             }
-            const auto member = group.members.find(step.parts[index].member);
             if (member == group.members.end()) {
                 return false;
             }
@@ -204,6 +213,8 @@ void save(Journal& journal, const Group& group) {
     }
     stored.set_may_idle_out(group.may_idle_out);
     stored.set_idle_since_ms(group.idle_since_ms);
+    stored.set_running_host_ms(group.running_host_ms);
+    stored.set_former_host_ms(group.former_host_ms);
     journal.put(key_of(group), record);
 }
 
@@ -226,6 +237,8 @@ void save(Journal& journal, const Group& group, const Member& member) {
     stored.set_deadline_ms(member.deadline_ms);
     *stored.mutable_progress() = record_of(member.progress);
     stored.set_interrupted_by(member.interrupted_by);
+    stored.set_interrupted_ms(member.interrupted_ms);
+    stored.set_notice(member.notice);
     if (member.loss) {
         *stored.mutable_loss() = *member.loss;
     }
@@ -255,6 +268,10 @@ void save(Journal& journal, const Group& group, const Step& step) {
     stored.set_root(step.root);
     stored.set_ready(step.ready);
     stored.set_spawned_parts(step.spawned_parts);
+    stored.set_failed_ms(step.failed_ms);
+    if (step.evidence.ByteSizeLong() > 0) {
+        *stored.mutable_evidence() = step.evidence;
+    }
     journal.put(key_of(group, step), record);
 }
 

@@ -33,6 +33,7 @@ void show_parts(v1::StepStatus& status, const Step& step) {
     for (const auto& part : step.parts) {
         auto& shown = *status.add_parts();
         shown.set_host(part.host);
+        shown.set_member(part.member);
         shown.set_first_rank(part.first_rank);
         shown.set_rank_count(static_cast<std::uint32_t>(part.slots.size()));
         shown.set_done_ms(part.done_ms);
@@ -43,6 +44,11 @@ void show_parts(v1::StepStatus& status, const Step& step) {
 void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
     for (const auto* member : group.places) {
         show_progress(*status.add_members() = status_of(*member), member->progress, in_detail);
+    }
+    for (const auto& [number, member] : group.members) {
+        if (in_detail && !member.position) {
+            *status.add_former_members() = status_of(member);
+        }
     }
     if (group.attempt() == nullptr) {
         return;
@@ -68,6 +74,9 @@ v1::Member status_of(const Member& member) {
     status.set_left_ms(member.left_ms);
     status.set_deadline_ms(member.deadline_ms);
     status.set_interrupted_by(member.interrupted_by);
+    status.set_interrupted_ms(member.interrupted_ms);
+    status.set_notice(member.notice);
+    status.set_number(member.number);
     return status;
 }
 
@@ -107,6 +116,7 @@ v1::GroupStatus status_of(const Group& group, bool in_detail) {
         auto& shown = *status.add_steps() = status_of(step);
         if (in_detail) {
             show_parts(shown, step);
+            *shown.mutable_evidence() = step.evidence;
         }
     }
     return status;
@@ -126,6 +136,7 @@ v1::StepStatus status_of(const Step& step) {
     status.set_ordered_ms(step.ordered_ms);
     status.set_started_ms(step.started_ms);
     status.set_ended_ms(step.ended_ms);
+    status.set_failed_ms(step.failed_ms);
     if (step.failure) {
         *status.mutable_failure() = *step.failure;
     }

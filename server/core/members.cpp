@@ -4,8 +4,10 @@
 
 #include "server/core/group_records.h"
 #include "server/core/group_status.h"
+#include "server/core/host_time.h"
 #include "server/core/roster.h"
 #include "status/attendance.h"
+#include "status/evidence.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -147,6 +149,8 @@ void Members::forget_oldest_former_members(Group& group) {
         if (group.member_with(member.lease) == &member) {
             group.by_lease.erase(member.lease);
         }
+        count_former_member(group, member, context_.now());
+        save(context_.journal, group);
         erase(context_.journal, group, member);
         next = group.members.erase(next);
     }
@@ -286,6 +290,8 @@ void Members::report(const v1::Request& request) {
     note_time(member.progress.exiting_ms, report.exiting(), context_.now());
     if (report.interrupted_by() != 0 && member.interrupted_by == 0) {
         member.interrupted_by = report.interrupted_by();
+        member.interrupted_ms = to_ms(context_.now());
+        member.notice = utf8_prefix(report.notice(), evidence::line_bytes);
         history_.record(v1::Event::MEMBER_INTERRUPTED, group.name,
                         fmt::format("{}: {} was told to end by {}", title_of(group), describe(member),
                                     signal_name(member.interrupted_by)));

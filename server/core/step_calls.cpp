@@ -5,6 +5,7 @@
 #include "server/core/group_records.h"
 #include "server/core/group_status.h"
 #include "server/core/steps.h"
+#include "status/evidence.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -193,6 +194,12 @@ void Steps::report(const v1::Request& request) {
     }
     if (!report.done()) {
         return;
+    }
+    if (report.has_evidence()) {
+        const auto now_ms = to_ms(context_.now());
+        evidence::merge(step.evidence, report.evidence(), now_ms, earlier_of(step.failed_ms, now_ms),
+                        step.failure && step.failure->has_rank() ? std::optional(step.failure->rank()) : std::nullopt);
+        save(context_.journal, group, step);
     }
     if (member.interrupted_by != 0 && group.is_running() && group.restarts_after(v1::Failure::INTERRUPTED)) {
         restart_after(group, *group.attempt(), interruption_of(member));

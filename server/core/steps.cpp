@@ -5,6 +5,7 @@
 
 #include "proto/steps.h"
 #include "server/core/group_records.h"
+#include "server/core/host_time.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -183,6 +184,7 @@ void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
     }
     const auto refusal =
         refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
+    step.failed_ms = to_ms(context_.now());
     entries_.at(step.id).warning = {};
     // The failure of a group, or of a root, says it all.
     if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
@@ -260,6 +262,8 @@ void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
     auto& member = group.members.at(part.member);
     part.done_ms = to_ms(context_.now());
     save_part(context_.journal, group, step, index);
+    count_running_time(group, member, context_.now());
+    save(context_.journal, group);
     member.open_parts.erase({step.plan.sequence(), index});
     open_parts_.erase({member.lease, step.id, index});
     leases_.end_unless_open(lease_of_part(step.id, index), "has ended its ranks");
@@ -299,6 +303,7 @@ void Steps::end(Group& group, Step& step) {
     entry.warning = {};
     step.ended_ms = to_ms(context_.now());
     step.plan = {};
+    step.failure ? drop_old_evidence(group) : step.evidence.Clear();
     step.charge = step.caller == 0 ? Charge{} : context_.budget.charge(bytes_of(step));
     save_plan(context_.journal, group, step);
     group.queued_steps.erase(step.number);
@@ -317,6 +322,20 @@ void Steps::end(Group& group, Step& step) {
     chunks_.end_step(step.id, refusal.body());
     publish(group, step);
     groups_.changed(group);
+}
+
+void Steps::drop_old_evidence(Group& group) {
+    std::vector<Step*> failed;
+    for (auto& [number, step] : group.steps) {
+        if (step.has_ended() && step.evidence.ByteSizeLong() > 0) {
+            failed.push_back(&step);
+        }
+    }
+    if (failed.size() > steps_with_evidence) {
+        auto& oldest = **std::ranges::min_element(failed, {}, &Step::ended_ms);
+        oldest.evidence = {};
+        save(context_.journal, group, oldest);
+    }
 }
 
 void Steps::publish(Group& group, Step& step) {

@@ -13,6 +13,8 @@ class Steps {
 public:
     /// How many ended steps a group keeps, besides those whose callers have yet to hear of the end.
     static constexpr std::size_t kept_steps = 32;
+    /// How many of those that failed keep their evidence.
+    static constexpr std::size_t steps_with_evidence = 4;
 
     Steps(Context& context, Leases& leases, Calls& calls, History& history, Fences& fences, Chunks& chunks,
           Groups& groups)
@@ -86,6 +88,7 @@ private:
     void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
     void close_part(Group& group, Step& step, std::uint32_t index);
     void end(Group& group, Step& step);
+    void drop_old_evidence(Group& group);
     /// Stores the step's new revision and tells its followers.
     void publish(Group& group, Step& step);
     void tell(Group& group, Step& step, const std::set<CallId>& followers);

@@ -57,6 +57,10 @@ public:
     /// The job that came after `earlier` others.
     [[nodiscard]] const Applicant& arrival(std::size_t earlier) const;
     [[nodiscard]] std::vector<const Member*> in_rank_order() const;
+    /// Null if the call is not in the room.
+    [[nodiscard]] const Applicant* find(CallId call) const {
+        return places_.contains(call) ? &places_.at(call).applicant : nullptr;
+    }
 
 private:
     struct Place {

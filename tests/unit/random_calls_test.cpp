@@ -71,8 +71,13 @@ private:
             if (status.groups().empty() || status.groups(0).id() == 0) {
                 return std::string();
             }
-            status.mutable_groups(0)->clear_late_jobs();
-            return status.groups(0).DebugString();
+            auto& group = *status.mutable_groups(0);
+            for (const auto& job : group.late_jobs()) {
+                group.set_waiting_host_ms(group.waiting_host_ms() -
+                                          static_cast<std::uint64_t>(status.now_ms() - job.arrived_ms()));
+            }
+            group.clear_late_jobs();
+            return group.DebugString();
         };
         const auto before = sealed();
         world_.crash();
