@@ -1,4 +1,4 @@
-add_library(rdv_views STATIC views/group_views.cpp views/status_view.cpp views/terminal.cpp)
+add_library(rdv_views STATIC views/group_views.cpp views/status_view.cpp views/terminal.cpp views/why_view.cpp)
 target_link_libraries(rdv_views PUBLIC rdv_status_json)
 
 add_library(rdv_mpiexec_arguments STATIC mpiexec_arguments.cpp)
@@ -24,18 +24,22 @@ add_executable(rdv
   status_commands.cpp
   step_commands.cpp
   binding_options.cpp
+  web_command.cpp
 )
 target_link_libraries(rdv PRIVATE
   rdv_agent
   rdv_command_line
+  rdv_http
   rdv_launch
   rdv_mpiexec_arguments
+  rdv_network
   rdv_process_limits
   rdv_stage
   rdv_views
 )
 add_subdirectory(submit)
 add_subdirectory(inspect)
+add_subdirectory(why)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH headers_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 target_compile_definitions(rdv PRIVATE

@@ -71,6 +71,8 @@ void add_supervise_command(CommandLine& rdv);
 void add_run_commands(CommandLine& rdv);
 void add_step_commands(CommandLine& rdv);
 void add_status_commands(CommandLine& rdv);
+void add_why_command(CommandLine& rdv);
+void add_web_command(CommandLine& rdv);
 void add_logs_command(CommandLine& rdv);
 void add_doctor_command(CommandLine& rdv);
 void add_name_commands(CommandLine& rdv);

@@ -21,6 +21,8 @@ int main(int argc, char** argv) {
     rdv::cli::add_run_commands(rdv);
     rdv::cli::add_step_commands(rdv);
     rdv::cli::add_status_commands(rdv);
+    rdv::cli::add_why_command(rdv);
+    rdv::cli::add_web_command(rdv);
     rdv::cli::add_logs_command(rdv);
     rdv::cli::add_inspect_commands(rdv);
     rdv::cli::add_attach_command(rdv);

@@ -123,6 +123,10 @@ void show_frame(const Picture& picture, const ViewOptions& options, std::optiona
     status.clear_leases();
     status.clear_waiting_calls();
     status.clear_held_bytes();
+    for (auto& group : *status.mutable_groups()) {
+        group.clear_waiting_host_ms();
+        group.clear_running_host_ms();
+    }
     if (auto news = status.SerializeAsString() + std::to_string(picture.queued.size()); news != last_shown) {
         print(last_shown && !options.json ? "\n" + text : text);
         last_shown = std::move(news);

@@ -47,6 +47,9 @@ target_link_libraries(rdv_grpc_service PUBLIC rdv_messages gRPC::grpc++)
 add_library(rdv_callers STATIC front/callers.cpp)
 target_link_libraries(rdv_callers PUBLIC rdv_event_loop)
 
+add_library(rdv_network STATIC network.cpp)
+target_link_libraries(rdv_network PUBLIC rdv_proto)
+
 add_library(rdv_hydra_protocol STATIC front/hydra_protocol.cpp)
 target_link_libraries(rdv_hydra_protocol PUBLIC rdv_support)
 
@@ -58,7 +61,6 @@ add_executable(rdv-server
   front/hydra_front.cpp
   keys.cpp
   main.cpp
-  network.cpp
   options.cpp
   front/peer.cpp
   resources.cpp
@@ -75,6 +77,7 @@ target_link_libraries(rdv-server PRIVATE
   rdv_grpc_service
   rdv_http
   rdv_hydra_protocol
+  rdv_network
   rdv_process_limits
   rdv_store
   rdv_wire

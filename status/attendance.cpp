@@ -76,6 +76,7 @@ Absence absence_among(const std::vector<const v1::Member*>& present, std::uint32
     const auto first = known.value_or(indices.back() == jobs ? 1 : 0);
     if (indices.front() >= first && indices.back() - first < jobs) {
         absence.indices = missing_ranges(indices, first, first + jobs - 1);
+        absence.first_index = first;
         absence.assumes_zero = !known && first == 0 && indices.front() != 0;
     }
     return absence;

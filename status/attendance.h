@@ -18,6 +18,8 @@ struct Absence {
     std::string indices;
     /// Those present would fit a numbering from 1 as well.
     bool assumes_zero = false;
+    /// With `indices`: where the numbering begins.
+    std::int64_t first_index = 0;
 
     /// "4 missing: index 2,5-7".
     [[nodiscard]] std::string text() const;

@@ -1,9 +1,13 @@
 #include "status/status_json.h"
 
+#include <map>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "proto/submissions.h"
 #include "status/attendance.h"
+#include "status/diagnosis.h"
 #include "status/failure.h"
 #include "status/summary.h"
 #include "status/timing.h"
@@ -32,6 +36,10 @@ template <typename Items, typename Convert> Json list(const Items& items, Conver
         json.push_back(convert(item));
     }
     return json;
+}
+
+Json as_text(const std::string& text) {
+    return text;
 }
 
 Json client_json(const v1::Client& client) {
@@ -87,7 +95,9 @@ Json member_json(const v1::GroupStatus& group, const v1::Member& member) {
             {"staged_ms", or_null(member.staged_ms())},
             {"deadline_ms", or_null(member.deadline_ms())},
             {"interrupted_by", or_null(member.interrupted_by())},
-            {"activity", activity_of(group, member)}};
+            {"activity", activity_of(group, member)},
+            {"notice", or_null(member.notice())},
+            {"output_files", list(job.output_files(), as_text)}};
 }
 
 Json group_json(const v1::GroupStatus& group, std::int64_t now_ms) {
@@ -117,7 +127,11 @@ Json group_json(const v1::GroupStatus& group, std::int64_t now_ms) {
             {"vacancies", group.vacancies()},
             {"deadline_ms", or_null(group.deadline_ms())},
             {"steps", list(group.steps(), [&](const auto& step) { return step_json(group, step); })},
-            {"summary", summary_of(group, now_ms)}};
+            {"summary", summary_of(group, now_ms)},
+            {"trouble", troubles_of(group)},
+            {"first_index", absence.indices.empty() ? Json() : Json(absence.first_index)},
+            {"waiting_host_ms", group.waiting_host_ms()},
+            {"running_host_ms", group.running_host_ms()}};
 }
 
 Json name_json(const v1::NameStatus& name) {
@@ -141,6 +155,37 @@ Json phase_json(const v1::GroupStatus& group, const Phase& phase) {
             {"slowest", phase.slowest == nullptr ? Json() : member_json(group, *phase.slowest)}};
 }
 
+/// The record of a submission is a name, and is written anew with each further job.
+Json queued_groups_json(const v1::Status& status) {
+    std::map<std::string, std::int64_t> ends;
+    for (const auto& group : status.groups()) {
+        ends[group.name()] = group.ended_ms() != 0 ? group.ended_ms() : INT64_MAX;
+    }
+    auto json = Json::array();
+    for (const auto& name : status.names()) {
+        if (name.name().starts_with(submission_prefix)) {
+            if (const auto group = name.name().substr(submission_prefix.size()); ends[group] < name.published_ms()) {
+                json.push_back({{"name", group}, {"submitted_ms", name.published_ms()}});
+            }
+        }
+    }
+    return json;
+}
+
+Json excerpt_json(const v1::Excerpt& excerpt) {
+    return {{"rank", excerpt.rank()},
+            {"host", excerpt.host()},
+            {"time_ms", excerpt.time_ms()},
+            {"ranks_alike", excerpt.ranks_alike()},
+            {"lines", list(excerpt.lines(), as_text)}};
+}
+
+Json absentees_json(const Absentees& some) {
+    return {{"count", some.count},        {"ids", some.ids},
+            {"state", some.state},        {"reason", or_null(some.reason)},
+            {"blocked", some.is_blocked}, {"expected_start_ms", or_null(some.start_ms)}};
+}
+
 } // namespace
 
 std::string status_json(const v1::Status& status) {
@@ -152,7 +197,8 @@ std::string status_json(const v1::Status& status) {
          {"held_bytes", status.held_bytes()},
          {"groups", list(status.groups(), [&](const auto& group) { return group_json(group, status.now_ms()); })},
          {"names", list(status.names(), name_json)},
-         {"fences", list(status.fences(), fence_json)}});
+         {"fences", list(status.fences(), fence_json)},
+         {"queued_groups", queued_groups_json(status)}});
 }
 
 std::string processes_json(const v1::GroupStatus& group) {
@@ -185,7 +231,37 @@ std::string timing_json(const v1::GroupStatus& group, std::int64_t now_ms) {
                                  {"running", or_null(times.running_ms)}};
         return entry;
     });
+    json["waiting_host_ms"] = group.waiting_host_ms();
+    json["running_host_ms"] = group.running_host_ms();
     return line(json);
+}
+
+std::string why_json(const Diagnosis& diagnosis, const v1::Status& status) {
+    const auto is_shown = diagnosis.state != "queued" && diagnosis.state != "abandoned";
+    const auto& group = is_shown ? status.groups(0) : v1::GroupStatus::default_instance();
+    const auto& step = diagnosis.step != nullptr ? *diagnosis.step : v1::StepStatus::default_instance();
+    const auto& outlook = diagnosis.outlook;
+    const auto absence = absence_in(group);
+    const auto file_json = [](const FileToRead& file) -> Json { return {{"path", file.path}, {"about", file.about}}; };
+    return line({{"group", diagnosis.group},
+                 {"state", diagnosis.state},
+                 {"kind", or_null(diagnosis.kind)},
+                 {"lines", diagnosis.lines},
+                 {"scheduler_says", or_null(diagnosis.scheduler_says)},
+                 {"job", diagnosis.job == nullptr ? Json() : member_json(group, *diagnosis.job)},
+                 {"cause", failure_json(group.cause())},
+                 {"step", diagnosis.step == nullptr ? Json() : step_json(group, step)},
+                 {"last_lines", list(step.evidence().last_lines(), excerpt_json)},
+                 {"errors", list(step.evidence().errors(), excerpt_json)},
+                 {"more_errors", step.evidence().more_errors()},
+                 {"files", list(diagnosis.files, file_json)},
+                 {"missing_jobs", absence.jobs},
+                 {"missing", or_null(absence.indices)},
+                 {"absentees", list(outlook.absentees, absentees_json)},
+                 {"expected_start_ms", or_null(outlook.start_ms)},
+                 {"time_will_last", or_null(outlook.time_will_last)},
+                 {"waiting_host_ms", diagnosis.waiting_host_ms},
+                 {"running_host_ms", diagnosis.running_host_ms}});
 }
 
 std::string event_json(const v1::Event& event) {

@@ -8,9 +8,12 @@
 
 namespace rdv {
 
+struct Diagnosis;
+
 [[nodiscard]] std::string status_json(const v1::Status& status);
 [[nodiscard]] std::string processes_json(const v1::GroupStatus& group);
 [[nodiscard]] std::string timing_json(const v1::GroupStatus& group, std::int64_t now_ms);
+[[nodiscard]] std::string why_json(const Diagnosis& diagnosis, const v1::Status& status);
 [[nodiscard]] std::string event_json(const v1::Event& event);
 /// Stands in the place of events that the server no longer has.
 [[nodiscard]] std::string gap_json(const std::string& text);

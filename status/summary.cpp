@@ -116,7 +116,18 @@ std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t n
     if (goes_on) {
         add_prospects(lines, group, now_ms);
     }
+    if (group.waiting_host_ms() + group.running_host_ms() != 0) {
+        lines.push_back(host_hours_text(group.waiting_host_ms(), group.running_host_ms()));
+    }
     return lines;
+}
+
+std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms) {
+    const auto hours = [](std::uint64_t ms) {
+        const auto amount = static_cast<double>(ms) / 3'600'000;
+        return fmt::format("{:.{}f}", amount, ms == 0 || amount >= 100 ? 0 : amount >= 1 ? 1 : 3);
+    };
+    return fmt::format("host-hours: {} waiting, {} running", hours(waiting_ms), hours(running_ms));
 }
 
 std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step) {

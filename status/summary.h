@@ -12,6 +12,9 @@ namespace rdv {
 /// second counts its jobs.
 [[nodiscard]] std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t now_ms);
 
+/// "host-hours: 12.5 waiting, 340 running".
+[[nodiscard]] std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms);
+
 /// "attempt 2" or "step 2".
 [[nodiscard]] std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step);
 

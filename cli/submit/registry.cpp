@@ -6,16 +6,15 @@
 
 #include "cli/command.h"
 #include "proto/limits.h"
+#include "proto/submissions.h"
 #include "support/text.h"
 
 namespace rdv::submit {
 namespace {
 
-/// The group's name follows. The value is "ID SUBMITTED_MS SCHEDULER SCHEDULER_ID...".
-constexpr std::string_view record_prefix = "rdv/submitted/";
-
+/// The value is "ID SUBMITTED_MS SCHEDULER SCHEDULER_ID...".
 std::string record_name(const std::string& group) {
-    return std::string(record_prefix) + group;
+    return std::string(submission_prefix) + group;
 }
 
 std::string lock_name(const std::string& group) {
@@ -173,8 +172,8 @@ std::optional<Submission> Registry::queued(const std::string& group, const v1::S
 std::map<std::string, Submission> Registry::all_queued(const v1::Status& status) {
     std::map<std::string, Submission> found;
     for (const auto& name : status.names()) {
-        if (name.name().starts_with(record_prefix)) {
-            const auto group = name.name().substr(record_prefix.size());
+        if (name.name().starts_with(submission_prefix)) {
+            const auto group = name.name().substr(submission_prefix.size());
             if (const auto submission = queued(group, status)) {
                 found.emplace(group, *submission);
             }

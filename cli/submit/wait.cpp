@@ -166,6 +166,7 @@ private:
         }
         if (group_.state() == v1::GroupStatus::FAILED) {
             tell_user(fmt::format("{} failed: {}", title_, group_.failure()));
+            tell_user(pointer_to_why(recipe_.group()));
             return exit_status_of(group_.cause());
         }
         const std::chrono::milliseconds took(group_.ended_ms() - group_.sealed_ms());

@@ -58,7 +58,10 @@ std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms) {
     }
     rows.push_back({"total", time_between(0, total_ms)});
     const bool shows_steps = has_many_steps(group) && !group.steps().empty();
-    return table(std::move(rows)) + (shows_steps ? "\n" + step_times_text(group, now_ms) : "");
+    const bool has_cost = group.waiting_host_ms() + group.running_host_ms() != 0;
+    return table(std::move(rows)) +
+           (has_cost ? "\n" + host_hours_text(group.waiting_host_ms(), group.running_host_ms()) + "\n" : "") +
+           (shows_steps ? "\n" + step_times_text(group, now_ms) : "");
 }
 
 std::string event_text(const v1::Event& event) {

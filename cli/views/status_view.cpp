@@ -82,6 +82,9 @@ std::string group_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail
     if (detail.progress_bars && group.state() == v1::GroupStatus::GATHERING) {
         lines.at(1).insert(0, progress_bar(static_cast<std::uint64_t>(group.members_size()), group.jobs()) + " ");
     }
+    if (group.state() == v1::GroupStatus::FAILED) {
+        lines.push_back(pointer_to_why(group.name()));
+    }
     auto text = fmt::format("Group {}: {}\n", printable(group.name()), fmt::join(lines, "\n  "));
     if (group.ended_ms() != 0 && !detail.all) {
         return text;

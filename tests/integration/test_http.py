@@ -1,18 +1,14 @@
-"""rdv-server --http: the metrics, the guards, and the page in a real browser."""
+"""rdv-server --http and rdv web: the metrics and the guards. test_page.py has the page."""
 
 import contextlib
+import hmac
 import http.client
 import json
-import os
-import shutil
 import socket
 
 import pytest
-from harness import wait_until
 from harness.launch import start_job
 from harness.process import PATIENCE
-
-MARKUP = '<img src=x onerror="document.title=1">\\\n'
 
 
 @pytest.fixture
@@ -50,6 +46,39 @@ def test_the_data_needs_the_secret_and_takes_it_from_the_header_only(cluster, si
         status, body = get(site, "/status.json", token)
         assert status == 200 and json.loads(body)["names"] == cluster.status()["names"]
     assert site.secret not in site.output
+
+
+def test_the_read_only_token_opens_the_data_and_nothing_else(cluster, site):
+    token = cluster.rdv("web", "--token").succeeds().stdout.strip()
+    assert token == "ro-" + hmac.new(site.secret.encode(), b"rdv read-only token", "sha256").hexdigest()[:32]
+    assert cluster.rdv("web", "--token", "--uri", site.uri).succeeds().stdout.strip() == token
+    for path in ("/metrics", "/status.json"):
+        status, body = get(site, path, token)
+        assert status == 200 and site.secret not in body
+        assert get(site, path, token[:-1])[0] == 401
+    cluster.rdv("publish", "a", "b", "--uri", site.uri.replace(site.secret, token[3:])).fails("secret", 1)
+
+
+def test_web_serves_a_server_without_http_through_its_restart(cluster):
+    server = cluster.server()
+    cluster.rdv("publish", "port", "x").succeeds()
+    web = cluster.head.start("rdv", "web")
+    port, token = web.wait_for(r"http://127\.0\.0\.1:(\d+)/#(\S+)\n").groups()
+    web.http_port = int(port)
+    assert get(web, "/status.json")[0] == 401 and server.secret not in web.output
+    assert json.loads(get(web, "/status.json", token)[1])["names"] == cluster.status()["names"]
+    assert f"127.0.0.1:{port} " in cluster.head.run("ss", "-ltn").succeeds().stdout
+    cluster.rdv("web", "--port", port).fails("in use", 1)
+    server.stop()
+    assert get(web, "/metrics", token)[0] == 503
+    cluster.server()
+    assert "\nrdv_names 1\n" in get(web, "/metrics", server.secret)[1]
+    assert web.stop() == 0
+
+
+def test_web_needs_a_server(cluster):
+    cluster.rdv("web", "--timeout", 0.2).fails("uri", 1)
+    cluster.rdv("web", "--token").fails("no URI file", 1)
 
 
 def test_metrics_count_what_the_server_holds(cluster, site):
@@ -117,63 +146,3 @@ def test_a_taken_port_is_an_error(cluster, site):
     flags = ["--listen", "127.0.0.1:0", "--http", f"127.0.0.1:{site.http_port}"]
     cluster.head.run("rdv-server", "-r", "second", *flags).fails(str(site.http_port), status=1)
     assert not (cluster.folder / "second").exists()
-
-
-@pytest.fixture
-def browser(cluster):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not shutil.which("chromium") or not shutil.which("chromedriver"):
-        pytest.skip("Chromium and its driver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    options.ignore_local_proxy_environment_variables()
-    flags = ["headless", "no-first-run", "window-size=900,640", f"user-data-dir={cluster.folder}/chromium"]
-    flags += [f"disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
-    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["no-sandbox"] if os.geteuid() == 0 else [])]
-    for flag in flags:
-        options.add_argument(f"--{flag}")
-    driver = cluster.head.start("chromedriver", "--port=0")
-    port = driver.wait_for(r"started successfully on port (\d+)")[1]
-    session = webdriver.Remote(f"http://127.0.0.1:{port}", options=options)
-    yield session
-    session.quit()
-    driver.stop()
-
-
-@pytest.mark.ci
-def test_the_page_asks_for_the_secret_and_then_follows_a_group(cluster, site, browser):
-    def wait_for_text(text):
-        wait_until(lambda: text in browser.find_element("tag name", "body").text, f"{text!r} on the page")
-
-    def count(selector):
-        return browser.execute_script("return document.querySelectorAll(arguments[0]).length", selector)
-
-    cluster.rdv("publish", MARKUP, "x").succeeds()
-    hosts = cluster.hosts(3)
-    jobs = [start_member(hosts[0], MARKUP, 0, 3)]
-    address = f"http://127.0.0.1:{site.http_port}/"
-    browser.get(address)
-    browser.find_element("id", "secret").send_keys("wrong\n")
-    wait_for_text("not this server's secret")
-    assert count("section") == 0
-    browser.find_element("id", "secret").send_keys(site.uri + "\n")
-    wait_for_text("1 of 3 jobs; 2 missing: index 1-2")
-
-    jobs.append(start_member(hosts[2], MARKUP, 2, 3))
-    wait_for_text("2 of 3 jobs; 1 missing: index 1")
-    wait_for_text(f"2 · {hosts[2].name}")
-    lefts = browser.execute_script("return [...document.querySelectorAll('.lane .waiting')].map(b => b.offsetLeft)")
-    assert len(lefts) == 2 and lefts[0] < lefts[1]
-    jobs.append(start_member(hosts[1], MARKUP, 1, 3))
-    for job in jobs:
-        job.succeeds()
-    wait_for_text("ago: 3 jobs and 6 ranks")
-
-    wait_for_text(MARKUP.replace("\n", r"\u000a"))
-    assert count("img") == 0 and browser.title == "rdv"
-    fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
-    assert {browser.current_url, *fetched} == {address + name for name in ("", "page.css", "page.js", "status.json")}
-    browser.refresh()
-    wait_for_text("finished")
-    site.stop()
-    wait_for_text("does not answer")

@@ -294,11 +294,13 @@ TEST_CASE("the status JSON is exactly as promised") {
           R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
           R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI","slots":2},"state":"waiting",)"
           R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null,)"
-          R"("staged_ms":null,"deadline_ms":null,"interrupted_by":null,"activity":"waiting"}],"late_jobs":[],)"
+          R"("staged_ms":null,"deadline_ms":null,"interrupted_by":null,"activity":"waiting","notice":null,)"
+          R"("output_files":[]}],"late_jobs":[],)"
           R"("cause":null,"held":false,"restarts":0,"max_restarts":0,"spares":0,"vacancies":0,"deadline_ms":null,)"
-          R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"]}],)"
+          R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"],"trouble":[],)"
+          R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0}],)"
           R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
           R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
-          R"("arrived":0,"missing":null,"opened_ms":0}]})"
+          R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[]})"
           "\n");
 }

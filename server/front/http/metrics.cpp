@@ -89,6 +89,11 @@ void add_groups(Exposition& out, const v1::Status& status) {
                            out.sample(group.deadline_ms() / 1000, own);
                        }
                    });
+    for_each_group("rdv_group_host_seconds", "The time that the group's jobs have held their hosts, summed.",
+                   [&](const auto& group, const auto& own) {
+                       out.sample(group.waiting_host_ms() / 1000, own + "," + label("activity", "waiting"));
+                       out.sample(group.running_host_ms() / 1000, own + "," + label("activity", "running"));
+                   });
     for_each_group("rdv_group_phase_seconds", "Time in each phase so far.", [&](const auto& group, const auto& own) {
         for (const auto& phase : phases_of(group, status.now_ms())) {
             if (phase.has_begun()) {
@@ -100,10 +105,11 @@ void add_groups(Exposition& out, const v1::Status& status) {
 
 } // namespace
 
-std::string metrics_text(const v1::Status& status, std::uint64_t first_revision) {
+std::string metrics_text(const v1::Status& status) {
     Exposition out;
     out.metric("rdv_build_info", "The server's version.").sample(1, label("version", RDV_VERSION));
-    out.metric("rdv_events_total", "Changes since the server started.").sample(status.revision() - first_revision);
+    // Each start numbers its revisions from a multiple of 2^32.
+    out.metric("rdv_events_total", "Changes since the server started.").sample(status.revision() & UINT32_MAX);
     out.metric("rdv_leases", "Clients.").sample(status.leases());
     out.metric("rdv_waiting_calls", "Calls that wait for something.").sample(status.waiting_calls());
     out.metric("rdv_held_bytes", "What counts against --max-memory.").sample(status.held_bytes());

@@ -7,7 +7,6 @@
 
 namespace rdv::server::http {
 
-/// `first_revision` is the one at which the server started.
-[[nodiscard]] std::string metrics_text(const v1::Status& status, std::uint64_t first_revision);
+[[nodiscard]] std::string metrics_text(const v1::Status& status);
 
 } // namespace rdv::server::http

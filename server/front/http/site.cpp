@@ -1,5 +1,9 @@
 #include "server/front/http/site.h"
 
+#include <array>
+
+#include <openssl/hmac.h>
+#include <openssl/sha.h>
 #include <strings.h>
 
 #include "server/front/http/metrics.h"
@@ -36,30 +40,47 @@ v1::Status as_of_now(v1::Status status) {
 
 } // namespace
 
+std::string read_only_token(const std::string& secret) {
+    constexpr std::string_view purpose = "rdv read-only token";
+    std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+    if (::HMAC(::EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+               reinterpret_cast<const unsigned char*>(purpose.data()), purpose.size(), digest.data(),
+               nullptr) == nullptr) {
+        throw std::runtime_error("OpenSSL cannot work out the read-only token");
+    }
+    return "ro-" + to_hex({reinterpret_cast<const char*>(digest.data()), digest.size() / 2});
+}
+
 Handler make_site(std::string secret, std::function<v1::Status()> snapshot) {
-    const auto first_revision = snapshot().revision();
-    return [secret = std::move(secret), snapshot = std::move(snapshot), first_revision](const Request& request) {
-        if (request.path == "/") {
-            return Response{200, page_html, "text/html; charset=utf-8"};
-        }
-        if (request.path == "/page.css") {
-            return Response{200, page_css, "text/css; charset=utf-8"};
-        }
-        if (request.path == "/page.js") {
-            return Response{200, page_js, "text/javascript; charset=utf-8"};
-        }
-        if (request.path != "/metrics" && request.path != "/status.json") {
-            return Response{404, "this server has /, /status.json and /metrics\n"};
-        }
-        if (!shows_secret(request.authorization, secret)) {
-            return Response{401, "send `Authorization: Bearer SECRET`; the secret is the last part of the URI\n"};
-        }
-        const auto status = as_of_now(snapshot());
-        if (request.path == "/metrics") {
-            return Response{200, metrics_text(status, first_revision), "text/plain; version=0.0.4; charset=utf-8"};
-        }
-        return Response{200, status_json(status), "application/json"};
-    };
+    auto token = read_only_token(secret);
+    return
+        [secret = std::move(secret), token = std::move(token), snapshot = std::move(snapshot)](const Request& request) {
+            if (request.path == "/") {
+                return Response{200, page_html, "text/html; charset=utf-8"};
+            }
+            if (request.path == "/page.css") {
+                return Response{200, page_css, "text/css; charset=utf-8"};
+            }
+            if (request.path == "/page.js") {
+                return Response{200, page_js, "text/javascript; charset=utf-8"};
+            }
+            if (request.path != "/metrics" && request.path != "/status.json") {
+                return Response{404, "this server has /, /status.json and /metrics\n"};
+            }
+            if (!shows_secret(request.authorization, token) && !shows_secret(request.authorization, secret)) {
+                return Response{401, "send `Authorization: Bearer TOKEN`; `rdv web --token` prints the token\n"};
+            }
+            v1::Status status;
+            try {
+                status = as_of_now(snapshot());
+            } catch (const std::runtime_error& error) {
+                return Response{503, printable(error.what()) + "\n"};
+            }
+            if (request.path == "/metrics") {
+                return Response{200, metrics_text(status), "text/plain; version=0.0.4; charset=utf-8"};
+            }
+            return Response{200, status_json(status), "application/json"};
+        };
 }
 
 } // namespace rdv::server::http

@@ -1,0 +1,292 @@
+#include "status/cause.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <ctime>
+
+#include <fmt/format.h>
+
+#include "status/attendance.h"
+#include "status/evidence.h"
+#include "status/failure.h"
+#include "status/summary.h"
+#include "support/spawn.h"
+#include "support/text.h"
+
+namespace rdv {
+namespace {
+
+using Ending = SchedulerWord::Ending;
+
+/// A scheduler's signal reaches a job's processes one after another, and its clock is not the server's.
+constexpr std::int64_t signal_slack_ms = 5000;
+/// How long after its limit the end of a job may be noticed.
+constexpr std::int64_t overtime_ms = 120'000;
+
+struct EndingNames {
+    Ending ending;
+    const char* kind;
+    const char* words;
+    /// One of these is in what Slurm says.
+    std::array<const char*, 2> marks;
+};
+
+/// Every notice has "CANCELLED" in it, so that comes last.
+constexpr std::array ending_names{
+    EndingNames{Ending::time_limit, "time_limit", "reached its time limit", {"TIME LIMIT", "TIMEOUT"}},
+    EndingNames{Ending::preempted, "preempted", "was preempted", {"PREEMPTION", "PREEMPTED"}},
+    EndingNames{Ending::node_failure, "node_failure", "was ended because a host failed", {"NODE FAILURE", "NODE_FAIL"}},
+    EndingNames{Ending::requeued, "requeued", "was requeued", {"JOB REQUEUE", "REQUEUED"}},
+    EndingNames{Ending::out_of_memory, "out_of_memory", "ran out of memory", {" oom", "OUT_OF_MEMORY"}},
+    EndingNames{Ending::job_cancelled, "job_cancelled", "was cancelled in the scheduler", {"CANCELLED", "CANCELLED"}},
+};
+
+std::vector<const v1::Member*> all_members(const v1::GroupStatus& group) {
+    std::vector<const v1::Member*> all(group.members().pointer_begin(), group.members().pointer_end());
+    all.insert(all.end(), group.former_members().pointer_begin(), group.former_members().pointer_end());
+    return all;
+}
+
+bool is_from_outside(const v1::Failure& failure) {
+    const int signal = failure.signal() != 0 ? failure.signal() : failure.status() - status_after_signal;
+    return failure.kind() == v1::Failure::INTERRUPTED || failure.kind() == v1::Failure::MEMBER_LOST ||
+           signal == SIGTERM || signal == SIGKILL || signal == SIGXCPU;
+}
+
+bool is_crash(const v1::Failure& failure) {
+    const int signal = failure.signal();
+    return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL;
+}
+
+/// The job where the failure was seen.
+const v1::Member* job_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
+                         std::int64_t failed_ms) {
+    if (const auto* job = failure.has_rank() ? job_of_rank(group, step, failure.rank()) : nullptr) {
+        return job;
+    }
+    auto jobs = all_members(group);
+    std::erase_if(jobs, [&](const v1::Member* job) { return job->client().host() != failure.host(); });
+    const auto nearest =
+        std::ranges::min_element(jobs, {}, [&](const v1::Member* job) { return std::abs(job->left_ms() - failed_ms); });
+    return nearest == jobs.end() ? nullptr : *nearest;
+}
+
+/// Those of the step's jobs that had been told to end by `until_ms`, earliest first.
+std::vector<const v1::Member*> interrupted_jobs(const v1::GroupStatus& group, const v1::StepStatus& step,
+                                                std::int64_t until_ms) {
+    std::vector<std::uint32_t> numbers;
+    std::ranges::transform(step.parts(), std::back_inserter(numbers), &v1::PartStatus::member);
+    std::ranges::sort(numbers);
+    auto jobs = all_members(group);
+    std::erase_if(jobs, [&](const v1::Member* job) {
+        return job->interrupted_by() == 0 || job->interrupted_ms() < step.started_ms() ||
+               job->interrupted_ms() > until_ms ||
+               (!numbers.empty() && !std::ranges::binary_search(numbers, job->number()));
+    });
+    std::ranges::stable_sort(jobs, {}, &v1::Member::interrupted_ms);
+    return jobs;
+}
+
+/// "rank 0 on node1 printed: ...", for the first error shortly before the failure.
+std::optional<std::string> first_error_of(const v1::StepStatus* step) {
+    if (step == nullptr || step->evidence().errors().empty()) {
+        return std::nullopt;
+    }
+    const auto& error = step->evidence().errors(0);
+    if (error.lines().empty() || error.time_ms() < step->failed_ms() - evidence::recent_ms) {
+        return std::nullopt;
+    }
+    const bool is_heading = trim(error.lines(0)).ends_with(':') && error.lines_size() > 1;
+    return printable(fmt::format("rank {} on {} printed: {}", error.rank(), error.host(),
+                                 in_one_line(error.lines(0) + (is_heading ? " " + error.lines(1) : ""))));
+}
+
+std::string hosts_of(const std::vector<const v1::Member*>& jobs) {
+    constexpr std::size_t most_hosts = 8;
+    std::vector<std::string> hosts;
+    for (std::size_t i = 0; i < std::min(jobs.size(), most_hosts); ++i) {
+        hosts.push_back(printable(jobs[i]->client().host()));
+    }
+    return fmt::format("{}{}", fmt::join(hosts, ", "),
+                       jobs.size() > most_hosts ? fmt::format(" and {} more", jobs.size() - most_hosts) : "");
+}
+
+} // namespace
+
+SchedulerWord read_scheduler_word(const std::string& text) {
+    SchedulerWord word{printable(text)};
+    const auto is_said = [&text](const char* mark) { return text.find(mark) != std::string::npos; };
+    const auto* found = std::ranges::find_if(
+        ending_names, [&](const EndingNames& names) { return std::ranges::any_of(names.marks, is_said); });
+    word.ending = found == ending_names.end() ? Ending::unknown : found->ending;
+    std::tm parts{.tm_isdst = -1};
+    if (const auto at = text.find(" AT ");
+        at != std::string::npos && ::strptime(&text[at], " AT %Y-%m-%dT%H:%M:%S", &parts) != nullptr) {
+        word.time_ms = std::int64_t{std::mktime(&parts)} * 1000;
+    }
+    return word;
+}
+
+Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
+    const bool is_own = !job.notice().empty();
+    const auto word = is_own ? read_scheduler_word(job.notice()) : ask ? ask(job) : SchedulerWord{};
+    // What the scheduler did later is no cause.
+    auto ending = is_own || word.time_ms <= time_ms + signal_slack_ms ? word.ending : Ending::unknown;
+    // With --grace a job ends itself ahead of its limit.
+    const auto early_ms = job.interrupted_by() == SIGTERM ? static_cast<std::int64_t>(group.policy().grace_ms()) : 0;
+    if (ending == Ending::unknown && job.deadline_ms() != 0 &&
+        time_ms >= job.deadline_ms() - early_ms - signal_slack_ms && time_ms <= job.deadline_ms() + overtime_ms) {
+        ending = Ending::time_limit;
+    }
+    Cause cause{.job = &job, .scheduler_says = word.text};
+    if (const auto* names = std::ranges::find(ending_names, ending, &EndingNames::ending);
+        names != ending_names.end()) {
+        cause.kind = names->kind;
+        cause.lines.push_back(fmt::format("{} {}", title_of(job), names->words));
+    } else if (job.interrupted_by() != 0) {
+        cause.kind = name_of(v1::Failure::INTERRUPTED);
+        cause.lines.push_back(
+            fmt::format("{} was told to end by {}", title_of(job), signal_name(job.interrupted_by())));
+    }
+    return cause;
+}
+
+Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
+               const AskAboutJob& ask) {
+    Cause cause{.kind = name_of(failure.kind()), .lines = {describe(failure)}};
+    if (failure.kind() == v1::Failure::CANCELLED) {
+        return cause;
+    }
+    const auto failed_ms = step != nullptr && step->failed_ms() != 0 ? step->failed_ms() : group.ended_ms();
+    cause.job = job_of(group, failure, step, failed_ms);
+    const auto interrupted =
+        step == nullptr ? std::vector<const v1::Member*>{}
+                        : interrupted_jobs(group, *step, failed_ms + (is_crash(failure) ? 0 : signal_slack_ms));
+    const auto silent = std::ranges::find(group.members(), v1::Member::UNREACHABLE, &v1::Member::state);
+
+    Cause deeper;
+    if (!interrupted.empty()) {
+        deeper = ending_of(group, *interrupted.front(), interrupted.front()->interrupted_ms(), ask);
+    } else if (failure.out_of_contact() != 0) {
+        deeper = silent == group.members().end() ? Cause{} : ending_of(group, *silent, failed_ms, ask);
+        if (deeper.lines.empty()) {
+            deeper.kind = "out_of_contact";
+            deeper.lines = {printable(failure.first_out_of_contact()) +
+                            " was out of contact, as when its host crashes or is cut off"};
+        }
+    } else if (is_from_outside(failure) && cause.job != nullptr) {
+        deeper = ending_of(group, *cause.job, failed_ms, ask);
+    } else if (const auto error = first_error_of(step);
+               error && !is_crash(failure) && failure.has_rank() && failure.kind() != v1::Failure::CANNOT_START) {
+        deeper = {.kind = "printed_error",
+                  .lines = {*error},
+                  .job = job_of_rank(group, step, step->evidence().errors(0).rank())};
+    }
+
+    cause.scheduler_says = deeper.scheduler_says;
+    if (!deeper.lines.empty()) {
+        cause.kind = deeper.kind;
+        cause.job = deeper.job != nullptr ? deeper.job : cause.job;
+        cause.lines = {deeper.lines.front(), "then " + cause.lines.front()};
+        // That would only say it again.
+        if (failure.kind() == v1::Failure::INTERRUPTED) {
+            cause.lines.pop_back();
+        }
+    } else if (failure.kind() == v1::Failure::RANK_KILLED && failure.signal() == SIGKILL) {
+        cause.lines.emplace_back("the kernel sends SIGKILL when a host or a job runs out of memory");
+    }
+    if (!cause.scheduler_says.empty()) {
+        cause.lines.insert(cause.lines.begin() + 1, "the scheduler says: " + cause.scheduler_says);
+    }
+    if (interrupted.size() > 1) {
+        cause.lines.push_back(
+            fmt::format("{} were told to end: {}", counted(interrupted.size(), "job"), hosts_of(interrupted)));
+    }
+    return cause;
+}
+
+bool failed_with(const v1::GroupStatus& group, const v1::StepStatus* step) {
+    const auto facts = [](const v1::Failure& one) { return std::tuple(one.kind(), one.rank(), one.host()); };
+    return step != nullptr && group.has_cause() && facts(step->failure()) == facts(group.cause());
+}
+
+const v1::StepStatus* failed_step_of(const v1::GroupStatus& group) {
+    const auto order = [&group](const v1::StepStatus& step) {
+        // A step and those that it has spawned fail together, and only one of them has the rank.
+        const bool has_the_rank = (step.parent() == 0) == step.failure().spawned().empty();
+        const bool has_its_lines = !step.failure().spawned().empty() &&
+                                   std::ranges::any_of(step.evidence().last_lines(), [&](const v1::Excerpt& lines) {
+                                       return lines.rank() == step.failure().rank() &&
+                                              lines.host() == step.failure().host() &&
+                                              step.program() == step.failure().spawned();
+                                   });
+        return std::tuple(step.has_failure(), failed_with(group, &step), has_the_rank, step.failed_ms(), has_its_lines,
+                          step.number());
+    };
+    const auto last = std::ranges::max_element(group.steps(), {}, order);
+    return last != group.steps().end() && last->has_failure() ? &*last : nullptr;
+}
+
+const v1::Member* job_of_rank(const v1::GroupStatus& group, const v1::StepStatus* step, std::uint32_t rank) {
+    if (step == nullptr) {
+        return nullptr;
+    }
+    const auto part = std::ranges::find_if(step->parts(), [rank](const v1::PartStatus& one) {
+        return rank >= one.first_rank() && rank - one.first_rank() < one.rank_count();
+    });
+    const auto jobs = all_members(group);
+    const auto job =
+        part == step->parts().end() ? jobs.end() : std::ranges::find(jobs, part->member(), &v1::Member::number);
+    return job == jobs.end() ? nullptr : *job;
+}
+
+std::vector<std::string> troubles_of_jobs(const v1::GroupStatus& group) {
+    std::vector<std::string> troubles;
+    const auto name_those = [&](const char* what, const auto& is_one) {
+        std::vector<const v1::Member*> jobs(group.members().pointer_begin(), group.members().pointer_end());
+        std::erase_if(jobs, std::not_fn(is_one));
+        if (!jobs.empty()) {
+            troubles.push_back(fmt::format("{} {} {}: {}", counted(jobs.size(), "job"), jobs.size() == 1 ? "is" : "are",
+                                           what, hosts_of(jobs)));
+        }
+    };
+    name_those("out of contact", [](const v1::Member* job) { return job->state() == v1::Member::UNREACHABLE; });
+    name_those("being ended by a signal",
+               [](const v1::Member* job) { return job->state() == v1::Member::RUNNING && job->interrupted_by() != 0; });
+    name_those("lost and not yet replaced", [](const v1::Member* job) { return job->state() == v1::Member::FAILED; });
+    return troubles;
+}
+
+std::vector<std::string> troubles_of(const v1::GroupStatus& group) {
+    const auto* step = failed_step_of(group);
+    if (group.state() == v1::GroupStatus::FAILED) {
+        // A server of release 1 has only the words.
+        return group.has_cause() ? cause_of(group, group.cause(), failed_with(group, step) ? step : nullptr).lines
+                                 : std::vector{printable(group.failure())};
+    }
+    if (group.state() != v1::GroupStatus::RUNNING) {
+        return {};
+    }
+    auto troubles = troubles_of_jobs(group);
+    if (step != nullptr && !group.policy().held() && step->restarts() == group.restarts() &&
+        std::ranges::count(group.steps(), v1::StepStatus::RUNNING, &v1::StepStatus::state) == 0) {
+        troubles.push_back(
+            fmt::format("{} failed: {}", title_of(group, *step), cause_of(group, step->failure(), step).lines.front()));
+    }
+    return troubles;
+}
+
+std::string title_of(const v1::Member& job) {
+    std::vector<std::string> names;
+    if (const auto index = index_of(job.job())) {
+        names.push_back(fmt::format("index {}", *index));
+    }
+    if (const auto& id = job.job().scheduler_job(); !id.empty()) {
+        names.push_back(fmt::format("{} job {}", job.job().scheduler().empty() ? "batch" : job.job().scheduler(), id));
+    }
+    return printable(fmt::format("the job on {}{}", job.client().host(),
+                                 names.empty() ? "" : fmt::format(" ({})", fmt::join(names, ", "))));
+}
+
+} // namespace rdv

@@ -1,0 +1,61 @@
+// What lies behind a failure. The first failure that the server hears of is often a consequence: of a job that the
+// scheduler has ended, of a host that has gone, or of an error that another rank has found.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "rdv/v1/rdv.pb.h"
+
+namespace rdv {
+
+/// What a scheduler says about a job.
+struct SchedulerWord {
+    enum class Ending { unknown, time_limit, preempted, requeued, job_cancelled, node_failure, out_of_memory };
+
+    std::string text;
+    Ending ending = Ending::unknown;
+    /// When the job was ended. 0: not known.
+    std::int64_t time_ms = 0;
+};
+
+/// Reads a notice from a job's output, or a state such as "TIMEOUT".
+[[nodiscard]] SchedulerWord read_scheduler_word(const std::string& text);
+
+/// May be empty. Then only the notices that jobs have passed on count.
+using AskAboutJob = std::function<SchedulerWord(const v1::Member&)>;
+
+/// Points into the group.
+struct Cause {
+    /// The name of a SchedulerWord::Ending or a Failure.Kind, "out_of_contact" or "printed_error".
+    std::string kind;
+    /// Printable clauses. The first names the cause.
+    std::vector<std::string> lines;
+    const v1::Member* job = nullptr;
+    std::string scheduler_says;
+};
+
+/// `step` is the one that has failed so, and may be null.
+[[nodiscard]] Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
+                             const AskAboutJob& ask = {});
+/// For a job that was told to end, or has gone while it waited. `time_ms` is when.
+[[nodiscard]] Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
+                              const AskAboutJob& ask);
+
+/// The step that failed with the group, or else the last that failed. Null if none has.
+[[nodiscard]] const v1::StepStatus* failed_step_of(const v1::GroupStatus& group);
+[[nodiscard]] bool failed_with(const v1::GroupStatus& group, const v1::StepStatus* step);
+/// Null if the status does not tell.
+[[nodiscard]] const v1::Member* job_of_rank(const v1::GroupStatus& group, const v1::StepStatus* step,
+                                            std::uint32_t rank);
+
+/// Which jobs of a running group are silent, interrupted or lost, as printable clauses.
+[[nodiscard]] std::vector<std::string> troubles_of_jobs(const v1::GroupStatus& group);
+/// What is wrong with the group, or why it has failed, as printable clauses. None if all is well.
+[[nodiscard]] std::vector<std::string> troubles_of(const v1::GroupStatus& group);
+
+/// "the job on node2 (index 3, slurm job 17)".
+[[nodiscard]] std::string title_of(const v1::Member& job);
+
+} // namespace rdv
