@@ -2,8 +2,13 @@
 "use strict";
 
 const MOST_LABELLED_JOBS = 48;
-const MOST_LANES = 160;
+const MOST_LANES = 32;
+const MOST_LARGE_SQUARES = 1024;
+const MOST_MISSING_JOBS = 4096;
 const MOST_ROWS = 100;
+const FRESH_FAILURE_MS = 24 * 3600 * 1000;
+
+let pointer = null;
 
 const byId = (id) => document.getElementById(id);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -32,13 +37,72 @@ function element(tag, className, ...children) {
 }
 
 const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
+const isAmiss = (job) => job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null;
+
+/** The text appears beside the pointer. A title would not, since each drawing replaces the element under it. */
+function withHint(made, text) {
+  made.dataset.hint = printable(text);
+  return made;
+}
+
+function showHint() {
+  const text = pointer && document.elementFromPoint(pointer.x, pointer.y)?.closest("[data-hint]")?.dataset.hint;
+  const hint = byId("hint");
+  hint.hidden = !text;
+  if (!text) return;
+  hint.textContent = text;
+  hint.style.left = `${Math.max(Math.min(pointer.x + 12, innerWidth - hint.offsetWidth - 24), 0)}px`;
+  hint.style.top = `${Math.min(pointer.y + 16, innerHeight - hint.offsetHeight)}px`;
+}
 
 function jobName(member) {
   return member.job.index === null ? member.client.host : `${member.job.index} · ${member.client.host}`;
 }
 
-/** One job's bar: each phase lasts until the next one that the job has reported. */
-function lane(group, member, start, end) {
+function jobState(group, job, now) {
+  const hasTime = group.ended_ms === null && job.deadline_ms !== null && job.left_ms === null;
+  return `${job.activity}${hasTime ? `, ${duration(job.deadline_ms - now)} left` : ""}`;
+}
+
+function jobHint(group, job, now) {
+  const batchJob = job.job.scheduler_job && `batch job ${job.job.scheduler_job}`;
+  const arrival = `arrived ${clock(job.arrived_ms)}`;
+  const facts = [jobName(job), job.client.program, batchJob, arrival, jobState(group, job, now), job.notice];
+  return facts.filter(Boolean).join(", ");
+}
+
+/** The index of each job that has yet to come, or null for one whose index is not known. */
+function missingJobs(group) {
+  const count = Math.min(group.missing_jobs + (group.held ? group.vacancies : 0), MOST_MISSING_JOBS);
+  if (group.first_index === null) {
+    const lost = group.members.filter((job) => job.state === "failed").length;
+    return Array(Math.max(count - lost, 0)).fill(null);
+  }
+  const present = new Set(group.members.map(({ job }) => job.index));
+  const indices = [];
+  for (let index = group.first_index; indices.length < count; ++index) {
+    if (!present.has(index)) indices.push(index);
+  }
+  return indices;
+}
+
+const missingName = (index) => (index === null ? "another job" : `index ${index}`);
+
+/** `spans` has a class, a start and an end for each bar. */
+function lane(spans, start, end) {
+  const percent = (ms) => `${(100 * ms) / Math.max(end - start, 1)}%`;
+  const bars = spans.map(([name, from, to]) => {
+    const bar = element("div", name);
+    const left = Math.min(Math.max(from, start), end);
+    bar.style.left = percent(left - start);
+    bar.style.width = percent(Math.max(Math.min(to, end) - left, 0));
+    return bar;
+  });
+  return element("div", "lane", ...bars);
+}
+
+/** Each phase lasts until the next one that the job has reported. */
+function jobLane(group, member, start, end) {
   const wiresUp = member.wired_up_ms !== null && !hasManySteps(group);
   const stagedMs = hasManySteps(group) ? null : member.staged_ms;
   const phases = [
@@ -46,36 +110,69 @@ function lane(group, member, start, end) {
     ["staging", stagedMs === null ? null : member.seated_ms],
     ["wire-up", wiresUp ? (stagedMs ?? member.seated_ms) : null],
     ["running", wiresUp ? member.wired_up_ms : (stagedMs ?? member.seated_ms)],
-    ["exit", member.exiting_ms],
+    ["exit", isAmiss(member) || group.state === "failed" ? null : member.exiting_ms],
   ].filter(([, from]) => from !== null);
-  const percent = (ms) => `${(100 * ms) / Math.max(end - start, 1)}%`;
-  const bars = phases.map(([name, from], i) => {
-    const to = Math.min(phases[i + 1]?.[1] ?? member.left_ms ?? end, end);
-    const bar = element("div", name);
-    bar.style.left = percent(Math.min(from, end) - start);
-    bar.style.width = percent(Math.max(to - from, 0));
-    bar.title = printable(`${jobName(member)}, ${member.client.program}: ${name} for ${duration(to - from)}`);
-    return bar;
-  });
-  return element("div", "lane", ...bars);
+  const spans = phases.map(([name, from], i) => [name, from, phases[i + 1]?.[1] ?? member.left_ms ?? end]);
+  if (isAmiss(member) && spans.length > 1) spans.at(-1)[0] = "failed";
+  return withHint(lane(spans, start, end), jobHint(group, member, end));
 }
 
+function stepRow(group, start, end) {
+  const steps = hasManySteps(group) ? group.steps.filter((step) => step.started_ms !== null) : [];
+  if (!steps.length) return [];
+  const spans = steps.map((step) => [step.cause ? "failed" : step.state, step.started_ms, step.ended_ms ?? end]);
+  const bars = lane(spans, start, end);
+  bars.classList.add("steps");
+  steps.forEach((step, i) => withHint(bars.children[i], `${step.title}, ${step.program}: ${step.state}`));
+  return [element("span", "", group.held ? "steps" : "attempts"), bars, element("span", "")];
+}
+
+/** A small group has a row for each job. A large one has rows for those that are amiss or missing, and a sample. */
 function timeline(group, now) {
   const jobs = [...group.members, ...group.late_jobs].sort((a, b) => a.arrived_ms - b.arrived_ms);
   const [start, end] = [jobs[0].arrived_ms, group.ended_ms ?? now];
   const marks = [clock(start), `← ${duration(end - start)} →`, clock(end)];
   const axis = element("div", "axis", ...marks.map((text) => element("span", "", text)));
-  if (jobs.length > MOST_LABELLED_JOBS) {
+  const isLarge = jobs.length > MOST_LABELLED_JOBS;
+  const jobRow = (job) => [
+    element("span", "job", jobName(job)),
+    jobLane(group, job, start, end),
+    element("span", isAmiss(job) ? "failed" : "", jobState(group, job, now)),
+  ];
+  const missingRow = (index) => [
+    element("span", "job", missingName(index)),
+    element("div", "lane missing"),
+    element("span", "", "missing"),
+  ];
+  const cells = [
+    ...jobs.filter(isAmiss).slice(0, MOST_MISSING_JOBS).flatMap(jobRow),
+    ...(isLarge ? [] : jobs.filter((job) => !isAmiss(job)).flatMap(jobRow)),
+    ...missingJobs(group).flatMap(missingRow),
+    ...stepRow(group, start, end),
+  ];
+  if (isLarge) {
     const step = Math.ceil(jobs.length / MOST_LANES);
     const sample = jobs.filter((_, i) => i % step === 0 || i === jobs.length - 1);
-    return element("div", "timeline dense", ...sample.map((job) => lane(group, job, start, end)), axis);
+    const lanes = element("div", "", ...sample.map((job) => jobLane(group, job, start, end)));
+    cells.unshift(element("span", "", counted(jobs.length, "job")), lanes, element("span", ""));
   }
-  const cells = jobs.flatMap((job) => [
-    element("span", "job", jobName(job)),
-    lane(group, job, start, end),
-    element("span", job.activity, `arrived ${clock(job.arrived_ms)}, ${job.activity}`),
-  ]);
-  return element("div", "timeline", ...cells, axis);
+  const chart = element("div", "timeline", ...cells, axis);
+  chart.dataset.group = group.name;
+  return isLarge ? [hostMap(group, now), chart] : [chart];
+}
+
+/** A square for each job, in rank order. */
+function hostMap(group, now) {
+  const square = (job) => {
+    const state = isAmiss(job) ? "failed" : group.state === "failed" ? "idle" : job.activity;
+    return [job.job.index, withHint(element("div", state), jobHint(group, job, now))];
+  };
+  const gap = (index) => [index, withHint(element("div", "missing"), `${missingName(index)}, missing`)];
+  const squares = [...group.members.map(square), ...missingJobs(group).map(gap), ...group.late_jobs.map(square)];
+  if (group.first_index !== null) squares.sort(([a], [b]) => a - b);
+  const map = element("div", squares.length > MOST_LARGE_SQUARES ? "map small" : "map");
+  for (const [, made] of squares) map.append(made);
+  return map;
 }
 
 function table(headings, entries, cellsOf) {
@@ -97,11 +194,43 @@ function stepTable(group, now) {
   ]);
 }
 
+function heading(name, state, isTrouble) {
+  return element("h2", "", name, " ", element("span", `state ${isTrouble ? "failed" : state}`, state));
+}
+
+const advice = (name) => element("p", "quiet", element("code", "", `rdv why ${name}`), " says more");
+
 function groupSection(group, now) {
-  const heading = element("h2", "", group.name, " ", element("span", `state ${group.state}`, group.state));
-  const summary = group.summary.map((line) => element("p", "", line));
-  const chart = group.members.length ? [timeline(group, now)] : [];
-  return element("section", "group", heading, ...summary, ...chart, ...stepTable(group, now));
+  const hasFailed = group.state === "failed";
+  const isTrouble = group.trouble.length > 0;
+  const state = isTrouble && !hasFailed ? `${group.state}, in trouble` : group.state;
+  const trouble = group.trouble.map((line) => element("p", "cause", line));
+  const lines = hasFailed ? [`failed ${duration(now - group.ended_ms)} ago`, ...group.summary.slice(1)] : group.summary;
+  const summary = element("p", "", lines.join(" · "));
+  const chart = group.members.length ? timeline(group, now) : [];
+  const parts = [heading(group.name, state, isTrouble), ...trouble, summary, ...(isTrouble ? [advice(group.name)] : []), ...chart];
+  return element("section", isTrouble ? "group trouble" : "group", ...parts, ...stepTable(group, now));
+}
+
+function queuedSection({ name, submitted_ms: submitted }, now) {
+  const text = `submitted ${duration(now - submitted)} ago; none of its jobs is at the server`;
+  return element("section", "group", heading(name, "queued", false), element("p", "", text), advice(name));
+}
+
+/** Trouble, fresh failures, what goes on, what is queued, and what is over; among equals the newest first. */
+function groupSections(groups, queued, now) {
+  const urgency = (group) => {
+    if (group.ended_ms === null) return group.trouble.length ? 0 : 2;
+    if (group.state !== "failed") return 5;
+    return now - group.ended_ms < FRESH_FAILURE_MS ? 1 : 4;
+  };
+  const isQueued = new Set(queued.map(({ name }) => name));
+  const entries = [
+    ...groups.filter(({ name }) => !isQueued.has(name)).map((group) => [urgency(group), group, groupSection]),
+    ...queued.map((group) => [3, group, queuedSection]),
+  ];
+  entries.sort(([a, first], [b, second]) => a - b || (second.ended_ms ?? 0) - (first.ended_ms ?? 0));
+  return entries.map(([, group, sectionOf]) => sectionOf(group, now));
 }
 
 function tableSections(headings, entries, cellsOf) {
@@ -109,10 +238,10 @@ function tableSections(headings, entries, cellsOf) {
   return shown.length ? [element("section", "", ...table(headings, shown, cellsOf))] : [];
 }
 
-function draw({ groups, names, fences, now_ms: now }) {
+function draw({ groups, queued_groups: queued, names, fences, now_ms: now }) {
   const ago = (ms) => `${duration(now - ms)} ago`;
   const sections = [
-    ...groups.map((group) => groupSection(group, now)),
+    ...groupSections(groups, queued, now),
     ...tableSections(["Name", "Bytes", "Publisher", "Published"], names, (name) => [
       name.name,
       name.value_bytes,
@@ -127,7 +256,11 @@ function draw({ groups, names, fences, now_ms: now }) {
     ]),
   ];
   const nothing = element("section", "", "No groups, names or open fences.");
+  const charts = () => [...document.querySelectorAll(".timeline")];
+  const scrolled = new Map(charts().map((chart) => [chart.dataset.group, chart.scrollTop]));
   byId("view").replaceChildren(...(sections.length ? sections : [nothing]));
+  for (const chart of charts()) chart.scrollTop = scrolled.get(chart.dataset.group) ?? 0;
+  showHint();
 }
 
 function showConnection(text, isTrouble) {
@@ -150,7 +283,7 @@ async function refresh() {
   try {
     const headers = { Authorization: `Bearer ${sessionStorage.getItem("secret")}` };
     const response = await fetch("status.json", { headers, signal: AbortSignal.timeout(10000) });
-    if (response.status === 401) return askForSecret("That is not this server's secret.");
+    if (response.status === 401) return askForSecret("That is neither this server's token nor its secret.");
     const status = await response.json();
     // Drawing would take away the text that the reader is about to copy.
     const isSelecting = !getSelection().isCollapsed;
@@ -172,5 +305,15 @@ byId("login").addEventListener("submit", (event) => {
   refresh();
 });
 
+document.addEventListener("mousemove", (event) => {
+  pointer = { x: event.clientX, y: event.clientY };
+  showHint();
+});
+
+// `rdv web` puts the token behind a #, which a browser sends to nobody.
+if (location.hash.length > 1) {
+  sessionStorage.setItem("secret", encodeURIComponent(location.hash.slice(1)));
+  history.replaceState(null, "", location.pathname);
+}
 if (sessionStorage.getItem("secret") === null) askForSecret("");
 else refresh();

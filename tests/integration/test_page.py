@@ -1,0 +1,174 @@
+"""The page, in a real browser."""
+
+import contextlib
+import os
+import shutil
+import signal
+import time
+
+import pytest
+from harness import wait_until
+from harness.agent import Agent
+from harness.launch import start_job
+
+pytestmark = pytest.mark.ci
+
+MARKUP = '<img src=x onerror="document.title=1">\\\n'
+
+
+@pytest.fixture
+def browser(cluster):
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not shutil.which("chromium") or not shutil.which("chromedriver"):
+        pytest.skip("Chromium and its driver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.ignore_local_proxy_environment_variables()
+    flags = ["headless", "no-first-run", "window-size=1000,900", f"user-data-dir={cluster.folder}/chromium"]
+    flags += [f"disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *(["no-sandbox"] if os.geteuid() == 0 else [])]
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    driver = cluster.head.start("chromedriver", "--port=0")
+    port = driver.wait_for(r"started successfully on port (\d+)")[1]
+    session = webdriver.Remote(f"http://127.0.0.1:{port}", options=options)
+    yield session
+    session.quit()
+    driver.stop()
+
+
+def text_of(browser, selector="body"):
+    return browser.execute_script("return [...document.querySelectorAll(arguments[0])].map(e => e.innerText)", selector)
+
+
+def wait_for_text(browser, text):
+    wait_until(lambda: text in text_of(browser)[0], f"{text!r} on the page")
+
+
+def count(browser, selector):
+    return len(text_of(browser, selector))
+
+
+def hint_at(browser, selector, index):
+    """Moves the mouse there. The page replaces its elements every second, so this goes by their places."""
+    x, y = browser.execute_script(
+        """const target = document.querySelectorAll(arguments[0])[arguments[1]];
+        target.scrollIntoView({block: "center"});
+        const box = target.getBoundingClientRect();
+        return [box.x + box.width / 2, box.y + box.height / 2];""",
+        selector,
+        index,
+    )
+    mouse = pytest.importorskip("selenium.webdriver.common.actions.action_builder").ActionBuilder(browser, duration=0)
+    mouse.pointer_action.move_to_location(int(x), int(y))
+    mouse.perform()
+    return text_of(browser, "#hint:not([hidden])")[0]
+
+
+def start_member(host, group, index, jobs):
+    return start_job(host, "true", group=group, jobs=jobs, flags=["-n", 2], env={"RDV_INDEX": index})
+
+
+def test_the_page_asks_for_the_secret_and_then_follows_a_group(cluster, browser):
+    site = cluster.server("--http", "127.0.0.1:0")
+    cluster.rdv("publish", MARKUP, "x").succeeds()
+    hosts = cluster.hosts(3)
+    jobs = [start_member(hosts[0], MARKUP, 0, 3)]
+    address = site.wait_for(r"http://127\.0\.0\.1:\d+/")[0]
+    browser.get(address)
+    browser.find_element("id", "secret").send_keys("wrong\n")
+    wait_for_text(browser, "neither this server's token nor its secret")
+    assert count(browser, "section") == 0
+    browser.find_element("id", "secret").send_keys(site.uri + "\n")
+    wait_for_text(browser, "1 of 3 jobs; 2 missing: index 1-2")
+
+    jobs.append(start_member(hosts[2], MARKUP, 2, 3))
+    wait_for_text(browser, "2 of 3 jobs; 1 missing: index 1")
+    assert count(browser, ".lane.missing") == 1
+    wait_for_text(browser, f"2 · {hosts[2].name}")
+    lefts = browser.execute_script("return [...document.querySelectorAll('.lane .waiting')].map(b => b.offsetLeft)")
+    assert len(lefts) == 2 and lefts[0] < lefts[1]
+    jobs.append(start_member(hosts[1], MARKUP, 1, 3))
+    for job in jobs:
+        job.succeeds()
+    wait_for_text(browser, "with 3 jobs and 6 ranks")
+
+    wait_for_text(browser, MARKUP.replace("\n", r"\u000a"))
+    assert count(browser, "img") == 0 and browser.title == "rdv"
+    fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert {browser.current_url, *fetched} == {address + name for name in ("", "page.css", "page.js", "status.json")}
+    browser.refresh()
+    wait_for_text(browser, "finished")
+    site.stop()
+    wait_for_text(browser, "does not answer")
+
+
+@pytest.mark.parametrize("mark", [MARKUP, pytest.param("", marks=pytest.mark.long)], ids=["markup", "picture"])
+def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
+    """Without markup it leaves the picture for docs/monitoring.png in its folder."""
+    cluster.server("--lease", 2)
+    with contextlib.ExitStack() as stack:
+        agent, far_agent = (stack.enter_context(Agent(cluster, name)) for name in ("near", "far"))
+
+        def join(group, jobs, index, via=agent, **policy):
+            client = via.client(f"{mark}node{index}", f"{mark}solver")
+            job = {"ranks": 4, "array_index": index, "first_index": 0, "scheduler_job": f"{mark}{700 + index}"}
+            job |= {"mpi": mark + "MPI", "time_left_ms": 4 * 3600_000}
+            joining = {"name": mark + group, "jobs": jobs, "job": job, "policy": policy}
+            client.send(join_group=joining, waited_ms=20_000 - index**2 * 20_000 // jobs**2)
+            return client
+
+        def next_step(client, group_id, after=0):
+            assignment = client.call(await_step={"group_id": group_id, "after": after})["assignment"]
+            return {"step_id": assignment["plan"]["stepId"], "part": assignment.get("part", 0)}
+
+        def run_once(group, jobs, failure, **policy):
+            """The first job is told to end if `failure` says so."""
+            clients = [join(group, jobs, index, **policy) for index in range(jobs)]
+            group_id = clients[0].reply()["seat"]["groupId"]
+            parts = [next_step(client, group_id) for client in clients]
+            if failure.get("signal") == signal.SIGTERM:
+                notice = f"{mark}JOB 700 ON node0 CANCELLED AT {time.strftime('%FT%T')} DUE TO TIME LIMIT"
+                clients[0].call(report_member={"group_id": group_id, "interrupted_by": 15, "notice": notice})
+            for client, part in zip(clients, parts, strict=True):
+                client.call(report_step={**part, "done": True, **({"failure": failure} if failure else {})})
+            return clients, group_id
+
+        (done,), group_id = run_once("done", 1, {})
+        done.call(leave_group={"group_id": group_id})
+        killed = {"kind": "RANK_KILLED", "rank": 1, "host": mark + "node0"}
+        run_once("ice", 2, {**killed, "signal": signal.SIGTERM})
+        run_once("land", 2, {**killed, "signal": signal.SIGSEGV}, max_restarts=3)
+        for index in set(range(256)) - {17, 200, 201}:
+            join("air", 256, index)
+        ocean = [join("ocean", 256, index, far_agent if index == 131 else agent) for index in range(256)]
+        for client in ocean:
+            client.reply()
+        submit = ["submit", "--group", mark + "river", "--jobs", 8, "--submit-command", "true {script}", "--", "true"]
+        cluster.rdv(*submit).succeeds()
+
+        web = cluster.head.start("rdv", "web")
+        address = web.wait_for(r"(http://\S+/)#\S+\n")
+        browser.get(address[0].strip())
+        wait_for_text(browser, "253 of 256 jobs; 3 missing: index 17,200-201")
+        assert browser.current_url == address[1]
+        with far_agent.stopped():
+            wait_for_text(browser, "1 job is out of contact")
+            shown = mark.replace("\n", r"\u000a")
+            states = ["ocean running, in trouble", "ice failed", "air gathering", "land running", "river queued"]
+            assert text_of(browser, "h2") == [shown + state for state in [*states, "done finished"]]
+            assert count(browser, "section.trouble") == 2
+            assert "reached its time limit" in text_of(browser, ".cause")[1]
+            assert "attempt 1" in (land := text_of(browser, "section")[3]) and "SIGSEGV" in land
+            assert "the earliest deadline is in 3h5" in land and "running, 3h5" in land
+            assert count(browser, ".map > div") == 512 and count(browser, ".map > .failed") == 1
+            assert count(browser, ".lane.missing") == 3 and "index 201" in text_of(browser, ".job")
+            assert hint_at(browser, ".map > div", 255).startswith(f"255 · {shown}node255, {shown}solver")
+            assert hint_at(browser, ".map > .missing", 0) == "index 17, missing"
+            assert "unreachable" in hint_at(browser, ".map > .failed", 0)
+            assert count(browser, "img") == 0 and browser.title == "rdv"
+            if not mark:
+                browser.set_window_size(1000, 1550)
+                hint_at(browser, ".map > .failed", 0)
+                browser.find_element("tag name", "body").screenshot(str(cluster.folder / "monitoring.png"))
+        web.stop()
