@@ -112,7 +112,8 @@ std::optional<Uri> Resources::open_state() {
         }
         killed_server_ = killed_with_its_job(earlier);
     };
-    store_ = store::open_file_store({options_.state, answers, options_.autostart, on_claimed});
+    const auto has_gone = [](const std::string& uri) { return refuses_connections(parse_uri(uri).addresses.front()); };
+    store_ = store::open_file_store({options_.state, answers, options_.autostart, on_claimed, has_gone});
     return load_state();
 }
 

@@ -74,6 +74,7 @@ public:
                          descriptor_limit_);
         }
         watch_idleness();
+        guard_state();
         loop_.run_until([this] { return !ending_.empty() || hub_.verdict(); });
         acceptor_.reset();
         http_.reset();
@@ -82,6 +83,14 @@ public:
     }
 
 private:
+    /// A job that is cut off must not take the server away from those that still reach it.
+    void guard_state() {
+        if (auto* store = resources_.store()) {
+            store->set_indispensable(hub_.core().hears_member_beyond(host_name()));
+            guard_timer_.start(std::chrono::seconds(1), [this] { guard_state(); });
+        }
+    }
+
     std::optional<int> shut_down() {
         const auto verdict = hub_.verdict();
         if (verdict && verdict->kind != Hub::Verdict::Kind::stop_requested) {
@@ -143,6 +152,7 @@ private:
     SignalWatch signals_;
     Timer idle_timer_;
     Timer complaint_pause_;
+    Timer guard_timer_{loop_};
 };
 
 int serve_alone(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon) {

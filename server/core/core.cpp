@@ -389,6 +389,15 @@ v1::Status Core::status(const std::string& only_group) const {
     return parts_->status(only_group);
 }
 
+bool Core::hears_member_beyond(const std::string& host) const {
+    return std::ranges::any_of(parts_->groups.newest(), [&](const Group* group) {
+        return group->is_running() && std::ranges::any_of(group->places, [&](const Member* member) {
+                   return group->is_active(*member) && member->client.host() != host &&
+                          parts_->leases.stream_of(member->lease) != 0;
+               });
+    });
+}
+
 std::uint64_t Core::revision() const {
     return parts_->history.revision();
 }

@@ -34,6 +34,8 @@ public:
 
     [[nodiscard]] v1::Status status(const std::string& only_group = "") const;
     [[nodiscard]] std::uint64_t revision() const;
+    /// Whether a member of a running group is in contact from another host than this one.
+    [[nodiscard]] bool hears_member_beyond(const std::string& host) const;
 
 private:
     struct Parts;

@@ -1,5 +1,6 @@
 #include "server/store/file_store.h"
 
+#include <atomic>
 #include <set>
 #include <thread>
 
@@ -22,8 +23,11 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr std::int64_t kept_claims = 32;
+constexpr std::size_t answer_bytes = 16;
 /// A server that has claimed a generation and announces nothing for this long is taken for dead.
 constexpr auto longest_start = 10s;
+/// A server looks for a knock once a second.
+constexpr auto time_to_answer = 3s;
 
 /// A claim has one "key value" a line. Its server appends "afresh" if it found no state, "uri" when it serves,
 /// "deposed" when it finds a successor, and "ended" when it ends.
@@ -77,6 +81,10 @@ public:
         if (is_held && !options.autostarted) {
             throw in_use(last, ", which lives but does not answer");
         }
+        if (options.autostarted && !predecessor.has_ended() && !uri.empty() && !options.has_gone(uri) &&
+            answers_knock(last)) {
+            throw in_use(last, ", which other hosts can reach");
+        }
         if (!source.empty() && fs::is_empty(source) && has_been_served(claims)) {
             throw SqliteFile::damaged(shown_as_, "it is empty, though a server has used it");
         }
@@ -120,7 +128,13 @@ public:
         if (::access(claim_path(generation_).c_str(), F_OK) != 0 && errno == ENOENT) {
             throw Deposed(fmt::format("{} has been removed", in_quotes(folder_.string())));
         }
+        if (is_indispensable_ && ::unlink(knock_path(generation_).c_str()) == 0) {
+            const Descriptor answer(::open(answer_path(generation_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+            write_all(answer.get(), to_hex(random_bytes(answer_bytes / 2)));
+        }
     }
+
+    void set_indispensable(bool is_so) override { is_indispensable_ = is_so; }
 
     void announce(const std::string& uri) override { append_to_claim("uri " + uri); }
 
@@ -137,6 +151,22 @@ public:
 private:
     [[nodiscard]] fs::path claim_path(std::int64_t number) const { return folder_ / std::to_string(number); }
     [[nodiscard]] fs::path copy_path(std::int64_t number) const { return folder_ / fmt::format("{}.db", number); }
+    [[nodiscard]] fs::path knock_path(std::int64_t number) const { return folder_ / fmt::format("{}.knock", number); }
+    [[nodiscard]] fs::path answer_path(std::int64_t number) const { return folder_ / fmt::format("{}.answer", number); }
+
+    [[nodiscard]] bool answers_knock(std::int64_t number) const {
+        const auto answer = [&] {
+            refresh_folder_of(answer_path(number));
+            return read_file(answer_path(number), answer_bytes);
+        };
+        const auto before = answer();
+        static_cast<void>(create_file(knock_path(number), ""));
+        const auto deadline = std::chrono::steady_clock::now() + time_to_answer;
+        while (answer() == before && std::chrono::steady_clock::now() < deadline) {
+            std::this_thread::sleep_for(200ms);
+        }
+        return answer() != before;
+    }
 
     /// The generation that made this copy; 0 for the original.
     [[nodiscard]] static std::int64_t number_of(const fs::path& file) {
@@ -283,6 +313,10 @@ private:
             }
         }
         for (const auto number : numbered("")) {
+            if (number < generation_) {
+                fs::remove(knock_path(number), ignored);
+                fs::remove(answer_path(number), ignored);
+            }
             if (number <= generation_ - kept_claims) {
                 fs::remove(claim_path(number), ignored);
             }
@@ -296,6 +330,7 @@ private:
     Descriptor claim_;
     Descriptor lock_;
     fs::path file_path_;
+    std::atomic<bool> is_indispensable_ = false;
     std::unique_ptr<SqliteFile> file_;
 };
 

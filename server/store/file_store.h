@@ -4,6 +4,9 @@
 // Each server that starts claims the next generation by link()ing STATE.servers/N. A server whose
 // successor exists acknowledges nothing more. Unless every earlier server has certainly ended, the new
 // one works on its own copy, STATE.servers/N.db, and STATE becomes a symbolic link to that.
+//
+// A job that cannot reach the server may be the one that is cut off. So the server that it starts first knocks, by
+// creating STATE.servers/N.knock, and stays away if server N answers by rewriting N.answer.
 #pragma once
 
 #include <chrono>
@@ -43,6 +46,8 @@ struct FileStoreOptions {
     bool autostarted = false;
     /// Gets the earlier servers, oldest first, once the last of them has been deposed. It may throw.
     std::function<void(const std::vector<EarlierServer>&)> on_claimed = {};
+    /// Whether the server that announced this URI has certainly gone, so that knocking would only take time.
+    std::function<bool(const std::string& uri)> has_gone = [](const std::string&) { return false; };
 };
 
 /// Throws InUse, Deposed, or std::runtime_error for a file that cannot be used.

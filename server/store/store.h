@@ -39,6 +39,8 @@ public:
     virtual void commit(const Changes& changes) = 0;
     /// Throws Deposed if this server is no longer the one that may write.
     virtual void check_standing() {}
+    /// While this holds, a server that a job starts does not take the state over. Safe from any thread.
+    virtual void set_indispensable(bool /*is_so*/) {}
     /// Leaves word for servers that start later where this one can be reached.
     virtual void announce(const std::string& /*uri*/) {}
     /// Removes the state for good.

@@ -60,6 +60,22 @@ def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster)
     cluster.rdv("stop").succeeds()
 
 
+@pytest.mark.ci
+def test_a_host_that_is_cut_off_leaves_the_server_to_the_group_that_it_runs(cluster):
+    server = cluster.server()
+    member, outsider = cluster.hosts(2)
+    job = member.start("rdv", "run", "--group", GROUP, "--jobs", 1, "--", "sh", "-c", "echo up; exec sleep 1000")
+    job.wait_for("up")
+    outsider.cut_off()
+    waiter = outsider.start("rdv", "publish", "port", "x", env=AUTOSTART)
+    wait_until((cluster.folder / "uri.state.servers/1.answer").exists, "the server to answer a knock")
+    assert server.running and cluster.group(GROUP)["state"] == "running"
+    job.stop()
+    waiter.succeeds()
+    assert "has taken over" in server.succeeds().stderr
+    outsider.run("rdv", "stop").succeeds()
+
+
 def test_a_warning_from_the_server_is_not_taken_for_its_failure(cluster):
     # The command outlasts the start, and says a warning of its own.
     waiter = cluster.rdv("lookup", "--wait", "port", "--timeout", 2, env={**AUTOSTART, "RDV_COLOUR": 1})

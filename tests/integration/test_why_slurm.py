@@ -130,16 +130,14 @@ def test_a_requeue_is_still_told_when_the_jobs_have_formed_their_group_again(sch
 
 @pytest.mark.long
 def test_a_host_cut_off(scheduler, cluster):
-    cluster.server("--lease", 3)
-    # The test hosts share their files whatever the network does, so this one would start a server of its own.
-    cluster.env["RDV_AUTOSTART"] = 0
-    submit(cluster, "--death-after", 6, jobs=3)
+    submit(cluster, "--death-after", 15, jobs=3)
     name = wait_for_ranks(cluster, 6)["client"]["host"]
     host = next(host for host in scheduler.hosts if host.name == name)
     host.cut_off()
-    wait_until(lambda: why_json(cluster)["kind"] == "out_of_contact", "the silence")
+    wait_until(lambda: why_json(cluster)["kind"] == "out_of_contact", "the silence", 90)
     assert why(cluster).splitlines()[1] == f"  1 job is out of contact: {name}"
-    wait_until(lambda: cluster.group("g")["state"] == "failed", "the failure")
+    # The host still sees the files. Once the group has failed it takes the server over, hears of that, and ends.
+    wait_until(lambda: not host.processes("rdv"), "the failure", 90)
     lines = why(cluster).splitlines()
     assert name in lines[0] and "was silent" in lines[0] and "cut off" in lines[0]
     assert lines[1] == "  the scheduler says: RUNNING"
