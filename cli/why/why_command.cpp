@@ -22,12 +22,19 @@ bool is_slurm_number(const std::string& id) {
 
 /// Nothing if Slurm gave no answer.
 std::optional<std::string> ask_slurm(std::string_view command, const submit::Words& ids) {
-    const auto outcome = submit::run_shell(submit::fill_in(command, {{"ids", ids}}));
-    const bool has_answered = outcome.status == 0 || outcome.errors.find("Invalid job id") != std::string::npos;
-    return has_answered ? std::optional(outcome.output) : std::nullopt;
+    std::string answer;
+    for (const auto& [cluster, numbers] : submit::by_cluster(ids)) {
+        const auto outcome = submit::run_shell(submit::command_for(command, cluster, numbers));
+        if (outcome.status != 0 && outcome.errors.find("Invalid job id") == std::string::npos) {
+            return std::nullopt;
+        }
+        answer += outcome.output;
+    }
+    return answer;
 }
 
-SchedulerWord ask_about_job(const v1::Member& member) {
+/// `cluster` is what follows the number in an id of another Slurm cluster.
+SchedulerWord ask_about_job(const v1::Member& member, const std::string& cluster) {
     constexpr std::int64_t clock_slack_ms = 2000;
     const auto& job = member.job();
     // The library does not say which scheduler it runs under.
@@ -43,7 +50,7 @@ SchedulerWord ask_about_job(const v1::Member& member) {
         !word.text.empty() && (word.time_ms == 0 || word.time_ms >= member.arrived_ms() - clock_slack_ms)) {
         return word;
     }
-    const submit::Words ids{job.scheduler_job()};
+    const submit::Words ids{job.scheduler_job() + cluster};
     auto word = slurm::word_on(job, slurm::read_accounts(ask_slurm(slurm::list_accounts, ids).value_or("")));
     return word.text.empty() ? slurm::word_on(job, slurm::read_jobs(ask_slurm(slurm::list_jobs, ids).value_or("")))
                              : word;
@@ -117,9 +124,11 @@ int explain(const ServerOptions& server, const std::string& name, bool as_json) 
         submission.reset();
     }
 
-    auto diagnosis = diagnose(
-        name, status, queued,
-        {ask_about_job, [&] { return list_jobs(status, submission, recipe ? submit::nodes_of(*recipe) : 1); }});
+    const auto clusters = submit::by_cluster(submission ? submission->scheduler_ids : submit::Words{});
+    const auto cluster = clusters.empty() ? "" : clusters.begin()->first;
+    auto diagnosis = diagnose(name, status, queued,
+                              {[&](const v1::Member& job) { return ask_about_job(job, cluster); },
+                               [&] { return list_jobs(status, submission, recipe ? submit::nodes_of(*recipe) : 1); }});
     if (!diagnosis) {
         throw std::runtime_error(
             fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(name)));
