@@ -60,7 +60,7 @@ def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster)
     cluster.rdv("stop").succeeds()
 
 
-@pytest.mark.ci
+@pytest.mark.long
 def test_a_host_that_is_cut_off_leaves_the_server_to_the_group_that_it_runs(cluster):
     server = cluster.server()
     member, outsider = cluster.hosts(2)
