@@ -16,7 +16,15 @@ pmix_status_t on_connected(const pmix_proc_t* process, void* /*object*/, pmix_op
 }
 
 pmix_status_t on_finalized(const pmix_proc_t* process, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
-    return send_event(event_of(Event::FINALIZED, process), completion(callback, context));
+    // The callback answers the rank, and only then notes that it has finalized. On another thread than the library's,
+    // the rank may hang up in between. It then counts as lost, and a fence of its next session never completes.
+    // Deregistering a rank that does not exist does nothing but run the callback on the library's thread.
+    return send_event(event_of(Event::FINALIZED, process), [callback, context](const Answer& /*answer*/) {
+        const auto nobody = process_of("rdv-nobody", 0);
+        if (callback != nullptr) {
+            PMIx_server_deregister_client(&nobody, callback, context);
+        }
+    });
 }
 
 /// Is not answered: the rank is killed.
