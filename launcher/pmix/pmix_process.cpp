@@ -65,6 +65,8 @@ void obey(const wire::PmixOrder& order, const std::string& folder) {
     result.set_id(order.id());
     if (order.has_add_world()) {
         add_world(order.add_world(), folder);
+    } else if (order.has_remove_world()) {
+        remove_world(order.remove_world());
     } else if (order.has_add_ranks()) {
         add_ranks(order.add_ranks(), std::move(result));
     } else if (order.has_export_endpoints()) {

@@ -110,6 +110,12 @@ void PmixServer::add_other_world(const World& world) {
     send(order_to_add(world, std::nullopt));
 }
 
+void PmixServer::remove_other_world(std::uint64_t step_id) {
+    wire::PmixOrder order;
+    order.set_remove_world(ompi::namespace_of(step_id));
+    send(std::move(order));
+}
+
 void PmixServer::export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done) {
     wire::PmixOrder order;
     order.mutable_export_endpoints()->set_nspace(ompi::namespace_of(step_id));

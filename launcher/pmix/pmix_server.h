@@ -89,6 +89,7 @@ public:
                        const std::vector<Locality>& localities, const std::vector<AppRun>& apps,
                        std::function<void(std::vector<Variables>)> done);
     void add_other_world(const World& world);
+    void remove_other_world(std::uint64_t step_id);
     /// Answers once the rank has committed its data.
     void export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done);
 

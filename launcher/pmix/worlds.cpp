@@ -1,5 +1,6 @@
 #include "launcher/pmix/worlds.h"
 
+#include <algorithm>
 #include <memory>
 
 #include <fmt/core.h>
@@ -8,6 +9,9 @@
 
 namespace rdv::launch {
 namespace {
+
+/// The ranks may still be leaving a world that has just ended.
+constexpr std::size_t kept_ended_worlds = 16;
 
 std::string announcement_name(std::uint64_t step_id) {
     return fmt::format("rdv/run/{}/world", ompi::world_name(step_id));
@@ -86,27 +90,49 @@ bool Worlds::admit(std::uint64_t step_id) {
 }
 
 void Worlds::learn(std::vector<std::uint64_t> step_ids, const PmixHost::OnDone& done) {
-    std::erase_if(step_ids, [this](auto id) { return known_.contains(id); });
+    const auto is_known = [this](std::uint64_t id) { return known_.contains(id); };
+    const auto wanted = std::make_shared<const std::vector<std::uint64_t>>(step_ids);
+    std::erase_if(step_ids, is_known);
     if (step_ids.empty()) {
         done(true);
         return;
     }
     const auto missing = std::make_shared<std::size_t>(step_ids.size());
-    const auto complete = std::make_shared<bool>(true);
     for (const auto id : step_ids) {
         v1::Request request;
         request.mutable_describe_step()->set_step_id(id);
         link_.lease().send(std::move(request), [=, this](const v1::Reply& reply) {
-            if (reply.has_error() || !admit(id)) {
-                *complete = false;
-            } else if (!known_.contains(id)) {
+            if (!reply.has_error() && admit(id) && !is_known(id)) {
                 server_.add_other_world(known_[id] = world_of(reply.assignment().plan()));
+                forget_after_its_end(id, 0);
             }
             if (--*missing == 0) {
-                done(*complete);
+                done(std::ranges::all_of(*wanted, is_known));
             }
         });
     }
+}
+
+void Worlds::forget_after_its_end(std::uint64_t step_id, std::uint64_t known_revision) {
+    v1::Request request;
+    request.mutable_follow_step()->set_step_id(step_id);
+    request.mutable_follow_step()->set_known_revision(known_revision);
+    link_.lease().send(std::move(request), [this, step_id](const v1::Reply& reply) {
+        // A step that the server has forgotten may be well.
+        if (!reply.has_step()) {
+            return;
+        }
+        if (reply.step().ended_ms() == 0) {
+            forget_after_its_end(step_id, reply.step().revision());
+            return;
+        }
+        ended_.push_back(step_id);
+        if (ended_.size() > kept_ended_worlds) {
+            server_.remove_other_world(ended_.front());
+            known_.erase(ended_.front());
+            ended_.pop_front();
+        }
+    });
 }
 
 void Worlds::fetch_endpoints(std::uint64_t step_id, Rank rank, const PmixHost::OnData& done) {

@@ -4,6 +4,7 @@
 // publishes a name to say so; the others wait for that name, and then publish their endpoints.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -37,10 +38,13 @@ public:
 
 private:
     void publish_endpoints();
+    void forget_after_its_end(std::uint64_t step_id, std::uint64_t known_revision);
 
     StepLink& link_;
     PmixServer& server_;
     std::map<std::uint64_t, World> known_;
+    /// The known ones that have ended, oldest first.
+    std::deque<std::uint64_t> ended_;
     ompi::JobIds job_ids_;
     bool watching_ = false;
     bool announced_ = false;

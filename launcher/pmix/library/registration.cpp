@@ -81,6 +81,11 @@ void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
           "register a world");
 }
 
+void remove_world(const std::string& nspace) {
+    PMIx_server_deregister_nspace(process_of(nspace, 0).nspace, nullptr, nullptr);
+    nodes_of_worlds().erase(nspace);
+}
+
 std::string node_id_as_endpoint(const pmix_proc_t& process) {
     const auto world = nodes_of_worlds().find(process.nspace);
     if (world == nodes_of_worlds().end()) {

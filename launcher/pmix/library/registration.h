@@ -7,6 +7,7 @@ namespace rdv::launch::libpmix {
 
 /// `folder` is for the ranks' files.
 void add_world(const wire::PmixOrder::World& world, const std::string& folder);
+void remove_world(const std::string& nspace);
 
 /// What to add to the endpoints of another world's rank, so that its PMIX_NODEID comes with them. The library leaves
 /// out all that it knows of a world when it has had to fetch them, and a rank never asks for a node id by itself.
