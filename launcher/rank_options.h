@@ -15,6 +15,8 @@ struct RankOptions {
     bool label_host = false;
     /// Each rank is stopped before its first instruction, until it gets SIGCONT.
     bool start_stopped = false;
+    /// Not empty: goes into the labels, to tell a spawned world from the others.
+    std::string world;
 };
 
 /// If the options name ranks that a world of this size does not have. 0: the size is not known.

@@ -88,7 +88,9 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
     if (plan.root() != 0) {
         spec.spawn = settings.spawn();
         // The options that name ranks, or stop them, are about the first world.
-        spec.rank_options = {.stdin_rank = std::nullopt, .label_host = settings.label_host()};
+        spec.rank_options = {.stdin_rank = std::nullopt,
+                             .label_host = settings.label_host(),
+                             .world = "spawn" + std::to_string(plan.sequence())};
     }
     if (settings.spawn().descends_from_run()) {
         spec.label = options.label;

@@ -28,7 +28,9 @@ Output::~Output() {
 }
 
 std::array<Descriptor, 2> Output::add_rank(Rank rank, const RankOptions& options) {
-    const auto label = options.label_host ? rank_label(rank, printable(host_name())) : label_ ? rank_label(rank) : "";
+    const auto host = options.label_host ? printable(host_name()) : "";
+    const auto where = host + (host.empty() || options.world.empty() ? "" : ":") + options.world;
+    const auto label = options.label_host || label_ ? rank_label(rank, where) : "";
     if (options.output_from.chooses(rank)) {
         labels_[rank] = label;
     }

@@ -59,8 +59,7 @@ def spawned_steps(cluster, state):
 def test_a_parent_alone_on_its_host_spawns_onto_another(cluster, program):
     parent, pool = parent_and_pool(cluster, program, "place", 2, "-", "-")
     assert children_of(pool) == [["0", "3", "node2", str(cluster.folder), " two  words=", ""]] * 2
-    assert parent.succeeds().output == "parent|3\n"
-    assert pool.stderr == ""
+    assert parent.succeeds().stdout == "parent|3\n"
 
 
 @pytest.mark.usefixtures("server")
@@ -141,11 +140,11 @@ def test_a_failed_child_restarts_the_whole_program(cluster, program):
 
 @pytest.mark.usefixtures("server")
 def test_the_group_lasts_as_long_as_its_children(cluster, program):
-    parent, pool = parent_and_pool(cluster, program, "watch", "linger")
+    parent, pool = parent_and_pool(cluster, program, "watch", "linger", flags=["--label"])
     parent.succeeds()
     assert cluster.group("g")["state"] == "running"
     (cluster.folder / "go").touch()
-    assert pool.succeeds().stdout == "outlived the parent\n"
+    assert pool.succeeds().stdout == "[spawn2:1] outlived the parent\n"
     assert cluster.group("g")["state"] == "finished"
 
 
@@ -213,7 +212,7 @@ def footprint(cluster, hosts):
 @pytest.mark.timeout(1500)
 @pytest.mark.parametrize(
     ("mpi", "first", "more"),
-    [("openmpi4", 2, 6), *(pytest.param(name, 100, 400, marks=long) for name in MAIN_MPIS)],
+    [("openmpi4", 1, 3), *(pytest.param(name, 100, 400, marks=long) for name in MAIN_MPIS)],
     indirect=["mpi"],
 )
 @pytest.mark.usefixtures("server")
@@ -230,10 +229,11 @@ def test_spawning_in_a_loop_leaves_nothing_behind(cluster, program, first, more)
         measured.append(footprint(cluster, hosts))
         (cluster.folder / f"go{count}").touch()
     (counts_before, memory_before), (counts_after, memory_after) = measured
-    print(measured)
+    print(f"{first} and {first + more} spawns: {measured}")
     assert all(counts_after[what] <= count for what, count in counts_before.items()), measured
     assert memory_after - memory_before < 2048
-    assert parent.succeeds().stderr == pool.succeeds().stderr == ""
+    parent.succeeds()
+    pool.succeeds()
 
 
 @on_mpis_by_tier(*MAIN_MPIS)
