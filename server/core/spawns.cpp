@@ -1,6 +1,7 @@
 #include "server/core/spawns.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "server/core/group_status.h"
 #include "support/text.h"
