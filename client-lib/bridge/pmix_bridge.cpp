@@ -1,5 +1,6 @@
 #include "client-lib/bridge/pmix_bridge.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "client-lib/bridge/merge_at_once.h"
@@ -92,7 +93,7 @@ Reply call_on_first_found(const ompi::ServiceName& service, const std::function<
 }
 
 ompi::Handshakes::Caller calling_thread() {
-    return static_cast<ompi::Handshakes::Caller>(::gettid());
+    return static_cast<ompi::Handshakes::Caller>(::syscall(SYS_gettid));
 }
 
 } // namespace
@@ -203,9 +204,9 @@ std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
 }
 
 Partner PmixBridge::carry_out(const ompi::Swap& swap) {
-    const auto needed = swap.partner ? std::vector{*swap.partner} : std::vector<LeaseId>();
+    auto needed = swap.partner ? std::vector{*swap.partner} : std::vector<LeaseId>();
     if (swap.step != ompi::Swap::Step::members) {
-        return swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), needed);
+        return swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), std::move(needed));
     }
     Partner partner;
     if (arranged != nullptr) {
