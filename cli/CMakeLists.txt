@@ -48,3 +48,5 @@ target_compile_definitions(rdv PRIVATE
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client-lib/include ${PROJECT_BINARY_DIR}/include SYMBOLIC)
 rdv_embed(rdv doctor/probe.c)
 install(TARGETS rdv)
+# The program also runs with the ranks' libpmix, which may be older. One that lacks a function must fail at the start.
+target_link_options(rdv PRIVATE LINKER:-z,now)
