@@ -4,6 +4,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples ${CM
   PATTERN CMakeLists.txt EXCLUDE PATTERN packaging EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC OPTIONAL)
 install(FILES systemd/rdv-server.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
+install(FILES packaging/modulefile DESTINATION ${CMAKE_INSTALL_DATADIR}/rdv/modulefiles/rdv RENAME ${PROJECT_VERSION})
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(completion ${CMAKE_CURRENT_BINARY_DIR}/completion.bash)

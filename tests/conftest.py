@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
+from harness.guests import unpack_tarball
 from harness.schedulers import Scheduler, Slurm, schedulers_mounted
 
 TIERS = ["default", "ci", "long"]
@@ -107,6 +108,12 @@ def member(cluster: Cluster, mpi: Mpi) -> Callable[..., Process]:
         return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
 
     return start
+
+
+@pytest.fixture(scope="module")
+def tarball(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Where it is unpacked."""
+    return unpack_tarball(tmp_path_factory.mktemp("tarball"))
 
 
 @pytest.fixture(scope="module")

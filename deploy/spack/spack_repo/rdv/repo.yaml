@@ -1,0 +1,3 @@
+repo:
+  namespace: rdv
+  api: v2.0
