@@ -20,7 +20,9 @@ std::optional<std::string> identify(std::string_view entry, const DeviceList& ac
         return std::string(entry);
     }
     const auto number = parse_integer(entry);
-    if (!number || *number < 0) {
+    // HTCondor gives this number to a job that has no GPU.
+    constexpr std::int64_t unassigned = 10000;
+    if (!number || *number < 0 || *number >= unassigned) {
         return std::nullopt;
     }
     if (accessible.empty()) {

@@ -44,6 +44,7 @@ constexpr std::array schedulers{
     Variables{.scheduler = "htcondor",
               .job = "ClusterId",
               .task = "ProcId",
+              .index = "RdvIndex",
               .restarts = "NumJobStarts",
               .ad_file = "_CONDOR_JOB_AD"},
     Variables{.scheduler = "slurm",

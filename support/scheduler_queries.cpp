@@ -58,6 +58,15 @@ std::optional<Span> remainder_of(std::string_view limit, std::string_view used) 
     return whole ? std::optional(*whole - parse_duration(used).value_or(Span{})) : std::nullopt;
 }
 
+std::optional<Span> remainder_since_writing(std::optional<Span> limit, const std::string& file) {
+    std::error_code error;
+    const auto began = std::filesystem::last_write_time(file, error);
+    if (!limit || error) {
+        return std::nullopt;
+    }
+    return *limit - std::max(std::chrono::ceil<Span>(std::filesystem::file_time_type::clock::now() - began), Span{});
+}
+
 std::string describe_slurm_job(const Environment& variable, const SchedulerQuery& ask) {
     // One element has the array's own id, which stands for them all.
     const auto array = variable("SLURM_ARRAY_JOB_ID");
@@ -87,13 +96,8 @@ std::optional<Span> grid_engine_time_left(const Environment& variable, const Sch
     }
     std::erase(limits, std::nullopt);
     // The execution daemon writes this file as it starts the job.
-    std::error_code error;
-    const auto began = std::filesystem::last_write_time(variable("SGE_JOB_SPOOL_DIR").value_or("") + "/config", error);
-    if (limits.empty() || error) {
-        return std::nullopt;
-    }
-    const auto used = std::chrono::ceil<Span>(std::filesystem::file_time_type::clock::now() - began);
-    return std::ranges::min(limits).value_or(Span{}) - std::max(used, Span{});
+    return remainder_since_writing(limits.empty() ? std::nullopt : std::ranges::min(limits),
+                                   variable("SGE_JOB_SPOOL_DIR").value_or("") + "/config");
 }
 
 std::optional<Span> lsf_time_left(const Environment& variable, const SchedulerQuery& ask) {
@@ -119,6 +123,12 @@ std::optional<Span> scheduled_time_left(const Environment& variable, const Sched
     if (const auto id = variable("PBS_JOBID"); id && (scheduler == "pbs" || scheduler == "torque")) {
         const auto job = ask({"qstat", "-f", *id});
         return remainder_of(word_after(job, "Resource_List.walltime ="), word_after(job, "resources_used.walltime ="));
+    }
+    if (scheduler == "htcondor") {
+        // The job's ad was written as the job started.
+        const auto ad = variable("_CONDOR_JOB_AD");
+        const auto limit = parse_duration(attributes_in(ad)("AllowedExecuteDuration").value_or(""));
+        return remainder_since_writing(limit, ad.value_or(""));
     }
     // Without a limit Flux prints 2^32-1, which is too long to be a duration.
     return scheduler == "flux" ? parse_duration(ask({"flux", "job", "timeleft"})) : std::nullopt;

@@ -108,6 +108,9 @@ std::optional<Throttle> array_throttle(std::string_view scheduler, const Words& 
     if (const auto count = listed_value("-W", "max_run_subjobs", options); count && scheduler == "pbs") {
         return throttle_from(*count, "max_run_subjobs=" + *count);
     }
+    if (const auto count = value_of({"max_materialize"}, options); count && scheduler == "htcondor") {
+        return throttle_from(*count, "max_materialize=" + *count);
+    }
     if (const auto uses = array_options(scheduler, options); !uses.empty()) {
         return throttle_of_range(uses.back().value, uses.back().value);
     }
@@ -138,6 +141,9 @@ Limit requested_time_limit(std::string_view scheduler, const Words& options, con
     if (scheduler == "flux") {
         const auto text = value_of({"-t", "--time-limit"}, options).value_or("");
         return text == "0" ? std::nullopt : parse_duration(text + (parse_integer(text) ? "m" : ""));
+    }
+    if (scheduler == "htcondor") {
+        return parse_duration(value_of({"allowed_execute_duration"}, options).value_or(""));
     }
     const auto text = listed_value("-l", "walltime", options).value_or("");
     return parse_duration(std::ranges::count(text, ':') == 1 ? "0:" + text : text);

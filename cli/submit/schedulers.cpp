@@ -134,6 +134,25 @@ constexpr std::array table{
         .forgotten_pattern = "Unknown Job Id",
         .withdraw = "qdel {ids}",
     },
+    // Last, because it often stands in front of one of the others.
+    Scheduler{
+        .name = "htcondor",
+        .detect = "command -v condor_submit",
+        .ask_largest_array = "condor_config_val MAX_JOBS_PER_SUBMISSION",
+        // No path is given, since HTCondor would expand a "$(" in it, or split it at a space.
+        .submit = "condor_submit -terse batch_name={name} executable=/bin/sh arguments=\"$(basename {script})\" "
+                  "transfer_executable=false should_transfer_files=NO getenv=true request_cpus={cpus} "
+                  "output={name}.'$(Cluster).$(Process).out' error='$(output)' "
+                  "rdv_index='$(Process)+1' MY.RdvIndex='$INT(rdv_index)' {options} -file /dev/null -queue {jobs}",
+        .id_pattern = R"(^(\d+)\.\d+ - )",
+        .list = "condor_q -allusers {ids} -af ClusterId ProcId JobStatus HoldReasonCode",
+        // Status 5 is a hold. One that the user has not asked for follows a failure, and lasts for ever.
+        .live_pattern = R"(^(\d+) \d+ (?:[12367] \S+|5 (?:1|15))$)",
+        .queued_pattern = R"(^(\d+) (\d+) [15] )",
+        .element_format = "$1.$2",
+        .transit_pattern = R"( [36] \S+$)",
+        .withdraw = "condor_rm {ids}",
+    },
 };
 
 /// Matches nothing if `pattern` is empty.

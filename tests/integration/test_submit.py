@@ -219,7 +219,7 @@ def test_a_timeout_bounds_the_wait_for_the_start(cluster):
     assert "has not started" in cluster.group("true")["failure"]
 
 
-@pytest.mark.parametrize("scheduler", ["slurm", "sge", "lsf", "pbs", "torque", "flux"])
+@pytest.mark.parametrize("scheduler", ["slurm", "sge", "lsf", "pbs", "torque", "flux", "htcondor"])
 def test_a_dry_run_prints_a_script_and_leaves_nothing(cluster, scheduler):
     options = ["--scheduler", scheduler, "-o", "-q 'a b'", "--dry-run", "--jobs", 2]
     submit = cluster.rdv("submit", *options, "--", "true", env={"RDV_URI": None}).succeeds()

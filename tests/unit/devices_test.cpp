@@ -12,6 +12,7 @@ TEST_CASE("a device variable lists numbers or UUIDs, up to its first bad entry")
     CHECK(identify_devices("2, 00", {}) == DeviceList{"2", "0"});
     CHECK(identify_devices("GPU-8a,MIG-71", {}) == DeviceList{"GPU-8a", "MIG-71"});
     CHECK(identify_devices("1,-1,2", {}) == DeviceList{"1"});
+    CHECK(identify_devices("10000", {}).empty());
     CHECK(identify_devices("NoDevFiles", {}).empty());
 }
 

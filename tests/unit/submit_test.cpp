@@ -98,6 +98,7 @@ TEST_CASE("a throttle is found in each scheduler's spelling") {
     CHECK(at_once("sge", "-t 1-8 -tc 2") == 2);
     CHECK(at_once("lsf", "-J a[1-8]%2") == 2);
     CHECK(at_once("pbs", "-W max_run_subjobs=2") == 2);
+    CHECK(at_once("htcondor", "request_memory=2G max_materialize=2") == 2);
     CHECK(at_once("torque", "-t 1-8%2") == 2);
 }
 
@@ -115,6 +116,7 @@ TEST_CASE("a time limit is read as its scheduler reads it") {
     CHECK(minutes("lsf", "-W 1:30") == 90);
     CHECK(minutes("sge", "-l mem=1G,h_rt=1:30:00 -l s_rt=3600") == 60);
     CHECK(minutes("pbs", "-l walltime=01:30:00") == 90);
+    CHECK(minutes("htcondor", "allowed_execute_duration=5400") == 90);
     CHECK(minutes("flux", "--time-limit=1.5h") == 90);
 
     const std::string_view partitions = "short* 30:00 1:00:00\nlong n/a 2-00:00:00\nany n/a infinite\n";
@@ -151,6 +153,7 @@ TEST_CASE("job ids are found among a scheduler's other words") {
     CHECK(submitted_ids(scheduler("lsf"), "Job <12> is submitted to queue <normal>.\n") == Words{"12"});
     CHECK(submitted_ids(scheduler("pbs"), "12[].head\n") == Words{"12[].head"});
     CHECK(submitted_ids(scheduler("flux"), "ƒa\nƒb\n") == Words{"ƒa", "ƒb"});
+    CHECK(submitted_ids(scheduler("htcondor"), "12.0 - 12.7\n") == Words{"12"});
     CHECK(submitted_ids({}, "12\n").empty());
 }
 
@@ -172,6 +175,9 @@ TEST_CASE("only the submission's queued and running jobs are counted") {
           "1 run, 1 pass, queued: 12.3 12");
     CHECK(list("lsf", {0, "RUN 12 1\nPEND 12 2\nDONE 12 3\nEXIT 12 4\nSSUSP 12 5\nPEND 14 0\n"}) ==
           "2 run, 0 pass, queued: 12[2] 14");
+    // The last two are held: by the user, and for using too much memory.
+    CHECK(list("htcondor", {0, "12 0 2 undefined\n12 1 3 undefined\n12 2 4 undefined\n12 3 1 undefined\n"
+                               "12 4 5 1\n12 5 5 34\n"}) == "1 run, 1 pass, queued: 12.3 12.4");
     CHECK(list("flux", {0, "SCHED f1\nINACTIVE f2\n"}) == "0 run, 0 pass, queued: f1");
     CHECK(list("pbs", {0, "12[].h a u 0 B q\n12[1].h a u 0 X q\n12[2].h a u 0 R q\n12[3].h a u 0 Q q\n"}) ==
           "1 run, 0 pass, queued: 12[3]");
