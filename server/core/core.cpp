@@ -345,7 +345,9 @@ std::optional<Time> Core::next_alarm() const {
 }
 
 void Core::receive(StreamId stream, const v1::Upstream& message) {
-    parts_->leases.heard_from(stream);
+    if (!parts_->leases.heard_from(stream)) {
+        return;
+    }
     for (const auto& request : message.requests()) {
         parts_->handle(stream, request);
     }

@@ -4,12 +4,16 @@
 
 namespace rdv::core {
 
-void Leases::heard_from(StreamId stream) {
+bool Leases::heard_from(StreamId stream) {
+    if (!streams_.contains(stream) && std::ranges::count(context_.effects.silent_streams, stream) > 0) {
+        return false;
+    }
     const auto [entry, is_new] = streams_.try_emplace(stream);
     entry->second.last_heard = context_.now();
     if (is_new) {
         check_silence(stream);
     }
+    return true;
 }
 
 void Leases::check_silence(StreamId id) {

@@ -22,7 +22,8 @@ public:
 
     Leases(Context& context, Observer observer) : context_(context), observer_(std::move(observer)) {}
 
-    void heard_from(StreamId stream);
+    /// False for a stream that has just been given up as silent. Its client will repeat its calls on another.
+    [[nodiscard]] bool heard_from(StreamId stream);
     void stream_broke(StreamId stream);
     void answer_roll_call(StreamId stream, std::uint64_t number);
     /// For when the server itself has not been listening.

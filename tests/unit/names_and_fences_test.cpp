@@ -73,6 +73,19 @@ TEST_CASE("a server that was itself stopped blames nobody for the silence") {
     CHECK(owner.ask("lookup {name: 'n'}").value() == "x");
 }
 
+TEST_CASE("a call that comes just as its stream is given up is left to be repeated, not refused") {
+    World world;
+    auto& late = world.client();
+    world.now += world.settings.lease;
+    world.core->advance_to(world.now);
+    std::size_t replies = 0;
+    world.on_reply = [&](const auto& /*delivery*/, const auto& /*reply*/) { ++replies; };
+    const auto call = late.call("publish {name: 'n' value: 'x'}");
+    CHECK(replies == 0);
+    late.connect();
+    CHECK_FALSE(late.answers.at(call).has_error());
+}
+
 TEST_CASE("every waiting reader gets a value, and only the longest waiting taker") {
     World world;
     auto& early = world.client();
