@@ -55,7 +55,7 @@ target_link_libraries(rdv_hydra_protocol PUBLIC rdv_support)
 
 add_executable(rdv-server
   daemon.cpp
-  front/grpc_front.cpp
+  front/grpc_front.cpp front/handshake_queue.cpp
   front/health_service.cpp
   hub.cpp
   front/hydra_front.cpp

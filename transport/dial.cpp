@@ -8,13 +8,15 @@ namespace rdv {
 namespace {
 
 constexpr std::chrono::milliseconds stagger{150};
+/// gRPC gives a handshake 20 s, but would wait for the greeting for ever.
+constexpr std::chrono::seconds longest_attempt{30};
 
 } // namespace
 
 Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
     : transport_(transport), uri_(std::move(uri)),
       trusted_(uri_.certificate.empty() ? certificate_from_secret(uri_.secret) : Certificate{uri_.certificate, ""}),
-      patience_(patience), done_(std::move(done)), timer_(transport.loop()) {
+      patience_(patience), done_(std::move(done)), attempts_(uri_.addresses.size()), timer_(transport.loop()) {
     try_next();
 }
 
@@ -25,14 +27,24 @@ Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::millis
     return std::move(outcome).value();
 }
 
+void Dial::again(std::chrono::milliseconds patience) {
+    patience_ = patience;
+    unproven_ = {};
+    has_given_up_ = false;
+    tried_ = 0;
+    try_next();
+}
+
 bool Dial::awaits_answer() const {
     return std::ranges::any_of(attempts_, [](const Attempt& attempt) { return attempt.wire != nullptr; });
 }
 
 void Dial::try_next() {
-    attempts_.emplace_back();
-    open(attempts_.size() - 1, uri_.secret.empty());
-    if (attempts_.size() < uri_.addresses.size()) {
+    const auto index = tried_++;
+    if (!attempts_.at(index).wire || std::chrono::steady_clock::now() - attempts_[index].began > longest_attempt) {
+        open(index, uri_.secret.empty());
+    }
+    if (tried_ < uri_.addresses.size()) {
         timer_.start(stagger, [this] { try_next(); });
     } else {
         timer_.start(patience_, [this] { give_up(); });
@@ -43,8 +55,7 @@ void Dial::open(std::size_t index, bool is_probe) {
     auto wire = transport_.connect(uri_.addresses.at(index), is_probe ? "" : trusted_.pem());
     wire->set_handlers({.received = [this, index](const std::string& message) { greeted(index, message); },
                         .ended = [this, index](const Ending& ending) { ended(index, ending.text); }});
-    attempts_[index].wire = std::move(wire);
-    attempts_[index].is_probe = is_probe;
+    attempts_[index] = {.wire = std::move(wire), .is_probe = is_probe, .began = std::chrono::steady_clock::now()};
 }
 
 void Dial::ended(std::size_t index, const std::string& trouble) {
@@ -98,7 +109,7 @@ void Dial::greeted(std::size_t index, const std::string& message) {
 
 void Dial::failed(std::size_t index, const std::string& trouble) {
     attempts_[index] = {nullptr, trouble};
-    if (attempts_.size() < uri_.addresses.size()) {
+    if (tried_ < uri_.addresses.size()) {
         try_next();
     } else if (!has_given_up_ && !awaits_answer()) {
         give_up();

@@ -30,8 +30,11 @@ public:
     /// Dials and runs the loop until it is done. Not from within a callback.
     [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience);
 
+    /// After a failure, tries once more. An attempt that is unanswered keeps its place in the queue of a busy server,
+    /// and no second one adds to that.
+    void again(std::chrono::milliseconds patience);
+
     [[nodiscard]] const Uri& uri() const { return uri_; }
-    [[nodiscard]] bool awaits_answer() const;
 
 private:
     struct Attempt {
@@ -39,8 +42,10 @@ private:
         std::string trouble = "no answer";
         /// The handshake has failed, and `wire` is one without TLS. It only reads the greeting, to learn why.
         bool is_probe = false;
+        std::chrono::steady_clock::time_point began;
     };
 
+    [[nodiscard]] bool awaits_answer() const;
     void try_next();
     void open(std::size_t index, bool is_probe);
     void ended(std::size_t index, const std::string& trouble);
@@ -57,7 +62,10 @@ private:
     Result unproven_;
     std::chrono::milliseconds patience_;
     std::function<void(Result)> done_;
+    /// One for each address.
     std::vector<Attempt> attempts_;
+    /// How many of them this round has come to.
+    std::size_t tried_ = 0;
     bool has_given_up_ = false;
     Timer timer_;
 };

@@ -13,8 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr unsigned beats_until_silent = 3;
-/// As many as begin in the 20 s after which gRPC gives up on a connection.
-constexpr std::size_t most_dials = 6;
 /// A restart that is over sooner is not worth a word.
 constexpr auto quiet_outage = 1500ms;
 constexpr auto retell_after = 5min;
@@ -118,12 +116,12 @@ void ServerConnection::search() {
 }
 
 void ServerConnection::dial(const Uri& uri) {
-    std::erase_if(dials_, [&](const auto& dial) { return dial->uri() != uri || !dial->awaits_answer(); });
-    if (dials_.size() == most_dials) {
-        dials_.pop_front();
-    }
     const auto patience = doubled(2s, failed_searches_ / 2, 8s);
-    dials_.push_back(std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
+    if (dial_ && dial_->uri() == uri) {
+        dial_->again(patience);
+        return;
+    }
+    dial_ = std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
         if (result.wire) {
             attach(std::move(result), uri);
         } else if (result.refusal && uri.identity != identity_) {
@@ -134,7 +132,7 @@ void ServerConnection::dial(const Uri& uri) {
                                       uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),
                           false);
         }
-    }));
+    });
 }
 
 void ServerConnection::search_failed(const std::string& obstacle, bool worth_telling_now) {
@@ -170,7 +168,7 @@ void ServerConnection::autostart_failed(const std::string& cause, bool is_hopele
 void ServerConnection::stop_searching() {
     searching_since_.reset();
     failed_searches_ = 0;
-    dials_.clear();
+    dial_.reset();
     search_timer_.cancel();
     obstacle_.clear();
     standing_notice_.clear();

@@ -63,8 +63,7 @@ private:
 
     std::optional<Clock::time_point> searching_since_;
     unsigned failed_searches_ = 0;
-    /// Oldest first. Earlier searches' dials stay: a server that is flooded with callers answers only those.
-    std::deque<std::unique_ptr<Dial>> dials_;
+    std::unique_ptr<Dial> dial_;
     Timer search_timer_;
     Clock::time_point told_at_;
     std::string last_server_notice_;

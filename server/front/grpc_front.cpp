@@ -1,7 +1,5 @@
 #include "server/front/grpc_front.h"
 
-#include <map>
-
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -12,6 +10,7 @@
 
 #include "proto/limits.h"
 #include "rdv/v1/rdv.grpc.pb.h"
+#include "server/front/handshake_queue.h"
 #include "server/front/health_service.h"
 #include "server/idle_reaper.h"
 #include "transport/wire_grpc.h"
@@ -67,18 +66,14 @@ struct GrpcFront::State {
                               Transport::Pump::tag([this, stream](bool ok) {
                                   if (ok) {
                                       await_stream();
+                                      handshakes->finish_one();
                                       stream->opened();
                                       on_stream(std::make_unique<Wire>(stream));
                                   }
                               }));
     }
 
-    void hand_over(Descriptor connection) const {
-        // A server that has fallen behind would otherwise spend all its time on callers that have given up.
-        char first = 0;
-        if (has_hung_up(connection.get()) || ::recv(connection.get(), &first, 1, MSG_PEEK) != 1) {
-            return;
-        }
+    void hand_over(Descriptor connection, char first) const {
         const int on = 1;
         ::setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
         GrpcAcceptor::NewConnectionParameters parameters;
@@ -93,8 +88,7 @@ struct GrpcFront::State {
     HealthService health;
     std::optional<IdleReaper> idle_reaper;
     std::shared_ptr<Transport::Pump> pump;
-    /// Connections whose first byte has yet to come, by their descriptors.
-    std::map<int, Channel> unread;
+    std::optional<HandshakeQueue> handshakes;
     std::unique_ptr<GrpcAcceptor> with_tls;
     std::unique_ptr<GrpcAcceptor> without_tls;
     std::unique_ptr<grpc::Server> server;
@@ -130,6 +124,8 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
     }
     state_->on_stream = std::move(on_stream);
     state_->idle_reaper.emplace(loop, longest_silence);
+    state_->handshakes.emplace(
+        loop, [this](Descriptor connection, char first) { state_->hand_over(std::move(connection), first); });
     state_->pump->start();
     state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
     constexpr int streams_per_turn = 32;
@@ -150,10 +146,8 @@ void GrpcFront::report_not_serving() {
 }
 
 void GrpcFront::adopt(Descriptor connection) {
-    const int fd = connection.get();
-    state_->idle_reaper->watch(fd);
-    auto& channel = state_->unread.try_emplace(fd, state_->pump->loop(), std::move(connection)).first->second;
-    channel.when_readable([this, fd] { state_->hand_over(state_->unread.extract(fd).mapped().release()); });
+    state_->idle_reaper->watch(connection.get());
+    state_->handshakes->add(std::move(connection));
 }
 
 } // namespace rdv::server

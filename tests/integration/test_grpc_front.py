@@ -56,3 +56,28 @@ def test_a_caller_that_hung_up_while_it_was_queued_gets_no_handshake(cluster):
         server.signal(signal.SIGCONT)
         assert present.recv(4096) != b""
         assert gone.recv(4096) == b""
+
+
+def test_hundreds_of_stalled_handshakes_do_not_keep_a_client_out(cluster):
+    server = cluster.server()
+    crowd = [socket.create_connection((cluster.head.address, server.port), PATIENCE) for _ in range(600)]
+    try:
+        for connection in crowd:
+            connection.sendall(b"\x16")
+        cluster.rdv("publish", "port", "here").succeeds()
+    finally:
+        for connection in crowd:
+            connection.close()
+
+
+@pytest.mark.ci
+def test_a_client_keeps_one_place_in_the_queue_of_a_busy_server(cluster):
+    server = cluster.server("--listen", f"{cluster.head.address}:0")
+    server.signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+    # It dials again after 2 and 4 seconds.
+    client = cluster.head.start("rdv", "lookup", "--wait", "--timeout", 5, "port")
+    client.fails("timed out")
+    queued = cluster.head.run("ss", "-Hltn", f"sport = :{server.port}").stdout.split()[1]
+    server.signal(signal.SIGCONT)
+    assert queued == "1"
