@@ -10,8 +10,10 @@
 #include "launcher/pmix/library/callbacks.h"
 #include "launcher/pmix/library/ranks_library.h"
 #include "launcher/pmix/library/registration.h"
+#include "launcher/pmix/library/saved_topology.h"
 #include "launcher/pmix/tool_contact.h"
 #include "launcher/process/rank_environment.h"
+#include "support/installation.h"
 
 namespace rdv::launch::libpmix {
 namespace {
@@ -48,6 +50,14 @@ void start_library(const std::string& folder) {
     // The library crashes if the user has neither this nor an entry in passwd.
     ::setenv("HOME", folder.c_str(), /*replace=*/0);
 
+    // The tarball's copy has its plug-ins and messages beside it. A second server has the ranks' library instead.
+    if (const auto bundled = own_program().parent_path() / "../lib/rdv/bundled"; std::filesystem::exists(bundled)) {
+        serves_handed_connections() ? ::unsetenv("PMIX_PREFIX") : ::setenv("PMIX_PREFIX", bundled.c_str(), 1);
+    }
+
+    const auto topology = std::filesystem::path(folder).replace_filename("topology.xml");
+    const bool knows_hardware = use_saved_topology(topology);
+
     InfoArray settings;
     settings.add(PMIX_SERVER_TMPDIR, folder);
     settings.add(PMIX_SYSTEM_TMPDIR, folder);
@@ -58,6 +68,9 @@ void start_library(const std::string& folder) {
     static PaddedFunctions functions;
     check(PMIx_server_init(&functions.known, settings.data(), settings.size()), "start its server");
     hide_from_tools(folder);
+    if (!knows_hardware && !serves_handed_connections()) {
+        save_topology(topology);
+    }
 }
 
 void obey(const wire::PmixOrder& order, const std::string& folder) {

@@ -11,5 +11,6 @@ add_library(rdv_pmix_library STATIC
   loaded_library.cpp
   query_callbacks.cpp
   ranks_library.cpp
+  saved_topology.cpp
 )
-target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_launch_messages rdv_process_messages PkgConfig::pmix Threads::Threads)
+target_link_libraries(rdv_pmix_library PRIVATE rdv_launch_logic rdv_launch_messages rdv_process_messages PkgConfig::hwloc PkgConfig::pmix Threads::Threads)
