@@ -4,7 +4,7 @@ add_library(rdv_launch_logic STATIC
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
   range_list.cpp rank_options.cpp
   placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
-  pmi/spawn_command.cpp output/last_lines.cpp)
+  pmi/spawn_command.cpp output/last_lines.cpp pmix/endpoint_exchange.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)
 
 add_library(rdv_hardware STATIC placement/hardware.cpp)
@@ -61,6 +61,7 @@ add_library(rdv_launch STATIC
   subset_fence.cpp
   pmix/name_service.cpp
   pmix/tool_contact.cpp
+  pmix/endpoints.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)

@@ -9,6 +9,7 @@
 #include "launcher/files/collecting.h"
 #include "launcher/files/staging.h"
 #include "launcher/output/output.h"
+#include "launcher/pmix/endpoint_exchange.h"
 #include "launcher/process/keeper.h"
 #include "launcher/process/signals.h"
 #include "status/failure.h"
@@ -236,6 +237,7 @@ private:
 } // namespace
 
 int call_step(CallerOptions options) {
+    static_cast<void>(endpoint_exchange(parse_variables(environ)));
     return Caller(std::move(options)).run();
 }
 

@@ -7,6 +7,7 @@
 #include "launcher/placement/hardware.h"
 #include "launcher/placement/placement.h"
 #include "launcher/placement/resources.h"
+#include "launcher/pmix/endpoint_exchange.h"
 #include "launcher/process/program.h"
 #include "support/allocation.h"
 #include "support/boot_id.h"
@@ -71,6 +72,7 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
     if (!options.command.empty() && options.ranks > 0) {
         check_program_early(options, variables);
     }
+    static_cast<void>(endpoint_exchange(variables));
     check_staged_paths(options);
     check_own_devices(options);
     check_own_cpus(options);

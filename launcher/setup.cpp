@@ -67,7 +67,7 @@ void Setup::settle(const StepLink::Entries& entries) {
     for (const auto& entry : entries) {
         wire::Setup other;
         auto& setup = needs_files.empty() ? first : other;
-        if (!setup.ParseFromString(entry)) {
+        if (!setup.ParseFromString(std::string(entry))) {
             link_.fail("it cannot read what another job of the group says; use one release of rdv for all");
             return;
         }
@@ -79,8 +79,9 @@ void Setup::settle(const StepLink::Entries& entries) {
          {std::pair("--torch", node_.options.torch && first.torch_address().empty()),
           std::pair("--collect", !node_.options.collect.empty() && first.collect().empty())}) {
         if (lacks) {
-            link_.fail(fmt::format("it has {} and the first job, on {}, has not; give it to both", option,
-                                   link_.world().hosts.front()));
+            const auto& hosts = link_.world().hosts;
+            link_.fail(fmt::format("it has {} and the first job{} has not; give it to both", option,
+                                   hosts.empty() ? "" : ", on " + hosts.front() + ","));
             return;
         }
     }

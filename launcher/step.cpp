@@ -177,6 +177,7 @@ private:
         pmi_.emplace(node_.loop, link_, ranks_, spawner, contact());
         pmix_.emplace(link_, ranks_, sandbox_->pmix,
                       PmixService::Setting{options_.group, options_.timeout_ms, setting_.deadline_ms,
+                                           endpoint_exchange(spec_.apps.front().variables),
                                            [this](auto... what) { return output_ && output_->add_lines(what...); }},
                       spawner);
         for (const auto& segment : mpich_segments(link_.id(), link_.part())) {

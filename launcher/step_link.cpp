@@ -4,6 +4,7 @@
 
 #include "launcher/life_cycle.h"
 #include "proto/steps.h"
+#include "transport/fence_result.h"
 
 namespace rdv::launch {
 namespace {
@@ -15,13 +16,10 @@ const char* family_of(char protocol) {
 } // namespace
 
 World world_of(const v1::Plan& plan) {
-    std::vector<std::uint32_t> ranks;
-    for (const auto& run : plan.layout()) {
-        ranks.insert(ranks.end(), run.jobs(), run.ranks());
-    }
-    std::vector hosts(plan.hosts().begin(), plan.hosts().end());
-    hosts.resize(ranks.size());
-    return {plan.step_id(), Layout(ranks), std::move(hosts), plan.universe()};
+    return {plan.step_id(),
+            Layout({plan.part_sizes().begin(), plan.part_sizes().end()}),
+            {plan.hosts().begin(), plan.hosts().end()},
+            plan.universe()};
 }
 
 StepLink::StepLink(Lease& member, const v1::Assignment& assignment, OnFailure on_failure)
@@ -29,62 +27,50 @@ StepLink::StepLink(Lease& member, const v1::Assignment& assignment, OnFailure on
       lease_(member, lease_of_part(id(), part_)), on_failure_(std::move(on_failure)) {}
 
 void StepLink::gather(const std::string& topic, std::string data, OnEntries on_entries) {
-    enter(topic, std::move(data), [this, on_entries = std::move(on_entries)](const v1::Reply& reply) {
-        if (reply.error().has_failure()) {
-            on_failure_(reply.error().failure());
-        } else if (reply.has_error()) {
-            fail(reply.error().message(), "the ranks cannot start");
-        } else {
-            on_entries({reply.fence().data().begin(), reply.fence().data().end()});
-        }
-    });
+    enter(topic, std::move(data),
+          [this, on_entries = std::move(on_entries)](const v1::Reply& reply, const Entries& entries) {
+              reply.has_error() ? fail(reply.error().message(), "the ranks cannot start") : on_entries(entries);
+          });
 }
 
 void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries) {
     const char own = static_cast<char>(protocol);
     const bool only_a_barrier = wired_up_ && data.empty();
-    enter("mpi", own + data, [this, own, only_a_barrier, on_entries = std::move(on_entries)](const v1::Reply& reply) {
-        if (reply.error().has_failure()) {
-            on_failure_(reply.error().failure());
-            return;
-        }
-        // A retired server will never answer, and MPI_Finalize does well enough without its barrier.
-        if (reply.has_error() && !(only_a_barrier && reply.error().code() == v1::Error::STOPPED)) {
-            fail(reply.error().message(),
-                 wired_up_ ? "the ranks wait in MPI in vain" : "the ranks wait in MPI_Init in vain");
-            return;
-        }
-        Entries entries;
-        for (const auto& entry : reply.fence().data()) {
-            if (!entry.starts_with(own)) {
-                fail(fmt::format("rank {} uses {} but rank {} uses {}; build all programs of a group with one MPI",
-                                 first_rank(), family_of(own),
-                                 layout().first_rank(static_cast<std::uint32_t>(entries.size())), family_of(entry[0])),
-                     "the MPIs clash");
-                return;
-            }
-            entries.push_back(entry.substr(1));
-        }
-        on_entries(std::move(entries));
-        if (!std::exchange(wired_up_, true)) {
-            v1::ReportStep news;
-            news.set_wired_up(true);
-            report(std::move(news));
-        }
-    });
+    enter("mpi", own + data,
+          [this, own, only_a_barrier, on_entries = std::move(on_entries)](const v1::Reply& reply, Entries entries) {
+              // A retired server will never answer, and MPI_Finalize does well enough without its barrier.
+              if (reply.has_error() && !(only_a_barrier && reply.error().code() == v1::Error::STOPPED)) {
+                  fail(reply.error().message(),
+                       wired_up_ ? "the ranks wait in MPI in vain" : "the ranks wait in MPI_Init in vain");
+                  return;
+              }
+              for (std::uint32_t part = 0; part < entries.size(); ++part) {
+                  if (!entries[part].starts_with(own)) {
+                      fail(fmt::format(
+                               "rank {} uses {} but rank {} uses {}; build all programs of a group with one MPI",
+                               first_rank(), family_of(own), layout().first_rank(part), family_of(entries[part][0])),
+                           "the MPIs clash");
+                      return;
+                  }
+                  entries[part].remove_prefix(1);
+              }
+              on_entries(entries);
+              if (!std::exchange(wired_up_, true)) {
+                  v1::ReportStep news;
+                  news.set_wired_up(true);
+                  report(std::move(news));
+              }
+          });
 }
 
 void StepLink::await_others(const std::string& topic, std::function<void()> done) {
-    enter(topic, {}, [this, done = std::move(done)](const v1::Reply& reply) {
-        reply.error().has_failure() ? on_failure_(reply.error().failure()) : done();
-    });
+    enter(topic, {}, [done = std::move(done)](const v1::Reply& /*reply*/, const Entries& /*entries*/) { done(); });
 }
 
-void StepLink::enter(const std::string& topic, std::string data, OnReply on_reply) {
+void StepLink::enter(const std::string& topic, std::string data,
+                     std::function<void(const v1::Reply&, Entries)> on_reply) {
     if (layout().parts() == 1) {
-        v1::Reply reply;
-        reply.mutable_fence()->add_data(std::move(data));
-        on_reply(reply);
+        on_reply({}, {data});
         return;
     }
     v1::Request request;
@@ -96,7 +82,17 @@ void StepLink::enter(const std::string& topic, std::string data, OnReply on_repl
     auto& entry = *fence.add_entries();
     entry.set_rank(part_);
     entry.set_data(std::move(data));
-    lease_.send(std::move(request), std::move(on_reply));
+    lease_.send_for_blocks(std::move(request), [this, on_reply = std::move(on_reply)](const v1::Reply& reply) {
+        std::string bytes;
+        Entries entries;
+        try {
+            entries = unpack_entries(reply.fence(), bytes);
+        } catch (const std::runtime_error& error) {
+            fail(error.what());
+            return;
+        }
+        reply.error().has_failure() ? on_failure_(reply.error().failure()) : on_reply(reply, std::move(entries));
+    });
 }
 
 void StepLink::report(v1::ReportStep news) {

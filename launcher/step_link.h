@@ -12,9 +12,9 @@ namespace rdv::launch {
 
 class StepLink {
 public:
-    /// One for each part, in order.
-    using Entries = std::vector<std::string>;
-    using OnEntries = std::function<void(Entries)>;
+    /// One for each part, in order. They last until the callback returns.
+    using Entries = std::vector<std::string_view>;
+    using OnEntries = std::function<void(const Entries&)>;
     using OnFailure = std::function<void(const v1::Failure&)>;
     enum class Protocol : char { pmix = 'x', pmi = '1' };
 
@@ -43,7 +43,8 @@ public:
     void fail(std::string_view cause, std::string_view what = "the launcher failed") const;
 
 private:
-    void enter(const std::string& topic, std::string data, OnReply on_reply);
+    /// `on_reply` gets no entries with an error, and is not called if that is the step's failure.
+    void enter(const std::string& topic, std::string data, std::function<void(const v1::Reply&, Entries)> on_reply);
 
     Lease& member_;
     World world_;

@@ -26,8 +26,10 @@ struct LeaseState {
     std::map<std::uint64_t, OnReply> callbacks;
 };
 
-ServerLink::ServerLink(EventLoop& loop, const std::string& uri)
-    : loop_(loop), transport_(std::make_unique<Transport>(loop)),
+ServerLink::ServerLink(EventLoop& loop, const std::string& uri) : ServerLink(std::make_shared<Transport>(loop), uri) {}
+
+ServerLink::ServerLink(std::shared_ptr<Transport> transport, const std::string& uri)
+    : loop_(transport->loop()), transport_(std::move(transport)),
       link_(std::make_unique<Link>(*transport_, uri, tell_user)) {}
 
 ServerLink::~ServerLink() = default;
@@ -61,8 +63,10 @@ bool Call::pending() const {
     return lease && lease->is_open() && lease->callbacks.contains(id_);
 }
 
-Lease::Lease(ServerLink& link, const std::string& program)
-    : state_(std::make_shared<LeaseState>(link.loop_, *link.link_, random_id(), describe_process(program))) {
+Lease::Lease(ServerLink& link, const std::string& program) : Lease(link, describe_process(program)) {}
+
+Lease::Lease(ServerLink& link, v1::Client client)
+    : state_(std::make_shared<LeaseState>(link.loop_, *link.link_, random_id(), std::move(client))) {
     state_->link.open_lease(state_->id, state_->client,
                             [](const v1::Reply& message) { tell_user(message.progress()); });
 }
@@ -89,6 +93,14 @@ Call Lease::call(v1::Request request, OnReply on_reply) {
 }
 
 void Lease::send(v1::Request request, OnReply on_reply) {
+    send_for_blocks(std::move(request), [on_reply = std::move(on_reply)](const v1::Reply& reply) {
+        if (on_reply) {
+            with_plain_entries(reply, on_reply);
+        }
+    });
+}
+
+void Lease::send_for_blocks(v1::Request request, OnReply on_reply) {
     const auto id = ++state_->last_call;
     if (!state_->is_open()) {
         return;
@@ -102,8 +114,8 @@ void Lease::send(v1::Request request, OnReply on_reply) {
             return;
         }
         state->link.settle(state->id, id);
-        if (const auto callback = state->callbacks.extract(id); callback && callback.mapped()) {
-            with_plain_entries(reply, callback.mapped());
+        if (const auto callback = state->callbacks.extract(id)) {
+            callback.mapped()(reply);
         }
     });
 }

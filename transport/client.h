@@ -23,6 +23,8 @@ class ServerLink {
 public:
     /// `uri` is what RDV_URI may hold; if it is garbled, every call ends with BAD_URI.
     ServerLink(EventLoop& loop, const std::string& uri);
+    /// For a process that plays many hosts: the links of one transport share its thread.
+    ServerLink(std::shared_ptr<Transport> transport, const std::string& uri);
     ServerLink(const ServerLink&) = delete;
     ServerLink& operator=(const ServerLink&) = delete;
     ~ServerLink();
@@ -37,7 +39,7 @@ private:
     friend class Lease;
 
     EventLoop& loop_;
-    std::unique_ptr<Transport> transport_;
+    std::shared_ptr<Transport> transport_;
     std::unique_ptr<Link> link_;
 };
 
@@ -67,6 +69,7 @@ class Lease {
 public:
     /// With a random id.
     explicit Lease(ServerLink& link, const std::string& program = program_name());
+    Lease(ServerLink& link, v1::Client client);
     /// A child, which can have none of its own and is closed with its parent at the latest: see OpenLease.parent.
     Lease(Lease& parent, std::uint64_t id);
     Lease(const Lease&) = delete;
@@ -80,6 +83,8 @@ public:
     [[nodiscard]] Call call(v1::Request request, OnReply on_reply);
     /// A call that lasts as long as the lease.
     void send(v1::Request request, OnReply on_reply = {});
+    /// The same, but a fence's blocks are left for fence_result.h to open.
+    void send_for_blocks(v1::Request request, OnReply on_reply);
     /// Runs the loop until the final reply has come. Not from within a callback.
     [[nodiscard]] v1::Reply call_and_wait(v1::Request request);
 

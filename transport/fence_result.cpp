@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <utility>
 
 #include <google/protobuf/io/coded_stream.h>
 #include <zstd.h>
@@ -175,6 +176,21 @@ void for_each_entry(const v1::FenceResult& result, const std::function<void(std:
     for (const auto& block : result.blocks()) {
         unpacker.open(block, use);
     }
+}
+
+std::vector<std::string_view> unpack_entries(const v1::FenceResult& result, std::string& bytes) {
+    std::vector<std::size_t> sizes;
+    bytes.clear();
+    for_each_entry(result, [&](std::string_view entry) {
+        bytes += entry;
+        sizes.push_back(entry.size());
+    });
+    std::vector<std::string_view> entries;
+    entries.reserve(sizes.size());
+    for (const char* next = bytes.data(); const auto size : sizes) {
+        entries.emplace_back(std::exchange(next, next + size), size);
+    }
+    return entries;
 }
 
 void with_plain_entries(const v1::Reply& reply, const std::function<void(const v1::Reply&)>& use) {

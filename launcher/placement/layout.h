@@ -44,7 +44,7 @@ struct Locality {
 struct World {
     std::uint64_t step_id = 0;
     Layout layout;
-    /// One for each part. Empty names where the server does not tell them.
+    /// One for each part, or none if they are too many.
     std::vector<std::string> hosts;
     /// MPI_UNIVERSE_SIZE.
     std::uint32_t universe = 0;

@@ -71,8 +71,9 @@ void PmiService::perform(const pmi::Barrier& barrier) {
         return;
     }
     has_met_all_parts_ = true;
-    link_.gather_for_mpi(StepLink::Protocol::pmi, barrier.puts,
-                         [this](const StepLink::Entries& puts) { perform_all(engine_.release_barrier(puts)); });
+    link_.gather_for_mpi(StepLink::Protocol::pmi, barrier.puts, [this](const StepLink::Entries& puts) {
+        perform_all(engine_.release_barrier({puts.begin(), puts.end()}));
+    });
 }
 
 void PmiService::perform(const pmi::Spawn& spawn) {

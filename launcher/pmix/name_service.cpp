@@ -45,8 +45,9 @@ struct NameService::Lookup {
     std::vector<Call> waits;
 };
 
-NameService::NameService(StepLink& link, Worlds& worlds, SpawnService& spawns, std::uint64_t timeout_ms)
-    : link_(link), worlds_(worlds), spawns_(spawns), handshakes_(link.lease(), timeout_ms) {}
+NameService::NameService(StepLink& link, Worlds& worlds, Endpoints& endpoints, SpawnService& spawns,
+                         std::uint64_t timeout_ms)
+    : link_(link), worlds_(worlds), endpoints_(endpoints), spawns_(spawns), handshakes_(link.lease(), timeout_ms) {}
 
 Service NameService::service_of(Rank rank, const NameCall& call, const std::string& key) const {
     switch (call.range()) {
@@ -67,7 +68,7 @@ void NameService::publish(Rank rank, const NameCall& call, const PmixHost::OnDon
         until_read && call.names_size() == 1 &&
         (spawns_.drops_publish(name.key()) ||
          handshakes_.hold(rank, name.key(), {name.value(), name.attributes().type() == NameAttributes::TEXT}))) {
-        worlds_.announce();
+        endpoints_.announce();
         done(true);
         return;
     }

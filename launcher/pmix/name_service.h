@@ -5,6 +5,7 @@
 #include <memory>
 #include <tuple>
 
+#include "launcher/pmix/endpoints.h"
 #include "launcher/pmix/handshake_service.h"
 #include "launcher/pmix/spawn_service.h"
 #include "launcher/pmix/worlds.h"
@@ -15,7 +16,7 @@ namespace rdv::launch {
 class NameService {
 public:
     /// `timeout_ms` bounds the wait in MPI_Comm_accept and MPI_Comm_connect; 0 does not.
-    NameService(StepLink& link, Worlds& worlds, SpawnService& spawns, std::uint64_t timeout_ms);
+    NameService(StepLink& link, Worlds& worlds, Endpoints& endpoints, SpawnService& spawns, std::uint64_t timeout_ms);
 
     /// Publishes all of the call's names, or none.
     void publish(Rank rank, const wire::NameCall& call, const PmixHost::OnDone& done);
@@ -38,6 +39,7 @@ private:
 
     StepLink& link_;
     Worlds& worlds_;
+    Endpoints& endpoints_;
     SpawnService& spawns_;
     HandshakeService handshakes_;
     /// What each rank has published, and whether it goes with the rank.

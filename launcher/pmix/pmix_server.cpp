@@ -13,6 +13,7 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
     wire::PmixOrder order;
     auto& facts = *order.mutable_add_world();
     auto hosts = world.hosts;
+    hosts.resize(world.layout.parts());
     if (own_part) {
         hosts.at(*own_part) = host_name();
         facts.set_local_peers(world.layout.rank_list(*own_part));

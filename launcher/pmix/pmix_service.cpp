@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "launcher/subset_fence.h"
 #include "process/process.pb.h"
 #include "proto/steps.h"
@@ -10,14 +13,6 @@
 
 namespace rdv::launch {
 namespace {
-
-template <typename Strings> std::string joined(const Strings& parts) {
-    std::string whole;
-    for (const auto& part : parts) {
-        whole += part;
-    }
-    return whole;
-}
 
 wire::WorldTable table_of(const v1::StepStatus& step) {
     wire::WorldTable table;
@@ -39,14 +34,16 @@ wire::WorldTable table_of(const v1::StepStatus& step) {
 } // namespace
 
 PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner)
-    : link_(link), ranks_(ranks), setting_(std::move(setting)), worlds_(link, server), spawns_(spawner),
-      names_(link, worlds_, spawns_, setting_.timeout_ms) {
+    : link_(link), ranks_(ranks), setting_(std::move(setting)), worlds_(link, server),
+      endpoints_(link, setting_.exchange,
+                 [&link, &server](Rank rank, auto done) { server.export_endpoints(link.id(), rank, std::move(done)); }),
+      spawns_(spawner), names_(link, worlds_, endpoints_, spawns_, setting_.timeout_ms) {
     server.serve(*this);
 }
 
 void PmixService::connected(Rank rank) {
     ranks_.initialized(rank - link_.first_rank());
-    worlds_.watch_for_announcement();
+    endpoints_.watch_for_announcement();
 }
 
 void PmixService::finalized(Rank rank) {
@@ -65,8 +62,7 @@ void PmixService::refused(std::optional<Rank> rank, const std::string& what) {
 void PmixService::fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) {
     if (participants.size() == 1 &&
         participants[0] == PmixProcess{ompi::namespace_of(link_.id()), PmixProcess::whole_job}) {
-        link_.gather_for_mpi(StepLink::Protocol::pmix, data,
-                             [done](const StepLink::Entries& all) { done(joined(all)); });
+        endpoints_.fence(data, done);
         return;
     }
     meet({"run/among", "cannot connect to or disconnect from another group", participants, data}, done);
@@ -123,7 +119,8 @@ void PmixService::enter_fence(const Meeting& meeting, const OnData& done) {
                            if (reply.has_error()) {
                                tell_user(trouble + ": " + reply.error().message());
                            }
-                           done(reply.has_error() ? std::nullopt : std::optional(joined(reply.fence().data())));
+                           done(reply.has_error() ? std::nullopt
+                                                  : std::optional(fmt::to_string(fmt::join(reply.fence().data(), ""))));
                        });
 }
 
@@ -137,10 +134,10 @@ void PmixService::fetch(const PmixProcess& process, OnData done) {
         done(std::nullopt);
         return;
     }
-    worlds_.announce();
+    endpoints_.announce();
     worlds_.learn({*id}, [this, id = *id, rank = process.rank, done](bool known) {
         if (known && rank != PmixProcess::whole_job) {
-            worlds_.fetch_endpoints(id, rank, done);
+            endpoints_.fetch(worlds_.at(id), rank, done);
         } else {
             // What holds for a whole world, the library has had since the world was learnt.
             done(known ? std::optional<std::string>("") : std::nullopt);

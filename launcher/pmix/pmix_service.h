@@ -18,6 +18,7 @@ public:
         std::uint64_t timeout_ms = 0;
         /// As in the step's plan.
         std::int64_t deadline_ms = 0;
+        EndpointExchange exchange = EndpointExchange::by_size;
         /// Adds whole lines to a rank's output.
         std::function<bool(Rank, bool is_stderr, const std::string&)> log;
     };
@@ -59,6 +60,7 @@ private:
     Ranks& ranks_;
     Setting setting_;
     Worlds worlds_;
+    Endpoints endpoints_;
     SpawnService spawns_;
     NameService names_;
 };

@@ -119,7 +119,7 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
         if (shares.size() <= most_listed_hosts) {
             plan.add_hosts(member->client.host());
         }
-        extend_layout(*plan.mutable_layout(), ranks);
+        plan.add_part_sizes(ranks);
         plan.set_deadline_ms(earlier_of(plan.deadline_ms(), member->deadline_ms));
         step.parts.push_back({.member = member->number,
                               .host = member->client.host(),

@@ -1,7 +1,7 @@
 """Unchanged MPI programs as one world under `rdv run`."""
 
 import pytest
-from harness import ALL_MPIS, MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness import ALL_MPIS, MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
 from harness.launch import start_group, start_job
 
 ci = pytest.mark.ci
@@ -36,6 +36,31 @@ def test_hosts_form_one_world(cluster, mpi, hosts, ranks):
 def test_two_launchers_share_a_host(cluster, mpi):
     shared, other = cluster.hosts(2)
     check_world(cluster, mpi, [shared, shared] if mpi.name == "mpich4" else [shared, other, shared], [2, 1])
+
+
+@on_mpis_by_tier(*OPEN_MPIS)
+@pytest.mark.parametrize(("ways", "published"), [("all all", 0), ("on-demand on-demand", 2), ("all on-demand", 2)])
+def test_endpoints_come_with_the_fence_or_on_demand(cluster, mpi, ways, published):
+    program = mpi.compile("run_world.c", rdv=False)
+    cluster.server()
+    script = '"$0" graph && until [ -e go ]; do sleep 0.1; done'
+    jobs = [
+        start_job(
+            cluster.host(), "sh", "-c", script, program, jobs=2, flags=["-n", 2], env={**mpi.env, "RDV_ENDPOINTS": way}
+        )
+        for way in ways.split()
+    ]
+    wait_until(lambda: all(job.stdout.count(" of 4 ") == 2 for job in jobs), "all ranks to have talked")
+    cluster.wait_for_status(lambda status: str(status.get("names")).count("/endpoints/") == published, "the names")
+    (cluster.folder / "go").touch()
+    for job in jobs:
+        assert not job.succeeds().stderr.count("ERROR")
+
+
+@pytest.mark.parametrize("command", ["run --jobs 2 --", "mpiexec"])
+def test_an_unknown_way_for_endpoints_is_refused_before_the_wait(cluster, command):
+    name, *rest = command.split()
+    cluster.rdv(name, "--group", "g", *rest, "true", env={"RDV_ENDPOINTS": "some"}).fails("all or on-demand")
 
 
 @ci

@@ -64,14 +64,14 @@ TEST_CASE("held: ranks fill the members, or are spread over them") {
     World world;
     auto jobs = launchers(world, 3, held(3), "ranks: 3");
     const auto [placement, layout] = GENERATE(table<std::string, std::string>({
-        {"", "1x3 1x1 "},
-        {"spread: true", "1x2 2x1 "},
-        {"ranks_per_member: 2", "2x2 "},
+        {"", "3 1 "},
+        {"spread: true", "2 1 1 "},
+        {"ranks_per_member: 2", "2 2 "},
     }));
     Orderer(world, 4, placement);
     std::string found;
-    for (const auto& run : jobs[0].next_part().plan().layout()) {
-        found += fmt::format("{}x{} ", run.jobs(), run.ranks());
+    for (const auto size : jobs[0].next_part().plan().part_sizes()) {
+        found += fmt::format("{} ", size);
     }
     CHECK(found == layout);
 }

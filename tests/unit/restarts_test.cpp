@@ -146,7 +146,7 @@ TEST_CASE("restarts: a range of sizes goes on with what is left, and takes in la
     }
     run.done({0, 2, 3});
     CHECK(jobs[3].next_part().part() == 2);
-    CHECK(jobs[3].part.plan().layout(0).jobs() == 3);
+    CHECK(jobs[3].part.plan().part_sizes_size() == 3);
     run.world.crash_and_reconnect();
     CHECK(group_in(run.world).members(2).client().host() == "late");
 }

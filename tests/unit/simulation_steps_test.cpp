@@ -188,11 +188,8 @@ private:
     void start_part(Launcher& launcher, const v1::Assignment& assignment) {
         const auto step = assignment.plan().step_id();
         cluster_.note(launcher.process, fmt::format("starts part {} of step {}", assignment.part(), step));
-        std::vector<std::uint32_t> ranks;
-        for (const auto& run : assignment.plan().layout()) {
-            ranks.insert(ranks.end(), run.jobs(), run.ranks());
-        }
-        check_assignment(launcher, assignment, ranks);
+        const auto& sizes = assignment.plan().part_sizes();
+        check_assignment(launcher, assignment, {sizes.begin(), sizes.end()});
         launcher.parts[step] = {assignment};
         ++coverage_.parts;
         const auto lease = lease_of_part(step, assignment.part());

@@ -34,7 +34,8 @@ TEST_CASE("steps: a run gets one on all its members, each told its own part") {
     REQUIRE(own.neighbors_size() == 2);
     CHECK(own.neighbors(0).devices(0) == "gpu0");
     CHECK(own.neighbors(1).part() == 2);
-    CHECK(own.plan().layout(0).jobs() == 2);
+    CHECK(own.plan().part_sizes_size() == 3);
+    CHECK(own.plan().part_sizes(2) == 3);
     CHECK(own.plan().hosts(1) == "b");
     CHECK(own.plan().ambiguous_addresses(0) == "bridge");
     CHECK(own.plan().deadline_ms() == core::to_ms(world.now + 5s));

@@ -1,0 +1,122 @@
+#include "launcher/pmix/endpoints.h"
+
+#include <memory>
+
+#include <fmt/core.h>
+
+#include "ompi/job_ids.h"
+#include "proto/steps.h"
+
+namespace rdv::launch {
+namespace {
+
+std::string announcement_name(std::uint64_t step_id) {
+    return fmt::format("rdv/run/{}/world", ompi::world_name(step_id));
+}
+
+std::string endpoints_name(std::uint64_t step_id, std::uint32_t part) {
+    return fmt::format("rdv/run/{}/endpoints/{}", ompi::world_name(step_id), part);
+}
+
+v1::Request wait_for(const std::string& name) {
+    v1::Request request;
+    request.mutable_lookup()->set_name(name);
+    request.mutable_lookup()->set_wait(true);
+    return request;
+}
+
+} // namespace
+
+Endpoints::Endpoints(StepLink& link, EndpointExchange exchange, Export export_rank)
+    : link_(link), export_rank_(std::move(export_rank)), skips_next_data_(is_on_demand(exchange, link.layout())) {}
+
+void Endpoints::watch_for_announcement() {
+    if (std::exchange(watching_, true)) {
+        return;
+    }
+    link_.lease().send(wait_for(announcement_name(link_.id())), [this](const v1::Reply& reply) {
+        if (!reply.has_error()) {
+            announced_ = true;
+            publish_own();
+        }
+    });
+}
+
+void Endpoints::announce() {
+    if (!std::exchange(announced_, true)) {
+        publish(announcement_name(link_.id()), "");
+    }
+}
+
+void Endpoints::publish(const std::string& name, const std::string& value) {
+    v1::Request request;
+    request.mutable_publish()->set_name(name);
+    request.mutable_publish()->set_value(value);
+    link_.lease().send(std::move(request), [this](const v1::Reply& reply) {
+        if (reply.has_error() && reply.error().code() != v1::Error::EXISTS) {
+            link_.fail("cannot tell other jobs how to reach this one: " + reply.error().message());
+        }
+    });
+}
+
+void Endpoints::publish_own() {
+    const auto missing = std::make_shared<std::uint32_t>(link_.ranks());
+    const auto own = std::make_shared<wire::Endpoints>();
+    for (Rank rank = 0; rank < link_.ranks(); ++rank) {
+        export_rank_(link_.first_rank() + rank, [this, missing, own, slot = own->add_ranks()](std::string data) {
+            *slot = std::move(data);
+            if (--*missing == 0) {
+                publish(endpoints_name(link_.id(), link_.part()), own->SerializeAsString());
+            }
+        });
+    }
+}
+
+void Endpoints::fence(const std::string& data, const OnData& done) {
+    // The library asks for whatever it has not got from a fence.
+    const auto kept = std::exchange(skips_next_data_, false) ? data : "";
+    link_.gather_for_mpi(StepLink::Protocol::pmix, data.substr(kept.size()),
+                         [kept, done](const StepLink::Entries& entries) {
+                             auto whole = kept;
+                             for (const auto& entry : entries) {
+                                 whole += entry;
+                             }
+                             done(std::move(whole));
+                         });
+}
+
+void Endpoints::fetch(const World& world, Rank rank, const OnData& done) {
+    if (rank >= world.layout.size()) {
+        done(std::nullopt);
+        return;
+    }
+    const Part part{world.step_id, world.layout.part_of(rank)};
+    auto& fetched = fetched_[part];
+    fetched.waiting.emplace_back(rank - world.layout.first_rank(part.second), done);
+    if (fetched.endpoints) {
+        deliver(part);
+    } else if (fetched.waiting.size() == 1) {
+        auto request = wait_for(endpoints_name(part.first, part.second));
+        request.add_depends_on(lease_of_part(part.first, part.second));
+        link_.lease().send(std::move(request), [this, part](const v1::Reply& reply) {
+            static_cast<void>(fetched_.at(part).endpoints.emplace().ParseFromString(reply.value()));
+            deliver(part);
+        });
+    }
+}
+
+void Endpoints::deliver(Part part) {
+    auto& fetched = fetched_.at(part);
+    const auto waiting = std::exchange(fetched.waiting, {});
+    const auto endpoints = fetched.endpoints.value_or(wire::Endpoints{});
+    // Spawned worlds come and go, and a failure may pass.
+    if (part.first != link_.id() || endpoints.ranks().empty()) {
+        fetched_.erase(part);
+    }
+    for (const auto& [index, done] : waiting) {
+        const bool is_there = std::cmp_less(index, endpoints.ranks_size());
+        done(is_there ? std::optional(endpoints.ranks(static_cast<int>(index))) : std::nullopt);
+    }
+}
+
+} // namespace rdv::launch

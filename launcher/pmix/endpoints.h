@@ -1,0 +1,58 @@
+// How a part learns the endpoints of other parts' ranks: from the world's fence, or on demand from a name.
+//
+// A step whose endpoints nobody asks for publishes nothing. The first launcher that has to do with them
+// publishes a name to say so; the others wait for that name, and then publish their own.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "launch.pb.h"
+#include "launcher/pmix/endpoint_exchange.h"
+#include "launcher/step_link.h"
+
+namespace rdv::launch {
+
+class Endpoints {
+public:
+    /// Gets nothing for a failure.
+    using OnData = std::function<void(std::optional<std::string>)>;
+    /// Asks for the endpoints of one of this part's ranks.
+    using Export = std::function<void(Rank, std::function<void(std::string)>)>;
+
+    Endpoints(StepLink& link, EndpointExchange exchange, Export export_rank);
+
+    /// From now on, this part's endpoints are published as soon as the step is announced.
+    void watch_for_announcement();
+    /// Lets others fetch this step's endpoints.
+    void announce();
+
+    /// A fence of the whole world. `done` gets the `data` of all parts, or only this one's if the rest are to be
+    /// fetched.
+    void fence(const std::string& data, const OnData& done);
+    /// `world` is this step's, or one that has been announced.
+    void fetch(const World& world, Rank rank, const OnData& done);
+
+private:
+    struct Fetched {
+        std::optional<wire::Endpoints> endpoints;
+        /// Each with its rank's place in the part.
+        std::vector<std::pair<Rank, OnData>> waiting;
+    };
+    using Part = std::pair<std::uint64_t, std::uint32_t>;
+
+    void publish(const std::string& name, const std::string& value);
+    void publish_own();
+    void deliver(Part part);
+
+    StepLink& link_;
+    Export export_rank_;
+    /// A later fence carries what has changed, as after a new MPI session, and a name would not.
+    bool skips_next_data_;
+    bool watching_ = false;
+    bool announced_ = false;
+    /// The parts that are being fetched, and those of this step that have been.
+    std::map<Part, Fetched> fetched_;
+};
+
+} // namespace rdv::launch
