@@ -23,7 +23,7 @@ FabricSettings fabric_keys(const Environment& variable, unsigned user) {
     return settings;
 }
 
-FabricSettings settings_for_merging(const Environment& variable, unsigned user) {
+FabricSettings settings_for_merging(const Environment& variable, unsigned user, std::string_view open_mpi) {
     // Another program of the same mpirun may lack the library, and would then be cut off from this one.
     if (variable("OMPI_NUM_APP_CTX").value_or("1") != "1" && !variable("RDV_FABRIC_KEY")) {
         return {};
@@ -34,6 +34,12 @@ FabricSettings settings_for_merging(const Environment& variable, unsigned user) 
         if (!variable(name)) {
             settings[name] = "0";
         }
+    }
+    // With these collectives, MPI_Finalize of earlier releases corrupts the heap over a merged communicator that is
+    // left.
+    if (const auto* name = "OMPI_MCA_coll_han_priority";
+        open_mpi.starts_with("5.0.") && naturally_before(open_mpi, "5.0.11") && !variable(name)) {
+        settings[name] = "-1";
     }
     return settings;
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "support/scheduler.h"
 
@@ -17,7 +18,9 @@ using FabricSettings = std::map<std::string, std::string>;
 [[nodiscard]] FabricSettings fabric_keys(const Environment& variable, unsigned user);
 
 /// The same and more for a process that may be merged with other launches, each of which has a rank 0.
-[[nodiscard]] FabricSettings settings_for_merging(const Environment& variable, unsigned user);
+/// `open_mpi` is the version of the Open MPI that it has loaded, if any.
+[[nodiscard]] FabricSettings settings_for_merging(const Environment& variable, unsigned user,
+                                                  std::string_view open_mpi);
 
 /// What may keep this job from reaching others, and only the site can change.
 [[nodiscard]] std::optional<std::string> fabric_warning(const Environment& variable);
