@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
 from harness.guests import unpack_tarball
+from harness.mpis import SYSTEM_OPEN_MPI
 from harness.schedulers import Scheduler, Slurm, schedulers_mounted
 
 TIERS = ["default", "ci", "long"]
@@ -94,7 +95,7 @@ def cluster(request: pytest.FixtureRequest, run_folder: Path, tmp_path: Path) ->
 @pytest.fixture
 def mpi(request: pytest.FixtureRequest) -> Mpi:
     """Debian's Open MPI, unless the test is marked with on_mpis."""
-    chosen = MPIS[getattr(request, "param", "openmpi4")]
+    chosen = MPIS[getattr(request, "param", SYSTEM_OPEN_MPI)]
     chosen.require()
     return chosen
 

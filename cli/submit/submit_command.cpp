@@ -323,7 +323,7 @@ int add_jobs(const SubmitArguments& arguments, std::uint32_t jobs) {
         throw UsageError("--add submits more jobs like a group's first ones, so it takes --group NAME and none of the "
                          "options that describe them");
     }
-    const auto& group = checked_name(*arguments.group, "--group");
+    const auto group = checked_name(*arguments.group, "--group");
     Client client(submit::server_with_records(arguments.server), arguments.server.timeout_ms(patience_with_server));
     Registry registry(client);
     for (const auto limit = std::chrono::steady_clock::now() + patience_with_server; !registry.lock(group);) {

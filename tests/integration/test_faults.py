@@ -79,6 +79,7 @@ def test_a_death_during_the_merge_ends_the_others_and_is_named(cluster, mpi):
 
 
 @pytest.mark.parametrize(("on_death", "speaker"), [("end", "rdv"), ("notify", "rank 1 got status 9")])
+@on_mpis("openmpi4")
 def test_a_death_that_mpi_notices_before_the_server_is_named(cluster, mpi, on_death, speaker):
     cluster.server("--resume-grace", 1)
     host, doomed = cluster.hosts(2)
@@ -98,6 +99,7 @@ def test_an_mpi_error_in_the_merge_without_a_death_names_the_job_that_had_it(clu
 
 
 @pytest.mark.parametrize(("ranks", "exchange"), [([1, 2], 2), ([1, 2], 3), ([1, 2], 4), ([1], 2)])
+@on_mpis("openmpi4")
 def test_a_death_while_the_roots_agree_is_an_error_for_jobs_that_asked_to_be_notified(cluster, mpi, ranks, exchange):
     cluster.server()
     command = [mpi.compile("join.c", "-include", f"{PROGRAMS}/die_at_exchange.h"), GROUP, len(ranks) + 1]

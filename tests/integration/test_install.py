@@ -86,5 +86,5 @@ def test_the_library_exports_only_its_own_and_the_bridges_names(prefix):
 def test_cmake_names_a_dependency_that_is_too_old(cluster):
     (cluster.folder / "pmix.pc").write_text("Name: pmix\nDescription: old\nVersion: 3.2.3\n")
     env = {"PKG_CONFIG_PATH": cluster.folder}
-    configure = cluster.head.run("cmake", "-S", SOURCE, "-B", "out", "-DRDV_BUILD_TESTS=OFF", env=env)
+    configure = cluster.head.run("cmake", "-S", SOURCE, "-B", "out", "-GNinja", "-DRDV_BUILD_TESTS=OFF", env=env)
     configure.fails(r"rdv needs PMIx 4\.2 or later, and found 3\.2\.3")

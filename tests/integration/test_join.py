@@ -59,6 +59,7 @@ def test_jobs_of_3_1_and_2_ranks_merge_and_end_cleanly(cluster, mpi, ending):
 
 
 @pytest.mark.parametrize("hindrance", ["scattered", "busy-thread"])
+@on_mpis("openmpi4")
 def test_jobs_of_open_mpi_4_merge_in_one_step(cluster, mpi, hindrance):
     cluster.server()
     ranks = [2, 1, 3, 1]
@@ -69,6 +70,7 @@ def test_jobs_of_open_mpi_4_merge_in_one_step(cluster, mpi, hindrance):
     expect_merged(jobs, ranks)
 
 
+@on_mpis("openmpi4")
 def test_a_switch_forces_the_tree_and_all_jobs_must_agree_on_it(cluster, mpi):
     def start(index, *options, **env):
         return start_join(mpi, cluster.host(), 3, *options, env={"RDV_INDEX": index, "RDV_MERGE": "tree", **env})
@@ -94,6 +96,7 @@ TRANSPORTS = {
 
 @pytest.mark.needs_hosts
 @pytest.mark.parametrize("pml", TRANSPORTS)
+@on_mpis("openmpi4")
 def test_the_one_step_merge_works_over_ucx_and_libfabric(cluster, mpi, pml):
     cluster.server()
     ranks = [2, 1, 1]

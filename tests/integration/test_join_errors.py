@@ -17,6 +17,7 @@ def expect_refusal(job, ranks, status, *patterns):
             assert re.search(pattern, message)
 
 
+@on_mpis("openmpi4")
 def test_bad_jobs_are_refused_and_the_others_merge(cluster, mpi):
     server = cluster.server()
     first = start_join(mpi, cluster.host(), 2, env={"RDV_INDEX": 1})
@@ -60,6 +61,7 @@ def test_a_surplus_job_is_told_that_the_group_is_full(cluster, mpi):
 
 @on_mpis("openmpi5", "mpich5")
 def test_a_job_on_another_mpi_is_refused(cluster, mpi):
+    MPIS["openmpi4"].require()
     cluster.server()
     first = start_join(mpi, cluster.host(), 2)
     cluster.wait_for_jobs(GROUP, 1)

@@ -71,6 +71,8 @@ def test_the_library_that_python_loads_behind_a_script_serves_it(cluster, mpi):
 @on_mpis_by_tier("openmpi5")
 @pytest.mark.parametrize("source", ["run_app.c", "run_session.c"])
 def test_a_library_that_only_the_ranks_can_see_is_replaced_by_rdvs_own(cluster, mpi, source):
+    if not mpi.prefix:
+        pytest.skip("this Open MPI has the same libpmix as rdv")
     (cluster.folder / "inside").mkdir()
     container = f"mount -t tmpfs none inside && cp {mpi.prefix}/lib/libpmix.so.2 inside"
     libraries = f"LD_PRELOAD=$PWD/inside/libpmix.so.2 LD_LIBRARY_PATH={mpi.prefix}/lib"

@@ -2,7 +2,7 @@
 
 import time
 
-from harness import CONNECTING_MPIS, SOURCE, on_mpis_by_tier, wait_until
+from harness import CONNECTING_MPIS, SOURCE, on_mpis, on_mpis_by_tier, wait_until
 from harness.launch import start_job
 
 on_connecting_mpis = on_mpis_by_tier(*CONNECTING_MPIS)
@@ -34,6 +34,7 @@ def test_the_rest_of_a_group_closes_ranks_and_grows_again(cluster, member):
     wait_until(lambda: cluster.group("g")["state"] == "finished", "the group to finish")
 
 
+@on_mpis("openmpi4")
 def test_a_job_that_has_left_may_die_and_one_that_stayed_may_not(cluster, member):
     cluster.server("--resume-grace", 0.1)
     endings = ["until never", "until go show await-death", "until go show until never"]

@@ -52,6 +52,7 @@ def test_a_graph_is_reordered_among_singletons(cluster, member):
         job.succeeds()
 
 
+@on_mpis("openmpi4")
 def test_the_manuals_setting_allows_windows_across_jobs_and_shared_ones_within(cluster, member):
     cluster.server()
     for job in [member("join 2 windows", 2, OMPI_MCA_osc="sm,pt2pt") for _ in range(2)]:

@@ -12,6 +12,9 @@ from .hosts import Environment, Host, require_hosts
 from .paths import MPI_DIR
 from .process import Process
 
+# Debian 12 has Open MPI 4, whose daemon this is, and Debian 13 has 5.
+SYSTEM_OPEN_MPI = "openmpi4" if Path("/usr/bin/orted").exists() else "openmpi5"
+
 
 @dataclass(frozen=True)
 class Mpi:
@@ -29,7 +32,7 @@ class Mpi:
     def require(self) -> None:
         if not Path(self.launcher[0]).exists():
             pytest.skip(f"{self.name} is not installed" + (" under RDV_TEST_MPI_DIR" if self.prefix else ""))
-        if self.name != "openmpi4":  # The only one that the harness can keep on loopback.
+        if self.name != SYSTEM_OPEN_MPI:  # The only one that the harness can keep on loopback.
             require_hosts()
 
     def compile(self, source: str | Path, *flags: str, rdv: bool = True) -> Path:
@@ -60,10 +63,16 @@ _OPEN_MPI_ENV = {
 _CH4_CONNECT_ENV = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
 
 
-def _open_mpi_5(prefix: Path) -> Mpi:
-    env = {**_OPEN_MPI_ENV, "OMPI_CC": "gcc", "OMPI_MCA_btl": "self,sm,tcp"}
-    del env["OMPI_MCA_plm_rsh_agent"]
-    return Mpi(prefix.name, [f"{prefix}/bin/mpicc"], [f"{prefix}/bin/mpirun", *_OPEN_MPI_FLAGS], env, prefix=prefix)
+def _open_mpi(name: str) -> Mpi:
+    env = dict(_OPEN_MPI_ENV)
+    if name == "openmpi5":
+        env["OMPI_MCA_btl"] = "self,sm,tcp"
+        del env["OMPI_MCA_plm_rsh_agent"]
+    if name == SYSTEM_OPEN_MPI:
+        return Mpi(name, ["/usr/bin/mpicc.openmpi"], ["/usr/bin/mpirun.openmpi", *_OPEN_MPI_FLAGS], env)
+    prefix = MPI_DIR / name
+    env["OMPI_CC"] = "gcc"
+    return Mpi(name, [f"{prefix}/bin/mpicc"], [f"{prefix}/bin/mpirun", *_OPEN_MPI_FLAGS], env, prefix=prefix)
 
 
 def _mpich_family(prefix: Path) -> Mpi:
@@ -82,8 +91,8 @@ def _intel_mpi(prefix: Path) -> Mpi:
 MPIS = {
     mpi.name: mpi
     for mpi in (
-        Mpi("openmpi4", ["/usr/bin/mpicc.openmpi"], ["/usr/bin/mpirun.openmpi", *_OPEN_MPI_FLAGS], _OPEN_MPI_ENV),
-        _open_mpi_5(MPI_DIR / "openmpi5"),
+        _open_mpi("openmpi4"),
+        _open_mpi("openmpi5"),
         Mpi("mpich4", ["/usr/bin/mpicc.mpich"], ["/usr/bin/mpiexec.mpich"], {}),
         _mpich_family(MPI_DIR / "mpich5"),
         _mpich_family(MPI_DIR / "mvapich"),
