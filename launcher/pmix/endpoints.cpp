@@ -18,6 +18,14 @@ std::string endpoints_name(std::uint64_t step_id, std::uint32_t part) {
     return fmt::format("rdv/run/{}/endpoints/{}", ompi::world_name(step_id), part);
 }
 
+std::string joined(const StepLink::Entries& entries) {
+    std::string whole;
+    for (const auto entry : entries) {
+        whole += entry;
+    }
+    return whole;
+}
+
 v1::Request wait_for(const std::string& name) {
     v1::Request request;
     request.mutable_lookup()->set_name(name);
@@ -28,7 +36,7 @@ v1::Request wait_for(const std::string& name) {
 } // namespace
 
 Endpoints::Endpoints(StepLink& link, EndpointExchange exchange, Export export_rank)
-    : link_(link), export_rank_(std::move(export_rank)), skips_next_data_(is_on_demand(exchange, link.layout())) {}
+    : link_(link), export_rank_(std::move(export_rank)), is_on_demand_(is_on_demand(exchange, link.layout())) {}
 
 void Endpoints::watch_for_announcement() {
     if (std::exchange(watching_, true)) {
@@ -37,7 +45,9 @@ void Endpoints::watch_for_announcement() {
     link_.lease().send(wait_for(announcement_name(link_.id())), [this](const v1::Reply& reply) {
         if (!reply.has_error()) {
             announced_ = true;
-            publish_own();
+            if (!is_published_) {
+                publish_own([] {});
+            }
         }
     });
 }
@@ -52,6 +62,8 @@ void Endpoints::publish(const std::string& name, const std::string& value) {
     v1::Request request;
     request.mutable_publish()->set_name(name);
     request.mutable_publish()->set_value(value);
+    // The announcement stays with the part that has made it.
+    request.mutable_publish()->set_replace(!value.empty());
     link_.lease().send(std::move(request), [this](const v1::Reply& reply) {
         if (reply.has_error() && reply.error().code() != v1::Error::EXISTS) {
             link_.fail("cannot tell other jobs how to reach this one: " + reply.error().message());
@@ -59,30 +71,40 @@ void Endpoints::publish(const std::string& name, const std::string& value) {
     });
 }
 
-void Endpoints::publish_own() {
+void Endpoints::publish_own(const Action& then) {
     const auto missing = std::make_shared<std::uint32_t>(link_.ranks());
     const auto own = std::make_shared<wire::Endpoints>();
     for (Rank rank = 0; rank < link_.ranks(); ++rank) {
-        export_rank_(link_.first_rank() + rank, [this, missing, own, slot = own->add_ranks()](std::string data) {
+        export_rank_(link_.first_rank() + rank, [this, missing, own, then, slot = own->add_ranks()](std::string data) {
             *slot = std::move(data);
             if (--*missing == 0) {
                 publish(endpoints_name(link_.id(), link_.part()), own->SerializeAsString());
+                is_published_ = true;
+                then();
             }
         });
     }
 }
 
 void Endpoints::fence(const std::string& data, const OnData& done) {
+    if (!is_on_demand_ || data.empty()) {
+        link_.gather_for_mpi(StepLink::Protocol::pmix, data, [done](const auto& entries) { done(joined(entries)); });
+        return;
+    }
     // The library asks for whatever it has not got from a fence.
-    const auto kept = std::exchange(skips_next_data_, false) ? data : "";
-    link_.gather_for_mpi(StepLink::Protocol::pmix, data.substr(kept.size()),
-                         [kept, done](const StepLink::Entries& entries) {
-                             auto whole = kept;
-                             for (const auto& entry : entries) {
-                                 whole += entry;
-                             }
-                             done(std::move(whole));
-                         });
+    const auto enter = [this, data, done] {
+        link_.gather_for_mpi(StepLink::Protocol::pmix, {}, [this, data, done](const auto& entries) {
+            std::erase_if(fetched_, [](const auto& part) { return part.second.waiting.empty(); });
+            done(data + joined(entries));
+        });
+    };
+    // Nobody may read the old name after the fence. A first name is waited for, and never comes if a rank has no data.
+    if (is_published_) {
+        publish_own(enter);
+    } else {
+        publish_own([] {});
+        enter();
+    }
 }
 
 void Endpoints::fetch(const World& world, Rank rank, const OnData& done) {

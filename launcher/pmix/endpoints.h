@@ -1,7 +1,7 @@
 // How a part learns the endpoints of other parts' ranks: from the world's fence, or on demand from a name.
 //
-// A step whose endpoints nobody asks for publishes nothing. The first launcher that has to do with them
-// publishes a name to say so; the others wait for that name, and then publish their own.
+// A step that has its own from the fence publishes nothing until another connects to it. The first launcher that has to
+// do with them publishes a name to say so; the others wait for that name, and then publish their own.
 #pragma once
 
 #include <map>
@@ -30,6 +30,9 @@ public:
     /// A fence of the whole world. `done` gets the `data` of all parts, or only this one's if the rest are to be
     /// fetched.
     void fence(const std::string& data, const OnData& done);
+    /// A rank that starts MPI again has new endpoints, which the library would not fetch. So fences carry them from now
+    /// on.
+    void rank_finalized() { is_on_demand_ = false; }
     /// `world` is this step's, or one that has been announced.
     void fetch(const World& world, Rank rank, const OnData& done);
 
@@ -42,13 +45,13 @@ private:
     using Part = std::pair<std::uint64_t, std::uint32_t>;
 
     void publish(const std::string& name, const std::string& value);
-    void publish_own();
+    void publish_own(const Action& then);
     void deliver(Part part);
 
     StepLink& link_;
     Export export_rank_;
-    /// A later fence carries what has changed, as after a new MPI session, and a name would not.
-    bool skips_next_data_;
+    bool is_on_demand_;
+    bool is_published_ = false;
     bool watching_ = false;
     bool announced_ = false;
     /// The parts that are being fetched, and those of this step that have been.

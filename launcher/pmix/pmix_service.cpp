@@ -48,6 +48,7 @@ void PmixService::connected(Rank rank) {
 
 void PmixService::finalized(Rank rank) {
     names_.finalized(rank);
+    endpoints_.rank_finalized();
     ranks_.finalized(rank - link_.first_rank());
 }
 

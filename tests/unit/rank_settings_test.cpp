@@ -1,7 +1,9 @@
 #include <catch2/catch.hpp>
 
 #include "launcher/output/lines.h"
+#include "launcher/pmix/endpoint_exchange.h"
 #include "launcher/process/network_settings.h"
+#include "support/fabric.h"
 
 using namespace rdv;
 using namespace rdv::launch;
@@ -68,4 +70,25 @@ TEST_CASE("a bridge that cannot be avoided is named") {
     network.has_rdma = true;
     CHECK_THAT(avoid_addresses({"172.17.0.1"}, network, variables).value_or(""), Contains("UCX_NET_DEVICES"));
     CHECK_FALSE(variables.contains("UCX_NET_DEVICES"));
+}
+
+TEST_CASE("merged jobs do without han only in the releases of Open MPI whose MPI_Finalize it breaks") {
+    const auto lacks_han = [](std::string_view version) {
+        const auto unset = [](const char* /*name*/) { return std::optional<std::string>(); };
+        return settings_for_merging(unset, 0, version).contains("OMPI_MCA_coll_han_priority");
+    };
+    CHECK(lacks_han("5.0.7"));
+    CHECK(lacks_han("5.0.10"));
+    for (const auto* version : {"", "4.1.4", "5.0.11", "6.0.0"}) {
+        CHECK_FALSE(lacks_han(version));
+    }
+}
+
+TEST_CASE("only a large world fetches endpoints on demand, unless the user chooses") {
+    const Layout usual(std::vector<std::uint32_t>(256, 128));
+    const Layout large(std::vector<std::uint32_t>(1024, 64));
+    CHECK_FALSE(is_on_demand(endpoint_exchange({}), usual));
+    CHECK(is_on_demand(endpoint_exchange({}), large));
+    CHECK(is_on_demand(endpoint_exchange({{"RDV_ENDPOINTS", "on-demand"}}), usual));
+    CHECK_FALSE(is_on_demand(endpoint_exchange({{"RDV_ENDPOINTS", "all"}}), large));
 }

@@ -204,7 +204,7 @@ private:
         request.set_lease(lease);
         auto& fence = *request.mutable_enter_fence();
         fence.set_name("wire-up");
-        fence.set_size(static_cast<std::uint32_t>(ranks.size()));
+        fence.set_size(static_cast<std::uint32_t>(sizes.size()));
         fence.set_step_id(step);
         fence.set_round(1);
         fence.add_entries()->set_rank(assignment.part());
