@@ -38,6 +38,8 @@ grpc::Slice to_slice(const Wire::Piece& piece) {
 
 std::shared_ptr<grpc::Channel> make_channel(const Address& address, const std::string& certificate) {
     auto arguments = client_channel_arguments();
+    // rdv dials again by itself. A channel that did so too, before it is dropped, would only add to the server's queue.
+    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 20'000);
     if (certificate.empty()) {
         return grpc::CreateCustomChannel(target_of(address), grpc::InsecureChannelCredentials(), arguments);
     }

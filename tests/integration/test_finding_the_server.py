@@ -91,7 +91,7 @@ def relay(one, other):
             (other if readable[0] is one else one).sendall(data)
 
 
-def test_a_server_that_answers_only_after_a_later_attempt_has_begun_is_reached(cluster):
+def test_a_server_that_answers_only_after_the_client_has_complained_is_reached(cluster):
     server = serving(cluster)
     with socket.create_server((cluster.head.address, 0)) as backlog:
         backlog.settimeout(PATIENCE)
@@ -99,9 +99,9 @@ def test_a_server_that_answers_only_after_a_later_attempt_has_begun_is_reached(c
         caller = cluster.head.start("rdv", "lookup", "port", "--uri", uri)
         with (
             backlog.accept()[0] as oldest,
-            backlog.accept()[0],
             socket.create_connection((cluster.head.address, server.port)) as served,
         ):
+            caller.wait_for("waiting for the server to answer")
             relay(oldest, served)
             assert caller.succeeds().stdout == "found\n"
 
