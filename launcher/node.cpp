@@ -26,6 +26,8 @@ using namespace std::chrono_literals;
 /// How long a job that is done waits for an absent server, which would otherwise take it for dead.
 constexpr auto patience_after_success = 60s;
 constexpr auto patience_after_failure = 1s;
+/// Making the next sandbox would take the CPU from ranks that are just starting.
+constexpr auto time_for_ranks_to_start = 1s;
 
 class Node {
 public:
@@ -35,8 +37,8 @@ public:
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
           keeper_(loop_, keeper_process_.take_line()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
-          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), restart_limit_(loop_),
-          release_limit_(loop_) {
+          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), next_sandbox_due_(loop_),
+          restart_limit_(loop_), release_limit_(loop_) {
         raise_descriptor_limit();
         static_cast<void>(scratch_.make());
         keeper_.set_handlers({.ended = [this] {
@@ -135,7 +137,20 @@ private:
         });
     }
 
+    void prepare_for_next_step() {
+        try {
+            if (!takes_no_more_) {
+                prepare_sandbox();
+            }
+        } catch (const std::exception& error) {
+            give_up(launcher_failure(host_name(), error.what()));
+        }
+    }
+
     void prepare_sandbox() {
+        if (next_sandbox_) {
+            return;
+        }
         next_sandbox_ = std::make_unique<Sandbox>(loop_, keeper_, scratch_.below(++sandboxes_));
         next_sandbox_->pmix.on_trouble([this](const std::string& why) { give_up(launcher_failure(host_name(), why)); });
         next_sandbox_->keeper.set_handlers({.ended = [this] {
@@ -156,14 +171,12 @@ private:
                                   options_.policy.max_restarts()));
         }
         try {
-            if (!next_sandbox_) {
-                prepare_sandbox();
-            }
+            prepare_sandbox();
             steps_.emplace_back(context_, std::move(next_sandbox_), assignment,
                                 [this] { sweep_.start({}, [this] { remove_done_steps(); }); });
             // Most programs never spawn, and one that has is likely to do so again.
             if (outlasts_steps() || is_spawned) {
-                prepare_sandbox();
+                next_sandbox_due_.start(time_for_ranks_to_start, [this] { prepare_for_next_step(); });
             }
         } catch (const std::exception& error) {
             give_up(launcher_failure(host_name(), error.what()));
@@ -177,6 +190,9 @@ private:
             }
             return step.is_done();
         });
+        if (next_sandbox_due_.pending()) {
+            prepare_for_next_step();
+        }
         if (!steps_.empty() || takes_no_more_ || options_.policy.held()) {
             return;
         }
@@ -320,6 +336,7 @@ private:
     std::optional<Script> script_;
     Call awaiting_;
     Timer sweep_;
+    Timer next_sandbox_due_;
     Timer restart_limit_;
     Timer release_limit_;
 
