@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(rdv VERSION 0.1.0 DESCRIPTION "A rendezvous server for MPI" LANGUAGES C CXX)
 
 option(RDV_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(RDV_STATIC_GRPC "Link the static gRPC, Abseil and protobuf, where they lie beside the shared ones" OFF)
 option(RDV_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -28,6 +28,22 @@ if(NOT Protobuf_FOUND)
 endif()
 find_package(gRPC CONFIG REQUIRED)
 
+# They are nearly 50 libraries. Loading those, and forking with them, is a third of the time of a short step.
+if(RDV_STATIC_GRPC)
+  get_directory_property(targets IMPORTED_TARGETS)
+  list(FILTER targets INCLUDE REGEX "^(gRPC|absl|protobuf)::")
+  foreach(target IN LISTS targets)
+    get_target_property(configurations ${target} IMPORTED_CONFIGURATIONS)
+    list(TRANSFORM configurations PREPEND IMPORTED_LOCATION_)
+    foreach(property IMPORTED_LOCATION ${configurations})
+      get_target_property(shared ${target} ${property})
+      if(shared MATCHES "^(.*)\\.so[.0-9]*$" AND EXISTS ${CMAKE_MATCH_1}.a)
+        set_property(TARGET ${target} PROPERTY ${property} ${CMAKE_MATCH_1}.a)
+      endif()
+    endforeach()
+  endforeach()
+endif()
+
 # The oldest versions that rdv has been built with. Each package has its own idea of which versions stand in for the
 # one that find_package asks for, and its own message, so they are compared here.
 set(too_old "")
