@@ -9,6 +9,7 @@
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
+#include <openssl/ssl.h>
 #include <openssl/x509.h>
 
 namespace rdv {
@@ -57,6 +58,13 @@ std::string Certificate::pem() const {
     return written_by([this](BIO* out) {
         return ::PEM_write_bio(out, PEM_STRING_X509, "", unsigned_bytes(der.data()), static_cast<long>(der.size()));
     });
+}
+
+void release_idle_tls_buffers() {
+    const auto on_new = [](void* connection, void*, CRYPTO_EX_DATA*, int, long, void*) {
+        SSL_set_mode(static_cast<SSL*>(connection), SSL_MODE_RELEASE_BUFFERS);
+    };
+    SSL_get_ex_new_index(0, nullptr, on_new, nullptr, nullptr);
 }
 
 Certificate make_certificate() {

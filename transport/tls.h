@@ -23,4 +23,7 @@ struct Certificate {
 /// one who knows the secret can complete a handshake. docs/server.md gives the format.
 [[nodiscard]] Certificate certificate_from_secret(const std::string& secret);
 
+/// From now on, OpenSSL holds no buffers for an idle connection. gRPC has no setting for that.
+void release_idle_tls_buffers();
+
 } // namespace rdv

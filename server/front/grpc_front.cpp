@@ -97,6 +97,7 @@ struct GrpcFront::State {
 GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls,
                      std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
     : state_(std::make_unique<State>()) {
+    release_idle_tls_buffers();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : common_channel_arguments()) {
