@@ -69,7 +69,7 @@ std::string transfer_id(std::uint64_t step_id, const std::string& name) {
 }
 
 std::size_t chunk_bytes(std::uint32_t parts) {
-    return std::clamp(32 * limits::mebibyte / std::max(parts, 1U), limits::mebibyte / 16, 4 * limits::mebibyte);
+    return std::clamp(32 * limits::mebibyte / std::max(parts, 1U), limits::mebibyte / 16, limits::mebibyte / 2);
 }
 
 std::string readable_size(std::uint64_t bytes) {
