@@ -9,6 +9,7 @@ function(rdv_add_hosts name)
 endfunction()
 
 rdv_add_hosts(rdv rdv_link)
+rdv_add_hosts(launcher rdv_launch rdv_link PkgConfig::pmix)
 rdv_add_hosts(etcd rdv_etcd_messages absl::synchronization gRPC::grpc++)
 
 pkg_check_modules(hiredis QUIET IMPORTED_TARGET hiredis)

@@ -7,20 +7,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+import data_measures
+import launcher_measures
 import mpi_measures
 import scale_measures
+import step_measures
 from harness import hosts, isolation
 from setting import Setting
 
 MEASURES = {
     "start": mpi_measures.start,
+    "restart": step_measures.restart,
+    "step": step_measures.step,
+    "steps": step_measures.steps,
+    "running": data_measures.running,
+    "staging": data_measures.staging,
     "waiting": mpi_measures.waiting,
     "lookup": mpi_measures.lookup,
     "wire-up": scale_measures.wire_up,
-    "group": scale_measures.group,
+    "exchange": launcher_measures.exchange,
+    "million": launcher_measures.million,
+    "overload": launcher_measures.overload,
     "growth": scale_measures.growth,
 }
-PEERS = ["mpirun", "ompi-server", "hydra_nameserver", "redis", "tcpstore", "etcd"]
+PEERS = ["mpirun", "prun", "srun", "torchrun", "ompi-server", "hydra_nameserver", "redis", "tcpstore", "etcd"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -54,6 +64,14 @@ def choose_setting(arguments: argparse.Namespace, folder: Path) -> Setting:
         ranks_per_host=2 if small else 32,
         join_hosts=200 if small else 16384,
         names=2000 if small else 200_000,
+        restart_hosts=(2, 3) if small else (4, 64),
+        held_hosts=2 if small else 8,
+        steps=4 if small else 1000,
+        output_bytes=1_000_000 if small else 100_000_000,
+        staged_bytes=1_000_000 if small else 256_000_000,
+        staged_files=500 if small else 50_000,
+        mean_ranks=4 if small else 64,
+        exchange_hosts=(32,) if small else (32, 128, 512, 1024),
         without=tuple(arguments.without),
         plot=arguments.plot and arguments.plot.resolve(),
     )
@@ -69,7 +87,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="rdv-bench-") as folder:
         setting = choose_setting(arguments, Path(folder))
         chosen = arguments.measures or list(MEASURES)
-        if {"group", "growth"} & set(chosen) and descriptors < setting.join_hosts + 1000:
+        if {"million", "overload"} & set(chosen) and descriptors < setting.join_hosts + 1000:
             sys.exit(f"{setting.join_hosts} hosts need more than {descriptors} descriptors: raise ulimit -Hn.")
         hosts.set_up_head(setting.folder)
         print(f"{len(os.sched_getaffinity(0))} cores, with a load of {os.getloadavg()[0]:.2f} before the start")

@@ -1,5 +1,6 @@
 """The simulated hosts' payload: what the ranks of a real Open MPI job publish, moved to other hosts."""
 
+import functools
 import ipaddress
 import random
 import struct
@@ -7,8 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import MPIS, Cluster, Host
-from setting import HERE, PATIENCE
+from harness import MPIS, Host
+from setting import HERE, PATIENCE, Setting
 
 _FIRST_ADDRESS = ipaddress.IPv4Address("10.20.0.1")
 
@@ -41,9 +42,11 @@ class Capture:
         return bytes(output)
 
 
-def capture(cluster: Cluster, ranks: int) -> Capture:
+@functools.cache
+def captured(setting: Setting, ranks: int) -> Capture:
     """Runs the job on two hosts, to see that they differ in no other way than the simulated ones do."""
-    first, second = (_capture_on(host, ranks, cluster.folder) for host in cluster.hosts(2))
+    with setting.cluster() as cluster:
+        first, second = (_capture_on(host, ranks, cluster.folder) for host in cluster.hosts(2))
     assert first.moved_to(second.address) == second.moved_to(second.address), "endpoints vary in an unknown way"
     assert first.moved_to(second.address) != first.moved_to(first.address), "the endpoints hold no address"
     return first

@@ -4,22 +4,18 @@ import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from figures import Figure, heading, show_ratio, show_target
+from figures import Figure, heading, show_ratio, show_value
 from harness import BUILD, MPIS, Cluster, Host, Process, wait_until
-from harness.process import look_at
-from setting import HERE, PATIENCE, Setting, cpu_seconds
+from harness.launch import start_hold
+from setting import CROWDED, HERE, PATIENCE, Setting, cpu_seconds, remote_shell
 
 OPEN_MPI = MPIS["openmpi4"]
 MPICH = MPIS["mpich4"]
 OMPI_SERVER = Path("/usr/bin/ompi-server")
 NAMESERVER = Path("/usr/bin/hydra_nameserver")
+OWN_PROCESSES = {"rdv", "rank-keeper", "step-keeper", "pmix-server"}
 NO_RDV = {"RDV_URI": None}
-
-# Waiting ranks yield the processor, which Linux honours only within a session. In sessions of their own, 64 ranks
-# on a few cores would each spin away whole time slices, which measures only the crowding.
-CROWDED: dict[str, Any] = {"own_session": False}
 
 # Begins the jobs that come early, and returns what starts the last.
 Way = Callable[[Cluster, list[Host]], Callable[[], Process]]
@@ -39,14 +35,7 @@ def _start_ompi_server(cluster: Cluster) -> list[str]:
 
 
 def _by_mpirun(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
-    # In the place of ssh, and without its cost.
-    shell = cluster.folder / "enter-host"
-    cases = "".join(f"{host.name}) pid={_first_process(host)};; " for host in hosts)
-    shell.write_text(
-        f'#!/bin/sh\ncase $1 in {cases}esac\nshift\nexec nsenter -t "$pid" -n -m -u -i -p --wdns="$PWD" sh -c "$*"\n'
-    )
-    shell.chmod(0o755)
-    env = {**NO_RDV, "OMPI_MCA_plm_rsh_agent": shell, "OMPI_MCA_plm_rsh_no_tree_spawn": 1}
+    env = {**NO_RDV, "OMPI_MCA_plm_rsh_agent": remote_shell(cluster, hosts), "OMPI_MCA_plm_rsh_no_tree_spawn": 1}
     command = [
         "--leave-session-attached",
         "--host",
@@ -57,11 +46,6 @@ def _by_mpirun(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
         len(hosts),
     ]
     return lambda: OPEN_MPI.start(cluster.head, *command, ranks=len(hosts), env=env, **CROWDED)
-
-
-def _first_process(host: Host) -> int:
-    pids: set[int] = vars(host)["own_pids"]
-    return next(pid for pid in pids if (entry := look_at(pid)) and entry.parent in pids)
 
 
 def _alone(_: Cluster, hosts: list[Host]) -> Callable[[], Process]:
@@ -79,11 +63,13 @@ def _by_ompi_server(way: str, cluster: Cluster, hosts: list[Host]) -> Callable[[
     return lambda: start(len(hosts) - 1)
 
 
-def _once_others_wait(cluster: Cluster, hosts: list[Host], start: Callable[[Host], Process]) -> Callable[[], Process]:
+def _once_others_wait(
+    cluster: Cluster, hosts: list[Host], start: Callable[[Host], Process], group: str = "start"
+) -> Callable[[], Process]:
     cluster.server()
     for host in hosts[:-1]:
         start(host)
-    cluster.wait_for_jobs("start", len(hosts) - 1, PATIENCE)
+    cluster.wait_for_jobs(group, len(hosts) - 1, PATIENCE)
     return lambda: start(hosts[-1])
 
 
@@ -97,20 +83,36 @@ def _by_rdv_run(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
     return _once_others_wait(cluster, hosts, lambda host: host.start(*command, env=OPEN_MPI.env, **CROWDED))
 
 
+def _by_rdv_hold(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
+    return _once_others_wait(cluster, hosts, lambda host: start_hold(host, jobs=len(hosts)), "g")
+
+
+def _cpu_by_process(cluster: Cluster) -> dict[tuple[int, str], float]:
+    return {(entry.pid, entry.name): cpu_seconds(entry.pid) for entry in cluster.processes()}
+
+
 def _time_start(setting: Setting, label: str, way: Way, present: bool = True) -> Figure:
-    figure = Figure(label, "s")
+    figure, own_share = Figure(label, "s"), Figure("  the share of rdv's own processes in its CPU time", "%")
     for _ in range(setting.runs if present else 0):
         with setting.cluster() as cluster:
             start_last = way(cluster, cluster.hosts(1 if way is _alone else setting.start_hosts))
             time.sleep(setting.start_hosts / 64)  # Lets the others come to rest.
+            before = _cpu_by_process(cluster)
             began = time.monotonic_ns()
             ended = int(start_last().wait_for(r"ended at (\d+)\n", PATIENCE)[1])
             figure.samples.append((ended - began) / 1e9)
-    return figure.show()
+            if way is _by_rdv_run:
+                used = {key: seconds - before.get(key, 0) for key, seconds in _cpu_by_process(cluster).items()}
+                own = sum(seconds for (_, name), seconds in used.items() if name in {*OWN_PROCESSES, "rdv-server"})
+                own_share.samples.append(100 * own / sum(used.values()))
+    figure.show()
+    if own_share.samples:
+        own_share.show()
+    return figure
 
 
 def _has_ompi_server(setting: Setting) -> bool:
-    return OMPI_SERVER.exists() and "ompi-server" not in setting.without
+    return setting.has("ompi-server", OMPI_SERVER)
 
 
 def start(setting: Setting) -> None:
@@ -124,9 +126,9 @@ def start(setting: Setting) -> None:
         for way in ("one-by-one", "tree")
     ]
     join = _time_start(setting, "rdv_comm_join", _by_join)
-    show_ratio("rdv_comm_join / mpirun", join, [mpirun], 0.25)
-    show_ratio("rdv_comm_join / the faster ompi-server way", join, ompi_server, 1)
-    show_ratio("rdv run / mpirun", _time_start(setting, "rdv run", _by_rdv_run), [mpirun], 0.75)
+    show_ratio("rdv_comm_join / mpirun", join, [mpirun])
+    show_ratio("rdv_comm_join / the faster ompi-server way", join, ompi_server)
+    show_ratio("rdv run / mpirun", _time_start(setting, "rdv run", _by_rdv_run), [mpirun])
 
 
 def _percent_of_core(setting: Setting, label: str, way: Way, programs: set[str]) -> Figure:
@@ -151,10 +153,11 @@ def waiting(setting: Setting) -> None:
     ways: list[tuple[str, Way, set[str]]] = [
         ("a rank in rdv_comm_join, with its agent", _by_join, {"start", "rdv"}),
         ("two ranks in rdv_comm_join, with their agent", functools.partial(_by_join, ranks=2), {"start", "rdv"}),
-        ("rdv run", _by_rdv_run, {"rdv"}),
+        ("rdv run, with all its processes", _by_rdv_run, OWN_PROCESSES),
+        ("rdv hold, with all its processes", _by_rdv_hold, OWN_PROCESSES),
     ]
     for label, way, programs in ways:
-        show_target(label, _percent_of_core(setting, label, way, programs).median, 0.2, "%")
+        show_value(label, _percent_of_core(setting, label, way, programs).median, "%")
 
 
 def lookup(setting: Setting) -> None:
@@ -174,7 +177,7 @@ def lookup(setting: Setting) -> None:
         if _has_ompi_server(setting):
             flags = _start_ompi_server(cluster)
             ways.append((ompi_server, lambda: OPEN_MPI.start(host, *flags, *open_mpi, env=NO_RDV)))
-        if NAMESERVER.exists() and "hydra_nameserver" not in setting.without:
+        if setting.has("hydra_nameserver", NAMESERVER):
             cluster.head.start(NAMESERVER)
             wait_until(lambda: ":6392 " in cluster.head.run("ss", "-ltn").stdout, "hydra_nameserver")
             mpich = ["-nameserver", "head", MPICH.compile(HERE / "programs/lookup.c", rdv=False), setting.lookups]

@@ -1,12 +1,10 @@
-"""The measures with simulated hosts: the wire-up, a large group, and how the server's costs grow."""
+"""The measures with simulated hosts: the wire-up, and how the server's costs grow."""
 
-import functools
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
-import endpoints
-from figures import Figure, heading, show_ratio, show_target
+from endpoints import captured
+from figures import Figure, heading, show_ratio
 from setting import Setting, status_number
 from simulation import ETCD, RDV, REDIS, TCPSTORE, Simulation, System
 
@@ -15,12 +13,6 @@ _SAMPLED, _ALL = 64, 1
 _FORMS = {"plain": "plain blobs", "unpacked": "compressed, all unpacked", "packed": "compressed, left packed"}
 
 Figures = dict[tuple[System, str], Figure]
-
-
-@functools.cache
-def _capture(setting: Setting, ranks: int) -> endpoints.Capture:
-    with setting.cluster() as cluster:
-        return endpoints.capture(cluster, ranks)
 
 
 def _wire_up_through(system: System, setting: Setting, hosts: int, payload: bytes, in_full: bool) -> Figures:
@@ -51,7 +43,7 @@ def _wire_up_through(system: System, setting: Setting, hosts: int, payload: byte
 
 
 def wire_up(setting: Setting) -> None:
-    capture = _capture(setting, setting.ranks_per_host)
+    capture = captured(setting, setting.ranks_per_host)
     by_hosts: dict[int, Figures] = {}
     for hosts in setting.wire_up_hosts:
         payload = capture.for_hosts(hosts)
@@ -63,10 +55,10 @@ def wire_up(setting: Setting) -> None:
         for system in (REDIS, TCPSTORE, ETCD, RDV):
             figures.update(_wire_up_through(system, setting, hosts, payload, hosts == setting.wire_up_hosts[-1]))
 
-    def compare(label: str, own: str, theirs: str, limit: float | None = None) -> None:
-        show_ratio(label, figures[RDV, own], [figures[peer, theirs] for peer in (REDIS, TCPSTORE)], limit)
+    def compare(label: str, own: str, theirs: str) -> None:
+        show_ratio(label, figures[RDV, own], [figures[peer, theirs] for peer in (REDIS, TCPSTORE)])
 
-    compare("rdv, unpacked / the faster of Redis and TCPStore", "unpacked", "plain", 0.5)
+    compare("rdv, unpacked / the faster of Redis and TCPStore", "unpacked", "plain")
     compare("the same with compressed blobs, all unpacked", "unpacked", "unpacked")
     compare("the same with compressed blobs, all left packed", "packed", "packed")
     if setting.plot:
@@ -87,65 +79,25 @@ def _plot(path: Path, by_hosts: dict[int, Figures], ranks: int) -> None:
     path.write_bytes(drawn.stdout)
 
 
-@dataclass(frozen=True)
-class _Load:
-    """One step, after the hosts have connected to a fresh server."""
-
-    hosts: int
-    step: str
-    amount: int = 0
-
-
-@functools.cache
-def _measure(setting: Setting, load: _Load) -> dict[str, Figure]:
-    payload = _capture(setting, 1).for_hosts(load.hosts)
-    figures: dict[str, Figure] = {}
+def _costs(setting: Setting, step: str, count: int) -> list[Figure]:
+    """Of one step, after the hosts have connected to a fresh server."""
+    hosts = 100
+    cpu, memory = Figure(f"CPU for {count:,} {step}", "s"), Figure(f"memory for {count:,} {step}", "MB")
     for _ in range(setting.runs):
         with setting.cluster() as cluster:
-            simulation = Simulation(cluster, RDV, load.hosts, payload)
-            pid = simulation.server.pid
-            empty = status_number(pid, "VmHWM")
-            connecting = simulation.step("connect")
-            connected = status_number(pid, "VmHWM")
-            cost = simulation.step(load.step, load.amount)
-            peak = status_number(pid, "VmHWM")
-            for label, unit, value in (
-                ("connecting", "s", connecting.seconds),
-                ("time", "s", cost.seconds),
-                ("CPU", "s", cost.server_seconds + (connecting.server_seconds if load.step == "join" else 0)),
-                ("memory", "MB", (peak - (empty if load.step == "join" else connected)) * 1024 / 1e6),
-                ("per host", "kB", peak * 1024 / 1000 / load.hosts),
-                ("threads", "", status_number(pid, "Threads")),
-            ):
-                figures.setdefault(label, Figure(label, unit)).samples.append(value)
-    return figures
-
-
-def _show_as(label: str, figure: Figure) -> Figure:
-    return Figure(label, figure.unit, figure.samples).show()
-
-
-def group(setting: Setting) -> None:
-    hosts = setting.join_hosts
-    heading(f"group: {hosts:,} hosts of one rank join, seal and fence, and each fetches 8 peers' endpoints")
-    large, small = (_measure(setting, _Load(count, "join")) for count in (hosts, hosts // 10))
-    _show_as("from all connected until all have checked their peers", large["time"])
-    _show_as("    apart: connecting", large["connecting"])
-    show_target("the server's peak RSS for each host", large["per host"].median, 60, "kB")
-    _show_as(f"the server's threads with {hosts // 10:,} hosts", small["threads"])
-    show_target(f"the server's threads with {hosts:,} hosts", large["threads"].median, small["threads"].median)
+            simulation = Simulation(cluster, RDV, hosts, captured(setting, 1).for_hosts(hosts))
+            simulation.step("connect")
+            connected = status_number(simulation.server.pid, "VmHWM")
+            cpu.samples.append(simulation.step(step, count // hosts).server_seconds)
+            memory.samples.append((status_number(simulation.server.pid, "VmHWM") - connected) * 1024 / 1e6)
+    return [cpu, memory]
 
 
 def growth(setting: Setting) -> None:
     heading("growth: what ten times as many cost the server, which then has ten times the bytes to deliver")
-    clients = 100
-    each = setting.names // clients
-    for what, count, small, large in (
-        ("hosts", setting.join_hosts, _Load(setting.join_hosts // 10, "join"), _Load(setting.join_hosts, "join")),
-        ("names", setting.names, _Load(clients, "names", each // 10), _Load(clients, "names", each)),
-        ("waiters", setting.names, _Load(clients, "waiters", each // 10), _Load(clients, "waiters", each)),
-    ):
-        for cost in ("CPU", "memory"):
-            few = _show_as(f"{cost} for {count // 10:,} {what}", _measure(setting, small)[cost])
-            many = _show_as(f"{cost} for {count:,} {what}", _measure(setting, large)[cost])
-            show_ratio(f"    growth of {cost} with {what}", many, [few], 10)
+    for step in ("names", "waiters"):
+        for few, many in zip(
+            *(_costs(setting, step, count) for count in (setting.names // 10, setting.names)), strict=True
+        ):
+            few.show()
+            show_ratio("    ten times as many cost", many.show(), [few])

@@ -34,7 +34,8 @@ class System:
 def _serve_rdv(cluster: Cluster, _: Path) -> tuple[Process, object]:
     server = cluster.server()
     cluster.rdv("publish", "serving", "yes").succeeds()
-    return server, server.uri
+    # Real hosts would not reach it at its loopback address too.
+    return server, server.uri_at(server.addresses[0])
 
 
 def _serve_redis(cluster: Cluster, program: Path) -> tuple[Process, object]:
@@ -57,6 +58,7 @@ def _serve_etcd(cluster: Cluster, program: Path) -> tuple[Process, object]:
 
 
 RDV = System("rdv", BUILD / "bin/rdv-server", _serve_rdv)
+LAUNCHERS = System("launcher", RDV.server, _serve_rdv)
 REDIS = System("Redis", _SERVERS / "redis-server", _serve_redis)
 TCPSTORE = System("TCPStore", BUILD / "benchmarks/tcpstore_hosts", _serve_tcpstore)
 ETCD = System("etcd", _SERVERS / "etcd", _serve_etcd)
@@ -74,6 +76,9 @@ class Simulation:
     def __init__(self, cluster: Cluster, system: System, hosts: int, endpoints: bytes) -> None:
         file = cluster.folder / "endpoints"
         file.write_bytes(endpoints)
+        self.cluster = cluster
+        # All hosts dial from one address, and the kernel's search for a port is slow once half of these are taken.
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("7001 65535")
         self.server, address = system.serve(cluster, system.server)
         share = -(-hosts // len(os.sched_getaffinity(0)))
         self._players = [

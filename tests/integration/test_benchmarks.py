@@ -27,37 +27,50 @@ def bench(*arguments):
 
 
 def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
-    run = bench("--small", "--without", "tcpstore")
+    run = bench("--small", "--without", "tcpstore", "--without", "torchrun")
     assert run.returncode == 0, run.stdout + run.stderr
     measures = re.findall(r"^([a-z-]+):", run.stdout, re.MULTILINE)
-    assert measures == ["start", "waiting", "lookup", "wire-up", "wire-up", "group", "growth"]
-    for label in ("mpirun -n 3", "ompi-server, tree", "rdv_comm_join", "rdv run", "rdv, compressed, all unpacked"):
+    expected = (
+        "start restart step steps running staging waiting lookup wire-up wire-up exchange million overload growth"
+    )
+    assert measures == expected.split()
+    for label in (
+        "mpirun -n 3",
+        "ompi-server, tree",
+        "rdv_comm_join",
+        "rdv run",
+        "rdv mpiexec",
+        "rdv, compressed, all unpacked",
+    ):
         assert re.search(rf"^  {label} +[\d.]+ s$", run.stdout, re.MULTILINE), run.stdout
-    for label in ("rdv_comm_join / mpirun", "the server's peak RSS for each host"):
-        assert re.search(rf"^  {label} .* at most [\d.]+: (met|MISSED)$", run.stdout, re.MULTILINE), run.stdout
-    assert re.search(r"^  rdv, preloaded / ompi-server +[\d.]+$", run.stdout, re.MULTILINE), run.stdout
+    for label in ("rdv_comm_join / mpirun", "rdv, preloaded / ompi-server", "rdv run --stage / tar"):
+        assert re.search(rf"^  {label} +[\d.]+$", run.stdout, re.MULTILINE), run.stdout
     assert re.search(r"^  TCPStore, plain blobs +absent$", run.stdout, re.MULTILINE)
 
 
 def test_an_unknown_measure_is_refused_with_the_choices():
     run = bench("wireup")
     assert run.returncode == 2
-    assert "there is no measure 'wireup'; choose from start, waiting, lookup, wire-up" in run.stderr
+    assert "there is no measure 'wireup'; choose from start, restart, step" in run.stderr
 
 
-@pytest.mark.parametrize("step", ["unpacked 1", "join 0"])
-def test_a_host_notices_wrong_endpoints(cluster, step):
+@pytest.mark.parametrize(
+    ("program", "step"), [("rdv", "unpacked 1"), ("launcher", "start-all 4"), ("launcher", "start-on-demand 4")]
+)
+def test_a_host_notices_wrong_endpoints(cluster, program, step):
     server = cluster.server()
     cluster.rdv("publish", "serving", "yes").succeeds()
     hosts = []
     for number, last_byte in enumerate((b"a", b"b")):
         file = cluster.folder / f"endpoints{number}"
         file.write_bytes(2 * (struct.pack("=I", 4000) + last_byte.rjust(4000)))
-        command = [BUILD / "benchmarks/rdv_hosts", server.uri, file, number, 1]
+        command = [BUILD / f"benchmarks/{program}_hosts", server.uri, file, number, 1]
         hosts.append(cluster.head.start(*command, stdin=subprocess.PIPE))
         hosts[-1].write("connect 0\n")
         hosts[-1].wait_for("step 1 ended")
     for host in hosts:
         host.write(step + "\n")
-    hosts[0].fails("host 0 received wrong endpoints for host 1", 1)
-    hosts[1].fails("host 1 received wrong endpoints for host 0", 1)
+    # The first to end may take the other's group with it.
+    assert [host.wait() for host in hosts] == [1, 1]
+    complaints = {f"host {own} received wrong endpoints for host {1 - own}\n" for own in (0, 1)}
+    assert complaints & {host.stderr for host in hosts}

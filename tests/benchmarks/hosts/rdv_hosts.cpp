@@ -1,17 +1,14 @@
 // Simulated hosts that talk to rdv-server through the agent's own link, each on a connection of its own.
-#include <csignal>
 #include <deque>
 
 #include <fmt/core.h>
 
-#include "tests/benchmarks/hosts/hosts.h"
+#include "tests/benchmarks/hosts/linked_hosts.h"
 #include "transport/fence_result.h"
 #include "transport/link.h"
 
 namespace rdv::bench {
 namespace {
-
-constexpr std::uint32_t peers_per_host = 8;
 
 struct Host {
     Host(Transport& transport, const std::string& uri, std::uint32_t host_number)
@@ -21,7 +18,6 @@ struct Host {
     Link link;
     std::uint64_t lease = random_id();
     std::uint64_t last_call = 0;
-    std::uint64_t group = 0;
 };
 
 class Hosts {
@@ -34,9 +30,11 @@ public:
 
     void run(const Step& step) {
         using Part = void (Hosts::*)(Host&, const Step&);
-        static const std::map<std::string, Part> parts{
-            {"connect", &Hosts::connect}, {"packed", &Hosts::wire_up},      {"unpacked", &Hosts::wire_up},
-            {"join", &Hosts::join},       {"names", &Hosts::publish_names}, {"waiters", &Hosts::wait_for_names}};
+        static const std::map<std::string, Part> parts{{"connect", &Hosts::connect},
+                                                       {"packed", &Hosts::wire_up},
+                                                       {"unpacked", &Hosts::wire_up},
+                                                       {"names", &Hosts::publish_names},
+                                                       {"waiters", &Hosts::wait_for_names}};
         const auto part = parts.find(step.name);
         if (part == parts.end()) {
             fail("there is no step " + step.name);
@@ -47,13 +45,7 @@ public:
         loop_.run_until([this] { return open_calls_ == 0; });
     }
 
-    /// Keeps up the heartbeats until the next step is there.
-    void idle() {
-        bool asked = false;
-        Channel input(loop_, Descriptor(::dup(STDIN_FILENO)));
-        input.when_readable([&] { asked = true; });
-        loop_.run_until([&] { return asked; });
-    }
+    [[nodiscard]] EventLoop& loop() { return loop_; }
 
 private:
     void call(Host& host, v1::Request request, Link::OnReply on_reply = {}) {
@@ -97,7 +89,6 @@ private:
         enter.set_name("wire-up");
         enter.set_size(plan_.hosts());
         enter.set_round(step.number);
-        enter.set_group_id(host.group);
         auto& entry = *enter.add_entries();
         entry.set_rank(host.number);
         entry.set_data(data);
@@ -129,33 +120,6 @@ private:
             }
             receipt.check_is_whole();
         });
-    }
-
-    void join(Host& host, const Step& step) {
-        v1::Request request;
-        auto& join = *request.mutable_join_group();
-        join.set_name("hosts");
-        join.set_jobs(plan_.hosts());
-        join.mutable_job()->set_ranks(1);
-        join.mutable_job()->set_mpi("simulated");
-        publish(host, "endpoint");
-        call(host, std::move(request), [this, &host, &step](const v1::Reply& reply) {
-            if (reply.seat().position() != host.number) {
-                fail(fmt::format("host {} was seated at {}", host.number, reply.seat().position()));
-            }
-            host.group = reply.seat().group_id();
-            fence(host, step, "", [this, &host](const v1::Reply& released) { fetch_peers(host, released.fence()); });
-        });
-    }
-
-    /// The lookups do not wait, so they fail if the fence has let anyone through too early.
-    void fetch_peers(Host& host, const v1::FenceResult& fence) {
-        if (count_entries(fence) != plan_.hosts()) {
-            fail(fmt::format("host {} left a fence of {} entries", host.number, count_entries(fence)));
-        }
-        for (std::uint32_t peer = 0; peer < peers_per_host; ++peer) {
-            look_up(host, "endpoint", (host.number + 1 + peer * plan_.hosts() / peers_per_host) % plan_.hosts(), false);
-        }
     }
 
     void publish_names(Host& host, const Step& step) {
@@ -193,14 +157,5 @@ private:
 } // namespace rdv::bench
 
 int main(int argc, char** argv) {
-    using namespace rdv::bench;
-    std::signal(SIGPIPE, SIG_IGN);
-    try {
-        const Plan plan(argc, argv);
-        Hosts hosts(plan);
-        serve_steps([&](const Step& step) { hosts.run(step); }, [&] { hosts.idle(); });
-        std::_Exit(0);
-    } catch (const std::exception& error) {
-        fail(error.what());
-    }
+    return rdv::bench::play<rdv::bench::Hosts>(argc, argv);
 }

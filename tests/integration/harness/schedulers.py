@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from .cluster import Cluster
-from .hosts import require_real_root
+from .hosts import Host, require_real_root
 from .paths import SERVERS
 from .process import wait_until
 
@@ -38,14 +38,14 @@ def job_output(cluster: Cluster) -> str:
 
 
 class Scheduler(ABC):
-    """Three hosts, node1 to node3, each of which runs one job at a time."""
+    """Each host runs one job at a time. Unless they are given, they are node1 to node3."""
 
     name: str
     daemons: tuple[str, ...]
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, hosts: list[Host] | None = None) -> None:
         self.cluster = cluster
-        self.hosts = cluster.hosts(3)
+        self.hosts = hosts or cluster.hosts(3)
         self.state = cluster.folder / f".{self.name}"
         self.state.mkdir()
 
@@ -96,7 +96,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 GresTypes=gpu
-NodeName=node[1-3] CPUs=2 Gres=gpu:2
+NodeName=node[1-{count}] CPUs=2 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES LLN=YES
 """
 
@@ -107,10 +107,11 @@ class Slurm(Scheduler):
     name = "slurm"
     daemons = ("munged", "slurmctld", "slurmd")
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, cluster: Cluster, hosts: list[Host] | None = None) -> None:
+        super().__init__(cluster, hosts)
+        count = str(len(self.hosts))
         cluster.env["SLURM_CONF"] = self.state / "slurm.conf"
-        (self.state / "slurm.conf").write_text(_SLURM_CONF.format(state=self.state))
+        (self.state / "slurm.conf").write_text(_SLURM_CONF.format(state=self.state, count=count))
         (self.state / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         Path("/run/munge").mkdir(exist_ok=True)
         self.ask("mungekey", "--force", "--keyfile=/run/munge/key")
@@ -118,7 +119,7 @@ class Slurm(Scheduler):
         self.ask("slurmctld")
         for host in self.hosts:
             host.run("slurmd").succeeds()
-        wait_until(lambda: self.ask("sinfo", "-h", "-t", "idle", "-o", "%D %T").split() == ["3", "idle"], "Slurm")
+        wait_until(lambda: self.ask("sinfo", "-h", "-t", "idle", "-o", "%D %T").split() == [count, "idle"], "Slurm")
 
     def queue(self) -> list[str]:
         return self.ask("squeue", "--noheader", "--array").splitlines()
