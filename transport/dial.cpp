@@ -22,14 +22,13 @@ Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, st
 
 Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience) {
     std::optional<Result> outcome;
-    const Dial dial(transport, uri, patience, [&](Result result) { outcome = std::move(result); });
+    Dial dial(transport, uri, patience, [&](Result result) { outcome = std::move(result); });
     transport.loop().run_until([&] { return outcome.has_value(); });
     return std::move(outcome).value();
 }
 
 void Dial::again(std::chrono::milliseconds patience) {
     patience_ = patience;
-    unproven_ = {};
     has_given_up_ = false;
     tried_ = 0;
     try_next();
@@ -59,7 +58,9 @@ void Dial::open(std::size_t index, bool is_probe) {
 }
 
 void Dial::ended(std::size_t index, const std::string& trouble) {
-    if (attempts_[index].is_probe || !uri_.certificate.empty()) {
+    // A probe would take the place of the next attempt, in a queue that is too long already.
+    const bool has_timed_out = std::chrono::steady_clock::now() - attempts_[index].began > longest_attempt / 2;
+    if (attempts_[index].is_probe || !uri_.certificate.empty() || has_timed_out) {
         failed(index, trouble);
     } else {
         open(index, true);
@@ -118,7 +119,7 @@ void Dial::failed(std::size_t index, const std::string& trouble) {
 
 void Dial::give_up() {
     has_given_up_ = true;
-    Result result{.greeting = unproven_.greeting, .refusal = unproven_.refusal};
+    auto result = std::exchange(unproven_, {});
     for (std::size_t i = 0; i < attempts_.size(); ++i) {
         result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
     }

@@ -30,8 +30,8 @@ public:
     /// Dials and runs the loop until it is done. Not from within a callback.
     [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience);
 
-    /// After a failure, tries once more. An attempt that is unanswered keeps its place in the queue of a busy server,
-    /// and no second one adds to that.
+    /// After a failure, tries once more. An address that has yet to answer is not dialled again: its server may be
+    /// busy.
     void again(std::chrono::milliseconds patience);
 
     [[nodiscard]] const Uri& uri() const { return uri_; }
@@ -64,7 +64,7 @@ private:
     std::function<void(Result)> done_;
     /// One for each address.
     std::vector<Attempt> attempts_;
-    /// How many of them this round has come to.
+    /// How many addresses have been tried in this round.
     std::size_t tried_ = 0;
     bool has_given_up_ = false;
     Timer timer_;

@@ -66,7 +66,7 @@ struct GrpcFront::State {
                               Transport::Pump::tag([this, stream](bool ok) {
                                   if (ok) {
                                       await_stream();
-                                      handshakes->finish_one();
+                                      handshakes->finish(stream->context.peer());
                                       stream->opened();
                                       on_stream(std::make_unique<Wire>(stream));
                                   }

@@ -1,14 +1,24 @@
 #include "server/front/handshake_queue.h"
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "support/descriptors.h"
+#include "support/text.h"
 
 namespace rdv::server {
 namespace {
 
 constexpr std::size_t most_handshakes = 128;
 constexpr std::chrono::seconds time_for_handshake{1};
+
+/// Both families of addresses have it in the same place.
+std::int64_t port_of_peer(int socket) {
+    sockaddr_in6 address{};
+    socklen_t size = sizeof address;
+    ::getpeername(socket, static_cast<sockaddr*>(static_cast<void*>(&address)), &size);
+    return ntohs(address.sin6_port);
+}
 
 } // namespace
 
@@ -22,10 +32,8 @@ void HandshakeQueue::add(Descriptor connection) {
     });
 }
 
-void HandshakeQueue::finish_one() {
-    if (!under_way_.empty()) {
-        under_way_.pop_front();
-    }
+void HandshakeQueue::finish(std::string_view peer) {
+    under_way_.erase(parse_integer(peer.substr(peer.rfind(':') + 1)).value_or(0));
     begin_next();
 }
 
@@ -34,7 +42,11 @@ void HandshakeQueue::begin_next() {
         auto connection = std::move(waiting_.back());
         waiting_.pop_back();
         if (char first = 0; !has_hung_up(connection.get()) && ::recv(connection.get(), &first, 1, MSG_PEEK) == 1) {
-            under_way_.emplace_back(loop_).start(time_for_handshake, [this] { finish_one(); });
+            const auto port = port_of_peer(connection.get());
+            under_way_.try_emplace(port, loop_).first->second.start(time_for_handshake, [this, port] {
+                under_way_.erase(port);
+                begin_next();
+            });
             begin_(std::move(connection), first);
         }
     }

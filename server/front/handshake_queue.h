@@ -4,8 +4,8 @@
 // the clients that it has. The newest callers have the most patience left.
 #pragma once
 
-#include <deque>
 #include <map>
+#include <string_view>
 
 #include "support/event_loop.h"
 
@@ -19,8 +19,8 @@ public:
     HandshakeQueue(EventLoop& loop, Begin begin);
 
     void add(Descriptor connection);
-    /// A stream has been opened, which nearly always ends a handshake.
-    void finish_one();
+    /// A stream has been opened. `peer` ends in the caller's port, after a colon.
+    void finish(std::string_view peer);
 
 private:
     void begin_next();
@@ -30,8 +30,8 @@ private:
     /// Connections whose first byte has yet to come, by their descriptors.
     std::map<int, Channel> unread_;
     std::vector<Descriptor> waiting_;
-    /// Each runs until its handshake is taken to have stalled or failed. Oldest first.
-    std::deque<Timer> under_way_;
+    /// By the callers' ports, which tell them apart well enough. Each runs until its handshake is taken to have failed.
+    std::map<std::int64_t, Timer> under_way_;
 };
 
 } // namespace rdv::server
