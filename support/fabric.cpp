@@ -35,8 +35,7 @@ FabricSettings settings_for_merging(const Environment& variable, unsigned user, 
             settings[name] = "0";
         }
     }
-    // With these collectives, MPI_Finalize of earlier releases corrupts the heap over a merged communicator that is
-    // left.
+    // Before Open MPI 5.0.11, han corrupts the heap in MPI_Finalize if a merged communicator has not been freed.
     if (const auto* name = "OMPI_MCA_coll_han_priority";
         open_mpi.starts_with("5.0.") && naturally_before(open_mpi, "5.0.11") && !variable(name)) {
         settings[name] = "-1";

@@ -6,6 +6,7 @@
 
 #include "ompi/job_ids.h"
 #include "proto/steps.h"
+#include "support/text.h"
 
 namespace rdv::launch {
 namespace {
@@ -54,16 +55,15 @@ void Endpoints::watch_for_announcement() {
 
 void Endpoints::announce() {
     if (!std::exchange(announced_, true)) {
-        publish(announcement_name(link_.id()), "");
+        publish(announcement_name(link_.id()), "", /*replace=*/false);
     }
 }
 
-void Endpoints::publish(const std::string& name, const std::string& value) {
+void Endpoints::publish(const std::string& name, const std::string& value, bool replace) {
     v1::Request request;
     request.mutable_publish()->set_name(name);
     request.mutable_publish()->set_value(value);
-    // The announcement stays with the part that has made it.
-    request.mutable_publish()->set_replace(!value.empty());
+    request.mutable_publish()->set_replace(replace);
     link_.lease().send(std::move(request), [this](const v1::Reply& reply) {
         if (reply.has_error() && reply.error().code() != v1::Error::EXISTS) {
             link_.fail("cannot tell other jobs how to reach this one: " + reply.error().message());
@@ -78,7 +78,7 @@ void Endpoints::publish_own(const Action& then) {
         export_rank_(link_.first_rank() + rank, [this, missing, own, then, slot = own->add_ranks()](std::string data) {
             *slot = std::move(data);
             if (--*missing == 0) {
-                publish(endpoints_name(link_.id(), link_.part()), own->SerializeAsString());
+                publish(endpoints_name(link_.id(), link_.part()), own->SerializeAsString(), /*replace=*/true);
                 is_published_ = true;
                 then();
             }
@@ -94,11 +94,12 @@ void Endpoints::fence(const std::string& data, const OnData& done) {
     // The library asks for whatever it has not got from a fence.
     const auto enter = [this, data, done] {
         link_.gather_for_mpi(StepLink::Protocol::pmix, {}, [this, data, done](const auto& entries) {
-            std::erase_if(fetched_, [](const auto& part) { return part.second.waiting.empty(); });
+            std::erase_if(fetched_, [](const auto& entry) { return entry.second.waiting.empty(); });
             done(data + joined(entries));
         });
     };
-    // Nobody may read the old name after the fence. A first name is waited for, and never comes if a rank has no data.
+    // Publishing again comes before the fence, so that no peer reads stale endpoints. The first time, readers wait for
+    // the name, and the fence must not: the library never exports a rank that has no data.
     if (is_published_) {
         publish_own(enter);
     } else {
@@ -114,13 +115,17 @@ void Endpoints::fetch(const World& world, Rank rank, const OnData& done) {
     }
     const Part part{world.step_id, world.layout.part_of(rank)};
     auto& fetched = fetched_[part];
-    fetched.waiting.emplace_back(rank - world.layout.first_rank(part.second), done);
+    fetched.waiting.emplace_back(rank - world.layout.first_rank(part.index), done);
     if (fetched.endpoints) {
         deliver(part);
     } else if (fetched.waiting.size() == 1) {
-        auto request = wait_for(endpoints_name(part.first, part.second));
-        request.add_depends_on(lease_of_part(part.first, part.second));
+        auto request = wait_for(endpoints_name(part.step_id, part.index));
+        request.add_depends_on(lease_of_part(part.step_id, part.index));
         link_.lease().send(std::move(request), [this, part](const v1::Reply& reply) {
+            if (reply.has_error() && part.step_id == link_.id() && !std::exchange(has_complained_, true)) {
+                tell_user(fmt::format("cannot learn how to reach rank {}: {}", link_.layout().first_rank(part.index),
+                                      reply.error().message()));
+            }
             static_cast<void>(fetched_.at(part).endpoints.emplace().ParseFromString(reply.value()));
             deliver(part);
         });
@@ -128,16 +133,15 @@ void Endpoints::fetch(const World& world, Rank rank, const OnData& done) {
 }
 
 void Endpoints::deliver(Part part) {
-    auto& fetched = fetched_.at(part);
-    const auto waiting = std::exchange(fetched.waiting, {});
-    const auto endpoints = fetched.endpoints.value_or(wire::Endpoints{});
-    // Spawned worlds come and go, and a failure may pass.
-    if (part.first != link_.id() || endpoints.ranks().empty()) {
-        fetched_.erase(part);
+    auto& [endpoints, waiting] = fetched_.at(part);
+    const auto count = endpoints ? endpoints->ranks_size() : 0;
+    for (const auto& [index, done] : std::exchange(waiting, {})) {
+        done(endpoints && std::cmp_less(index, count) ? std::optional(endpoints->ranks(static_cast<int>(index)))
+                                                      : std::nullopt);
     }
-    for (const auto& [index, done] : waiting) {
-        const bool is_there = std::cmp_less(index, endpoints.ranks_size());
-        done(is_there ? std::optional(endpoints.ranks(static_cast<int>(index))) : std::nullopt);
+    // Spawned worlds come and go, and a failure may pass.
+    if (part.step_id != link_.id() || count == 0) {
+        fetched_.erase(part);
     }
 }
 

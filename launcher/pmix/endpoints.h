@@ -1,7 +1,8 @@
 // How a part learns the endpoints of other parts' ranks: from the world's fence, or on demand from a name.
 //
-// A step that has its own from the fence publishes nothing until another connects to it. The first launcher that has to
-// do with them publishes a name to say so; the others wait for that name, and then publish their own.
+// A step whose fence has carried its endpoints publishes none until another step connects to it. The first of its
+// launchers to hear of that publishes a name, the announcement. The others wait for it, and then publish their
+// endpoints.
 #pragma once
 
 #include <map>
@@ -42,9 +43,13 @@ private:
         /// Each with its rank's place in the part.
         std::vector<std::pair<Rank, OnData>> waiting;
     };
-    using Part = std::pair<std::uint64_t, std::uint32_t>;
+    struct Part {
+        std::uint64_t step_id = 0;
+        std::uint32_t index = 0;
+        auto operator<=>(const Part&) const = default;
+    };
 
-    void publish(const std::string& name, const std::string& value);
+    void publish(const std::string& name, const std::string& value, bool replace);
     void publish_own(const Action& then);
     void deliver(Part part);
 
@@ -52,6 +57,7 @@ private:
     Export export_rank_;
     bool is_on_demand_;
     bool is_published_ = false;
+    bool has_complained_ = false;
     bool watching_ = false;
     bool announced_ = false;
     /// The parts that are being fetched, and those of this step that have been.
