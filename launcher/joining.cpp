@@ -57,6 +57,18 @@ void check_staged_paths(const Options& options) {
     }
 }
 
+void warn_of_slips(const Options& options, const Variables& variables) {
+    const auto& policy = options.policy;
+    if (policy.held() && !options.command.empty() && mpi_library_of({options.command.front()}, variables, {})) {
+        tell_user(fmt::format("{} is an MPI program, and as a held group's script it runs as one rank; use `rdv run`, "
+                              "or put `mpirun` before it",
+                              in_quotes(options.command.front())));
+    }
+    if ((policy.warn_signal() != 0 || policy.need_ms() != 0) && !options.time_left) {
+        tell_user("this job knows of no time limit, so --warn and --need do not look at it; RDV_TIME_LEFT gives one");
+    }
+}
+
 void warn_of_unused_nodes() {
     const auto given = allocation_of(environment, host_name());
     if (given.nodes_in_use < given.nodes && given.task == 0) {
@@ -81,6 +93,7 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
         tell_user(*warning);
     }
     warn_of_unused_nodes();
+    warn_of_slips(options, variables);
 }
 
 void divide_schedulers_threads(const Options& options, Variables& variables) {

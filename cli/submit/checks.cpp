@@ -17,6 +17,17 @@
 namespace rdv::submit {
 namespace {
 
+void check_options(const Recipe& recipe, const Words& options) {
+    if (recipe.scheduler() == "slurm" && !options.empty() && !options.front().starts_with('-')) {
+        throw UsageError(fmt::format("-o takes an option of sbatch, not {}; for an output file write -o --output=FILE",
+                                     in_quotes(options.front())));
+    }
+    if (recipe.scheduler() == "htcondor" &&
+        std::ranges::any_of(options, [](const auto& word) { return word.starts_with("initialdir"); })) {
+        throw UsageError("the jobs run in the current folder; submit from the one that you want, without initialdir");
+    }
+}
+
 void check_throttle(const Recipe& recipe, const Words& options) {
     const auto throttle = array_throttle(recipe.scheduler(), options, environment);
     if (throttle && throttle->jobs_at_once < recipe.least_jobs()) {
@@ -129,6 +140,7 @@ void point_out_doubts(const Recipe& recipe, const Words& options, const launch::
 
 void check_before_submitting(const Recipe& recipe, const launch::Options& run) {
     const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
+    check_options(recipe, options);
     check_throttle(recipe, options);
     check_nodes(recipe, options);
     check_time_limit(recipe, options, run.policy);

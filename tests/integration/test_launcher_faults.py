@@ -150,3 +150,13 @@ def test_open_mpi_learns_whether_it_is_oversubscribed(cluster, mpi, ranks, answe
     command = ["taskset", "-c", 0, "rdv", "run", "--group", "g", "--jobs", 1, "-n", ranks, "--", program]
     job = cluster.host().run(*command, env={**mpi.env, "OMPI_MCA_mpi_yield_when_idle": None})
     assert job.succeeds().stdout.split() == [answer] * ranks
+
+
+def test_likely_slips_are_pointed_out_before_the_wait(cluster, mpi):
+    program = mpi.compile("plain_world.c", rdv=False)
+    common = ["--group", "g", "--jobs", 2, "--timeout", 0.1]
+    cluster.rdv("hold", *common, "--", program).fails("is an MPI program, .* runs as one rank")
+    assert "MPI program" not in cluster.rdv("hold", *common, "--", "true").fails("timed out").stderr
+    cluster.rdv("run", *common, "--need", "1m", "--", "true").fails("knows of no time limit")
+    known = cluster.rdv("run", *common, "--need", "1m", "--time-left", "1h", "--", "true").fails("timed out")
+    assert "no time limit" not in known.stderr

@@ -242,6 +242,8 @@ def test_submit_takes_every_option_of_run(cluster):
         (["--jobs", 2, "--scheduler", "sge", "-o", "-N 'x"], "left open"),
         (["--jobs", 2, *QUEUE, "-o", "-x"], "{options}"),
         ([*QUEUE], "--jobs is required"),
+        (["--jobs", 2, "--scheduler", "slurm", "-o", "out.log"], "write -o --output=FILE"),
+        (["--jobs", 2, "--scheduler", "htcondor", "-o", "initialdir=x"], "without initialdir"),
         (["--jobs", 3, "--scheduler", "slurm", "-o", "--array=1-3%2"], "needs 3 jobs at once.*only 2"),
         (["--jobs", 2, "--scheduler", "sge", "-o", "-l h_rt=600", "--need", "15m"], "--need is 15m00s.*limit is 10m"),
         (["--jobs", 2, *QUEUE, "--need", "1:30"], "1m30s or 1h30m"),
