@@ -36,7 +36,9 @@ def test_the_deb_installs_and_runs_the_main_job(cluster, mpi):
     require_real_root()
     cluster.head.run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", "packed", timeout=150).succeeds()
     (package,) = (cluster.folder / "packed").glob("rdv_*.deb")
-    assert "libgrpc++" in cluster.head.run("dpkg-deb", "--field", package, "Depends").stdout
+    depends = cluster.head.run("dpkg-deb", "--field", package, "Depends").stdout
+    loads_grpc = "libgrpc++" in cluster.head.run("ldd", BUILD / "bin/rdv").succeeds().stdout
+    assert "libpmix" in depends and ("libgrpc++" in depends) == loads_grpc
 
     # dpkg's changes go to layers in the host's own /tmp, and end with the host.
     host = host_without_checkout(cluster)
