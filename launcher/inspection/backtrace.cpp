@@ -106,7 +106,8 @@ std::vector<wire::Thread> backtrace_of(const wire::Process& process, bool all_th
             for (auto& thread : threads) {
                 locate_frames(thread, mappings);
             }
-            std::ranges::stable_partition(threads, [&](const auto& thread) { return thread.id() == process.pid(); });
+            std::stable_partition(threads.begin(), threads.end(),
+                                  [&](const auto& thread) { return thread.id() == process.pid(); });
             return threads;
         }
         trouble = fmt::format("{} has found no frames: {}", name, utf8_prefix(in_one_line(said->back()), 300));

@@ -161,13 +161,14 @@ pmi::Effects PmiEngine::abort(Rank rank, std::string_view status, std::string me
     return {pmi::Aborted{rank, static_cast<int>(parse_integer(status).value_or(1)), std::move(message)}};
 }
 
-pmi::Effects PmiEngine::enter_barrier(Rank rank, std::string_view group_text, std::optional<pmi::Pmi2Message> request) {
+pmi::Effects PmiEngine::enter_barrier(Rank rank, std::string_view group_text,
+                                      const std::optional<pmi::Pmi2Message>& request) {
     auto group = pmi::parse_barrier_group(group_text, layout_, first_rank() + rank);
     if (!group) {
         return violation(rank, "entered a PMI barrier for a group that it is not in: " + in_quotes(group_text));
     }
     auto& barrier = barriers_[group->name];
-    if (!barrier.entered.try_emplace(rank, std::move(request)).second) {
+    if (!barrier.entered.try_emplace(rank, request).second) {
         return violation(rank, "entered a PMI barrier that it was already in");
     }
     auto effects = count_wait(rank);

@@ -130,7 +130,8 @@ private:
     pmi::Effects initialize(Rank rank, std::string_view version);
     pmi::Effects finalize(Rank rank, std::string answer);
     pmi::Effects abort(Rank rank, std::string_view status, std::string message);
-    pmi::Effects enter_barrier(Rank rank, std::string_view group_text, std::optional<pmi::Pmi2Message> request = {});
+    pmi::Effects enter_barrier(Rank rank, std::string_view group_text,
+                               const std::optional<pmi::Pmi2Message>& request = {});
     pmi::Effects count_wait(Rank rank);
     pmi::Effects violation(Rank rank, std::string what);
     [[nodiscard]] std::string fact(Rank rank, std::string_view command) const;
