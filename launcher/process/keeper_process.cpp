@@ -78,6 +78,17 @@ void become_program(pid_t keeper, const wire::ProcessSpec& spec, const ChildDesc
     }
 }
 
+/// The keeper that has forked this process.
+struct ParentKeeper {
+    pid_t pid = 0;
+    std::vector<std::filesystem::path> temporary_paths;
+};
+
+ParentKeeper& parent_keeper() {
+    static ParentKeeper parent;
+    return parent;
+}
+
 class KeeperProcess {
 public:
     KeeperProcess(Descriptor orders, Descriptor reports) : orders_(std::move(orders)), reports_(std::move(reports)) {
@@ -114,7 +125,13 @@ public:
         }
     }
 
-    void remove_files() const { remove_paths(temporary_paths_); }
+    void remove_files() const {
+        remove_paths(temporary_paths_);
+        // If the first keeper was killed, a PMIx server that was starting may have made the job's folder again.
+        if (::getppid() != parent_keeper().pid) {
+            remove_paths(parent_keeper().temporary_paths);
+        }
+    }
 
 private:
     bool take_order() {
@@ -168,8 +185,10 @@ private:
     }
 
     void fork_child(const KeeperOrder& order, const std::string& argument, ChildDescriptors descriptors) {
+        const pid_t keeper = ::getpid();
         const pid_t pid = ::fork();
         if (pid == 0) {
+            parent_keeper() = {keeper, temporary_paths_};
             orders_.reset();
             reports_.reset();
             child_signals_.reset();
