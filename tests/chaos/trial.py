@@ -23,7 +23,7 @@ _TICK = 0.01
 _CLOCKS = ("--lease", LEASE, "--resume-grace", RESUME_GRACE, "--death-after", DEATH_AFTER)
 # How long a fault waits for its process to appear.
 _AIMING = 1.0
-_MOST_REPLACEMENTS = 3
+_MOST_REPLACEMENTS = 8
 
 
 class Note(NamedTuple):
@@ -157,6 +157,9 @@ class Trial:
             return
         seated = {member["job"]["index"] for group in groups if group["sealed_ms"] for member in group["members"]}
         for job in failed:
+            # The ranks of an mpirun that was killed live on for a while, and may yet do the job's work.
+            if self.hosts[job.index].processes("worker"):
+                continue
             if job.index not in seated and len(self.jobs) < len(self.hosts) + _MOST_REPLACEMENTS:
                 self._start(job.index)
 
