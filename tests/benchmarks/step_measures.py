@@ -44,7 +44,7 @@ def _time_restarts(setting: Setting, label: str, count: int, words: list[object]
         jobs = [host.start(*words, program, **CROWDED) for host in hosts]
         _starts_of(jobs, 1)
         for run in range(setting.quick_runs):
-            time.sleep(0.5 + count / 64)  # Lets the launchers come to rest.
+            time.sleep(1.5 + count / 64)  # Lets the launchers make their next sandboxes.
             [victim] = hosts[-1].processes(program.name)
             began = time.monotonic_ns()
             victim.signal(signal.SIGKILL)
