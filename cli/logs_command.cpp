@@ -125,9 +125,10 @@ int show_logs(const LogsArguments& arguments) {
         has_shown |= show_output(output, arguments.rank, headings);
     } while (!output.ended() && (arguments.follow || !output.lines().empty()));
     if (!has_shown && !was_lost) {
-        tell_user(fmt::format("group {} has no captured output{}; `rdv run --capture` keeps it",
-                              in_quotes(arguments.group),
-                              arguments.rank ? fmt::format(" from rank {}", *arguments.rank) : ""));
+        const bool others_have_some = output.next() != 0;
+        tell_user(fmt::format("group {} has no captured output{}{}", in_quotes(arguments.group),
+                              arguments.rank ? fmt::format(" from rank {}", *arguments.rank) : "",
+                              others_have_some ? "" : "; `rdv run --capture` keeps it"));
     }
     return 0;
 }

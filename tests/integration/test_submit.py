@@ -89,7 +89,7 @@ def test_all_commands_find_the_default_server_and_bring_it_back(cluster):
     assert "Group echo: submitted" in cluster.rdv("status").succeeds().stdout
     start_job(cluster, 1).succeeds()
     assert cluster.rdv("logs", "echo").succeeds().stdout == "[0] hello\n"
-    assert "no captured output from rank 1" in cluster.rdv("logs", "echo", "--rank", 1).succeeds().stderr
+    assert "no captured output from rank 1\n" in cluster.rdv("logs", "echo", "--rank", 1).succeeds().stderr
     for command, word in [(["ps"], "left"), (["timing"], "total"), (["events", "--no-follow"], "finished")]:
         assert word in cluster.rdv(*command, "echo").succeeds().stdout
     cluster.rdv("publish", "mesh", "fine").succeeds()
