@@ -195,7 +195,7 @@ Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v
             cause.lines.pop_back();
         }
     } else if (failure.kind() == v1::Failure::RANK_KILLED && failure.signal() == SIGKILL) {
-        cause.lines.emplace_back("the kernel sends SIGKILL when a host or a job runs out of memory");
+        cause.lines.emplace_back("unless somebody sent that signal, its host or its job ran out of memory");
     }
     if (!cause.scheduler_says.empty()) {
         cause.lines.insert(cause.lines.begin() + 1, "the scheduler says: " + cause.scheduler_says);
