@@ -10,17 +10,17 @@ from endpoints import captured
 from figures import Figure, heading, show_ratio, show_value
 from harness import Process
 from setting import Setting, cpu_seconds, status_number
-from simulation import LAUNCHERS, Simulation
+from simulation import LAUNCHERS, Simulation, System, launchers_with_lease
 
 # Jobs come one after another, so each process lets this many of its hosts dial at a time.
 _ARRIVING = 16
 
 
 @contextlib.contextmanager
-def _simulate(setting: Setting, hosts: int) -> Iterator[Simulation]:
+def _simulate(setting: Setting, hosts: int, system: System = LAUNCHERS) -> Iterator[Simulation]:
     endpoints = captured(setting, 1).for_hosts(hosts)
     with setting.cluster() as cluster:
-        yield Simulation(cluster, LAUNCHERS, hosts, endpoints)
+        yield Simulation(cluster, system, hosts, endpoints)
 
 
 def _start(setting: Setting, simulation: Simulation, hosts: int) -> Figure:
@@ -91,10 +91,11 @@ def _held_to(share: float, process: Process) -> Iterator[None]:
 
 
 def overload(setting: Setting) -> None:
-    hosts = setting.join_hosts // 2
-    heading(f"overload: {hosts:,} hosts dial at once, and the server is stopped for 85% of the time")
-    with _simulate(setting, hosts) as simulation:
-        with _held_to(0.15, simulation.server):
-            cost = simulation.step("connect")
-        show_value("until all have had an answer", cost.seconds, "s")
-        show_value("the server's CPU time", cost.server_seconds, "s")
+    heading("overload: all hosts dial at once, and the server is stopped for 85% of the time")
+    # At the default lease, the heartbeats of the larger number alone would take more time than the server has.
+    for hosts, lease in [(setting.join_hosts // 8, 30), (setting.join_hosts // 2, 300)]:
+        with _simulate(setting, hosts, launchers_with_lease(lease)) as simulation:
+            with _held_to(0.15, simulation.server):
+                cost = simulation.step("connect")
+            show_value(f"{hosts:,} hosts, --lease {lease}: until all have an answer", cost.seconds, "s")
+            show_value("  the server's CPU time", cost.server_seconds, "s")

@@ -4,7 +4,8 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from harness import BUILD, Cluster, Process
@@ -31,8 +32,8 @@ class System:
         return self.server.exists() and self.hosts_program.exists()
 
 
-def _serve_rdv(cluster: Cluster, _: Path) -> tuple[Process, object]:
-    server = cluster.server()
+def _serve_rdv(cluster: Cluster, _: Path, flags: tuple[object, ...] = ()) -> tuple[Process, object]:
+    server = cluster.server(*flags)
     cluster.rdv("publish", "serving", "yes").succeeds()
     # Real hosts would not reach it at its loopback address too.
     return server, server.uri_at(server.addresses[0])
@@ -62,6 +63,10 @@ LAUNCHERS = System("launcher", RDV.server, _serve_rdv)
 REDIS = System("Redis", _SERVERS / "redis-server", _serve_redis)
 TCPSTORE = System("TCPStore", BUILD / "benchmarks/tcpstore_hosts", _serve_tcpstore)
 ETCD = System("etcd", _SERVERS / "etcd", _serve_etcd)
+
+
+def launchers_with_lease(seconds: int) -> System:
+    return replace(LAUNCHERS, serve=partial(_serve_rdv, flags=("--lease", seconds)))
 
 
 @dataclass(frozen=True)
