@@ -50,7 +50,8 @@ def facts_of_routes(port, secret):
         if path == "/status.json":
             facts |= facts_in(json.loads(body), path)
         if path == "/metrics":
-            facts |= set(re.findall(r"^# TYPE .*|^rdv_\S+", body, re.MULTILINE))
+            of_any_version = re.sub(r'version="[^"]+"', "version", body)
+            facts |= set(re.findall(r"^# TYPE .*|^rdv_\S+", of_any_version, re.MULTILINE))
     return facts
 
 
