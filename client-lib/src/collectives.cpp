@@ -1,5 +1,6 @@
 #include "client-lib/src/collectives.h"
 
+#include <atomic>
 #include <climits>
 
 #include "client-lib/src/membership.h"
@@ -14,8 +15,8 @@ using namespace std::chrono_literals;
 
 /// Longer than a root waits for the news of a death, which is the better reason to give.
 constexpr auto wait_for_stranded_ranks = 10s;
-/// A collective advances one step per MPI_Test.
-constexpr int tests_per_nap = 2;
+
+std::atomic<bool> has_met_other_job = false;
 
 std::string text_buffer() {
     std::string buffer(RDV_MPI_TEXT_BYTES, '\0');
@@ -26,18 +27,13 @@ std::string text_of(const std::string& buffer) {
     return std::string(trim(std::string_view(buffer).substr(0, buffer.find('\0'))));
 }
 
-/// False if the deadline came first.
-bool sleep_until_done(const Mpi& mpi, int request, Clock::time_point deadline = Clock::time_point::max()) {
-    for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(nap_after(start))) {
-        for (int test = 0; test < tests_per_nap; ++test) {
-            int done = 0;
-            mpi.check(mpi->test(request, &done), "MPI_Test");
-            if (done != 0) {
-                return true;
-            }
-        }
-    }
-    return false;
+/// A collective advances one step per MPI_Test. But in a job on one host, Intel MPI may look at the network only once
+/// in 10,000 tests, even after that job has connected to another.
+int tests_per_nap(const Mpi& mpi, int ranks) {
+    int own_ranks = 0;
+    mpi.check(mpi->comm_size(mpi->comm_world, &own_ranks), "MPI_Comm_size");
+    const bool may_span_jobs = has_met_other_job || ranks > own_ranks;
+    return may_span_jobs && mpi.name().starts_with("Intel") ? 10'000 : 2;
 }
 
 /// An error of one rank alone, whose fellow ranks are stuck inside MPI.
@@ -112,6 +108,7 @@ Comm Comm::meet(const std::string& port, bool accept) const {
     int handle = 0;
     mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
                accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
+    has_met_other_job = true;
     Comm inter(mpi_, handle);
     mpi_.check(mpi_->comm_set_errhandler(handle, mpi_->errors_return), "MPI_Comm_set_errhandler");
     return inter;
@@ -159,7 +156,7 @@ int Collectives::least(int own) const {
     if (size_ > 1) {
         int request = 0;
         mpi_.check(mpi_->iallreduce_min(&own, &result, comm_, &request), "MPI_Iallreduce");
-        sleep_until_done(mpi_, request);
+        sleep_until_done(request);
     }
     return result;
 }
@@ -169,7 +166,7 @@ std::string Collectives::broadcast(std::string bytes, int root) const {
         bytes.resize(static_cast<std::size_t>(least(rank_ == root ? byte_count(bytes.size()) : INT_MAX)));
         int request = 0;
         mpi_.check(mpi_->ibcast(bytes.data(), byte_count(bytes.size()), root, comm_, &request), "MPI_Ibcast");
-        sleep_until_done(mpi_, request);
+        sleep_until_done(request);
     }
     return bytes;
 }
@@ -185,7 +182,7 @@ std::vector<std::string> Collectives::gather(const std::string& own) const {
     mpi_.check(
         mpi_->iallgather(slot.data(), byte_count(slot.size()), slots.data(), byte_count(slots.size()), comm_, &request),
         "MPI_Iallgather");
-    sleep_until_done(mpi_, request);
+    sleep_until_done(request);
     std::vector<std::string> all;
     for (std::size_t offset = 0; offset < slots.size(); offset += slot.size()) {
         all.push_back(FieldReader(std::string_view(slots).substr(offset)).text());
@@ -217,6 +214,20 @@ std::string Collectives::from_root(const std::function<std::string()>& step) con
     return broadcast(std::move(result));
 }
 
+bool Collectives::sleep_until_done(int request, Clock::time_point deadline) const {
+    const int tests = tests_per_nap(mpi_, size_);
+    for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(nap_after(start))) {
+        for (int test = 0; test < tests; ++test) {
+            int done = 0;
+            mpi_.check(mpi_->test(request, &done), "MPI_Test");
+            if (done != 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 void Collectives::agree(const std::function<void()>& step, bool may_strand) const {
     if (size_ == 1) {
         step();
@@ -236,7 +247,7 @@ void Collectives::agree(const std::function<void()>& step, bool may_strand) cons
     int request = 0;
     mpi_.check(mpi_->iallreduce_min(&vote->own, &vote->first_failed, comm_, &request), "MPI_Iallreduce");
     const auto deadline = error && may_strand ? Clock::now() + wait_for_stranded_ranks : Clock::time_point::max();
-    if (!sleep_until_done(mpi_, request, deadline) && error) {
+    if (!sleep_until_done(request, deadline) && error) {
         [[maybe_unused]] const auto* const still_used_by_mpi = vote.release();
         throw LoneError(*error);
     }

@@ -93,6 +93,8 @@ public:
     std::string from_root(const std::function<std::string()>& step) const;
 
 private:
+    /// False if the deadline came first.
+    bool sleep_until_done(int request, Clock::time_point deadline = Clock::time_point::max()) const;
     void agree(const std::function<void()>& step, bool may_strand) const;
 
     Mpi mpi_;

@@ -85,7 +85,9 @@ def _intel_mpi(prefix: Path) -> Mpi:
     headers = [f"-I{folder}" for folder in Path("/usr/include").glob("*/mpich")]
     env = {"I_MPI_ROOT": str(prefix), "FI_PROVIDER_PATH": f"{prefix}/lib", "FI_PROVIDER": "tcp", "I_MPI_PIN": "0"}
     link_flags = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    return Mpi(prefix.name, ["gcc", *headers], [f"{prefix}/bin/mpiexec"], env, link_flags=link_flags, prefix=prefix)
+    # It chooses this by itself on some processors: one look at the network in so many tests.
+    connect_env = {"I_MPI_SHM_SPIN_RATIO": "10000"}
+    return Mpi(prefix.name, ["gcc", *headers], [f"{prefix}/bin/mpiexec"], env, connect_env, link_flags, prefix)
 
 
 MPIS = {
