@@ -63,12 +63,13 @@ void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntr
           });
 }
 
-void StepLink::await_others(const std::string& topic, std::function<void()> done) {
-    enter(topic, {}, [done = std::move(done)](const v1::Reply& /*reply*/, const Entries& /*entries*/) { done(); });
+void StepLink::await_others(const std::string& topic, const std::function<void()>& done) {
+    const auto on_reply = [done](const v1::Reply& /*reply*/, const Entries& /*entries*/) { done(); };
+    enter(topic, {}, on_reply, done);
 }
 
 void StepLink::enter(const std::string& topic, std::string data,
-                     std::function<void(const v1::Reply&, Entries)> on_reply) {
+                     std::function<void(const v1::Reply&, Entries)> on_reply, std::function<void()> after_failure) {
     if (layout().parts() == 1) {
         on_reply({}, {data});
         return;
@@ -82,7 +83,13 @@ void StepLink::enter(const std::string& topic, std::string data,
     auto& entry = *fence.add_entries();
     entry.set_rank(part_);
     entry.set_data(std::move(data));
-    lease_.send_for_blocks(std::move(request), [this, on_reply = std::move(on_reply)](const v1::Reply& reply) {
+    lease_.send_for_blocks(std::move(request), [this, on_reply = std::move(on_reply),
+                                                after_failure = std::move(after_failure)](const v1::Reply& reply) {
+        if (reply.error().has_failure()) {
+            on_failure_(reply.error().failure());
+            after_failure();
+            return;
+        }
         std::string bytes;
         Entries entries;
         try {
@@ -91,7 +98,7 @@ void StepLink::enter(const std::string& topic, std::string data,
             fail(error.what());
             return;
         }
-        reply.error().has_failure() ? on_failure_(reply.error().failure()) : on_reply(reply, std::move(entries));
+        on_reply(reply, std::move(entries));
     });
 }
 

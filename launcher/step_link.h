@@ -34,8 +34,8 @@ public:
     void gather(const std::string& topic, std::string data, OnEntries on_entries);
     /// The same for a barrier of MPI_COMM_WORLD.
     void gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries);
-    /// A barrier that only a failure of the step leaves unanswered: a part that ends without it holds nobody up.
-    void await_others(const std::string& topic, std::function<void()> done);
+    /// A barrier that ends also when a part ends without it, or after the step has failed.
+    void await_others(const std::string& topic, const std::function<void()>& done);
 
     /// Fills in the step and the part. The report is delivered even if the step is destroyed first.
     void report(v1::ReportStep news);
@@ -44,7 +44,9 @@ public:
 
 private:
     /// `on_reply` gets no entries with an error, and is not called if that is the step's failure.
-    void enter(const std::string& topic, std::string data, std::function<void(const v1::Reply&, Entries)> on_reply);
+    void enter(
+        const std::string& topic, std::string data, std::function<void(const v1::Reply&, Entries)> on_reply,
+        std::function<void()> after_failure = [] {});
 
     Lease& member_;
     World world_;

@@ -127,10 +127,12 @@ def test_no_job_succeeds_after_an_abort_that_returns(cluster, mpi):
 @pytest.mark.parametrize(("ending", "status"), [("echo cmd=abort exitcode=7 >&$PMI_FD; read <&$PMI_FD", 7), (":", 0)])
 def test_a_job_whose_ranks_have_finalized_waits_to_hear_how_the_others_end(cluster, ending, status):
     ask = "ask() { echo cmd=$* >&$PMI_FD; read <&$PMI_FD; }"
-    first = "ask init pmi_version=1; touch finalizing; ask finalize"
+    first = "ask init pmi_version=1; touch finalizing; ask finalize; echo answered"
     second = f"until [ -e finalizing ]; do sleep .1; done; {ending}"
     script = f"{ask}; if [ $RDV_RANK = 0 ]; then {first}; else {second}; fi"
-    assert [job.wait() for job in start_group(cluster.hosts(2), "bash", "-c", script)] == [status, status]
+    jobs = start_group(cluster.hosts(2), "bash", "-c", script)
+    assert [job.wait() for job in jobs] == [status, status]
+    assert jobs[0].stdout == "answered\n"
 
 
 @on_mpis("openmpi4", "mpich4")
@@ -155,8 +157,9 @@ def test_open_mpi_learns_whether_it_is_oversubscribed(cluster, mpi, ranks, answe
 def test_likely_slips_are_pointed_out_before_the_wait(cluster, mpi):
     program = mpi.compile("plain_world.c", rdv=False)
     common = ["--group", "g", "--jobs", 2, "--timeout", 0.1]
-    cluster.rdv("hold", *common, "--", program).fails("is an MPI program, .* runs as one rank")
-    assert "MPI program" not in cluster.rdv("hold", *common, "--", "true").fails("timed out").stderr
+    for script, is_slip in [(program, True), ("true", False)]:
+        held = cluster.rdv("hold", "--group", f"held-{is_slip}", "--jobs", 2, "--", script).succeeds()
+        assert ("is an MPI program, and as a held group's script it runs as one rank" in held.stderr) == is_slip
     cluster.rdv("run", *common, "--need", "1m", "--", "true").fails("knows of no time limit")
     known = cluster.rdv("run", *common, "--need", "1m", "--time-left", "1h", "--", "true").fails("timed out")
     assert "no time limit" not in known.stderr
