@@ -12,8 +12,8 @@ from harness.launch import start_group, start_job
 def test_ranks_survive_a_death_under_open_mpis_fault_tolerance(cluster, mpi):
     program = mpi.compile("survive.c", rdv=False)
     job = cluster.host().start("rdv", "exec", "--", *mpi.launcher, "--with-ft", "ulfm", "-n", 3, program, env=mpi.env)
-    job.wait()
-    assert job.stdout.count("one of 2 survivors") == 2
+    wait_until(lambda: job.stdout.count("one of 2 survivors") == 2, "both survivors")
+    job.stop()  # After a death, Open MPI's MPI_Finalize sometimes hangs, without rdv too.
 
 
 @on_mpis_by_tier(*OPEN_MPIS)
