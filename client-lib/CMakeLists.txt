@@ -43,6 +43,7 @@ target_link_options(rdvclient PRIVATE
 set_target_properties(rdvclient PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION 0
+  IN_CLIENT_LIBRARY ON
   CXX_VISIBILITY_PRESET hidden
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

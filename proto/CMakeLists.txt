@@ -1,4 +1,5 @@
 add_library(rdv_uri STATIC uri.cpp)
+set_target_properties(rdv_uri PROPERTIES IN_CLIENT_LIBRARY ON)
 target_link_libraries(rdv_uri PUBLIC rdv_support)
 
 rdv_add_proto(rdv_messages rdv/v1/rdv.proto)

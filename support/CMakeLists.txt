@@ -1,7 +1,11 @@
 # Goes into librdvclient too, so it links no shared library.
 add_library(rdv_support STATIC devices.cpp duration.cpp fields.cpp installation.cpp interfaces.cpp scheduler.cpp scheduler_queries.cpp spawn.cpp system.cpp text.cpp variables.cpp allocation.cpp
   fabric.cpp)
-target_link_libraries(rdv_support PUBLIC rdv_settings fmt::fmt-header-only PRIVATE Boost::headers)
+set_target_properties(rdv_support PROPERTIES IN_CLIENT_LIBRARY ON)
+# Only what goes into librdvclient takes fmt as headers alone, which adds a quarter to a file's compile time.
+target_link_libraries(rdv_support
+  PUBLIC rdv_settings $<IF:$<BOOL:$<TARGET_PROPERTY:IN_CLIENT_LIBRARY>>,fmt::fmt-header-only,fmt::fmt>
+  PRIVATE Boost::headers)
 
 add_library(rdv_job_output STATIC job_output.cpp)
 target_link_libraries(rdv_job_output PUBLIC rdv_support)
