@@ -9,7 +9,7 @@ import sys
 import pytest
 from harness import BUILD, SOURCE
 
-pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.long, pytest.mark.needs_hosts, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -8,12 +8,15 @@ import pytest
 from harness import GROUP, OPEN_MPIS, expect_merged, on_mpis, start_join, wait_until
 
 on_open_mpi = on_mpis(*OPEN_MPIS)
-SIZES = [1, 2, 3, 5, 8, pytest.param(64, marks=[pytest.mark.ci, pytest.mark.timeout(400)])]
+
+
+def sizes(tier_of_largest):
+    return [1, 2, 3, 5, 8, pytest.param(64, marks=[tier_of_largest, pytest.mark.timeout(400)])]
 
 
 @on_open_mpi
 @pytest.mark.needs_hosts
-@pytest.mark.parametrize("count", SIZES)
+@pytest.mark.parametrize("count", sizes(pytest.mark.long))
 def test_jobs_that_arrive_shuffled_are_ranked_by_host(cluster, mpi, count):
     cluster.server()
     hosts = cluster.hosts(count)
@@ -25,7 +28,7 @@ def test_jobs_that_arrive_shuffled_are_ranked_by_host(cluster, mpi, count):
 
 
 @on_open_mpi
-@pytest.mark.parametrize("count", SIZES)
+@pytest.mark.parametrize("count", sizes(pytest.mark.ci))
 def test_jobs_that_arrive_at_once_are_ranked_by_index(cluster, mpi, count):
     cluster.server()
     hosts = reversed(cluster.hosts(count))
