@@ -1,5 +1,6 @@
 #include "server/store/file_store.h"
 
+#include <algorithm>
 #include <atomic>
 #include <set>
 #include <thread>
