@@ -111,7 +111,10 @@ def test_mpi_is_kept_off_a_bridge_that_has_one_address_on_every_host(cluster, mp
     cluster.server()
     program = mpi.compile("plain_world.c", rdv=False)
     for job in start_group(hosts_with_a_bridge(cluster, 2), program, ranks=[2], env=dict(mpi.env)):
-        assert job.succeeds().stdout.count("4 ranks\n") == 2
+        job.wait_for(r"(4 ranks\n){2}")
+        # Debian's MPICH may hang in MPI_Finalize between hosts.
+        if mpi.name != "mpich4":
+            job.succeeds()
         assert "docker0" not in job.stderr
 
 
