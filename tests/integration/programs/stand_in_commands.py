@@ -127,7 +127,8 @@ def remove(names: list[str]) -> None:
 def start_on_each_node(command: list[str]) -> None:
     job = Path(os.environ["STAND_IN_JOB"])
     put(job / "tasks", command)
-    while not (job / "tasks_ended").exists():
+    # A job may be removed just as it starts.
+    while not (job / "tasks_ended").exists() and not (job / "ended").exists():
         time.sleep(0.05)
 
 
