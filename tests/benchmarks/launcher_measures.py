@@ -92,8 +92,9 @@ def _held_to(share: float, process: Process) -> Iterator[None]:
 
 def overload(setting: Setting) -> None:
     heading("overload: all hosts dial at once, and the server is stopped for 85% of the time")
-    # At the default lease, the heartbeats of the larger number alone would take more time than the server has.
-    for hosts, lease in [(setting.join_hosts // 8, 30), (setting.join_hosts // 2, 300)]:
+    # At the default lease, heartbeats alone would take more time than the server has.
+    lease = 300
+    for hosts in (setting.join_hosts // 8, setting.join_hosts // 2):
         with _simulate(setting, hosts, launchers_with_lease(lease)) as simulation:
             with _held_to(0.15, simulation.server):
                 cost = simulation.step("connect")

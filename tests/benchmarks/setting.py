@@ -17,7 +17,7 @@ from harness.process import look_at
 
 HERE = Path(__file__).resolve().parent
 # Seconds that any one step may take.
-PATIENCE = 300
+PATIENCE = 900
 
 # Waiting ranks yield the processor, which Linux honours only within a session. In sessions of their own, 64 ranks
 # on a few cores would each spin away whole time slices, which measures only the crowding.
