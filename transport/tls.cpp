@@ -61,10 +61,11 @@ std::string Certificate::pem() const {
 }
 
 void release_idle_tls_buffers() {
-    const auto on_new = [](void* connection, void*, CRYPTO_EX_DATA*, int, long, void*) {
-        SSL_set_mode(static_cast<SSL*>(connection), SSL_MODE_RELEASE_BUFFERS);
+    // Connections inherit the mode. Since OpenSSL 3.2, one that is being made cannot be given it directly.
+    const auto on_new = [](void* context, void*, CRYPTO_EX_DATA*, int, long, void*) {
+        SSL_CTX_set_mode(static_cast<SSL_CTX*>(context), SSL_MODE_RELEASE_BUFFERS);
     };
-    SSL_get_ex_new_index(0, nullptr, on_new, nullptr, nullptr);
+    SSL_CTX_get_ex_new_index(0, nullptr, on_new, nullptr, nullptr);
 }
 
 Certificate make_certificate() {
