@@ -157,9 +157,9 @@ def test_open_mpi_learns_whether_it_is_oversubscribed(cluster, mpi, ranks, answe
 def test_likely_slips_are_pointed_out_before_the_wait(cluster, mpi):
     program = mpi.compile("plain_world.c", rdv=False)
     common = ["--group", "g", "--jobs", 2, "--timeout", 0.1]
-    for script, is_slip in [(program, True), ("true", False)]:
-        held = cluster.rdv("hold", "--group", f"held-{is_slip}", "--jobs", 2, "--", script).succeeds()
-        assert ("is an MPI program, and as a held group's script it runs as one rank" in held.stderr) == is_slip
+    slip = cluster.rdv("hold", "--group", "slip", "--jobs", 2, "--", program).succeeds()
+    assert "is an MPI program, and as a held group's script it runs as one rank" in slip.stderr
+    assert "MPI program" not in cluster.rdv("hold", "--group", "plain", "--jobs", 2, "--", "true").succeeds().stderr
     cluster.rdv("run", *common, "--need", "1m", "--", "true").fails("knows of no time limit")
     known = cluster.rdv("run", *common, "--need", "1m", "--time-left", "1h", "--", "true").fails("timed out")
     assert "no time limit" not in known.stderr

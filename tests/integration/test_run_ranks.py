@@ -115,6 +115,7 @@ def test_mpi_is_kept_off_a_bridge_that_has_one_address_on_every_host(cluster, mp
         # Debian's MPICH may hang in MPI_Finalize between hosts.
         if mpi.name != "mpich4":
             job.succeeds()
+        assert job.stdout.count("4 ranks\n") == 2
         assert "docker0" not in job.stderr
 
 
