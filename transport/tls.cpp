@@ -61,7 +61,7 @@ std::string Certificate::pem() const {
 }
 
 void release_idle_tls_buffers() {
-    // Connections inherit the mode. Since OpenSSL 3.2, one that is being made cannot be given it directly.
+    // Connections inherit the mode. OpenSSL 3.6 crashes if one that is being made is given it directly.
     const auto on_new = [](void* context, void*, CRYPTO_EX_DATA*, int, long, void*) {
         SSL_CTX_set_mode(static_cast<SSL_CTX*>(context), SSL_MODE_RELEASE_BUFFERS);
     };
