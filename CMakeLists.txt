@@ -46,6 +46,8 @@ target_compile_options(rdv_settings INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 add_subdirectory(support)
+add_subdirectory(batch)
+add_subdirectory(host)
 add_subdirectory(proto)
 add_subdirectory(ompi)
 add_subdirectory(status)

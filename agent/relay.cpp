@@ -1,7 +1,7 @@
 #include "agent/relay.h"
 
 #include "proto/limits.h"
-#include "support/local_socket.h"
+#include "proto/local_socket.h"
 #include "transport/fence_result.h"
 
 namespace rdv {

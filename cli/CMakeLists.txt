@@ -1,7 +1,7 @@
 add_library(rdv_views STATIC views/group_views.cpp views/status_view.cpp views/terminal.cpp views/why_view.cpp)
 target_link_libraries(rdv_views PUBLIC rdv_status_json)
 
-add_library(rdv_mpiexec_arguments STATIC mpiexec_arguments.cpp)
+add_library(rdv_mpiexec_arguments STATIC mpiexec/arguments.cpp)
 target_link_libraries(rdv_mpiexec_arguments PUBLIC rdv_support)
 
 add_executable(rdv
@@ -16,6 +16,7 @@ add_executable(rdv
   doctor/trial_runner.cpp
   logs_command.cpp
   main.cpp
+  mpiexec/caller.cpp
   name_commands.cpp
   policy_options.cpp
   run_commands.cpp

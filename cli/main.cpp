@@ -3,9 +3,9 @@
 #include "cli/command.h"
 #include "cli/inspect/commands.h"
 #include "launcher/pmix/pmix_process.h"
+#include "proto/variables.h"
 #include "support/descriptors.h"
 #include "support/process_limits.h"
-#include "support/variables.h"
 #include "transport/wire.h"
 
 int main(int argc, char** argv) {

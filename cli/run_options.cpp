@@ -5,11 +5,11 @@
 
 #include <fmt/core.h>
 
+#include "batch/allocation.h"
 #include "cli/command.h"
 #include "cli/submit/shapes.h"
 #include "launcher/process/keeper.h"
 #include "proto/limits.h"
-#include "support/allocation.h"
 #include "support/system.h"
 #include "support/text.h"
 

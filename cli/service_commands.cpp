@@ -6,7 +6,7 @@
 
 #include "agent/relay.h"
 #include "cli/command.h"
-#include "support/local_socket.h"
+#include "proto/local_socket.h"
 
 namespace rdv::cli {
 namespace {

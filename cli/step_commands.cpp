@@ -6,10 +6,10 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/mpiexec_arguments.h"
+#include "cli/mpiexec/arguments.h"
+#include "cli/mpiexec/caller.h"
 #include "cli/run_options.h"
 #include "cli/submit/registry.h"
-#include "launcher/caller.h"
 #include "launcher/files/file_reader.h"
 #include "launcher/process/program.h"
 #include "support/text.h"

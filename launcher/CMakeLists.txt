@@ -1,8 +1,8 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
-  life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
+  process/life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
-  range_list.cpp rank_options.cpp
+  rank_options.cpp
   placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
   pmi/spawn_command.cpp output/last_lines.cpp pmix/endpoint_exchange.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)
@@ -19,19 +19,17 @@ add_subdirectory(ompi_plugin)
 add_subdirectory(pmix/library)
 
 add_library(rdv_launch STATIC
-  caller.cpp
-  caller_streams.cpp
-  chunk_pipes.cpp
-  chunks.cpp
-  joining.cpp
-  node.cpp
-  results.cpp
-  script.cpp
-  service_names.cpp
-  setup.cpp
-  step.cpp
-  step_link.cpp
-  step_spec.cpp
+  output/caller_streams.cpp
+  output/chunk_pipes.cpp
+  node/joining.cpp
+  node/node.cpp
+  files/results.cpp
+  node/script.cpp
+  step/service_names.cpp
+  step/setup.cpp
+  step/step.cpp
+  step/step_link.cpp
+  step/step_spec.cpp
   files/collecting.cpp
   files/staging.cpp
   files/transfer.cpp
@@ -58,7 +56,7 @@ add_library(rdv_launch STATIC
   spawn/children.cpp
   spawn/spawner.cpp
   pmix/spawn_service.cpp
-  subset_fence.cpp
+  step/subset_fence.cpp
   pmix/name_service.cpp
   pmix/tool_contact.cpp
   pmix/endpoints.cpp
@@ -68,5 +66,5 @@ target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)
 target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages rdv_inspector
   PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
-target_link_libraries(rdv_launch PRIVATE rdv_job_output rdv_pmix_library)
+target_link_libraries(rdv_launch PRIVATE rdv_pmix_library)
 add_dependencies(rdv_launch mca_hook_rdv)

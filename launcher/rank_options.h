@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "launcher/placement/layout.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 
 namespace rdv::launch {
 

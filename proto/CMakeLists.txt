@@ -1,6 +1,6 @@
-add_library(rdv_uri STATIC uri.cpp)
+add_library(rdv_uri STATIC uri.cpp variables.cpp)
 set_target_properties(rdv_uri PROPERTIES IN_CLIENT_LIBRARY ON)
-target_link_libraries(rdv_uri PUBLIC rdv_support)
+target_link_libraries(rdv_uri PUBLIC rdv_host)
 
 rdv_add_proto(rdv_messages rdv/v1/rdv.proto)
 

@@ -2,36 +2,36 @@ add_subdirectory(front/http)
 add_subdirectory(store)
 
 add_library(rdv_core STATIC
-  core/admissions.cpp
-  core/admissions_seating.cpp
-  core/calls.cpp
-  core/captured_output.cpp
-  core/chunks.cpp
+  core/groups/admissions.cpp
+  core/groups/admissions_seating.cpp
+  core/calls/calls.cpp
+  core/steps/captured_output.cpp
+  core/steps/chunks.cpp
   core/context.cpp
   core/core.cpp
-  core/failure_detector.cpp
-  core/fences.cpp
-  core/group.cpp
-  core/group_records.cpp
-  core/group_status.cpp
-  core/groups.cpp
-  core/held_groups.cpp
-  core/history.cpp
-  core/lapsed_names.cpp
-  core/leases.cpp
-  core/members.cpp
-  core/names.cpp
-  core/pairings.cpp
-  core/plan.cpp
-  core/restarts.cpp
-  core/roster.cpp
-  core/step_calls.cpp
-  core/steps.cpp
-  core/stragglers.cpp
-  core/waiting_room.cpp
-  core/spawns.cpp
-  core/host_time.cpp
-  core/withdrawals.cpp
+  core/groups/failure_detector.cpp
+  core/names/fences.cpp
+  core/groups/group.cpp
+  core/groups/group_records.cpp
+  core/groups/group_status.cpp
+  core/groups/groups.cpp
+  core/steps/held_groups.cpp
+  core/calls/history.cpp
+  core/names/lapsed_names.cpp
+  core/calls/leases.cpp
+  core/groups/members.cpp
+  core/names/names.cpp
+  core/names/pairings.cpp
+  core/steps/plan.cpp
+  core/steps/restarts.cpp
+  core/groups/roster.cpp
+  core/steps/step_calls.cpp
+  core/steps/steps.cpp
+  core/groups/stragglers.cpp
+  core/groups/waiting_room.cpp
+  core/steps/spawns.cpp
+  core/groups/host_time.cpp
+  core/groups/withdrawals.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)
 

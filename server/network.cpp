@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <sys/time.h>
 
-#include "support/interfaces.h"
+#include "host/interfaces.h"
 #include "support/text.h"
 
 namespace rdv::server {

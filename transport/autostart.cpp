@@ -5,8 +5,8 @@
 
 #include <strings.h>
 
+#include "host/installation.h"
 #include "support/descriptors.h"
-#include "support/installation.h"
 #include "support/spawn.h"
 #include "support/text.h"
 

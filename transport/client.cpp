@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "batch/job.h"
 #include "proto/error_reply.h"
-#include "support/scheduler.h"
 #include "support/text.h"
 #include "transport/fence_result.h"
 #include "transport/link.h"

@@ -7,15 +7,15 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "batch/job.h"
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
 #include "cli/submit/server_file.h"
-#include "support/fabric.h"
-#include "support/interfaces.h"
-#include "support/scheduler.h"
+#include "host/fabric.h"
+#include "host/interfaces.h"
+#include "proto/variables.h"
 #include "support/system.h"
 #include "support/text.h"
-#include "support/variables.h"
 
 namespace rdv::doctor {
 namespace {

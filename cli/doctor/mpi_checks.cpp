@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "batch/job.h"
 #include "cli/doctor/doctor.h"
+#include "host/installation.h"
+#include "host/interfaces.h"
 #include "launcher/process/program.h"
-#include "support/installation.h"
-#include "support/interfaces.h"
-#include "support/scheduler.h"
 #include "support/text.h"
 
 namespace rdv::doctor {

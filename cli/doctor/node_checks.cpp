@@ -9,8 +9,8 @@
 #include "cli/doctor/doctor.h"
 #include "cli/submit/registry.h"
 #include "cli/submit/shell.h"
+#include "host/installation.h"
 #include "launcher/process/program.h"
-#include "support/installation.h"
 #include "support/text.h"
 
 namespace rdv::doctor {

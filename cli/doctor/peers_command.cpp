@@ -9,7 +9,7 @@
 
 #include "cli/command.h"
 #include "cli/doctor/doctor.h"
-#include "support/interfaces.h"
+#include "host/interfaces.h"
 #include "support/system.h"
 #include "support/text.h"
 

@@ -8,14 +8,14 @@
 #include "cli/inspect/commands.h"
 #include "cli/inspect/merged_stacks.h"
 #include "cli/inspect/target.h"
-#include "launcher/chunk_pipes.h"
-#include "launcher/frames.h"
 #include "launcher/inspection/streams.h"
+#include "launcher/output/chunk_pipes.h"
 #include "launcher/process/keeper.h"
 #include "proto/limits.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
+#include "transport/frames.h"
 
 namespace rdv::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "launcher/inspection/stack_text.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 #include "support/text.h"
 
 namespace rdv::inspect {

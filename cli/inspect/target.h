@@ -4,7 +4,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "launcher/inspection/inquiry.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 
 namespace rdv::inspect {
 

@@ -7,7 +7,7 @@
 
 #include "cli/client.h"
 #include "cli/submit/submission.h"
-#include "cli/submit/upkeep.h"
+#include "supervisor/planner.h"
 
 namespace rdv::submit {
 

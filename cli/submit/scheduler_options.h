@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "batch/job.h"
 #include "cli/submit/schedulers.h"
-#include "support/scheduler.h"
 
 namespace rdv::submit {
 

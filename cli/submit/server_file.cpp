@@ -4,7 +4,7 @@
 
 #include "cli/submit/script.h"
 #include "cli/submit/shell.h"
-#include "support/installation.h"
+#include "host/installation.h"
 #include "support/text.h"
 #include "transport/autostart.h"
 

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/scheduler.h"
+#include "batch/job.h"
 #include "support/spawn.h"
 #include "support/system.h"
 #include "support/text.h"

@@ -12,8 +12,8 @@
 #include "cli/submit/shapes.h"
 #include "cli/submit/shell.h"
 #include "cli/submit/wait.h"
+#include "host/installation.h"
 #include "proto/limits.h"
-#include "support/installation.h"
 #include "support/text.h"
 
 namespace rdv::cli {

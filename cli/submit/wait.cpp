@@ -7,9 +7,9 @@
 #include "cli/command.h"
 #include "cli/submit/server_file.h"
 #include "cli/submit/shapes.h"
-#include "cli/submit/supervisor.h"
 #include "launcher/placement/layout.h"
 #include "status/failure.h"
+#include "supervisor/supervisor.h"
 #include "support/text.h"
 
 namespace rdv::submit {

@@ -2,4 +2,4 @@ add_library(rdv_slurm_answers STATIC slurm.cpp)
 target_link_libraries(rdv_slurm_answers PUBLIC rdv_diagnosis)
 
 target_sources(rdv PRIVATE why_command.cpp)
-target_link_libraries(rdv PRIVATE rdv_job_output rdv_slurm_answers)
+target_link_libraries(rdv PRIVATE rdv_slurm_answers)

@@ -4,13 +4,13 @@
 
 #include <fmt/core.h>
 
+#include "batch/job_output.h"
 #include "cli/command.h"
 #include "cli/submit/registry.h"
 #include "cli/submit/shell.h"
 #include "cli/views/why_view.h"
 #include "cli/why/slurm.h"
 #include "status/status_json.h"
-#include "support/job_output.h"
 #include "support/text.h"
 
 namespace rdv::cli {

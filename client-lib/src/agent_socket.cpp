@@ -10,11 +10,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "batch/job.h"
 #include "client-lib/src/error.h"
 #include "client-lib/src/launch.h"
+#include "proto/local_socket.h"
 #include "support/fields.h"
-#include "support/local_socket.h"
-#include "support/scheduler.h"
 #include "support/text.h"
 
 namespace rdv::client {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "support/scheduler.h"
+#include "batch/job.h"
 #include "support/system.h"
 #include "support/text.h"
 

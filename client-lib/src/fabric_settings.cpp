@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client-lib/src/error.h"
-#include "support/fabric.h"
+#include "host/fabric.h"
 #include "support/system.h"
 
 namespace rdv::client {

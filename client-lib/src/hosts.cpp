@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "support/boot_id.h"
-#include "support/devices.h"
+#include "host/boot_id.h"
+#include "host/devices.h"
+#include "host/interfaces.h"
 #include "support/fields.h"
-#include "support/interfaces.h"
 
 namespace rdv::client {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "support/local_socket.h"
+#include "proto/local_socket.h"
 #include "support/system.h"
 
 namespace rdv::client {

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
+#include "batch/job.h"
+#include "host/interfaces.h"
 #include "proto/limits.h"
-#include "support/interfaces.h"
-#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 

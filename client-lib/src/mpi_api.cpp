@@ -3,8 +3,8 @@
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
+#include "host/fabric.h"
 #include "proto/pair_wait.h"
-#include "support/fabric.h"
 #include "support/fields.h"
 #include "support/text.h"
 

@@ -1,8 +1,8 @@
 // What staging and collecting share: one hub, the sender or the collector, talks with many parts over two streams.
 #pragma once
 
-#include "launcher/chunks.h"
 #include "launcher/files/marks.h"
+#include "transport/chunks.h"
 
 namespace rdv::launch {
 

@@ -9,11 +9,11 @@
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
-#include "launcher/frames.h"
 #include "support/descriptors.h"
 #include "support/event_loop.h"
 #include "support/spawn.h"
 #include "support/text.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 namespace {

@@ -1,8 +1,8 @@
 #include "launcher/inspection/inquiry.h"
 
-#include "launcher/frames.h"
 #include "launcher/inspection/streams.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "inspection.pb.h"
-#include "launcher/chunks.h"
+#include "transport/chunks.h"
 
 namespace rdv::launch {
 

@@ -3,13 +3,13 @@
 #include <csignal>
 
 #include "inspection.pb.h"
-#include "launcher/chunk_pipes.h"
-#include "launcher/frames.h"
 #include "launcher/inspection/inspector.h"
 #include "launcher/inspection/streams.h"
 #include "launcher/inspection/yama.h"
-#include "launcher/range_list.h"
+#include "launcher/output/chunk_pipes.h"
 #include "support/descriptors.h"
+#include "support/range_list.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 

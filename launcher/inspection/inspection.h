@@ -6,9 +6,9 @@
 
 #include <list>
 
-#include "launcher/chunks.h"
 #include "launcher/process/ranks.h"
-#include "launcher/step_link.h"
+#include "launcher/step/step_link.h"
+#include "transport/chunks.h"
 
 namespace rdv::launch {
 

@@ -7,10 +7,10 @@
 #include <poll.h>
 #include <sys/prctl.h>
 
-#include "launcher/frames.h"
 #include "launcher/inspection/backtrace.h"
 #include "launcher/inspection/debugger.h"
 #include "launcher/inspection/processes.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 namespace {

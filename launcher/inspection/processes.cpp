@@ -13,7 +13,7 @@
 
 #include "launcher/inspection/stack_text.h"
 #include "launcher/inspection/yama.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 #include "support/system.h"
 #include "support/text.h"
 

@@ -1,7 +1,7 @@
 // The streams of chunks on which a step's launchers are asked, and answer.
 #pragma once
 
-#include "launcher/chunks.h"
+#include "transport/chunks.h"
 
 namespace rdv::launch {
 

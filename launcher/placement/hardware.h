@@ -14,7 +14,7 @@ namespace rdv::launch {
 /// Those that this process may run on.
 [[nodiscard]] CpuSet allowed_cpus();
 
-/// The CPUs near each GPU, under each name that support/devices.h may have for it.
+/// The CPUs near each GPU, under each name that host/devices.h may have for it.
 [[nodiscard]] std::map<std::string, CpuSet> cpus_near_devices(const std::filesystem::path& root = "/");
 
 /// Confines this process to `cpus`, as far as it is allowed to use them. Does nothing if there are none.

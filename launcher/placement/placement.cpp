@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "batch/job.h"
+#include "host/devices.h"
 #include "launcher/placement/hardware.h"
-#include "support/devices.h"
-#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 

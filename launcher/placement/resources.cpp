@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "support/devices.h"
+#include "host/devices.h"
 #include "support/system.h"
 
 namespace rdv::launch {

@@ -1,7 +1,7 @@
 #include "launcher/placement/topology.h"
 
 #include "launcher/placement/binding.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 
 namespace rdv::launch {
 

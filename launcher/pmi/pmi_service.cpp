@@ -1,8 +1,8 @@
 #include "launcher/pmi/pmi_service.h"
 
-#include "launcher/service_names.h"
 #include "launcher/spawn/spawner.h"
-#include "launcher/subset_fence.h"
+#include "launcher/step/service_names.h"
+#include "launcher/step/subset_fence.h"
 #include "ompi/job_ids.h"
 #include "proto/steps.h"
 #include "support/descriptors.h"

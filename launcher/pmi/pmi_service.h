@@ -6,7 +6,7 @@
 
 #include "launcher/pmi/pmi_engine.h"
 #include "launcher/process/ranks.h"
-#include "launcher/step_link.h"
+#include "launcher/step/step_link.h"
 
 namespace rdv::launch {
 

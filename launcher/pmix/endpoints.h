@@ -10,7 +10,7 @@
 
 #include "launch.pb.h"
 #include "launcher/pmix/endpoint_exchange.h"
-#include "launcher/step_link.h"
+#include "launcher/step/step_link.h"
 
 namespace rdv::launch {
 

@@ -9,7 +9,7 @@
 #include "launcher/pmix/handshake_service.h"
 #include "launcher/pmix/spawn_service.h"
 #include "launcher/pmix/worlds.h"
-#include "launcher/service_names.h"
+#include "launcher/step/service_names.h"
 
 namespace rdv::launch {
 

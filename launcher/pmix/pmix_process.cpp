@@ -6,14 +6,14 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "launcher/frames.h"
+#include "host/installation.h"
 #include "launcher/pmix/library/callbacks.h"
 #include "launcher/pmix/library/ranks_library.h"
 #include "launcher/pmix/library/registration.h"
 #include "launcher/pmix/library/saved_topology.h"
 #include "launcher/pmix/tool_contact.h"
 #include "launcher/process/rank_environment.h"
-#include "support/installation.h"
+#include "transport/frames.h"
 
 namespace rdv::launch::libpmix {
 namespace {

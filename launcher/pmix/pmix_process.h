@@ -4,8 +4,8 @@
 // each world. In a process of its own it harms only its step, and goes with it.
 #pragma once
 
-#include "launcher/frames.h"
 #include "launcher/process/keeper_process.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 

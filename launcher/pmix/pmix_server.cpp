@@ -1,10 +1,10 @@
 #include "launcher/pmix/pmix_server.h"
 
-#include "launcher/frames.h"
 #include "launcher/pmix/pmix_process.h"
 #include "ompi/job_ids.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
+#include "transport/frames.h"
 
 namespace rdv::launch {
 namespace {

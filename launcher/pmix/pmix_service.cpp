@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "launcher/subset_fence.h"
+#include "launcher/step/subset_fence.h"
 #include "process/process.pb.h"
 #include "proto/steps.h"
 #include "support/text.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "launcher/pmix/pmix_server.h"
-#include "launcher/step_link.h"
+#include "launcher/step/step_link.h"
 #include "ompi/job_ids.h"
 
 namespace rdv::launch {

@@ -2,8 +2,8 @@
 // A rank that sends to such an address reaches its own host, and the MPI hangs or aborts.
 #pragma once
 
+#include "host/interfaces.h"
 #include "launcher/process/rank_environment.h"
-#include "support/interfaces.h"
 
 namespace rdv::launch {
 

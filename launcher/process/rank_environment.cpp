@@ -8,8 +8,8 @@
 #include <fnmatch.h>
 #include <unistd.h>
 
+#include "host/fabric.h"
 #include "proto/uri.h"
-#include "support/fabric.h"
 #include "support/text.h"
 
 namespace rdv::launch {

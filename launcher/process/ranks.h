@@ -4,8 +4,8 @@
 
 #include <chrono>
 
-#include "launcher/life_cycle.h"
 #include "launcher/process/keeper.h"
+#include "launcher/process/life_cycle.h"
 
 namespace rdv::launch {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launch.pb.h"
-#include "launcher/step_spec.h"
+#include "launcher/step/step_spec.h"
 
 namespace rdv::launch {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "launch.pb.h"
-#include "launcher/step_link.h"
-#include "launcher/step_spec.h"
+#include "launcher/step/step_link.h"
+#include "launcher/step/step_spec.h"
 
 namespace rdv::launch {
 

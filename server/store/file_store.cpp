@@ -11,9 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "batch/job.h"
+#include "host/boot_id.h"
 #include "server/store/sqlite_file.h"
-#include "support/boot_id.h"
-#include "support/scheduler.h"
 #include "support/system.h"
 #include "support/text.h"
 

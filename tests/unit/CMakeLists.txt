@@ -17,7 +17,6 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_proto
   rdv_launch_logic
   rdv_mpiexec_arguments
-  rdv_job_output
   rdv_slurm_answers
   rdv_stage
   rdv_views

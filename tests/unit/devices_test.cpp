@@ -1,4 +1,4 @@
-#include "support/devices.h"
+#include "host/devices.h"
 
 #include <catch2/catch.hpp>
 

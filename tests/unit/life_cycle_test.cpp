@@ -5,7 +5,7 @@
 #include <fmt/ranges.h>
 #include <sys/wait.h>
 
-#include "launcher/life_cycle.h"
+#include "launcher/process/life_cycle.h"
 #include "status/failure.h"
 
 namespace {

@@ -1,6 +1,6 @@
 #include <catch2/catch.hpp>
 
-#include "cli/mpiexec_arguments.h"
+#include "cli/mpiexec/arguments.h"
 #include "support/command_line.h"
 #include "support/text.h"
 

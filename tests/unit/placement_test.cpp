@@ -2,10 +2,10 @@
 
 #include <catch2/catch.hpp>
 
+#include "batch/allocation.h"
+#include "host/devices.h"
 #include "launcher/placement/hardware.h"
 #include "launcher/placement/shares.h"
-#include "support/allocation.h"
-#include "support/devices.h"
 #include "support/system.h"
 #include "support/text.h"
 

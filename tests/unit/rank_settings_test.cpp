@@ -1,9 +1,9 @@
 #include <catch2/catch.hpp>
 
+#include "host/fabric.h"
 #include "launcher/output/lines.h"
 #include "launcher/pmix/endpoint_exchange.h"
 #include "launcher/process/network_settings.h"
-#include "support/fabric.h"
 
 using namespace rdv;
 using namespace rdv::launch;

@@ -1,4 +1,4 @@
-#include "support/scheduler.h"
+#include "batch/job.h"
 
 #include <filesystem>
 #include <map>

@@ -2,7 +2,7 @@
 
 #include "cli/inspect/merged_stacks.h"
 #include "launcher/inspection/stack_text.h"
-#include "launcher/range_list.h"
+#include "support/range_list.h"
 
 namespace rdv {
 namespace {

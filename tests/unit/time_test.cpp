@@ -4,8 +4,8 @@
 #include <catch2/catch.hpp>
 #include <fmt/ranges.h>
 
+#include "batch/job.h"
 #include "support/duration.h"
-#include "support/scheduler.h"
 #include "support/system.h"
 
 namespace rdv {

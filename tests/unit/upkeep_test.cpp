@@ -1,4 +1,4 @@
-#include "cli/submit/upkeep.h"
+#include "supervisor/planner.h"
 
 #include <csignal>
 

@@ -1,8 +1,8 @@
+#include "batch/job_output.h"
 #include "cli/views/why_view.h"
 #include "cli/why/slurm.h"
 #include "launcher/output/last_lines.h"
 #include "status/evidence.h"
-#include "support/job_output.h"
 #include "tests/unit/launchers.h"
 
 namespace rdv::test {

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "launcher/frames.h"
 #include "support/system.h"
+#include "transport/frames.h"
 
 namespace rdv::launch::libpmix {
 namespace {

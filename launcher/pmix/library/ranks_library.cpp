@@ -8,12 +8,12 @@
 #include <netinet/in.h>
 #include <sys/time.h>
 
-#include "launcher/frames.h"
 #include "launcher/pmix/library/loaded_library.h"
 #include "support/descriptors.h"
 #include "support/passing_descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
+#include "transport/frames.h"
 
 namespace rdv::launch::libpmix {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "launcher/joining.h"
+#include "launcher/node/joining.h"
 #include "launcher/pmix/endpoints.h"
 #include "support/text.h"
 #include "tests/benchmarks/hosts/linked_hosts.h"

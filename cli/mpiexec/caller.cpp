@@ -1,0 +1,244 @@
+#include "cli/mpiexec/caller.h"
+
+#include <cstring>
+#include <list>
+
+#include <fmt/core.h>
+
+#include "launcher/files/collecting.h"
+#include "launcher/files/staging.h"
+#include "launcher/output/chunk_pipes.h"
+#include "launcher/output/output.h"
+#include "launcher/pmix/endpoint_exchange.h"
+#include "launcher/process/keeper.h"
+#include "launcher/process/signals.h"
+#include "status/failure.h"
+#include "support/spawn.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// For news of a step whose ranks must be dead by now, and for a reader of its output.
+constexpr auto patience_after_a_kill = 5s;
+
+class Caller {
+public:
+    explicit Caller(CallerOptions options)
+        : options_(std::move(options)), signals_(loop_, forwarded_signals(), [this](int signal) { forward(signal); }),
+          server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_) {
+        raise_descriptor_limit();
+    }
+
+    int run() {
+        order(/*await_next=*/false);
+        loop_.run_until([this] { return status_.has_value(); });
+        // If the step is not over, this ends it.
+        lease_.close();
+        drain_output();
+        if (!last_words_.empty()) {
+            tell_user(last_words_);
+        }
+        server_.drain();
+        return status_.value_or(1);
+    }
+
+private:
+    void order(bool await_next) {
+        options_.settings.set_caller_lease(lease_.id());
+        v1::Request request;
+        request.set_report_progress(true);
+        request.mutable_start_step()->set_group(options_.group);
+        (*request.mutable_start_step()->mutable_order() = options_.order)
+            .set_settings(options_.settings.SerializeAsString());
+        request.mutable_start_step()->set_await_next(await_next);
+        request.set_timeout_ms(options_.timeout_ms);
+        const auto began = std::chrono::steady_clock::now();
+        lease_.send(std::move(request), [this, began, await_next](const v1::Reply& reply) {
+            if (const auto code = reply.error().code();
+                !await_next && (code == v1::Error::GROUP_ENDED || code == v1::Error::GROUP_FAILED)) {
+                options_.expects_next_group()
+                    ? order(/*await_next=*/true)
+                    : end(1,
+                          reply.error().message() + "; to wait for the next group of this name, give --timeout TIME");
+                return;
+            }
+            if (const std::chrono::milliseconds limit(options_.timeout_ms); limit != 0ms) {
+                const auto waited =
+                    std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now() - began);
+                start_limit_.start(limit - waited, [this, limit] {
+                    end(1,
+                        fmt::format("timed out after {} waiting for {} in group {}; `rdv status` shows what has them",
+                                    format_duration(limit),
+                                    step_.ranks() == 0 ? "all slots" : counted(step_.ranks(), "free slot"),
+                                    in_quotes(options_.group)));
+                });
+            }
+            take_news(reply);
+        });
+    }
+
+    void take_news(const v1::Reply& reply) {
+        if (reply.has_error()) {
+            const bool is_forgotten = step_.id() != 0 && reply.error().code() == v1::Error::NOT_FOUND;
+            end(1, is_forgotten ? "the server has lost its state, and with it this step" : reply.error().message());
+            return;
+        }
+        step_ = reply.step();
+        if (step_.state() == v1::StepStatus::FINISHED) {
+            end(0, "");
+        } else if (step_.state() == v1::StepStatus::FAILED) {
+            end(exit_status_of(step_.failure()),
+                fmt::format("step {} of group {} failed: {}; {}", step_.number(), in_quotes(options_.group),
+                            describe(step_.failure()), pointer_to_why(options_.group)));
+        } else {
+            follow();
+        }
+    }
+
+    void follow() {
+        try {
+            if (step_.state() != v1::StepStatus::QUEUED && !output_) {
+                start_limit_.cancel();
+                connect_streams();
+            }
+        } catch (const std::exception& error) {
+            end(1, error.what());
+        }
+        v1::Request request;
+        request.mutable_follow_step()->set_step_id(step_.id());
+        request.mutable_follow_step()->set_known_revision(step_.revision());
+        request.set_report_progress(step_.state() == v1::StepStatus::QUEUED);
+        lease_.send(std::move(request), [this](const v1::Reply& reply) { take_news(reply); });
+    }
+
+    void connect_streams() {
+        auto& output = output_.emplace(loop_, /*label=*/false, nullptr);
+        std::array<std::vector<Descriptor>, 2> pipes;
+        // The last pair is for the steps that the ranks may spawn.
+        for (std::uint32_t part = 0; part <= step_.part_count(); ++part) {
+            auto [out, err] = output.add_pipes();
+            pipes[0].push_back(std::move(out));
+            pipes[1].push_back(std::move(err));
+        }
+        output.start();
+        for (std::size_t stream = 0; stream < pipes.size(); ++stream) {
+            receivers_
+                .emplace_back(loop_, std::move(pipes.at(stream)), lease_,
+                              ChunkStream{step_.id(), output_streams.at(stream)},
+                              [this] {
+                                  // The reader has gone, as `head` does.
+                                  if (!std::exchange(is_unread_, true)) {
+                                      signal_step(SIGPIPE);
+                                  }
+                              })
+                .share_last_pipe();
+        }
+        input_.emplace(loop_, pipe_from(options_.forwards_stdin ? stdin_for_child() : null_stream()), lease_,
+                       ChunkStream{step_.id(), stdin_stream}, 0, ChunkWriter::Audience{}, Action{});
+        if (const auto& paths = options_.settings.stage(); !paths.empty() && !step_.has_failure()) {
+            files_.emplace(transfer("staging"), step_.part_count(),
+                           std::vector<std::filesystem::path>(paths.begin(), paths.end()));
+        }
+        if (const auto& patterns = options_.settings.collect(); !patterns.empty() && !step_.has_failure()) {
+            results_.emplace(transfer("collecting"), step_.part_count(),
+                             Collection{{patterns.begin(), patterns.end()}, started_ns_});
+        }
+    }
+
+    Transfer transfer(const char* what) {
+        return {.lease = lease_,
+                .step_id = step_.id(),
+                .done = [] {},
+                .failed =
+                    [this, what](const std::string& cause) {
+                        end(1, fmt::format("{} failed on {}: {}", what, host_name(), cause));
+                    }};
+    }
+
+    void signal_step(int signal, OnReply on_reply = {}) {
+        v1::Request request;
+        request.mutable_signal_step()->set_step_id(step_.id());
+        request.mutable_signal_step()->set_signal(signal);
+        lease_.send(std::move(request), std::move(on_reply));
+    }
+
+    void forward(int signal) {
+        const auto give_up = [this, signal] {
+            end(status_after_signal + signal, "stopped waiting because of " + describe_signal(signal));
+            abandons_output_ = true;
+        };
+        const auto stop = [](const v1::Reply& /*reply*/) { (void)std::raise(SIGSTOP); };
+        if (!output_ || status_) {
+            if (is_ending_signal(signal)) {
+                give_up();
+            } else if (signal == SIGTSTP) {
+                stop({});
+            }
+            return;
+        }
+        signal_step(signal, signal == SIGTSTP ? OnReply(stop) : OnReply());
+        // The launchers end the ranks. These limits are for a server that is away.
+        if (signal == SIGINT && std::exchange(interrupted_, true)) {
+            end_limit_.start(patience_after_a_kill, give_up);
+        } else if (signal == SIGTERM && !end_limit_.pending()) {
+            const auto grace = options_.settings.has_grace_ms()
+                                   ? std::chrono::milliseconds(options_.settings.grace_ms())
+                                   : default_grace;
+            end_limit_.start(grace + patience_after_a_kill, give_up);
+        }
+    }
+
+    void end(int status, std::string words) {
+        if (!status_) {
+            status_ = status;
+            last_words_ = std::move(words);
+        }
+    }
+
+    void drain_output() {
+        receivers_.clear();
+        if (!output_ || !output_->started()) {
+            return;
+        }
+        std::optional<int> error;
+        output_->finish([&error](int cause) { error = cause; });
+        loop_.run_until([&] { return error || abandons_output_; });
+        output_.reset();
+        if (error.value_or(0) != 0 && status_ == 0) {
+            status_ = 1;
+            last_words_ = fmt::format("output was lost on {}: {}", host_name(), std::strerror(error.value_or(0)));
+        }
+    }
+
+    CallerOptions options_;
+    EventLoop loop_;
+    SignalWatch signals_;
+    ServerLink server_;
+    Lease lease_;
+    v1::StepStatus step_;
+    std::optional<Output> output_;
+    std::list<PipeReceiver> receivers_;
+    std::optional<PipeSender> input_;
+    std::optional<StageSender> files_;
+    std::optional<Collector> results_;
+    std::int64_t started_ns_ = file_clock_ns();
+    Timer start_limit_;
+    Timer end_limit_;
+    bool interrupted_ = false;
+    bool is_unread_ = false;
+    bool abandons_output_ = false;
+    std::optional<int> status_;
+    std::string last_words_;
+};
+
+} // namespace
+
+int call_step(CallerOptions options) {
+    static_cast<void>(endpoint_exchange(parse_variables(environ)));
+    return Caller(std::move(options)).run();
+}
+
+} // namespace rdv::launch

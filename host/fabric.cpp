@@ -1,0 +1,57 @@
+#include "host/fabric.h"
+
+#include <fmt/core.h>
+
+#include "support/text.h"
+
+namespace rdv {
+
+FabricSettings fabric_keys(const Environment& variable, unsigned user) {
+    constexpr auto open_mpi_key = "OMPI_MCA_orte_precondition_transports";
+    const auto seed = variable("RDV_FABRIC_KEY").value_or(fmt::format("user {}", user));
+    const auto high = fingerprint("high " + seed);
+    const auto low = fingerprint("low " + seed);
+    const auto uuid = fmt::format("{}-{}-{}-{}-{}", high.substr(0, 8), high.substr(8, 4), high.substr(12),
+                                  low.substr(0, 4), low.substr(4));
+    FabricSettings settings{
+        {open_mpi_key, high + "-" + low}, {"FI_OPX_UUID", high + low}, {"FI_PSM2_UUID", uuid}, {"FI_PSM3_UUID", uuid}};
+    // Under another launcher, Open MPI's key is one that the launcher drew, whatever the user had set.
+    const bool is_drawn = variable("OMPI_COMM_WORLD_RANK") || variable("PMIX_RANK");
+    std::erase_if(settings, [&](const auto& setting) {
+        return variable(setting.first.c_str()) && !(is_drawn && setting.first == open_mpi_key);
+    });
+    return settings;
+}
+
+FabricSettings settings_for_merging(const Environment& variable, unsigned user, std::string_view open_mpi) {
+    // Another program of the same mpirun may lack the library, and would then be cut off from this one.
+    if (variable("OMPI_NUM_APP_CTX").value_or("1") != "1" && !variable("RDV_FABRIC_KEY")) {
+        return {};
+    }
+    auto settings = fabric_keys(variable, user);
+    // These two know a process by its rank in its own launch.
+    for (const char* name : {"OMPI_MCA_coll_hcoll_enable", "OMPI_MCA_coll_ucc_enable"}) {
+        if (!variable(name)) {
+            settings[name] = "0";
+        }
+    }
+    // Before Open MPI 5.0.11, han corrupts the heap in MPI_Finalize if a merged communicator has not been freed.
+    if (const auto* name = "OMPI_MCA_coll_han_priority";
+        open_mpi.starts_with("5.0.") && naturally_before(open_mpi, "5.0.11") && !variable(name)) {
+        settings[name] = "-1";
+    }
+    return settings;
+}
+
+std::optional<std::string> fabric_warning(const Environment& variable) {
+    const auto networks = variable("SLINGSHOT_VNIS");
+    if (!networks) {
+        return std::nullopt;
+    }
+    return fmt::format(
+        "this job has the Slingshot virtual networks {}, and MPI reaches only jobs that share one. Slurm "
+        "gives each job its own unless the site allows otherwise; see rdv's docs/fabrics.md",
+        in_quotes(*networks));
+}
+
+} // namespace rdv

@@ -1,0 +1,259 @@
+#include "launcher/process/life_cycle.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include <fmt/core.h>
+#include <sys/wait.h>
+
+#include "launcher/process/signals.h"
+#include "proto/limits.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+std::string as_detail(std::string_view text) {
+    return std::string(utf8_prefix(printable(text), limits::label_bytes));
+}
+
+} // namespace
+
+v1::Failure launcher_failure(const std::string& host, std::string_view cause, std::string_view what) {
+    v1::Failure failure;
+    failure.set_kind(v1::Failure::LAUNCHER_FAILED);
+    failure.set_host(host);
+    failure.set_detail(as_detail(fmt::format("{} on {}: {}", what, host, cause)));
+    return failure;
+}
+
+v1::Failure interruption(const std::string& host, int signal) {
+    v1::Failure failure;
+    failure.set_kind(v1::Failure::INTERRUPTED);
+    failure.set_host(host);
+    failure.set_signal(signal);
+    return failure;
+}
+
+LifeCycle::LifeCycle(std::string host, Rank first_rank, std::uint32_t ranks)
+    : host_(std::move(host)), first_rank_(first_rank), processes_(ranks) {}
+
+void LifeCycle::starting(Rank rank, std::string program) {
+    processes_.at(rank).program = std::move(program);
+    processes_[rank].run = Run::running;
+}
+
+void LifeCycle::started(Rank rank, int pid) {
+    processes_.at(rank).pid = pid;
+    if (++started_ == processes_.size()) {
+        life::Started news;
+        std::ranges::transform(processes_, std::back_inserter(news.pids), &Process::pid);
+        effects_.emplace_back(std::move(news));
+        note_ready(Awaited::start);
+    }
+}
+
+void LifeCycle::not_started(Rank rank, int error) {
+    processes_.at(rank).run = Run::exited;
+    auto failure =
+        failure_of(rank, v1::Failure::CANNOT_START, error == ENOENT ? status_if_missing : status_if_unusable);
+    failure.set_program(processes_[rank].program);
+    failure.set_detail(std::strerror(error));
+    fail(std::move(failure));
+    dismiss_if_over();
+}
+
+void LifeCycle::exited(Rank rank, int wait_status) {
+    processes_.at(rank).run = Run::exited;
+    judge_exit(rank, wait_status);
+    dismiss_if_over();
+}
+
+void LifeCycle::judge_exit(Rank rank, int wait_status) {
+    if (const auto status = processes_[rank].abort_status) {
+        fail(failure_of(rank, v1::Failure::RANK_ABORTED, *status));
+    } else if (WIFSIGNALED(wait_status)) {
+        auto failure = failure_of(rank, v1::Failure::RANK_KILLED);
+        failure.set_signal(WTERMSIG(wait_status));
+        fail(std::move(failure));
+    } else if (WEXITSTATUS(wait_status) != 0) {
+        fail(failure_of(rank, v1::Failure::RANK_EXITED, WEXITSTATUS(wait_status)));
+    } else if (processes_[rank].mpi == Mpi::initialized) {
+        misbehaved(rank, "exited without calling MPI_Finalize");
+    } else {
+        check_that_all_use_mpi();
+    }
+}
+
+void LifeCycle::keeper_ended() {
+    if (!std::exchange(dismissed_, true)) {
+        // The ranks have died with it.
+        for (auto& process : processes_) {
+            process.run = Run::exited;
+        }
+        fail(launcher_failure(host_, "the process that keeps the ranks was killed"));
+    }
+    effects_.emplace_back(life::Gone{});
+}
+
+void LifeCycle::initialized(Rank rank) {
+    processes_.at(rank).mpi = Mpi::initialized;
+    check_that_all_use_mpi();
+    if (awaited_ == Awaited::mpi && std::ranges::count(processes_, Mpi::unused, &Process::mpi) == 0) {
+        note_ready(Awaited::mpi);
+    }
+}
+
+void LifeCycle::finalized(Rank rank) {
+    processes_.at(rank).mpi = Mpi::finalized;
+    note_exiting();
+}
+
+void LifeCycle::aborted(Rank rank, int status, std::string_view message) {
+    const bool is_filler = trim(message).empty() || message == "N/A" || message == "abort";
+    if (!is_filler && !ending_) {
+        effects_.emplace_back(
+            life::Tell{fmt::format("rank {} on {} says: {}", first_rank_ + rank, host_, trim(message))});
+    }
+    processes_.at(rank).abort_status = status;
+    // MPICH 5 would return from MPI_Abort. Unlike a killed rank, a stopped one does not make its peers abort too.
+    signal_running(rank, ending_ ? SIGKILL : SIGSTOP);
+    if (!first_abort_) {
+        first_abort_ = rank;
+        effects_.emplace_back(life::SetAlarm{life::Alarm::abort});
+    }
+}
+
+void LifeCycle::refused(Rank rank, std::string_view what) {
+    effects_.emplace_back(
+        life::Tell{fmt::format("rank {} on {} asked for {}, which rdv run does not serve; see rdv's docs/run.md",
+                               first_rank_ + rank, host_, what)});
+}
+
+void LifeCycle::misbehaved(Rank rank, std::string_view what) {
+    auto failure = failure_of(rank, v1::Failure::RANK_MISBEHAVED);
+    failure.set_detail(as_detail(what));
+    fail(std::move(failure));
+}
+
+void LifeCycle::fail(v1::Failure failure) {
+    if (!ending_) {
+        effects_.emplace_back(life::Failed{std::move(failure)});
+        end();
+    }
+}
+
+void LifeCycle::end() {
+    if (std::exchange(ending_, true)) {
+        return;
+    }
+    for (Rank rank = 0; rank < processes_.size(); ++rank) {
+        if (processes_[rank].abort_status) {
+            signal_running(rank, SIGKILL);
+        } else if (processes_[rank].mpi != Mpi::finalized && !in_grace_) {
+            // One that has finalized is about to exit, and may still be writing. A stopped one must wake to obey.
+            signal_running(rank, SIGTERM);
+            signal_running(rank, SIGCONT);
+        }
+    }
+    start_grace();
+    dismiss_if_over();
+}
+
+void LifeCycle::forward(int signal) {
+    const bool insists = signal == SIGINT && std::exchange(interrupted_, true);
+    if (insists || (is_ending_signal(signal) && any(Run::unstarted))) {
+        fail(interruption(host_, signal));
+        dismiss();
+        return;
+    }
+    // A second SIGTERM could kill a rank that is saving after the first.
+    for (Rank rank = 0; rank < processes_.size() && !(signal == SIGTERM && in_grace_); ++rank) {
+        signal_running(rank, signal == SIGTSTP ? SIGSTOP : signal);
+        // A stopped one must wake to obey, unless it is stopped because it has aborted.
+        if (is_ending_signal(signal) && !processes_[rank].abort_status) {
+            signal_running(rank, SIGCONT);
+        }
+    }
+    if (signal == SIGTERM) {
+        start_grace();
+    }
+}
+
+void LifeCycle::ring(life::Alarm alarm) {
+    if (alarm == life::Alarm::grace && !dismissed_) {
+        fail(interruption(host_, SIGTERM));
+        dismiss();
+    } else if (alarm == life::Alarm::abort && first_abort_) {
+        fail(failure_of(*first_abort_, v1::Failure::RANK_ABORTED, processes_[*first_abort_].abort_status.value_or(1)));
+    }
+}
+
+bool LifeCycle::has_used_mpi() const {
+    return std::ranges::any_of(processes_, [](const Process& process) { return process.mpi != Mpi::unused; });
+}
+
+v1::Failure LifeCycle::failure_of(Rank rank, v1::Failure::Kind kind, int status) const {
+    v1::Failure failure;
+    failure.set_kind(kind);
+    failure.set_rank(first_rank_ + rank);
+    failure.set_host(host_);
+    failure.set_status(status);
+    return failure;
+}
+
+bool LifeCycle::any(Run run) const {
+    return std::ranges::find(processes_, run, &Process::run) != processes_.end();
+}
+
+void LifeCycle::signal_running(Rank rank, int signal) {
+    if (processes_[rank].run == Run::running) {
+        effects_.emplace_back(life::Signal{rank, signal});
+    }
+}
+
+void LifeCycle::check_that_all_use_mpi() {
+    const auto absent = std::ranges::find_if(
+        processes_, [](const Process& process) { return process.run == Run::exited && process.mpi == Mpi::unused; });
+    if (absent != processes_.end() &&
+        (awaited_ == Awaited::mpi || std::ranges::count(processes_, Mpi::initialized, &Process::mpi) > 0)) {
+        misbehaved(static_cast<Rank>(absent - processes_.begin()),
+                   "exited without calling MPI_Init, where others wait for it");
+    }
+}
+
+void LifeCycle::note_ready(Awaited reached) {
+    if (awaited_ == reached && !ending_) {
+        awaited_ = Awaited::nothing;
+        effects_.emplace_back(life::Ready{});
+    }
+}
+
+void LifeCycle::dismiss_if_over() {
+    if (!any(Run::running) && (ending_ || !any(Run::unstarted))) {
+        note_exiting();
+        dismiss();
+    }
+}
+
+void LifeCycle::note_exiting() {
+    if (!std::exchange(exiting_, true)) {
+        effects_.emplace_back(life::Exiting{});
+    }
+}
+
+void LifeCycle::start_grace() {
+    if (!std::exchange(in_grace_, true)) {
+        effects_.emplace_back(life::SetAlarm{life::Alarm::grace});
+    }
+}
+
+void LifeCycle::dismiss() {
+    if (!std::exchange(dismissed_, true)) {
+        effects_.emplace_back(life::Dismiss{});
+    }
+}
+
+} // namespace rdv::launch

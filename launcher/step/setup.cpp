@@ -1,0 +1,165 @@
+#include "launcher/step/setup.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "launch.pb.h"
+#include "launcher/process/torch.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+wire::Setup own_setup(const NodeContext& node, bool is_first) {
+    wire::Setup setup;
+    setup.set_needs_files(!node.options.stage.empty() && !node.has_files);
+    setup.set_program(fingerprint(program_of(node.options.command)));
+    if (!is_first) {
+        return setup;
+    }
+    for (const auto& [name, value] : matching(node.variables, node.options.export_patterns)) {
+        // RDV_DEVICE counts within each job's own list.
+        if (!name.ends_with("_VISIBLE_DEVICES")) {
+            auto& variable = *setup.add_exported();
+            variable.set_name(name);
+            variable.set_value(value);
+        }
+    }
+    for (const auto& pattern : node.options.collect) {
+        setup.add_collect(pattern);
+    }
+    if (node.options.torch) {
+        const auto master = choose_torch_master(node.server.server_address());
+        setup.set_torch_address(master.address);
+        setup.set_torch_port(master.port);
+    }
+    return setup;
+}
+
+} // namespace
+
+Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& sandbox,
+             std::function<void(const Shared&)> on_ready)
+    : node_(node), spec_(spec), link_(link), sandbox_(sandbox),
+      on_ready_(std::move(on_ready)), shared_{.collect = spec.collect} {
+    for (const auto& app : spec_.apps) {
+        shared_.apps.push_back({app.end, static_cast<std::uint32_t>(shared_.apps.size())});
+    }
+    if (spec_.caller == 0 && !spec_.spawn) {
+        link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
+                     [this](const StepLink::Entries& entries) { settle(entries); });
+    } else if (spec_.stage.empty()) {
+        on_ready_(shared_);
+    } else {
+        // A caller that stages expects no shared files, and so not its folder either.
+        for (const auto& app : spec_.apps) {
+            std::filesystem::create_directories(app.folder);
+        }
+        receive_files();
+    }
+}
+
+void Setup::settle(const StepLink::Entries& entries) {
+    wire::Setup first;
+    std::vector<bool> needs_files;
+    std::vector<std::string> programs;
+    for (const auto& entry : entries) {
+        wire::Setup other;
+        auto& setup = needs_files.empty() ? first : other;
+        if (!setup.ParseFromString(std::string(entry))) {
+            link_.fail("it cannot read what another job of the group says; use one release of rdv for all");
+            return;
+        }
+        needs_files.push_back(setup.needs_files());
+        programs.push_back(setup.program());
+    }
+    shared_.apps = number_programs(programs, link_.layout());
+    for (const auto& [option, lacks] :
+         {std::pair("--torch", node_.options.torch && first.torch_address().empty()),
+          std::pair("--collect", !node_.options.collect.empty() && first.collect().empty())}) {
+        if (lacks) {
+            const auto& hosts = link_.world().hosts;
+            link_.fail(fmt::format("it has {} and the first job{} has not; give it to both", option,
+                                   hosts.empty() ? "" : ", on " + hosts.front() + ","));
+            return;
+        }
+    }
+    shared_.collect.assign(first.collect().begin(), first.collect().end());
+    for (const auto& variable : first.exported()) {
+        shared_.exported[variable.name()] = variable.value();
+    }
+    if (node_.options.torch) {
+        shared_.torch = {first.torch_address(), first.torch_port()};
+    }
+    stage(needs_files);
+}
+
+/// The files come from the first part that has them from an earlier step, else from the first part.
+void Setup::stage(const std::vector<bool>& needs_files) {
+    const auto first_holder = std::find(needs_files.begin(), needs_files.end(), false);
+    const auto source = first_holder == needs_files.end() ? 0 : first_holder - needs_files.begin();
+    const auto receivers = static_cast<std::uint32_t>(std::count(needs_files.begin(), needs_files.end(), true) -
+                                                      (first_holder == needs_files.end()));
+    const bool is_source = link_.part() == source;
+    node_.has_files = node_.has_files || is_source;
+    const auto begin = [this, is_source, receivers] {
+        if (is_source) {
+            sender_.emplace(staging(), receivers, spec_.stage);
+        } else if (!node_.has_files) {
+            receive_files();
+        } else {
+            await_all_files();
+        }
+    };
+    if (receivers == 0) {
+        on_ready_(shared_);
+    } else if (receivers + 1 == needs_files.size()) {
+        attempt(begin);
+    } else {
+        // Other parts have files too, and a newcomer must not put the sender's in the place of their results.
+        if (node_.has_files && !is_source) {
+            attempt([this] { guard_.emplace(link_.id(), spec_.stage, staging().on_mark); });
+        }
+        link_.gather("guarded", {}, [this, begin](const StepLink::Entries& /*entries*/) { attempt(begin); });
+    }
+}
+
+void Setup::attempt(const Action& work) const {
+    try {
+        work();
+    } catch (const std::exception& error) {
+        staging_failed(error.what());
+    }
+}
+
+void Setup::receive_files() {
+    receiver_.emplace(staging(), link_.part(), spec_.stage);
+}
+
+Transfer Setup::staging() {
+    return {.lease = link_.lease(),
+            .step_id = link_.id(),
+            .on_mark = [this](const std::filesystem::path& mark) { sandbox_.keeper.remove_at_end(mark); },
+            .done = [this] { await_all_files(); },
+            .failed = [this](const std::string& cause) { staging_failed(cause); }};
+}
+
+void Setup::await_all_files() {
+    node_.has_files = true;
+    link_.gather("staged", {}, [this](const StepLink::Entries& /*entries*/) {
+        guard_.reset();
+        v1::ReportStep news;
+        news.set_staged(true);
+        link_.report(std::move(news));
+        on_ready_(shared_);
+    });
+}
+
+void Setup::staging_failed(const std::string& cause) const {
+    const auto* hint =
+        link_.part() == 0 && spec_.caller == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
+    link_.fail(cause + hint, "staging failed");
+}
+
+} // namespace rdv::launch

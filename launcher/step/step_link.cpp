@@ -1,0 +1,117 @@
+#include "launcher/step/step_link.h"
+
+#include <fmt/core.h>
+
+#include "launcher/process/life_cycle.h"
+#include "proto/steps.h"
+#include "transport/fence_result.h"
+
+namespace rdv::launch {
+namespace {
+
+const char* family_of(char protocol) {
+    return protocol == static_cast<char>(StepLink::Protocol::pmix) ? "Open MPI" : "an MPI of the MPICH family";
+}
+
+} // namespace
+
+World world_of(const v1::Plan& plan) {
+    return {plan.step_id(),
+            Layout({plan.part_sizes().begin(), plan.part_sizes().end()}),
+            {plan.hosts().begin(), plan.hosts().end()},
+            plan.universe()};
+}
+
+StepLink::StepLink(Lease& member, const v1::Assignment& assignment, OnFailure on_failure)
+    : member_(member), world_(world_of(assignment.plan())), part_(assignment.part()),
+      lease_(member, lease_of_part(id(), part_)), on_failure_(std::move(on_failure)) {}
+
+void StepLink::gather(const std::string& topic, std::string data, OnEntries on_entries) {
+    enter(topic, std::move(data),
+          [this, on_entries = std::move(on_entries)](const v1::Reply& reply, const Entries& entries) {
+              reply.has_error() ? fail(reply.error().message(), "the ranks cannot start") : on_entries(entries);
+          });
+}
+
+void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries) {
+    const char own = static_cast<char>(protocol);
+    const bool only_a_barrier = wired_up_ && data.empty();
+    enter("mpi", own + data,
+          [this, own, only_a_barrier, on_entries = std::move(on_entries)](const v1::Reply& reply, Entries entries) {
+              // A retired server will never answer, and MPI_Finalize does well enough without its barrier.
+              if (reply.has_error() && !(only_a_barrier && reply.error().code() == v1::Error::STOPPED)) {
+                  fail(reply.error().message(),
+                       wired_up_ ? "the ranks wait in MPI in vain" : "the ranks wait in MPI_Init in vain");
+                  return;
+              }
+              for (std::uint32_t part = 0; part < entries.size(); ++part) {
+                  if (!entries[part].starts_with(own)) {
+                      fail(fmt::format(
+                               "rank {} uses {} but rank {} uses {}; build all programs of a group with one MPI",
+                               first_rank(), family_of(own), layout().first_rank(part), family_of(entries[part][0])),
+                           "the MPIs clash");
+                      return;
+                  }
+                  entries[part].remove_prefix(1);
+              }
+              on_entries(entries);
+              if (!std::exchange(wired_up_, true)) {
+                  v1::ReportStep news;
+                  news.set_wired_up(true);
+                  report(std::move(news));
+              }
+          });
+}
+
+void StepLink::await_others(const std::string& topic, const std::function<void()>& done) {
+    const auto on_reply = [done](const v1::Reply& /*reply*/, const Entries& /*entries*/) { done(); };
+    enter(topic, {}, on_reply, done);
+}
+
+void StepLink::enter(const std::string& topic, std::string data,
+                     std::function<void(const v1::Reply&, Entries)> on_reply, std::function<void()> after_failure) {
+    if (layout().parts() == 1) {
+        on_reply({}, {data});
+        return;
+    }
+    v1::Request request;
+    auto& fence = *request.mutable_enter_fence();
+    fence.set_name("rdv/run/" + topic);
+    fence.set_size(layout().parts());
+    fence.set_round(++rounds_[topic]);
+    fence.set_step_id(id());
+    auto& entry = *fence.add_entries();
+    entry.set_rank(part_);
+    entry.set_data(std::move(data));
+    lease_.send_for_blocks(std::move(request), [this, on_reply = std::move(on_reply),
+                                                after_failure = std::move(after_failure)](const v1::Reply& reply) {
+        if (reply.error().has_failure()) {
+            on_failure_(reply.error().failure());
+            after_failure();
+            return;
+        }
+        std::string bytes;
+        Entries entries;
+        try {
+            entries = unpack_entries(reply.fence(), bytes);
+        } catch (const std::runtime_error& error) {
+            fail(error.what());
+            return;
+        }
+        on_reply(reply, std::move(entries));
+    });
+}
+
+void StepLink::report(v1::ReportStep news) {
+    news.set_step_id(id());
+    news.set_part(part_);
+    v1::Request request;
+    *request.mutable_report_step() = std::move(news);
+    member_.send(std::move(request));
+}
+
+void StepLink::fail(std::string_view cause, std::string_view what) const {
+    on_failure_(launcher_failure(host_name(), cause, what));
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,103 @@
+#include "launcher/step/step_spec.h"
+
+#include <algorithm>
+
+#include "launcher/spawn/children.h"
+
+namespace rdv::launch {
+namespace {
+
+/// These describe a job or its host, so each member keeps its own.
+const std::vector<std::string> variables_of_a_job{
+    // Schedulers.
+    "SLURM_*", "SLURMD_*", "SRUN_*", "PBS_*", "LSB_*", "LSF_*", "LS_*PID", "SGE_*", "JOB_ID", "JOB_NAME", "JOB_SCRIPT",
+    "NSLOTS", "NHOSTS", "PE_HOSTFILE", "FLUX_*", "_CONDOR_*", "AZ_BATCH_*", "AWS_BATCH_*", "JOB_COMPLETION_INDEX",
+    // GPUs.
+    "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
+    // The host.
+    "HOSTNAME", "HOST", "TMPDIR", "TMP", "XDG_RUNTIME_DIR", "KRB5CCNAME", "RDV_INDEX", "RDV_SUBMISSION"};
+
+void set_from(Variables& variables, const google::protobuf::RepeatedPtrField<wire::Variable>& given) {
+    for (const auto& variable : given) {
+        variables[variable.name()] = variable.value();
+    }
+}
+
+Variables environment_for(const wire::Settings& settings, const Variables& job) {
+    const bool is_own = settings.spawn().descends_from_run();
+    auto variables = is_own ? job : Variables{};
+    set_from(variables, settings.variables());
+    if (is_own) {
+        return variables;
+    }
+    for (const auto& [name, value] : matching(variables, variables_of_a_job)) {
+        variables.erase(name);
+    }
+    variables.merge(matching(job, variables_of_a_job));
+    return variables;
+}
+
+} // namespace
+
+std::uint32_t StepSpec::app_of(Rank rank) const {
+    return static_cast<std::uint32_t>(std::ranges::upper_bound(apps, rank, {}, &App::end) - apps.begin());
+}
+
+StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& variables) {
+    StepSpec spec{.binding = options.binding, .grace = std::chrono::milliseconds(options.policy.grace_ms())};
+    if (!plan.has_order()) {
+        spec.apps = {{.words = options.command, .variables = variables, .end = UINT32_MAX}};
+        spec.stage = options.stage;
+        spec.label = options.label;
+        spec.rank_options = options.rank_options;
+        spec.run_limit = options.run_limit;
+        return spec;
+    }
+    wire::Settings settings;
+    // An order that cannot be read gives a step without apps, which fails when it is to start.
+    if (!settings.ParseFromString(plan.order().settings()) || settings.apps_size() != plan.order().apps_size() ||
+        std::ranges::any_of(settings.apps(), [](const auto& app) { return app.words().empty(); })) {
+        settings.clear_apps();
+    }
+    const auto common = environment_for(settings, variables);
+    for (Rank end = 0; const auto& given : settings.apps()) {
+        end += plan.order().apps(static_cast<int>(spec.apps.size())).ranks();
+        auto& app = spec.apps.emplace_back(App{{given.words().begin(), given.words().end()},
+                                               common,
+                                               folder_here(settings.spawn(), given.folder()),
+                                               end,
+                                               given.path()});
+        app.variables["PWD"] = app.folder;
+        set_from(app.variables, given.variables());
+    }
+    spec.stage.assign(settings.stage().begin(), settings.stage().end());
+    spec.collect.assign(settings.collect().begin(), settings.collect().end());
+    spec.binding =
+        Binding{bind_to_named(settings.bind_to()), settings.cpus_per_rank(), settings.report_bindings()}.over(
+            options.binding);
+    spec.label = settings.label();
+    spec.rank_options = {.stdin_rank = settings.stdin_rank(),
+                         .output_from = RangeList::parse(settings.output_from()).value_or(RangeList{}),
+                         .label_host = settings.label_host(),
+                         .start_stopped = settings.start_stopped()};
+    spec.grace = settings.has_grace_ms() ? std::chrono::milliseconds(settings.grace_ms()) : spec.grace;
+    if (settings.run_limit_ms() != 0) {
+        spec.run_limit = std::chrono::milliseconds(settings.run_limit_ms());
+    }
+    spec.caller = settings.caller_lease();
+    if (plan.root() != 0) {
+        spec.spawn = settings.spawn();
+        // The options that name ranks, or stop them, are about the first world.
+        spec.rank_options = {.stdin_rank = std::nullopt,
+                             .label_host = settings.label_host(),
+                             .world = "spawn" + std::to_string(plan.sequence())};
+    }
+    if (settings.spawn().descends_from_run()) {
+        spec.label = options.label;
+        spec.rank_options.label_host = options.rank_options.label_host;
+        spec.run_limit = options.run_limit;
+    }
+    return spec;
+}
+
+} // namespace rdv::launch

@@ -1,0 +1,87 @@
+// The way into a group: which jobs may wait for a place, and which are refused. admissions_seating.cpp
+// decides when those that wait get their places: at the seal, as late jobs, or as replacements.
+// Nothing here is stored; after a restart the waiting jobs ask again.
+#pragma once
+
+#include "server/core/groups/failure_detector.h"
+#include "server/core/groups/withdrawals.h"
+
+namespace rdv::core {
+
+class Admissions {
+public:
+    Admissions(Context& context, Leases& leases, Calls& calls, History& history, Groups& groups, Members& members,
+               const FailureDetector& detector)
+        : context_(context), leases_(leases), calls_(calls), history_(history), groups_(groups), members_(members),
+          detector_(detector), withdrawals_(context) {}
+
+    void join(const v1::Request& request);
+    void await_late_jobs(const v1::Request& request);
+    void admit_late_jobs(const v1::Request& request);
+    void cancel(const v1::Request& request);
+    /// Seats those who wait for a group of this name, as far as it is time to.
+    void review(const std::string& name);
+    void group_ended(const Group& group);
+    void restore(const stored::Withdrawals& record) { withdrawals_.restore(record); }
+
+    /// Adds every group, or with a name only that one, with its ranks.
+    void report(v1::Status& status, const std::string& only) const;
+    [[nodiscard]] bool is_gathering(const std::string& name) const;
+    /// How many jobs wait for a place in the running group of this name.
+    [[nodiscard]] std::size_t standing_by(const std::string& name) const;
+    /// A job is about to get a place in this group of launchers, once it has answered the roll call.
+    [[nodiscard]] bool is_seating(const Group& group) const;
+
+private:
+    /// Everybody who waits on one group name.
+    struct Waiters {
+        Waiters(Admissions& owner, const std::string& name);
+
+        WaitingRoom room;
+        Alarm last_call;
+        bool last_call_over = false;
+        /// Jobs that wait for the running group to end, to gather the next one of its name.
+        std::map<CallId, Applicant> for_next_group;
+        /// AwaitLateJobs calls, with the number that each knows.
+        std::map<CallId, std::uint32_t> counters;
+        std::optional<CallId> admitter;
+    };
+
+    Waiters& waiters_for(const std::string& name);
+    void route(Applicant applicant);
+    /// Ends a group that nobody is left in, unless the applicant has come to carry it on.
+    void free_the_name(const Applicant& applicant);
+    /// False if it is the applicant that is the earlier run, and has been refused.
+    bool replace_earlier_run(const Applicant& applicant);
+    void route_to_running(Applicant applicant, Group& group);
+    void route_to_full(Applicant applicant, const Group& group);
+    void reroute_all(Waiters& waiters);
+    /// Answers the calls that count or admit late jobs.
+    void answer_members(Waiters& waiters, const Body& body);
+    void refuse(const Applicant& applicant, const Refusal& refusal);
+    void withdraw(const std::string& name, CallId call, const std::string& how);
+    /// Adds the wait of a job that gets no place to the cost of its group. False if that is not sealed.
+    bool count_wait(const Applicant& applicant);
+    [[nodiscard]] std::string progress(const std::string& name, CallId call, bool in_detail) const;
+
+    void consider_seal(Waiters& waiters, const std::string& name);
+    [[nodiscard]] Group& require_growing(std::uint64_t group_id, LeaseId lease);
+    void consider_growth(Waiters& waiters, Group& group);
+    void consider_replacements(Waiters& waiters, Group& group);
+    /// Null unless a member keeps failing and a spare on another host can take its place.
+    [[nodiscard]] static Member* member_to_swap(const WaitingRoom& room, const Group& group);
+    [[nodiscard]] static std::size_t room_to_grow(const Group& group);
+    [[nodiscard]] v1::GroupStatus gathering_status(const WaitingRoom& room) const;
+
+    Context& context_;
+    Leases& leases_;
+    Calls& calls_;
+    History& history_;
+    Groups& groups_;
+    Members& members_;
+    const FailureDetector& detector_;
+    Withdrawals withdrawals_;
+    std::map<std::string, Waiters> waiters_;
+};
+
+} // namespace rdv::core

@@ -1,0 +1,238 @@
+#include "server/core/steps/held_groups.h"
+
+#include <list>
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include "server/core/groups/group_records.h"
+#include "server/core/groups/group_status.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+std::uint32_t most_on_one_member(const v1::Order& order) {
+    return order.ranks_per_member() == 0 ? limits::group_ranks : order.ranks_per_member();
+}
+
+std::uint64_t room_on(const std::vector<Member*>& members, const v1::Order& order) {
+    std::uint64_t room = 0;
+    for (const auto* member : members) {
+        room += std::min(member->slots(), most_on_one_member(order));
+    }
+    return room;
+}
+
+/// Why the order could not run even on the complete, idle group; empty if it could. The slots of jobs
+/// that have never come are not known.
+std::string why_never(const Group& group, const v1::Order& order) {
+    const auto unknown_jobs = group.terms.jobs - group.places.size();
+    const auto room = room_on(group.places, order) + unknown_jobs * most_on_one_member(order);
+    if (ranks_in(order) <= room) {
+        return "";
+    }
+    return fmt::format("the step needs {}, and {} has only {}{}; ask for fewer ranks, or hold more slots",
+                       counted(ranks_in(order), "slot"), title_of(group), room,
+                       order.ranks_per_member() == 0 ? "" : fmt::format(" at {} a job", order.ranks_per_member()));
+}
+
+/// Takes free slots from the members in their order. Empty if there are too few.
+std::vector<Share> find_room(const std::vector<Member*>& members, const v1::Order& order, std::uint64_t ranks) {
+    std::vector<Share> room;
+    std::uint64_t total = 0;
+    for (auto* member : members) {
+        if (const auto free = std::min(free_slots(*member), most_on_one_member(order)); free > 0) {
+            room.push_back({member, free});
+            total += free;
+        }
+    }
+    if (total < ranks) {
+        return {};
+    }
+    std::vector<Share> shares(room.size());
+    std::list<std::size_t> not_full(room.size());
+    std::iota(not_full.begin(), not_full.end(), 0);
+    for (auto next = not_full.begin(); ranks > 0; next = next == not_full.end() ? not_full.begin() : next) {
+        auto& share = shares[*next];
+        const auto taken =
+            static_cast<std::uint32_t>(order.spread() ? 1 : std::min<std::uint64_t>(room[*next].ranks, ranks));
+        share = {room[*next].member, share.ranks + taken};
+        ranks -= taken;
+        next = share.ranks == room[*next].ranks ? not_full.erase(next) : std::next(next);
+    }
+    std::erase_if(shares, [](const Share& share) { return share.ranks == 0; });
+    return shares;
+}
+
+Refusal not_held(const std::string& name) {
+    return {v1::Error::INVALID, fmt::format("group {} runs a program of its own; only a group of `rdv hold` or "
+                                            "`rdv submit --hold` takes steps and can be released",
+                                            in_quotes(name))};
+}
+
+} // namespace
+
+void HeldGroups::start_step(const v1::Request& request) {
+    const auto& start = request.start_step();
+    const auto& name = start.group();
+    check_order(start.order());
+    if (admissions_.is_gathering(name)) {
+        throw not_held(name);
+    }
+    if (auto* group = groups_.running(name)) {
+        take_early_orders(*group);
+        take_order(*group, id_of(request), start.order());
+        return;
+    }
+    if (const auto& earlier = groups_.named(name);
+        !start.await_next() && !earlier.empty() && earlier.back()->is_held()) {
+        const auto& last = *earlier.back();
+        throw last.failure ? refusal_for(title_of(last), *last.failure)
+                           : Refusal(v1::Error::GROUP_ENDED,
+                                     fmt::format("{} was released {} ago; hold its hosts again", title_of(last),
+                                                 format_duration(context_.now() - from_ms(last.ended_ms))));
+    }
+    const std::tuple key{name, calls_.made_at(request), id_of(request)};
+    early_orders_.emplace(key, start.order());
+    calls_.park(request, {.describe = [name](bool) { return "the first job of group " + in_quotes(name); },
+                          .withdraw = [this, key](auto, const auto&) { early_orders_.erase(key); }});
+}
+
+void HeldGroups::take_early_orders(Group& group) {
+    for (auto next = early_orders_.lower_bound({group.name, Time::min(), {}});
+         next != early_orders_.end() && std::get<std::string>(next->first) == group.name;
+         next = early_orders_.erase(next)) {
+        const auto call = std::get<CallId>(next->first);
+        try {
+            take_order(group, call, next->second);
+        } catch (const Refusal& refusal) {
+            calls_.answer_once(call, refusal.body());
+        }
+    }
+}
+
+void HeldGroups::group_ended(const Group& group) {
+    for (auto next = early_orders_.lower_bound({group.name, Time::min(), {}});
+         group.failure && next != early_orders_.end() && std::get<std::string>(next->first) == group.name;
+         next = early_orders_.erase(next)) {
+        calls_.answer_once(std::get<CallId>(next->first), refusal_for(title_of(group), *group.failure).body());
+    }
+}
+
+void HeldGroups::take_order(Group& group, CallId call, const v1::Order& order) {
+    if (!group.is_held()) {
+        throw not_held(group.name);
+    }
+    if (group.released) {
+        throw Refusal(v1::Error::GROUP_ENDED, title_of(group) + " has been released, and takes no more steps");
+    }
+    if (const auto reason = why_never(group, order); !reason.empty()) {
+        throw Refusal(v1::Error::LIMIT, reason);
+    }
+    group.idle_since_ms = 0;
+    v1::Reply reply;
+    *reply.mutable_step() = status_of(steps_.enqueue(group, order, call.lease));
+    calls_.answer_once(call, to_body(reply));
+}
+
+void HeldGroups::release(const v1::Request& request) {
+    const auto& name = request.release_group().name();
+    auto* group = groups_.running(name);
+    if (group == nullptr && !admissions_.is_gathering(name)) {
+        throw Refusal(v1::Error::NOT_FOUND, fmt::format("no group {} is held", in_quotes(name)));
+    }
+    if (group == nullptr || !group->is_held()) {
+        throw not_held(name);
+    }
+    v1::Reply reply;
+    *reply.mutable_status()->add_groups() = status_of(*group, false);
+    if (!std::exchange(group->released, true) && request.release_group().has_cause()) {
+        group->release_cause = as_reported(request.release_group().cause());
+    }
+    save(context_.journal, *group);
+    groups_.changed(*group);
+    calls_.answer_once(id_of(request), to_body(reply), Delivery::Kind::acknowledgement);
+}
+
+void HeldGroups::review(Group& group) {
+    members_.dismiss_those_out_of_time(group, to_duration(group.terms.policy.need_ms()));
+    const auto complete_at = group.complete_at();
+    const bool is_complete = complete_at && context_.now() >= *complete_at;
+    if (complete_at && !is_complete) {
+        groups_.review_at(group, *complete_at);
+    }
+    if (!group.queued_steps.empty()) {
+        start_queued_steps(group, is_complete);
+    }
+    if (group.released && group.unended_steps == 0) {
+        group.release_cause ? groups_.fail(group, *group.release_cause) : groups_.finish(group);
+    } else {
+        watch_idleness(group, is_complete);
+    }
+}
+
+std::vector<Member*> HeldGroups::usable_members(const Group& group) const {
+    const auto need = to_duration(group.terms.policy.need_ms());
+    std::vector<Member*> members;
+    for (auto* member : group.places) {
+        const bool lacks_time =
+            need != Duration{} && member->deadline_ms != 0 && from_ms(member->deadline_ms) - need <= context_.now();
+        if (group.is_active(*member) && member->interrupted_by == 0 && (!lacks_time || group.runs_script(*member)) &&
+            leases_.stream_of(member->lease) != 0) {
+            members.push_back(member);
+        }
+    }
+    return members;
+}
+
+void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
+    const auto members = usable_members(group);
+    const bool has_all = is_complete && members.size() == group.active && !admissions_.is_seating(group);
+    for (auto next = group.queued_steps.begin(); next != group.queued_steps.end();) {
+        auto& step = group.steps.at(*next++);
+        const auto& order = step.plan.order();
+        const auto room = room_on(members, order);
+        const std::uint64_t ranks = step.ranks == 0 ? room : step.ranks;
+        // A step that waits for jobs to come holds nobody up. One that waits for slots to be freed does.
+        if (step.ranks == 0 ? !has_all : ranks > room) {
+            if (const auto reason = why_never(group, order); !reason.empty()) {
+                steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, reason));
+            }
+        } else if (const auto shares = find_room(members, order, ranks); shares.empty()) {
+            return;
+        } else {
+            steps_.start(group, step, shares);
+        }
+    }
+}
+
+void HeldGroups::watch_idleness(Group& group, bool is_complete) {
+    // Without its first member, which runs the script, nobody may be left to release the group.
+    const auto first = group.members.find(0);
+    const bool may_idle_out =
+        group.may_idle_out || is_complete || first == group.members.end() || !group.is_active(first->second);
+    const bool is_idle = may_idle_out && group.unended_steps == 0;
+    if (may_idle_out != group.may_idle_out || (is_idle && group.idle_since_ms == 0)) {
+        group.may_idle_out = may_idle_out;
+        note_time(group.idle_since_ms, is_idle, context_.now());
+        save(context_.journal, group);
+    }
+    const auto limit = to_duration(group.terms.policy.idle_exit_ms());
+    if (!is_idle || limit == Duration{}) {
+        return;
+    }
+    // Orders may have been waiting for a server that was away.
+    const auto due = std::max(from_ms(group.idle_since_ms) + limit,
+                              group.restored ? context_.started + std::min(limit, context_.settings.lease) : Time{});
+    const auto& loss = group.places.front()->loss;
+    if (context_.now() < due) {
+        groups_.review_at(group, due);
+    } else if (group.active == 0 && loss) {
+        groups_.fail(group, *loss);
+    } else {
+        groups_.finish(group, fmt::format(" after {} without a step", format_duration(limit)));
+    }
+}
+
+} // namespace rdv::core

@@ -1,0 +1,42 @@
+// Groups that hold their hosts and run what others order: taking orders, giving the free slots to the
+// steps that wait, and ending the group when it is released or has been idle for long.
+#pragma once
+
+#include "server/core/groups/admissions.h"
+
+namespace rdv::core {
+
+class HeldGroups {
+public:
+    HeldGroups(Context& context, Leases& leases, Calls& calls, Groups& groups, Members& members, Steps& steps,
+               const Admissions& admissions)
+        : context_(context), leases_(leases), calls_(calls), groups_(groups), members_(members), steps_(steps),
+          admissions_(admissions) {}
+
+    void start_step(const v1::Request& request);
+    void release(const v1::Request& request);
+    /// Answers the orders that came before the group, whether it is held or not.
+    void take_early_orders(Group& group);
+    void review(Group& group);
+    /// Refuses the orders that wait for a group which has been cancelled before it came.
+    void group_ended(const Group& group);
+
+private:
+    void take_order(Group& group, CallId call, const v1::Order& order);
+    /// The members that can be given ranks now, in rank order.
+    [[nodiscard]] std::vector<Member*> usable_members(const Group& group) const;
+    void start_queued_steps(Group& group, bool is_complete);
+    void watch_idleness(Group& group, bool is_complete);
+
+    Context& context_;
+    Leases& leases_;
+    Calls& calls_;
+    Groups& groups_;
+    Members& members_;
+    Steps& steps_;
+    const Admissions& admissions_;
+    /// By the group's name, when the call was made, and the call.
+    std::map<std::tuple<std::string, Time, CallId>, v1::Order> early_orders_;
+};
+
+} // namespace rdv::core

@@ -1,0 +1,96 @@
+#include "server/core/steps/restarts.h"
+
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "support/text.h"
+
+namespace rdv::core {
+
+void Restarts::review(Group& group) {
+    roll_calls_.erase(group.id);
+    const auto& step = *group.attempt();
+    if (!step.has_ended()) {
+        return;
+    }
+    if (!step.failure) {
+        // Without restarts the members do not wait for each other, and the last to leave ends the group.
+        if (group.terms.policy.max_restarts() > 0) {
+            groups_.finish(group);
+        }
+        return;
+    }
+    if (!group.restart_due) {
+        if (const auto culprit = group.members.find(group.culprit); culprit != group.members.end()) {
+            steps_.blame(group, culprit->second);
+        }
+        groups_.fail(group, *step.failure);
+    } else if (group.active == 0 && admissions_.standing_by(group.name) == 0 &&
+               std::ranges::count(group.places, SIGINT, &Member::interrupted_by) > 0) {
+        // Schedulers send SIGTERM. This was somebody at a terminal, and no job will come for the places.
+        groups_.fail(group, *step.failure);
+    } else if (is_ready(group)) {
+        call_roll(group, false);
+    }
+}
+
+bool Restarts::is_ready(Group& group) {
+    const auto& policy = group.terms.policy;
+    // A job that would be warned of its deadline at once would only use up the restarts.
+    members_.dismiss_those_out_of_time(
+        group, to_duration(std::max(policy.need_ms(), policy.warn_signal() == 0 ? 0 : policy.warn_ms())));
+    const auto complete_at = group.complete_at();
+    if (!complete_at || admissions_.is_seating(group)) {
+        return false;
+    }
+    // Just after a restart of the server, the jobs that stood by are still on their way back.
+    const bool lacks_jobs = group.restored && group.active < group.terms.jobs;
+    const auto due = std::max(*complete_at, lacks_jobs ? context_.started + context_.settings.resume_grace : Time{});
+    if (context_.now() < due) {
+        groups_.review_at(group, due);
+        return false;
+    }
+    return std::ranges::none_of(
+        group.places, [&](const Member* member) { return group.is_active(*member) && member->interrupted_by != 0; });
+}
+
+void Restarts::call_roll(Group& group, bool is_repeat) {
+    auto& roll = roll_calls_[group.id] = {.called = context_.now(), .is_repeat = is_repeat};
+    for (const auto* member : group.places) {
+        if (group.is_active(*member)) {
+            roll.questions.push_back(leases_.ask(member->lease, [this, &group, &roll] {
+                if (++roll.answers == roll.questions.size()) {
+                    all_have_answered(group);
+                }
+            }));
+        }
+    }
+}
+
+void Restarts::all_have_answered(Group& group) {
+    const auto roll = std::move(roll_calls_.extract(group.id).mapped());
+    if (!is_ready(group)) {
+        return;
+    }
+    // A slow roll call is repeated only once, so that a server under load still goes on.
+    const bool is_stale = !roll.is_repeat && context_.now() - roll.called > context_.settings.heartbeat();
+    if (is_stale || std::ranges::any_of(group.places, [&](const Member* member) {
+            return group.is_active(*member) && leases_.stream_of(member->lease) == 0;
+        })) {
+        call_roll(group, is_stale);
+        return;
+    }
+    if (const auto vacant = group.places.size() - group.active; vacant > 0) {
+        members_.close_places(group, [&](const Member& member) { return !group.is_active(member); });
+        history_.record(v1::Event::GROUP_SHRANK, group.name,
+                        fmt::format("{} shrank by {} to {}", title_of(group), counted(vacant, "job"), group.active));
+    }
+    ++group.restarts;
+    group.restart_due = false;
+    group.quorum_ms = 0;
+    steps_.start_on_all(group);
+    groups_.changed(group);
+}
+
+} // namespace rdv::core

@@ -1,0 +1,140 @@
+#include "server/core/steps/spawns.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "server/core/groups/group_status.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+using HostNames = google::protobuf::RepeatedPtrField<std::string>;
+
+/// A member that can be given ranks, and those that it has with what has been placed so far.
+struct Load {
+    Member* member = nullptr;
+    std::uint32_t ranks = 0;
+};
+
+std::vector<Load> loads_in(const Group& group) {
+    std::vector<Load> loads;
+    for (auto* member : group.places) {
+        if (group.is_active(*member) && member->interrupted_by == 0 && member->contact == Member::Contact::heard &&
+            !group.is_done_with(*member)) {
+            loads.push_back({member, busy_slots(*member)});
+        }
+    }
+    return loads;
+}
+
+/// Either name may lack the domain.
+bool is_on(const Member& member, const std::string& host) {
+    const auto& own = member.client.host();
+    return own == host || own.starts_with(host + '.') || host.starts_with(own + '.') ||
+           std::ranges::count(member.job.addresses(), host) > 0;
+}
+
+Refusal no_member_on(const Group& group, const std::vector<Load>& loads, const std::string& host) {
+    constexpr std::size_t most_shown = 8;
+    std::set<std::string> hosts;
+    for (const auto& load : loads) {
+        hosts.insert(printable(load.member->client.host()));
+    }
+    const auto shown_end = std::next(hosts.begin(), static_cast<std::ptrdiff_t>(std::min(hosts.size(), most_shown)));
+    return {v1::Error::NOT_FOUND,
+            fmt::format("{} has no job on host {} that can take ranks; its hosts are {}{}", title_of(group),
+                        in_quotes(utf8_prefix(host, limits::label_bytes)), fmt::join(hosts.begin(), shown_end, ", "),
+                        shown_end == hosts.end() ? "" : ", ...")};
+}
+
+std::vector<Load*> loads_on(const Group& group, std::vector<Load>& loads, const HostNames& hosts) {
+    for (const auto& host : hosts) {
+        if (std::ranges::none_of(loads, [&](const Load& load) { return is_on(*load.member, host); })) {
+            throw no_member_on(group, loads, host);
+        }
+    }
+    std::vector<Load*> chosen;
+    for (auto& load : loads) {
+        if (hosts.empty() || std::ranges::any_of(hosts, [&](const auto& host) { return is_on(*load.member, host); })) {
+            chosen.push_back(&load);
+        }
+    }
+    if (chosen.empty()) {
+        throw Refusal(v1::Error::NOT_FOUND, fmt::format("all jobs of {} have been told to end", title_of(group)));
+    }
+    return chosen;
+}
+
+/// How many of `ranks` each gets. Free slots go first. Each further rank goes to the member that has the fewest beyond
+/// its slots, so that the turns go on from one spawn to the next.
+std::vector<std::uint32_t> deal(const std::vector<Load*>& loads, std::uint32_t ranks) {
+    std::vector<std::uint32_t> counts;
+    std::set<std::pair<std::uint32_t, std::size_t>> by_excess;
+    std::uint64_t room = 0;
+    for (const auto* load : loads) {
+        const auto slots = load->member->slots();
+        const auto taken = std::min(ranks, slots - std::min(slots, load->ranks));
+        const auto excess = load->ranks - std::min(slots, load->ranks);
+        by_excess.emplace(excess, counts.size());
+        counts.push_back(taken);
+        ranks -= taken;
+        room += most_ranks_beyond_slots - std::min(excess, most_ranks_beyond_slots);
+    }
+    if (ranks > room) {
+        throw Refusal(v1::Error::LIMIT,
+                      fmt::format("{} would find no free slot, and a job takes at most {} ranks beyond its slots; "
+                                  "spawn fewer, or give the group more jobs or slots",
+                                  counted(ranks, "rank"), most_ranks_beyond_slots));
+    }
+    for (; ranks > 0; --ranks) {
+        auto least = by_excess.extract(by_excess.begin());
+        ++least.value().first;
+        ++counts[least.value().second];
+        by_excess.insert(std::move(least));
+    }
+    return counts;
+}
+
+/// Ranks are numbered app by app, so a member gets several shares where apps take turns between hosts.
+std::vector<Share> place_spawned(const Group& group, const v1::Order& order) {
+    auto loads = loads_in(group);
+    std::vector<Share> shares;
+    for (auto app = order.apps().begin(); app != order.apps().end();) {
+        const auto& hosts = app->hosts();
+        std::uint32_t ranks = 0;
+        for (; app != order.apps().end() && std::ranges::equal(app->hosts(), hosts); ++app) {
+            ranks += app->ranks();
+        }
+        const auto chosen = loads_on(group, loads, hosts);
+        for (std::size_t index = 0; const auto count : deal(chosen, ranks)) {
+            auto& load = *chosen[index++];
+            load.ranks += count;
+            if (!shares.empty() && shares.back().member == load.member) {
+                shares.back().ranks += count;
+            } else if (count > 0) {
+                shares.push_back({load.member, count});
+            }
+        }
+    }
+    return shares;
+}
+
+} // namespace
+
+void spawn(const v1::Request& request, Calls& calls, Steps& steps) {
+    constexpr std::size_t most_hosts = 4096;
+    const auto& order = request.start_step().order();
+    check_order(order);
+    std::size_t hosts = 0;
+    for (const auto& app : order.apps()) {
+        hosts += static_cast<std::size_t>(app.hosts_size());
+    }
+    check_limit("the number of hosts that a spawn names", hosts, most_hosts);
+    const auto [group, parent] = steps.require_running(order.parent(), request.lease());
+    v1::Reply reply;
+    *reply.mutable_step() = status_of(steps.spawn(group, parent, order, request.lease(), place_spawned(group, order)));
+    calls.answer_once(id_of(request), to_body(reply));
+}
+
+} // namespace rdv::core

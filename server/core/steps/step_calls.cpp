@@ -1,0 +1,260 @@
+// The calls about steps. The changes of a step's state are in steps.cpp.
+#include <fmt/core.h>
+
+#include "proto/steps.h"
+#include "server/core/groups/group_records.h"
+#include "server/core/groups/group_status.h"
+#include "server/core/steps/steps.h"
+#include "status/evidence.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+constexpr int highest_signal = 64;
+
+Refusal unknown_step() {
+    return {v1::Error::NOT_FOUND, "the server does not know this step"};
+}
+
+Refusal lost_place(const Group& group, const v1::Failure& cause) {
+    return {v1::Error::GROUP_FAILED,
+            fmt::format("this job has lost its place in {}: {}", title_of(group), rdv::describe(cause)), cause};
+}
+
+} // namespace
+
+Refusal Steps::end_of(const Group& group, const Step& step) {
+    return step.failure ? refusal_for(title_of(group, step), *step.failure)
+                        : Refusal(v1::Error::GROUP_ENDED, title_of(group, step) + " has finished");
+}
+
+Refusal Steps::departure_from(const Group& group, const Step& step, const Part& part) {
+    const auto member = group.members.find(part.member);
+    return {v1::Error::GROUP_FAILED,
+            fmt::format("{} has left {}",
+                        member == group.members.end() ? "the job on " + printable(part.host) : describe(member->second),
+                        title_of(group, step))};
+}
+
+Steps::Entry& Steps::require(std::uint64_t step_id) {
+    const auto found = entries_.find(step_id);
+    if (found == entries_.end()) {
+        throw unknown_step();
+    }
+    return found->second;
+}
+
+void Steps::drop(const Step& step) {
+    const auto entry = entries_.extract(step.id);
+    for (const auto call : entry.mapped().followers) {
+        calls_.answer(call, unknown_step().body());
+    }
+}
+
+void Steps::await(const v1::Request& request) {
+    auto& group = groups_.require(request.await_step().group_id());
+    if (!group.terms.has_policy) {
+        throw Refusal(v1::Error::INVALID, title_of(group) + " has no policy, and so no steps");
+    }
+    const std::pair key{group.id, id_of(request)};
+    const auto& await = request.await_step();
+    const Place after{await.after(), await.has_after_part() ? await.after_part() : UINT32_MAX};
+    if (answer_await(group, key.second, after)) {
+        return;
+    }
+    awaiting_[key] = after;
+    // A held group gives no step to a member that is away, so it looks again when one is back.
+    const auto is_back = [this, &group] {
+        if (!group.queued_steps.empty()) {
+            groups_.changed(group);
+        }
+    };
+    calls_.park(request, {.describe =
+                              [&group](bool) {
+                                  return group.restart_due
+                                             ? fmt::format("{} to start again: it has {} of {}", title_of(group),
+                                                           group.active, counted(group.terms.jobs, "job"))
+                                             : "the next step of " + title_of(group);
+                              },
+                          .withdraw = [this, key](auto, const auto&) { awaiting_.erase(key); },
+                          .resumed = is_back});
+    is_back();
+}
+
+bool Steps::answer_await(const Group& group, CallId call, Place after) {
+    const auto* member = group.member_with(call.lease);
+    if (member == nullptr) {
+        calls_.answer(call, lost_place(group, failure_of(v1::Failure::MEMBER_LOST, "another job has taken it")).body());
+    } else if (member->loss) {
+        calls_.answer(call, lost_place(group, *member->loss).body());
+    } else if (group.failure) {
+        calls_.answer(call, refusal_for(title_of(group), *group.failure).body());
+    } else if (!group.is_active(*member) || group.is_done_with(*member)) {
+        calls_.answer(call, success_body());
+    } else if (const auto next = member->open_parts.upper_bound(after); next != member->open_parts.end()) {
+        const auto& [step, index] = next->second;
+        const auto& assignments = *entries_.at(step->id).assignments;
+        calls_.answer(call, assignments.shared(), Delivery::Kind::after_store, assignments.suffix(*step, index));
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void Steps::wake(const Group& group, LeaseId lease) {
+    for (auto next = awaiting_.lower_bound({group.id, {lease, 0}});
+         next != awaiting_.end() && next->first.first == group.id && next->first.second.lease == lease;) {
+        next = answer_await(group, next->first.second, next->second) ? awaiting_.erase(next) : std::next(next);
+    }
+}
+
+void Steps::wake_all(const Group& group) {
+    for (auto next = awaiting_.lower_bound({group.id, {}}); next != awaiting_.end() && next->first.first == group.id;) {
+        next = answer_await(group, next->first.second, next->second) ? awaiting_.erase(next) : std::next(next);
+    }
+}
+
+void Steps::follow(const v1::Request& request) {
+    auto& entry = require(request.follow_step().step_id());
+    const auto call = id_of(request);
+    if (request.follow_step().known_revision() != entry.step->revision) {
+        tell(*entry.group, *entry.step, {call});
+        return;
+    }
+    entry.followers.insert(call);
+    calls_.park(request, {.describe = [&entry](bool) { return describe_wait(*entry.group, *entry.step); },
+                          .withdraw = [&entry, call](auto, const auto&) { entry.followers.erase(call); }});
+}
+
+std::string Steps::describe_wait(const Group& group, const Step& step) {
+    if (step.state() != Step::State::queued) {
+        return title_of(group, step) + " to end";
+    }
+    return fmt::format("{} in {}, which has {} of {}", step.ranks == 0 ? "all the slots" : counted(step.ranks, "slot"),
+                       title_of(group), group.active, counted(group.terms.jobs, "job"));
+}
+
+void Steps::tell(Group& group, Step& step, const std::set<CallId>& followers) {
+    v1::Reply reply;
+    *reply.mutable_step() = status_of(step);
+    const auto body = to_body(reply);
+    for (const auto call : followers) {
+        if (call.lease == step.caller && (step.has_ended() || step.ready)) {
+            // From here on the kept answer stands in for the step, which may be forgotten.
+            calls_.answer_once(call, body);
+            release_caller(group, step);
+        } else {
+            calls_.answer(call, body);
+        }
+    }
+}
+
+void Steps::describe_step(const v1::Request& request) {
+    const auto& step = *require(request.describe_step().step_id()).step;
+    if (step.open_parts == 0) {
+        throw Refusal(v1::Error::NOT_FOUND, step.started_ms != 0 ? "this step has ended" : "this step has not started");
+    }
+    v1::Reply reply;
+    (*reply.mutable_assignment()->mutable_plan() = step.plan).clear_order();
+    calls_.answer(id_of(request), to_body(reply));
+}
+
+void Steps::report(const v1::Request& request) {
+    const auto& report = request.report_step();
+    const auto& entry = require(report.step_id());
+    auto& group = *entry.group;
+    auto& step = *entry.step;
+    const auto found =
+        report.part() < step.parts.size() ? group.members.find(step.parts[report.part()].member) : group.members.end();
+    if (found == group.members.end() || found->second.lease != request.lease()) {
+        throw Refusal(v1::Error::INVALID,
+                      fmt::format("this client does not have part {} of {}", report.part(), title_of(group, step)));
+    }
+    auto& member = found->second;
+    auto& part = step.parts[report.part()];
+    check_limit("the number of reported ranks", static_cast<std::size_t>(report.ranks_size()), part.slots.size());
+    calls_.answer(id_of(request), success_body());
+    if (part.done_ms != 0) {
+        return;
+    }
+    if (report.ranks_size() > 0) {
+        part.progress.ranks.assign(report.ranks().begin(), report.ranks().end());
+    }
+    note_time(part.progress.staged_ms, report.staged(), context_.now());
+    note_time(part.progress.wired_up_ms, report.wired_up(), context_.now());
+    note_time(part.progress.exiting_ms, report.exiting(), context_.now());
+    if (report.ready() && step.is_spawned()) {
+        part_is_ready(group, step, part);
+    }
+    save_part(context_.journal, group, step, report.part());
+    if (report.has_failure()) {
+        part_failed(group, step, member, as_reported(report.failure()));
+    }
+    if (!report.done()) {
+        return;
+    }
+    if (report.has_evidence()) {
+        const auto now_ms = to_ms(context_.now());
+        evidence::merge(step.evidence, report.evidence(), now_ms, earlier_of(step.failed_ms, now_ms),
+                        step.failure && step.failure->has_rank() ? std::optional(step.failure->rank()) : std::nullopt);
+        save(context_.journal, group, step);
+    }
+    if (member.interrupted_by != 0 && group.is_running() && group.restarts_after(v1::Failure::INTERRUPTED)) {
+        restart_after(group, *group.attempt(), interruption_of(member));
+    }
+    close_part(group, step, report.part());
+}
+
+void Steps::signal(const v1::Request& request) {
+    const int signal = request.signal_step().signal();
+    if (signal < 1 || signal > highest_signal) {
+        throw Refusal(v1::Error::INVALID, fmt::format("{} is not the number of a signal", signal));
+    }
+    const auto& entry = require(request.signal_step().step_id());
+    if (!entry.step->has_ended()) {
+        send_signal(*entry.group, *entry.step, signal, "by " + describe(leases_.client(request.lease())));
+    }
+    calls_.answer_once(id_of(request), success_body(), Delivery::Kind::acknowledgement);
+}
+
+void Steps::enter_fence(const v1::Request& request) {
+    const auto found = entries_.find(request.enter_fence().step_id());
+    // The fences of a step that the server has forgotten go on working: its ranks may be well.
+    if (found == entries_.end()) {
+        fences_.enter(request, "");
+        return;
+    }
+    const auto& group = *found->second.group;
+    const auto& step = *found->second.step;
+    if (step.failure || step.has_ended()) {
+        throw end_of(group, step);
+    }
+    if (request.enter_fence().size() == step.parts.size() && step.open_parts < step.parts.size()) {
+        throw departure_from(group, step, *std::ranges::max_element(step.parts, {}, &Part::done_ms));
+    }
+    fences_.enter(request, group.name);
+}
+
+std::pair<Group&, Step&> Steps::require_running(std::uint64_t step_id, LeaseId lease) {
+    const auto& entry = require(step_id);
+    auto& step = *entry.step;
+    if (step.failure || step.has_ended()) {
+        throw end_of(*entry.group, step);
+    }
+    for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+        if (lease_of_part(step.id, index) == lease) {
+            return {*entry.group, step};
+        }
+    }
+    throw Refusal(v1::Error::INVALID, "this client is no part of " + title_of(*entry.group, step));
+}
+
+void Steps::require_not_ended(std::uint64_t step_id) const {
+    if (const auto found = entries_.find(step_id); found != entries_.end() && found->second.step->has_ended()) {
+        throw end_of(*found->second.group, *found->second.step);
+    }
+}
+
+} // namespace rdv::core

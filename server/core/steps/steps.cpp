@@ -1,0 +1,451 @@
+// The changes of a step's state. The calls about steps are in step_calls.cpp.
+#include "server/core/steps/steps.h"
+
+#include <fmt/core.h>
+
+#include "proto/steps.h"
+#include "server/core/groups/group_records.h"
+#include "server/core/groups/host_time.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::core {
+namespace {
+
+constexpr std::size_t kept_signals = 16;
+
+std::size_t bytes_of(const Step& step) {
+    // The plan is held twice: as a message, and serialized.
+    return 2 * step.plan.ByteSizeLong() + step.parts.size() * sizeof(Part) + step.ranks * sizeof(std::uint32_t);
+}
+
+/// Otherwise the events of the group say it all.
+bool is_one_of_many(const Group& group, const Step& step) {
+    return group.is_held() || group.terms.policy.max_restarts() > 0 || step.is_spawned();
+}
+
+} // namespace
+
+Step& Steps::create(Group& group) {
+    const auto number = ++group.steps_ordered;
+    auto& step = group.steps[number] = {.id = groups_.new_id(), .number = number, .ordered_ms = to_ms(context_.now())};
+    entries_[step.id] = {&group, &step};
+    ++group.unended_steps;
+    return step;
+}
+
+Step& Steps::enqueue(Group& group, const v1::Order& order, LeaseId caller) {
+    auto& step = create(group);
+    step.program = order.apps(0).program();
+    step.ranks = static_cast<std::uint32_t>(ranks_in(order));
+    *step.plan.mutable_order() = order;
+    step.parent = order.parent();
+    step.charge = context_.budget.charge(order.ByteSizeLong());
+    step.caller = caller;
+    hold_caller(step);
+    group.queued_steps.insert(step.number);
+    save(context_.journal, group);
+    save(context_.journal, group, step);
+    save_plan(context_.journal, group, step);
+    history_.record(v1::Event::STEP_QUEUED, group.name,
+                    fmt::format("{}, {}, was ordered by {}", title_of(group, step), in_quotes(step.program),
+                                describe(leases_.client(caller))));
+    groups_.changed(group);
+    return step;
+}
+
+void Steps::start_on_all(Group& group) {
+    auto& step = create(group);
+    step.program = group.places.front()->client.program();
+    step.restarts = group.restarts;
+    group.attempt_number = step.number;
+    std::vector<Share> shares;
+    shares.reserve(group.places.size());
+    for (auto* member : group.places) {
+        if (member->job.ranks() > 0) {
+            shares.push_back({member, member->job.ranks()});
+        }
+    }
+    if (shares.empty()) {
+        save(context_.journal, group);
+        fail(group, step, failure_of(v1::Failure::CANCELLED, "none of its jobs has a rank; give one of them -n 1"));
+        return;
+    }
+    step.program = shares.front().member->client.program();
+    start(group, step, shares);
+}
+
+Step& Steps::spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller,
+                   const std::vector<Share>& shares) {
+    auto& root = parent.is_spawned() ? *entries_.at(parent.root).step : parent;
+    auto& step = enqueue(group, order, caller);
+    step.root = root.id;
+    step.restarts = root.restarts;
+    step.plan.set_first_part(static_cast<std::uint32_t>(root.parts.size()) + root.spawned_parts);
+    root.spawned_parts += static_cast<std::uint32_t>(shares.size());
+    root.spawned.insert(step.number);
+    save(context_.journal, group, root);
+    start(group, step, shares);
+    return step;
+}
+
+void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
+    group.queued_steps.erase(step.number);
+    ++group.steps_started;
+    lay_out(group, step, shares);
+    step.started_ms = to_ms(context_.now());
+    step.open_parts = shares.size();
+    for (std::uint32_t index = 0; index < shares.size(); ++index) {
+        shares[index].member->open_parts[{step.plan.sequence(), index}] = {&step, index};
+        save_part(context_.journal, group, step, index);
+    }
+    save(context_.journal, group);
+    save_plan(context_.journal, group, step);
+    set_going(group, step);
+    if (is_one_of_many(group, step)) {
+        history_.record(v1::Event::STEP_STARTED, group.name,
+                        fmt::format("{} has started with {} on {}", title_of(group, step), counted(step.ranks, "rank"),
+                                    counted(shares.size(), "job")));
+    }
+    publish(group, step);
+    for (const auto& share : shares) {
+        wake(group, share.member->lease);
+    }
+}
+
+void Steps::set_going(Group& group, Step& step) {
+    auto& entry = entries_.at(step.id);
+    entry.assignments = std::make_unique<Assignments>(group, step);
+    step.charge = context_.budget.charge(bytes_of(step));
+    for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+        if (step.parts[index].done_ms == 0) {
+            const auto lease = group.members.at(step.parts[index].member).lease;
+            open_parts_.emplace(lease, step.id, index);
+            leases_.expect(lease);
+            leases_.reserve(lease_of_part(step.id, index), lease);
+        }
+    }
+    const auto& policy = group.terms.policy;
+    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure &&
+        !step.is_spawned()) {
+        const auto deadline = from_ms(step.plan.deadline_ms());
+        entry.warning = context_.agenda.at(deadline - to_duration(policy.warn_ms()), [this, &group, &step, deadline] {
+            step.warned = true;
+            send_signal(group, step, group.terms.policy.warn_signal(),
+                        format_duration(std::max(deadline - context_.now(), Duration{})) + " before its deadline");
+        });
+    }
+}
+
+void Steps::send_signal(Group& group, Step& step, int signal, const std::string& why) {
+    const auto send = [&](Step& one) {
+        ++one.signal_count;
+        one.signals.push_back(signal);
+        if (one.signals.size() > kept_signals) {
+            one.signals.erase(one.signals.begin());
+        }
+        publish(group, one);
+    };
+    history_.record(v1::Event::STEP_SIGNALLED, group.name,
+                    fmt::format("{} is sent {} {}", title_of(group, step), signal_name(signal), why));
+    send(step);
+    for (const auto number : step.spawned) {
+        send(group.steps.at(number));
+    }
+}
+
+std::pair<Step&, v1::Failure> Steps::answerable_for(Step& step, v1::Failure cause) {
+    if (!step.ready) {
+        return {step, cause};
+    }
+    if (cause.has_rank()) {
+        cause.set_spawned(step.program);
+    }
+    return {*entries_.at(step.root).step, cause};
+}
+
+void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
+    fail_alone(group, step, cause);
+    // These have open parts, so none of them ends here.
+    for (const auto number : step.spawned) {
+        fail_alone(group, group.steps.at(number), step.failure.value_or(cause));
+    }
+}
+
+void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
+    if (step.failure || step.has_ended()) {
+        return;
+    }
+    std::vector<Member*> members;
+    for (const auto& part : step.parts) {
+        if (part.done_ms == 0) {
+            members.push_back(&group.members.at(part.member));
+        }
+    }
+    const auto refusal =
+        refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
+    step.failed_ms = to_ms(context_.now());
+    entries_.at(step.id).warning = {};
+    // The failure of a group, or of a root, says it all.
+    if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
+        history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
+    }
+    fences_.fail_private(step.id, refusal);
+    step.open_parts == 0 && step.spawned.empty() ? end(group, step) : publish(group, step);
+}
+
+void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
+    fail(group, step, cause);
+    group.restart_due = true;
+    group.strikes = 0;
+    save(context_.journal, group);
+    groups_.changed(group);
+}
+
+void Steps::fail_steps_on(Group& group, const Member& member, const v1::Failure& cause) {
+    for (const auto& [place, open] : member.open_parts) {
+        fail(group, answerable_for(*open.step, cause).first, cause);
+    }
+}
+
+void Steps::part_is_ready(Group& group, Step& step, Part& part) {
+    if (!std::exchange(part.ready, true) && ++step.ready_parts == step.parts.size() && !step.failure) {
+        step.ready = true;
+        publish(group, step);
+    }
+}
+
+void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported) {
+    const auto [step, cause] = answerable_for(origin, reported);
+    if (step.failure || !group.is_running()) {
+        return;
+    }
+    if (group.is_held() || step.is_spawned()) {
+        fail(group, step, cause);
+        return;
+    }
+    // A rank often fails because a job is being lost or preempted, which the server hears of later. Where
+    // that would be restarted, the verdict waits until the step has ended.
+    const bool may_go_on = cause.kind() != v1::Failure::CANCELLED &&
+                           (group.restarts_after(cause.kind()) || group.restarts_after(v1::Failure::MEMBER_LOST) ||
+                            group.restarts_after(v1::Failure::INTERRUPTED));
+    if (!may_go_on) {
+        blame(group, member);
+        groups_.fail(group, groups_.with_lost_contact(cause, group, group.places));
+        return;
+    }
+    fail(group, step, cause);
+    group.restart_due = group.restarts_after(cause.kind());
+    group.strikes = group.culprit == member.number ? group.strikes + 1 : 1;
+    group.culprit = member.number;
+    save(context_.journal, group);
+    groups_.changed(group);
+}
+
+void Steps::blame(Group& group, Member& member) {
+    if (group.is_active(member)) {
+        member.state = Member::State::failed;
+        member.left_ms = to_ms(context_.now());
+        save(context_.journal, group, member);
+    }
+}
+
+void Steps::close_parts(Group& group, Member& member) {
+    while (!member.open_parts.empty()) {
+        const auto open = member.open_parts.begin()->second;
+        close_part(group, *open.step, open.index);
+    }
+}
+
+void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
+    auto& part = step.parts[index];
+    auto& member = group.members.at(part.member);
+    part.done_ms = to_ms(context_.now());
+    save_part(context_.journal, group, step, index);
+    count_running_time(group, member, context_.now());
+    save(context_.journal, group);
+    member.open_parts.erase({step.plan.sequence(), index});
+    open_parts_.erase({member.lease, step.id, index});
+    leases_.end_unless_open(lease_of_part(step.id, index), "has ended its ranks");
+    if (group.is_held()) {
+        groups_.changed(group);
+    }
+    if (--step.open_parts > 0) {
+        fences_.fail_private(step.id, departure_from(group, step, part), step.parts.size());
+    }
+    end_if_over(group, step);
+    if (step.is_spawned()) {
+        end_if_over(group, *entries_.at(step.root).step);
+    }
+    if (group.is_done_with(member)) {
+        group.attempt()->has_ended() ? wake_all(group) : wake(group, member.lease);
+    }
+}
+
+void Steps::end_if_over(Group& group, Step& step) {
+    if (step.open_parts > 0 || !step.spawned.empty()) {
+        return;
+    }
+    if (step.warned && !step.failure && group.is_running() && group.restarts_after(v1::Failure::OUT_OF_TIME)) {
+        // A program that saves its state on the warning and exits with 0 has not finished its work.
+        restart_after(group, step,
+                      failure_of(v1::Failure::OUT_OF_TIME,
+                                 fmt::format("the program ended after the {} that warned of its deadline",
+                                             signal_name(group.terms.policy.warn_signal()))));
+    } else {
+        end(group, step);
+    }
+}
+
+void Steps::end(Group& group, Step& step) {
+    auto& entry = entries_.at(step.id);
+    entry.assignments.reset();
+    entry.warning = {};
+    step.ended_ms = to_ms(context_.now());
+    step.plan = {};
+    step.failure ? drop_old_evidence(group) : step.evidence.Clear();
+    step.charge = step.caller == 0 ? Charge{} : context_.budget.charge(bytes_of(step));
+    save_plan(context_.journal, group, step);
+    group.queued_steps.erase(step.number);
+    --group.unended_steps;
+    if (step.is_spawned()) {
+        entries_.at(step.root).step->spawned.erase(step.number);
+    }
+    if (step.caller == 0) {
+        group.spent_steps.insert(step.number);
+    }
+    if (!step.failure && is_one_of_many(group, step)) {
+        history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
+    }
+    const auto refusal = end_of(group, step);
+    fences_.fail_private(step.id, refusal);
+    chunks_.end_step(step.id, refusal.body());
+    publish(group, step);
+    groups_.changed(group);
+}
+
+void Steps::drop_old_evidence(Group& group) {
+    std::vector<Step*> failed;
+    for (auto& [number, step] : group.steps) {
+        if (step.has_ended() && step.evidence.ByteSizeLong() > 0) {
+            failed.push_back(&step);
+        }
+    }
+    if (failed.size() > steps_with_evidence) {
+        auto& oldest = **std::ranges::min_element(failed, {}, &Step::ended_ms);
+        oldest.evidence = {};
+        save(context_.journal, group, oldest);
+    }
+}
+
+void Steps::publish(Group& group, Step& step) {
+    ++step.revision;
+    save(context_.journal, group, step);
+    tell(group, step, std::exchange(entries_.at(step.id).followers, {}));
+}
+
+void Steps::hold_caller(Step& step) {
+    callers_.emplace(step.caller, step.id);
+    leases_.pin(step.caller);
+}
+
+void Steps::release_caller(Group& group, Step& step) {
+    if (step.caller == 0) {
+        return;
+    }
+    callers_.erase({step.caller, step.id});
+    leases_.unpin(std::exchange(step.caller, 0));
+    save(context_.journal, group, step);
+    if (step.has_ended()) {
+        step.charge = {};
+        group.spent_steps.insert(step.number);
+        groups_.changed(group);
+    }
+}
+
+void Steps::drop_spent_steps(Group& group) {
+    while (group.spent_steps.size() > kept_steps) {
+        // The one that ended first, so that its launchers have had the longest to hear of it.
+        const auto oldest = std::ranges::min_element(group.spent_steps, {}, [&](std::uint64_t number) {
+            return std::pair(number == group.attempt_number, group.steps.at(number).ended_ms);
+        });
+        const auto number = group.spent_steps.extract(oldest).value();
+        auto& step = group.steps.at(number);
+        drop(step);
+        erase(context_.journal, group, step);
+        group.steps.erase(number);
+    }
+}
+
+void Steps::lease_ended(LeaseId lease, const std::string& how) {
+    for (auto next = callers_.lower_bound({lease, 0}); next != callers_.end() && next->first == lease;
+         next = callers_.lower_bound({lease, 0})) {
+        const auto& entry = entries_.at(next->second);
+        const auto& client = leases_.client(lease);
+        release_caller(*entry.group, *entry.step);
+        if (entry.step->ready) {
+            continue;
+        }
+        fail(*entry.group, *entry.step,
+             failure_of(v1::Failure::CANCELLED,
+                        fmt::format("it was cancelled because {} {}",
+                                    client.host().empty() ? "its caller" : describe(client), how)));
+    }
+    for (auto next = open_parts_.lower_bound({lease, 0, 0}); next != open_parts_.end() && std::get<0>(*next) == lease;
+         next = open_parts_.lower_bound({lease, 0, 0})) {
+        const auto& entry = entries_.at(std::get<1>(*next));
+        close_part(*entry.group, *entry.step, std::get<2>(*next));
+    }
+}
+
+std::set<Group*> Steps::groups_called_by(LeaseId lease) const {
+    std::set<Group*> groups;
+    for (auto next = callers_.lower_bound({lease, 0}); next != callers_.end() && next->first == lease; ++next) {
+        groups.insert(entries_.at(next->second).group);
+    }
+    return groups;
+}
+
+void Steps::restore(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        entries_[step.id] = {&group, &step};
+        if (step.caller != 0) {
+            leases_.expect(step.caller);
+            hold_caller(step);
+            step.charge = context_.budget.charge(bytes_of(step));
+        }
+        if (step.open_parts > 0 || !step.spawned.empty()) {
+            set_going(group, step);
+        }
+    }
+}
+
+void Steps::group_ended(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        if (group.failure) {
+            fail(group, step, *group.failure);
+        }
+        release_caller(group, step);
+    }
+    wake_all(group);
+}
+
+void Steps::group_forgotten(Group& group) {
+    for (auto& [number, step] : group.steps) {
+        release_caller(group, step);
+        for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+            if (step.parts[index].done_ms == 0) {
+                open_parts_.erase({group.members.at(step.parts[index].member).lease, step.id, index});
+                leases_.end_unless_open(lease_of_part(step.id, index), "is gone");
+            }
+        }
+        drop(step);
+    }
+    const auto body = error_body(v1::Error::NOT_FOUND, "the server does not know this group");
+    for (auto next = awaiting_.lower_bound({group.id, {}}); next != awaiting_.end() && next->first.first == group.id;
+         next = awaiting_.erase(next)) {
+        calls_.answer(next->first.second, body);
+    }
+}
+
+} // namespace rdv::core

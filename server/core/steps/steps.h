@@ -1,0 +1,121 @@
+// The life of a step: it starts, perhaps fails, and ends when all its parts are done. Members hear of
+// their parts here, and anybody can follow a step. When a step starts is decided in restarts.h,
+// held_groups.h and spawns.h.
+#pragma once
+
+#include "server/core/groups/groups.h"
+#include "server/core/steps/chunks.h"
+#include "server/core/steps/plan.h"
+
+namespace rdv::core {
+
+class Steps {
+public:
+    /// How many ended steps a group keeps, besides those whose callers have yet to hear of the end.
+    static constexpr std::size_t kept_steps = 32;
+    /// How many of those that failed keep their evidence.
+    static constexpr std::size_t steps_with_evidence = 4;
+
+    Steps(Context& context, Leases& leases, Calls& calls, History& history, Fences& fences, Chunks& chunks,
+          Groups& groups)
+        : context_(context), leases_(leases), calls_(calls), history_(history), fences_(fences), chunks_(chunks),
+          groups_(groups) {}
+
+    /// The step is cancelled if the caller's lease ends first.
+    Step& enqueue(Group& group, const v1::Order& order, LeaseId caller);
+    void start(Group& group, Step& step, const std::vector<Share>& shares);
+    /// A new step in which every member runs its own program.
+    void start_on_all(Group& group);
+    /// A new step in the family of `parent`. It is cancelled if the caller's lease ends before it is ready.
+    Step& spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller, const std::vector<Share>& shares);
+    /// Only a step's first failure counts, and a root's is its family's. A run's failure is for its caller to judge.
+    void fail(Group& group, Step& step, const v1::Failure& cause);
+    void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
+    /// Fails the step of a run, which is to start again.
+    void restart_after(Group& group, Step& step, const v1::Failure& cause);
+    /// Marks the member whose failure is about to end its group.
+    void blame(Group& group, Member& member);
+    void drop_spent_steps(Group& group);
+    /// Counts the member's parts as done.
+    void close_parts(Group& group, Member& member);
+    /// Answers the lease's AwaitStep calls, if there is now something to say.
+    void wake(const Group& group, LeaseId lease);
+
+    void await(const v1::Request& request);
+    void follow(const v1::Request& request);
+    void describe_step(const v1::Request& request);
+    void report(const v1::Request& request);
+    void signal(const v1::Request& request);
+    void enter_fence(const v1::Request& request);
+    /// The step of which `lease` is a part's. Throws a Refusal if that is not so, or if the step is ending.
+    [[nodiscard]] std::pair<Group&, Step&> require_running(std::uint64_t step_id, LeaseId lease);
+    /// Throws a Refusal if the step is known to have ended.
+    void require_not_ended(std::uint64_t step_id) const;
+    void lease_ended(LeaseId lease, const std::string& how);
+
+    /// The groups of the steps that the lease has ordered.
+    [[nodiscard]] std::set<Group*> groups_called_by(LeaseId lease) const;
+    void restore(Group& group);
+    void group_ended(Group& group);
+    void group_forgotten(Group& group);
+
+private:
+    struct Entry {
+        Group* group = nullptr;
+        Step* step = nullptr;
+        /// While it is under way.
+        std::unique_ptr<Assignments> assignments;
+        std::set<CallId> followers;
+        Alarm warning;
+    };
+
+    /// The sequence of a step and the index of a part: how far a member has heard of its parts.
+    using Place = std::pair<std::uint64_t, std::uint32_t>;
+
+    Step& create(Group& group);
+    /// The step that fails for what goes wrong in `step`, and the cause as that one has it.
+    [[nodiscard]] std::pair<Step&, v1::Failure> answerable_for(Step& step, v1::Failure cause);
+    void fail_alone(Group& group, Step& step, const v1::Failure& cause);
+    void part_is_ready(Group& group, Step& step, Part& part);
+    /// Ends the step if it has no part that is open, and no spawned step that has not ended.
+    void end_if_over(Group& group, Step& step);
+    [[nodiscard]] Entry& require(std::uint64_t step_id);
+    void hold_caller(Step& step);
+    void release_caller(Group& group, Step& step);
+    /// For a step that has just started, or been restored.
+    void set_going(Group& group, Step& step);
+    void send_signal(Group& group, Step& step, int signal, const std::string& why);
+    void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
+    void close_part(Group& group, Step& step, std::uint32_t index);
+    void end(Group& group, Step& step);
+    void drop_old_evidence(Group& group);
+    /// Stores the step's new revision and tells its followers.
+    void publish(Group& group, Step& step);
+    void tell(Group& group, Step& step, const std::set<CallId>& followers);
+    void drop(const Step& step);
+    void wake_all(const Group& group);
+    /// For a call that needs a step which has failed or ended.
+    [[nodiscard]] static Refusal end_of(const Group& group, const Step& step);
+    /// For a fence that needs a part which is done.
+    [[nodiscard]] static Refusal departure_from(const Group& group, const Step& step, const Part& part);
+    [[nodiscard]] static std::string describe_wait(const Group& group, const Step& step);
+    /// False if the call has to wait.
+    bool answer_await(const Group& group, CallId call, Place after);
+
+    Context& context_;
+    Leases& leases_;
+    Calls& calls_;
+    History& history_;
+    Fences& fences_;
+    Chunks& chunks_;
+    Groups& groups_;
+    std::map<std::uint64_t, Entry> entries_;
+    /// For a group's id and an AwaitStep call, the last part that the call has seen.
+    std::map<std::pair<std::uint64_t, CallId>, Place> awaiting_;
+    /// A lease, and the id of a step that it has ordered.
+    std::set<std::pair<LeaseId, std::uint64_t>> callers_;
+    /// A member's lease, a step's id, and the index of the member's part that is not done.
+    std::set<std::tuple<LeaseId, std::uint64_t, std::uint32_t>> open_parts_;
+};
+
+} // namespace rdv::core
