@@ -48,8 +48,6 @@ public:
     /// The same as a sentence, once it has lasted long enough to tell the user.
     [[nodiscard]] const std::string& standing_notice() const { return standing_notice_; }
     [[nodiscard]] const std::string& server_address() const { return server_address_; }
-    /// Greeting.protocol of the server that it is open to.
-    [[nodiscard]] std::uint32_t server_protocol() const { return server_protocol_; }
 
     /// Since any fixed point.
     [[nodiscard]] virtual std::chrono::milliseconds now() const = 0;
@@ -60,7 +58,6 @@ protected:
     std::string obstacle_;
     std::string standing_notice_;
     std::string server_address_;
-    std::uint32_t server_protocol_ = 0;
 };
 
 } // namespace rdv

@@ -44,11 +44,6 @@ std::optional<std::string> find_bad_text(const google::protobuf::Message& messag
     return std::nullopt;
 }
 
-bool needs_protocol_2(const v1::Request& request) {
-    return request.operation_case() >= v1::Request::kPair || request.join_group().has_policy() ||
-           request.enter_fence().step_id() != 0;
-}
-
 bool only_looks_or_stops(const v1::Request& request) {
     return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output();
 }
@@ -231,9 +226,7 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
     request.set_lease(id);
     auto& open = *request.mutable_open_lease();
     *open.mutable_client() = lease.client;
-    if (connection_->server_protocol() >= 2) {
-        open.set_parent(lease.parent);
-    }
+    open.set_parent(lease.parent);
     open.mutable_open_calls()->Add(lease.promised.begin(), lease.promised.end());
     for (const auto& [number, call] : lease.calls) {
         if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
@@ -244,11 +237,7 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
 }
 
 void Link::send_call(Call& call) {
-    if (connection_->is_open() && connection_->server_protocol() < 2 && needs_protocol_2(call.request)) {
-        fail_soon(call, v1::Error::UNSUPPORTED,
-                  "the server is of release 1, which cannot do this; restart it with the rdv-server of this release, "
-                  "version " RDV_VERSION);
-    } else if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
+    if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
         call.request.set_waited_ms(static_cast<std::uint64_t>((connection_->now() - call.made).count()));
         connection_->send(call.request);
     }

@@ -180,7 +180,6 @@ void ServerConnection::attach(Dial::Result found, const Uri& uri) {
     identity_ = uri.identity;
     retired_identity_.clear();
     server_address_ = found.address.host;
-    server_protocol_ = found.greeting.protocol();
     // Only now does a silent stream go, so that the server never sees a break without a return.
     wire_ = std::move(found.wire);
     wire_->set_handlers({.received = [this](const std::string& bytes) { receive(bytes); },

@@ -56,7 +56,7 @@ struct Core::Parts {
                   .reachability_changed = [this](LeaseId lease,
                                                  bool reachable) { detector.reachability_changed(lease, reachable); }}),
           calls(context, leases), history(context, calls, revision), names(context, leases, calls, history),
-          fences(context, leases, calls, history), pairings(context, leases, calls, fences), chunks(calls),
+          fences(context, leases, calls, history), pairings(context, leases, calls), chunks(calls),
           groups(context, leases, calls, history, fences,
                  {.review = [this](Group& group) { review(group); },
                   .ended = [this](Group& group) { group_ended(group); },
@@ -204,7 +204,6 @@ struct Core::Parts {
             return names.unpublish(request);
         case v1::Request::kEnterFence:
             check_name(request.enter_fence().name());
-            pairings.refuse_release_1(request.enter_fence());
             return request.enter_fence().step_id() != 0 ? steps.enter_fence(request) : groups.enter_fence(request);
         case v1::Request::kPair:
             check_limit("the offer's size in bytes", request.pair().offer().size(), limits::value_bytes);

@@ -226,17 +226,20 @@ TEST_CASE("a caller that disagrees with an open fence is refused, and the fence 
     CHECK(entries(first.answers.at(call)).size() == 2);
 }
 
-TEST_CASE("a queueing fence pairs connectors with an acceptor in order of arrival") {
+TEST_CASE("a fence that sets the reserved field `queue` is refused, and enters nothing") {
     World world;
-    for (const auto* name : {"a", "dead", "b"}) {
-        auto& connector = world.client();
-        connector.call(
-            fmt::format("enter_fence {{name: 'f' size: 2 queue: true entries {{rank: 1 data: '{}'}}}}", name));
-    }
-    std::next(world.clients.begin())->exit();
-    auto& acceptor = world.client();
-    CHECK(entries(acceptor.ask(fence_entry(2, 0, "queue: true"))) == Texts{"r0", "a"});
-    CHECK(entries(acceptor.ask(fence_entry(2, 0, "queue: true"))) == Texts{"r0", "b"});
+    v1::Request request;
+    auto& fence = *request.mutable_enter_fence();
+    // Field 6 as a varint with the value 1.
+    REQUIRE(fence.ParseFromString("\x30\x01"));
+    fence.set_name("f");
+    fence.set_size(2);
+    fence.add_entries();
+    auto& client = world.client();
+    const auto error = client.answers.at(client.call(request)).error();
+    CHECK(error.code() == v1::Error::UNSUPPORTED);
+    CHECK_THAT(error.message(), Catch::Contains("no field 6") && Catch::Contains("Pair"));
+    CHECK(world.core->status().fences().empty());
 }
 
 TEST_CASE("a large fence result is packed, and unpacks to every entry") {

@@ -101,20 +101,6 @@ TEST_CASE("pairing tells both sides when their routes differ") {
     CHECK(server.answers.at(1).error().message() == error.message());
 }
 
-TEST_CASE("pairing refuses whichever of two releases comes later") {
-    World world;
-    const auto old_way = fmt::format("enter_fence {{name: '{}7' size: 2 queue: true entries {{rank: 0}}}}",
-                                     GENERATE("rdv/port/", "rdv/run/exchange/"));
-    std::array<std::string, 2> calls{old_way, "pair {place: 'rdv/port/7'}"};
-    if (GENERATE(false, true)) {
-        std::swap(calls[0], calls[1]);
-    }
-    auto& earlier = world.client();
-    earlier.call(calls[0]);
-    CHECK_THAT(world.client().ask(calls[1]).error().message(), Catch::Contains("use one release on both sides"));
-    CHECK(earlier.waits(1));
-}
-
 TEST_CASE("a child lease outlasts the silence that its parent does, and no more") {
     World world;
     auto& member = world.client();

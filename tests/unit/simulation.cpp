@@ -3,7 +3,6 @@
 #include <catch2/catch.hpp>
 #include <fmt/core.h>
 
-#include "proto/steps.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -11,7 +10,7 @@ namespace rdv::simulation {
 
 class Process::FakeConnection : public Connection {
 public:
-    explicit FakeConnection(Process& process) : process_(process) { server_protocol_ = protocol_version; }
+    explicit FakeConnection(Process& process) : process_(process) {}
 
     void connect() override {}
     [[nodiscard]] bool is_open() const override { return process_.stream_ != 0; }

@@ -94,7 +94,6 @@ private:
             auto& fence = *request.mutable_enter_fence();
             fence.set_name("fence");
             fence.set_size(fence_size);
-            fence.set_queue(pick(2) == 0);
             fence.add_entries()->set_data(token);
             fence.mutable_entries(0)->set_rank(pick(fence_size));
         } else if (choice < 8) {

@@ -139,7 +139,7 @@ TEST_CASE("steps: jobs that disagree on the policy are told the flag") {
     World world;
     const FakeLauncher first(world, "node1", "jobs: 2 policy {}");
     const auto [policy, complaint] = GENERATE(table<std::string, std::string>({
-        {"", "this job uses release 1 of rdv"},
+        {"", "this job joins through the library"},
         {"policy {held: true}", "`rdv hold`"},
         {"policy {max_restarts: 2}", "--max-restarts: this one has 2"},
         {"policy {restart_on: MEMBER_LOST}", "--restart-on: this one has member lost"},

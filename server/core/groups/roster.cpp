@@ -45,9 +45,9 @@ std::vector<std::pair<std::string_view, std::string>> flags_of(const v1::Policy&
 
 std::string policy_disagreement(const Terms& terms, const Member& member, const Terms& asked) {
     if (asked.has_policy != terms.has_policy) {
-        const auto release = [](const Terms& of) { return of.has_policy ? "a later release" : "release 1"; };
-        return fmt::format("this job uses {} of rdv, but {} uses {}; all jobs of a group need the same release",
-                           release(asked), describe(member), release(terms));
+        const auto way = [](const Terms& of) { return of.has_policy ? "rdv's launcher" : "the library"; };
+        return fmt::format("this job joins through {}, but {} through {}; start all jobs of a group in the same way",
+                           way(asked), describe(member), way(terms));
     }
     if (asked.policy.held() != terms.policy.held()) {
         const auto command = [](const Terms& of) { return of.policy.held() ? "`rdv hold`" : "`rdv run`"; };

@@ -1,6 +1,7 @@
 #include "server/core/names/fences.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/unknown_field_set.h>
 
 #include "support/text.h"
 #include "transport/fence_result.h"
@@ -9,6 +10,12 @@ namespace rdv::core {
 namespace {
 
 void check_entries(const v1::EnterFence& request) {
+    // Ignoring the reserved field `queue` would turn a wait into a MISMATCH, or mix two callers' rounds.
+    if (const auto& unknown = v1::EnterFence::GetReflection()->GetUnknownFields(request); !unknown.empty()) {
+        throw Refusal(v1::Error::UNSUPPORTED,
+                      fmt::format("EnterFence has no field {}; fences do not queue, so use Pair to meet one partner",
+                                  unknown.field(0).number()));
+    }
     const auto count = static_cast<std::uint32_t>(request.entries_size());
     check_limit("the fence's size", request.size(), limits::fence_entries);
     if (count == 0 || count > request.size()) {
@@ -60,12 +67,6 @@ std::string Fences::progress(const Fence& fence, bool in_detail) const {
     return text;
 }
 
-bool Fences::fits(const Fence& fence, const Entrant& entrant) {
-    return fence.arrived + entrant.entries.size() <= fence.size &&
-           std::ranges::none_of(entrant.entries,
-                                [&](const auto& entry) { return fence.ranked && fence.ranks.contains(entry.rank()); });
-}
-
 void Fences::check(const Key& key, const Fence& fence, const v1::EnterFence& request, const Entrant& entrant) const {
     const auto mismatch = [&](const std::string& what, LeaseId other) {
         return Refusal(v1::Error::MISMATCH,
@@ -78,19 +79,18 @@ void Fences::check(const Key& key, const Fence& fence, const v1::EnterFence& req
     if (request.entries(0).has_rank() != fence.ranked) {
         throw mismatch(fence.ranked ? "is open with ranks, so give one" : "is open without ranks, so give none", first);
     }
-    if (!entrant.queues && !fits(fence, entrant)) {
-        for (const auto& entry : entrant.entries) {
-            if (const auto holder = fence.ranks.find(entry.rank()); holder != fence.ranks.end()) {
-                throw mismatch(fmt::format("has rank {} already", entry.rank()), holder->second);
-            }
+    for (const auto& entry : entrant.entries) {
+        if (const auto holder = fence.ranks.find(entry.rank()); holder != fence.ranks.end()) {
+            throw mismatch(fmt::format("has rank {} already", entry.rank()), holder->second);
         }
+    }
+    if (fence.arrived + entrant.entries.size() > fence.size) {
         throw mismatch(fmt::format("has room for only {} more", fence.size - fence.arrived), first);
     }
 }
 
 void Fences::check_limits(const Key& key, const v1::EnterFence& request, const Entrant& entrant) {
     const auto open = fences_.find(key);
-    const bool joins_others = open != fences_.end() && !entrant.queues;
     try {
         for (const auto& entry : request.entries()) {
             check_limit("the fence entry's size in bytes", entry.data().size(), limits::value_bytes);
@@ -99,7 +99,7 @@ void Fences::check_limits(const Key& key, const v1::EnterFence& request, const E
                     (open == fences_.end() ? 0 : open->second.bytes) + entrant.bytes, limits::fence_bytes);
         context_.budget.check_room(entrant.bytes);
     } catch (const Refusal& refusal) {
-        if (joins_others) {
+        if (open != fences_.end()) {
             overflow(key, refusal, entrant);
         }
         throw;
@@ -109,14 +109,14 @@ void Fences::check_limits(const Key& key, const v1::EnterFence& request, const E
 void Fences::overflow(const Key& key, const Refusal& refusal, const Entrant& entrant) {
     // Long enough for ranks that enter at about the same time, and too short to meet the next run.
     constexpr std::chrono::seconds remembered_for{30};
-    auto& fence = fences_.at(key);
+    const auto& fence = fences_.at(key);
     Overflow overflow{refusal.with_message(fmt::format("{} failed when {} came: {}", title(key, fence),
                                                        describe(leases_.client(entrant.call.lease)), refusal.what())),
                       fence.size,
                       fence.arrived + entrant.entries.size(),
                       {entrant.call.lease}};
     std::vector<CallId> calls;
-    for (const auto& other : close_round(fence)) {
+    for (const auto& other : fence.entrants) {
         calls.push_back(other.call);
         overflow.told.insert(other.call.lease);
     }
@@ -127,7 +127,7 @@ void Fences::overflow(const Key& key, const Refusal& refusal, const Entrant& ent
         overflow.charge = context_.budget.charge(key.name.size() + overflow.told.size() * sizeof(LeaseId));
         overflows_.insert_or_assign(key, std::move(overflow));
     }
-    advance(key);
+    fences_.erase(key);
 }
 
 void Fences::check_overflow(const Key& key, const v1::EnterFence& request, const Entrant& entrant) {
@@ -154,7 +154,7 @@ void Fences::enter(const v1::Request& request, const std::string& group) {
     check_entries(enter);
     const Key key{enter.step_id() != 0 ? enter.step_id() : enter.group_id(), enter.name(), enter.round()};
     const auto call = id_of(request);
-    Entrant entrant{call, {enter.entries().begin(), enter.entries().end()}, request.ByteSizeLong(), enter.queue()};
+    Entrant entrant{call, {enter.entries().begin(), enter.entries().end()}, request.ByteSizeLong()};
     check_overflow(key, enter, entrant);
     if (const auto open = fences_.find(key); open != fences_.end()) {
         check(key, open->second, enter, entrant);
@@ -162,11 +162,7 @@ void Fences::enter(const v1::Request& request, const std::string& group) {
     check_limits(key, enter, entrant);
     auto& fence =
         fences_.try_emplace(key, Fence{group, enter.size(), enter.entries(0).has_rank(), context_.now()}).first->second;
-    if (fits(fence, entrant)) {
-        admit(fence, std::move(entrant));
-    } else {
-        fence.queue.push_back(std::move(entrant));
-    }
+    admit(fence, std::move(entrant));
     calls_.park(request,
                 {.describe =
                      [this, key](bool in_detail) {
@@ -175,7 +171,7 @@ void Fences::enter(const v1::Request& request, const std::string& group) {
                      },
                  .withdraw = [this, key, call](auto code, const auto& how) { withdraw(key, call, code, how); }});
     if (fence.arrived == fence.size) {
-        advance(key);
+        release(key, fence);
     }
 }
 
@@ -190,14 +186,6 @@ void Fences::admit(Fence& fence, Entrant entrant) {
     fence.entrants.push_back(std::move(entrant));
 }
 
-std::vector<Fences::Entrant> Fences::close_round(Fence& fence) const {
-    fence.ranks.clear();
-    fence.arrived = 0;
-    fence.bytes = 0;
-    fence.opened = context_.now();
-    return std::exchange(fence.entrants, {});
-}
-
 void Fences::release(const Key& key, Fence& fence) {
     v1::Reply reply;
     auto& result = *reply.mutable_fence();
@@ -206,7 +194,7 @@ void Fences::release(const Key& key, Fence& fence) {
     }
     std::vector<CallId> calls;
     int next = 0;
-    for (auto& entrant : close_round(fence)) {
+    for (auto& entrant : fence.entrants) {
         calls.push_back(entrant.call);
         for (auto& entry : entrant.entries) {
             result.mutable_data(fence.ranked ? static_cast<int>(entry.rank()) : next++)->swap(*entry.mutable_data());
@@ -216,44 +204,22 @@ void Fences::release(const Key& key, Fence& fence) {
     calls_.answer_once(calls, to_body(reply));
     history_.record(v1::Event::FENCE_RELEASED, key.name,
                     fmt::format("{} released all {}", title(key, fence), fence.size));
-}
-
-void Fences::advance(const Key& key) {
-    auto& fence = fences_.at(key);
-    do {
-        if (fence.arrived == fence.size) {
-            release(key, fence);
-        }
-        for (auto next = fence.queue.begin(); next != fence.queue.end();) {
-            if (fits(fence, *next)) {
-                admit(fence, std::move(*next));
-                next = fence.queue.erase(next);
-            } else {
-                ++next;
-            }
-        }
-    } while (fence.arrived == fence.size);
-    if (fence.entrants.empty()) {
-        fences_.erase(key);
-    }
+    fences_.erase(key);
 }
 
 void Fences::withdraw(const Key& key, CallId call, v1::Error::Code code, const std::string& how) {
-    auto& fence = fences_.at(key);
-    if (fence.queue.remove_if([&](const Entrant& entrant) { return entrant.call == call; }) > 0) {
-        return;
-    }
+    const auto& fence = fences_.at(key);
     const auto message = fmt::format("{} failed because {} {}: {}", title(key, fence),
                                      describe(leases_.client(call.lease)), how, progress(fence, true));
     std::vector<CallId> others;
-    for (const auto& entrant : close_round(fence)) {
+    for (const auto& entrant : fence.entrants) {
         if (entrant.call != call) {
             others.push_back(entrant.call);
         }
     }
     calls_.answer_once(others, error_body(code, message));
     history_.record(v1::Event::FENCE_FAILED, key.name, message);
-    advance(key);
+    fences_.erase(key);
 }
 
 void Fences::fail_private(std::uint64_t owner, const Refusal& refusal, std::optional<std::size_t> size) {
@@ -264,7 +230,6 @@ void Fences::fail_private(std::uint64_t owner, const Refusal& refusal, std::opti
             ++next;
             continue;
         }
-        std::ranges::move(fence.queue, std::back_inserter(fence.entrants));
         for (const auto& entrant : fence.entrants) {
             calls_.answer(entrant.call, body);
         }
@@ -272,15 +237,6 @@ void Fences::fail_private(std::uint64_t owner, const Refusal& refusal, std::opti
                         fmt::format("{} failed: {}", title(key, fence), refusal.what()));
         next = fences_.erase(next);
     }
-}
-
-LeaseId Fences::pairing_at(const std::string& name, std::uint32_t rank) const {
-    const auto found = fences_.find({0, name});
-    if (found == fences_.end() || found->second.size != 2 || !found->second.entrants.front().queues) {
-        return 0;
-    }
-    const auto holder = found->second.ranks.find(rank);
-    return holder == found->second.ranks.end() || leases_.stream_of(holder->second) == 0 ? 0 : holder->second;
 }
 
 void Fences::report(v1::Status& status) const {

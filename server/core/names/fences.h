@@ -1,8 +1,6 @@
 // Open fences. They are not stored, since agents enter again after a restart; a release is.
 #pragma once
 
-#include <list>
-
 #include "server/core/calls/history.h"
 
 namespace rdv::core {
@@ -16,8 +14,6 @@ public:
     void enter(const v1::Request& request, const std::string& group);
     /// Ends the fences that are private to a group or a step: all of them, or those of one size.
     void fail_private(std::uint64_t owner, const Refusal& refusal, std::optional<std::size_t> size = std::nullopt);
-    /// Who waits with this rank in a queueing fence of two, which is how release 1 pairs. 0: nobody.
-    [[nodiscard]] LeaseId pairing_at(const std::string& name, std::uint32_t rank) const;
     void report(v1::Status& status) const;
 
 private:
@@ -34,7 +30,6 @@ private:
         CallId call;
         std::vector<v1::FenceEntry> entries;
         std::size_t bytes = 0;
-        bool queues = false;
     };
     struct Fence {
         std::string group;
@@ -42,11 +37,10 @@ private:
         bool ranked = false;
         Time opened;
         std::vector<Entrant> entrants;
-        /// Who holds each rank of the open round.
+        /// Who holds each rank that has entered.
         std::map<std::uint32_t, LeaseId> ranks;
         std::size_t arrived = 0;
         std::size_t bytes = 0;
-        std::list<Entrant> queue;
     };
     /// A round that went past a limit before all had come. The rest get the same error.
     struct Overflow {
@@ -61,7 +55,6 @@ private:
     [[nodiscard]] static std::string title(const Key& key, const Fence& fence);
     [[nodiscard]] static std::string missing(const Fence& fence);
     [[nodiscard]] std::string progress(const Fence& fence, bool in_detail) const;
-    [[nodiscard]] static bool fits(const Fence& fence, const Entrant& entrant);
     void check(const Key& key, const Fence& fence, const v1::EnterFence& request, const Entrant& entrant) const;
     /// Throws a Refusal if the entrant would go past a limit, and then fails all who wait there too.
     void check_limits(const Key& key, const v1::EnterFence& request, const Entrant& entrant);
@@ -69,11 +62,7 @@ private:
     /// Throws a Refusal if the entrant belongs to a round that has overflowed.
     void check_overflow(const Key& key, const v1::EnterFence& request, const Entrant& entrant);
     static void admit(Fence& fence, Entrant entrant);
-    /// Empties the open round and returns its entrants.
-    std::vector<Entrant> close_round(Fence& fence) const;
     void release(const Key& key, Fence& fence);
-    /// Releases every round that is complete, lets the queue in, and forgets a fence that is empty.
-    void advance(const Key& key);
     void withdraw(const Key& key, CallId call, v1::Error::Code code, const std::string& how);
 
     Context& context_;

@@ -5,46 +5,11 @@
 #include "support/text.h"
 
 namespace rdv::core {
-namespace {
-
-constexpr std::string_view port_place = "rdv/port/";
-/// What a launcher of release 1 calls the same place.
-constexpr std::string_view port_place_of_release_1 = "rdv/run/exchange/";
-
-std::string with_prefix_replaced(const std::string& name, std::string_view from, std::string_view to) {
-    return name.starts_with(from) ? std::string(to) + name.substr(from.size()) : name;
-}
-
-std::string mixed_releases(const v1::Client& other, bool is_older) {
-    return fmt::format("the other side, {}, uses {} of rdv, and this one {}; use one release on both sides",
-                       describe(other), is_older ? "release 1" : "a later release",
-                       is_older ? "a later release" : "release 1");
-}
-
-} // namespace
-
-void Pairings::refuse_release_1(const v1::EnterFence& fence) const {
-    const auto place = places_.find(with_prefix_replaced(fence.name(), port_place_of_release_1, port_place));
-    if (!fence.queue() || fence.size() != 2 || fence.entries_size() != 1 || place == places_.end()) {
-        return;
-    }
-    // Rank 0 accepts, and so looks for one that connects.
-    for (const auto& [turn, caller] : place->second.sides.at(fence.entries(0).rank() == 0 ? 0 : 1)) {
-        if (leases_.stream_of(caller.call.lease) != 0) {
-            throw Refusal(v1::Error::MISMATCH, mixed_releases(leases_.client(caller.call.lease), false));
-        }
-    }
-}
 
 void Pairings::pair(const v1::Request& request) {
     const auto& pair = request.pair();
     const auto& name = pair.place();
     const std::size_t side = pair.accepts() ? 1 : 0;
-    for (const auto& fence : {name, with_prefix_replaced(name, port_place, port_place_of_release_1)}) {
-        if (const auto other = fences_.pairing_at(fence, pair.accepts() ? 1 : 0); other != 0) {
-            throw Refusal(v1::Error::UNSUPPORTED, mixed_releases(leases_.client(other), true));
-        }
-    }
     const Turn turn{calls_.made_at(request), ++arrivals_};
     places_[name].sides.at(side).emplace(turn, Caller{id_of(request), pair.offer(), pair.route()});
     calls_.park(request, {.describe =

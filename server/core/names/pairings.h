@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "server/core/names/fences.h"
+#include "server/core/calls/calls.h"
 
 namespace rdv::core {
 
@@ -13,13 +13,9 @@ public:
     /// A caller that takes longer than this to answer the roll call is passed over. It keeps its place.
     static constexpr Duration patience = std::chrono::milliseconds(500);
 
-    Pairings(Context& context, Leases& leases, Calls& calls, const Fences& fences)
-        : context_(context), leases_(leases), calls_(calls), fences_(fences) {}
+    Pairings(Context& context, Leases& leases, Calls& calls) : context_(context), leases_(leases), calls_(calls) {}
 
     void pair(const v1::Request& request);
-    /// Release 1 pairs in a queueing fence, where it would never meet a caller of Pair. So whichever of
-    /// the two comes later is refused. This throws the Refusal for such a fence.
-    void refuse_release_1(const v1::EnterFence& fence) const;
 
 private:
     struct Caller {
@@ -52,7 +48,6 @@ private:
     Context& context_;
     Leases& leases_;
     Calls& calls_;
-    const Fences& fences_;
     std::map<std::string, Place> places_;
     std::uint64_t arrivals_ = 0;
 };
