@@ -16,7 +16,7 @@ add_executable(rdv
   doctor/trial_runner.cpp
   logs_command.cpp
   main.cpp
-  mpiexec/caller.cpp
+  mpiexec/step_client.cpp
   name_commands.cpp
   policy_options.cpp
   run_commands.cpp

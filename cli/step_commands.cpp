@@ -7,7 +7,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/mpiexec/arguments.h"
-#include "cli/mpiexec/caller.h"
+#include "cli/mpiexec/step_client.h"
 #include "cli/run_options.h"
 #include "cli/submit/registry.h"
 #include "launcher/files/file_reader.h"

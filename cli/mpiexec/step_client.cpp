@@ -1,4 +1,4 @@
-#include "cli/mpiexec/caller.h"
+#include "cli/mpiexec/step_client.h"
 
 #include <cstring>
 #include <list>
