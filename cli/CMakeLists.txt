@@ -1,8 +1,9 @@
 add_library(rdv_views STATIC views/group_views.cpp views/status_view.cpp views/terminal.cpp views/why_view.cpp)
 target_link_libraries(rdv_views PUBLIC rdv_status_json)
 
-add_library(rdv_mpiexec_arguments STATIC mpiexec/arguments.cpp)
-target_link_libraries(rdv_mpiexec_arguments PUBLIC rdv_support)
+add_library(rdv_options STATIC
+  options/launcher_options.cpp options/parsing.cpp options/table.cpp options/values.cpp submit/arguments.cpp)
+target_link_libraries(rdv_options PUBLIC rdv_command_line rdv_launch_logic rdv_submit_logic)
 
 add_executable(rdv
   client.cpp
@@ -16,15 +17,13 @@ add_executable(rdv
   doctor/trial_runner.cpp
   logs_command.cpp
   main.cpp
+  mpiexec/order.cpp
   mpiexec/step_client.cpp
   name_commands.cpp
-  policy_options.cpp
   run_commands.cpp
-  run_options.cpp
   service_commands.cpp
   status_commands.cpp
   step_commands.cpp
-  binding_options.cpp
   web_command.cpp
 )
 target_link_libraries(rdv PRIVATE
@@ -32,8 +31,8 @@ target_link_libraries(rdv PRIVATE
   rdv_command_line
   rdv_http
   rdv_launch
-  rdv_mpiexec_arguments
   rdv_network
+  rdv_options
   rdv_process_limits
   rdv_stage
   rdv_views

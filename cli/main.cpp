@@ -15,11 +15,13 @@ int main(int argc, char** argv) {
     rdv::silence_grpc();
     std::signal(SIGPIPE, SIG_IGN);
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
+    rdv.section("Run programs");
     rdv::cli::add_submit_command(rdv);
     rdv::cli::add_cancel_command(rdv);
     rdv::cli::add_supervise_command(rdv);
     rdv::cli::add_run_commands(rdv);
     rdv::cli::add_step_commands(rdv);
+    rdv.section("See what they do");
     rdv::cli::add_status_commands(rdv);
     rdv::cli::add_why_command(rdv);
     rdv::cli::add_web_command(rdv);
@@ -27,6 +29,7 @@ int main(int argc, char** argv) {
     rdv::cli::add_inspect_commands(rdv);
     rdv::cli::add_attach_command(rdv);
     rdv::cli::add_doctor_command(rdv);
+    rdv.section("Use the server itself");
     rdv::cli::add_name_commands(rdv);
     rdv::cli::add_service_commands(rdv);
     rdv.examples({"rdv submit --jobs 8 -n 16 --wait -- ./solver", "rdv status", "rdv run --help"});

@@ -5,8 +5,11 @@
 
 #include <unistd.h>
 
+#include "batch/allocation.h"
+#include "batch/job.h"
 #include "cli/command.h"
-#include "cli/run_options.h"
+#include "cli/options/launcher_options.h"
+#include "cli/options/parsing.h"
 #include "host/installation.h"
 #include "launcher/node/node.h"
 #include "launcher/process/program.h"
@@ -21,52 +24,74 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct RunArguments {
-    void add_to(CommandLine& command) {
-        command.option("--group", "NAME", group, "The group to join", CommandLine::Need::required);
-        run.add_size_to(command);
-        run.add_rest_to(command);
-        server.add_to(command);
-    }
-
-    ServerOptions server;
-    std::string group;
-    RunOptions run;
-};
-
 /// The client library of the installation that this program belongs to.
 fs::path client_library() {
     return (own_program().parent_path() / RDV_LIBRARIES_FROM_PROGRAMS / "librdvclient.so.0").lexically_normal();
 }
 
-int run(const RunArguments& arguments) {
-    auto options = arguments.run.checked();
-    options.group = checked_name(arguments.group, "--group");
-    options.timeout_ms = arguments.server.timeout_ms();
-    options.uri = arguments.server.uri();
-    options.run_limit = mpiexec_time_limit();
+/// `rdv submit --shape` sets RDV_SHAPE to NUMBER:PLACES. A rank may run groups of its own, which must not see it.
+void take_shape(launch::Options& options) {
+    const auto text = environment("RDV_SHAPE").value_or("");
+    if (const auto parts = split(text, ':'); parts.size() == 2) {
+        options.shape = static_cast<std::uint32_t>(parse_integer(parts[0]).value_or(0));
+        options.shape_places = static_cast<std::uint32_t>(parse_integer(parts[1]).value_or(0));
+    }
+    ::unsetenv("RDV_SHAPE");
+}
+
+/// Asks the scheduler for the time limit, and throws if the job's array can never gather.
+void learn_about_job(launch::Options& options) {
+    options.time_left = options.time_left ? options.time_left : time_left();
+    if (options.time_left && options.time_left->count() == 0) {
+        throw UsageError("--time-left must be above 0");
+    }
+    take_shape(options);
+    // A job of several nodes is as many members.
+    const auto nodes = std::max(allocation_of(environment, host_name()).tasks, 1U);
+    const auto least = options.min_jobs != 0 ? options.min_jobs : options.jobs;
+    if (const auto why = why_array_cannot_gather((least + nodes - 1) / nodes,
+                                                 (options.jobs + options.policy.spares() + nodes - 1) / nodes)) {
+        throw std::runtime_error(*why);
+    }
+}
+
+int run_launcher(const LaunchArguments& arguments) {
+    if (!arguments.group) {
+        throw UsageError("--group is required");
+    }
+    auto options = launcher_options(arguments, std::nullopt);
+    learn_about_job(options);
+    const ServerOptions server(arguments.uri, arguments.timeout);
+    options.group = checked_name(*arguments.group, "--group");
+    options.timeout_ms = server.timeout_ms();
+    options.uri = server.uri();
+    // Each `rdv mpiexec` of a held group has a limit of its own.
+    options.step.set_run_limit_ms(options.policy.held() ? 0 : run_limit_ms());
     options.client_library = client_library();
-    submit::end_before_time_limit(options.time_left, arguments.run.policy().early_end(options.policy));
+    submit::end_before_time_limit(options.time_left, early_end(options));
     const submit::JobSupervisor supervisor(options.group);
     return launch::run(options);
 }
 
 void add_run(CommandLine& rdv) {
     auto& command = rdv.subcommand("run", "Run a program as this job's part of one MPI world");
-    const auto arguments = std::make_shared<RunArguments>();
-    arguments->add_to(command);
+    const auto arguments = std::make_shared<LaunchArguments>();
+    add_options(command, for_command::run, *arguments);
+    command.program(arguments->launcher.command);
     command.examples({"rdv run --group ocean --jobs 8 -n 16 -- ./solver case.in",
                       "rdv run --group sweep --jobs 4:32 --last-call 120 -- ./worker",
                       "rdv run --group case --jobs 4 --stage case --export 'OMP_*' -- case/solver"});
-    command.action([arguments] { return run(*arguments); });
+    command.action([arguments] { return run_launcher(*arguments); });
 }
 
 void add_hold(CommandLine& rdv) {
     auto& command = rdv.subcommand("hold", "Keep this job's host in a group, for `rdv mpiexec` to start programs on");
-    const auto arguments = std::make_shared<RunArguments>(RunArguments{.run = RunOptions(RunOptions::Command::hold)});
-    arguments->add_to(command);
+    const auto arguments = std::make_shared<LaunchArguments>();
+    arguments->launcher.policy.set_held(true);
+    add_options(command, for_command::hold, *arguments);
+    command.program(arguments->launcher.command, CommandLine::Need::optional, "SCRIPT");
     command.examples({"rdv hold --group ocean --jobs 8 -n 16", "rdv hold --group cavity --jobs 4 -n 8 -- ./Allrun"});
-    command.action([arguments] { return run(*arguments); });
+    command.action([arguments] { return run_launcher(*arguments); });
 }
 
 int exec(const ServerOptions& server, std::vector<std::string> command) {

@@ -6,21 +6,23 @@ install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC OPTIONAL)
 install(FILES systemd/rdv-server.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
 install(FILES packaging/modulefile DESTINATION ${CMAKE_INSTALL_DATADIR}/rdv/modulefiles/rdv RENAME ${PROJECT_VERSION})
 
+foreach(program rdv rdv-server)
+  install(FILES packaging/completion.bash
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME ${program})
+endforeach()
+
 if(NOT CMAKE_CROSSCOMPILING)
-  set(completion ${CMAKE_CURRENT_BINARY_DIR}/completion.bash)
-  file(GLOB generator packaging/*)
+  set(pages ${CMAKE_CURRENT_BINARY_DIR}/man1)
   add_custom_command(
-    OUTPUT ${completion}
-    COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/packaging/generate.sh
-      $<TARGET_FILE_DIR:rdv> ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_VERSION}
-    DEPENDS rdv rdv-server ${generator}
-    COMMENT "Making man pages and bash completion from --help"
+    OUTPUT ${pages}/rdv.1
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${pages}
+    COMMAND rdv-server --man-pages ${pages}
+    COMMAND rdv --man-pages ${pages}
+    DEPENDS rdv rdv-server
+    COMMENT "Having the programs write their man pages"
     VERBATIM)
-  add_custom_target(rdv_manuals ALL DEPENDS ${completion})
-  install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/man1 TYPE MAN)
-  foreach(program rdv rdv-server)
-    install(FILES ${completion} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME ${program})
-  endforeach()
+  add_custom_target(rdv_manuals ALL DEPENDS ${pages}/rdv.1)
+  install(DIRECTORY ${pages} TYPE MAN)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -9,7 +9,7 @@ target_link_libraries(rdv_support
 add_library(rdv_event_loop STATIC event_loop.cpp)
 target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers Threads::Threads)
 
-add_library(rdv_command_line STATIC command_line.cpp)
+add_library(rdv_command_line STATIC command_line.cpp manual.cpp)
 target_link_libraries(rdv_command_line PUBLIC rdv_support PRIVATE CLI11::CLI11)
 
 add_library(rdv_process_limits STATIC process_limits.cpp)

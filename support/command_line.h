@@ -1,5 +1,8 @@
-// A program's options and subcommands. CLI11 does the work, but its header is slow to compile and
-// to lint, so only command_line.cpp includes it.
+// A program's options and subcommands. CLI11 parses them, but its header is slow to compile and to lint, so only
+// command_line.cpp includes it.
+//
+// Every program also takes two options that its help leaves out. `--man-pages FOLDER` writes its man pages, and
+// `--complete WORD...` prints the words that may follow these, or fails if a path does.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +21,10 @@ public:
     using std::runtime_error::runtime_error;
 };
 
+/// Throws UsageError unless `text`, which was given for `name`, is a whole number from `least` to `most`.
+[[nodiscard]] std::int64_t checked_number(const std::string& text, const std::string& name, std::int64_t least,
+                                          std::int64_t most);
+
 /// `names` is "-n,--ranks" for an option and "NAME" for a positional argument; `value` is what the
 /// help calls its value. Targets must outlive run(). What a target holds at first is its default.
 class CommandLine {
@@ -31,12 +38,19 @@ public:
 
     /// An empty summary hides the subcommand from the help.
     CommandLine& subcommand(const std::string& name, const std::string& summary);
-    /// One with a grammar of its own. `run` gets the words after its name, --help too, and returns the exit status.
-    void foreign_subcommand(const std::string& name, const std::string& summary,
-                            std::function<int(const std::vector<std::string>&)> run);
+    /// For a command with a grammar of its own, which is not parsed here. `run` gets the words after its name, --help
+    /// too, and returns the exit status. `operands` follow "[OPTIONS]" in the line of usage.
+    void foreign_action(const std::string& operands, std::function<int(const std::vector<std::string>&)> run);
+    /// Only shows an option in the manual.
+    void describe(const std::string& names, const std::string& value, const std::string& help);
+    /// The heading in the manual for the options or subcommands that are added from now on.
+    void section(const std::string& title);
     /// Shown at the end of the help, one command a line.
     void examples(const std::vector<std::string>& lines);
 
+    /// `take` gets each value. Without a `value` this is a flag, and with one that ends in "..." it may be repeated.
+    void on_option(const std::string& names, const std::string& value, const std::string& help,
+                   std::function<void(const std::string&)> take, Need need = Need::optional);
     void flag(const std::string& names, bool& target, const std::string& help);
     void option(const std::string& names, const std::string& value, std::string& target, const std::string& help,
                 Need need = Need::optional);
@@ -54,6 +68,8 @@ public:
 
     /// What the command does; returns the exit status.
     void action(std::function<int()> run);
+
+    [[nodiscard]] std::string help() const;
 
     /// Parses, runs the chosen command's action, reports errors, and returns the exit status.
     [[nodiscard]] int run(int argc, const char* const* argv);

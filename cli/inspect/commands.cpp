@@ -5,6 +5,7 @@
 #include "cli/inspect/merged_stacks.h"
 #include "cli/inspect/process_view.h"
 #include "cli/inspect/target.h"
+#include "cli/options/values.h"
 #include "launcher/inspection/backtrace.h"
 #include "status/failure.h"
 #include "support/text.h"
@@ -86,7 +87,7 @@ int signal_chosen_ranks(inspect::Target& target, int signal) {
 }
 
 int signal_ranks(const InspectArguments& arguments) {
-    const int signal = checked_signal(arguments.signal, "SIGNAL");
+    const int signal = Value{"SIGNAL", arguments.signal}.signal();
     inspect::Target target(arguments.target);
     target.require_ranks("send " + signal_name(signal));
     if (!target.ranks().empty()) {

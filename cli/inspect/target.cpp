@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/rank_arguments.h"
+#include "cli/options/values.h"
 #include "cli/submit/registry.h"
 #include "status/attendance.h"
 #include "support/text.h"
@@ -39,7 +39,7 @@ void TargetArguments::add_ranks_to(CommandLine& command, const std::string& help
 }
 
 Target::Target(const TargetArguments& arguments)
-    : ranks_(arguments.ranks ? cli::checked_ranks(*arguments.ranks, "--rank") : launch::RangeList{}),
+    : ranks_(arguments.ranks ? cli::Value{"--rank", *arguments.ranks}.ranks() : launch::RangeList{}),
       step_number_(arguments.step),
       patience_(
           std::min(patience_with_hosts, std::chrono::milliseconds(arguments.server.timeout_ms(patience_with_hosts)))),

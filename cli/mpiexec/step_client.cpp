@@ -12,21 +12,23 @@
 #include "launcher/pmix/endpoint_exchange.h"
 #include "launcher/process/keeper.h"
 #include "launcher/process/signals.h"
+#include "launcher/step/step_options.h"
 #include "status/failure.h"
 #include "support/spawn.h"
 #include "support/text.h"
 
-namespace rdv::launch {
+namespace rdv::cli {
 namespace {
 
 using namespace std::chrono_literals;
+using namespace launch;
 
 /// For news of a step whose ranks must be dead by now, and for a reader of its output.
 constexpr auto patience_after_a_kill = 5s;
 
-class Caller {
+class StepClient {
 public:
-    explicit Caller(CallerOptions options)
+    explicit StepClient(StepClientOptions options)
         : options_(std::move(options)), signals_(loop_, forwarded_signals(), [this](int signal) { forward(signal); }),
           server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_) {
         raise_descriptor_limit();
@@ -46,13 +48,15 @@ public:
     }
 
 private:
+    [[nodiscard]] const wire::StepOptions& step_options() const { return options_.step.settings.options(); }
+
     void order(bool await_next) {
-        options_.settings.set_caller_lease(lease_.id());
+        options_.step.settings.set_caller_lease(lease_.id());
         v1::Request request;
         request.set_report_progress(true);
         request.mutable_start_step()->set_group(options_.group);
-        (*request.mutable_start_step()->mutable_order() = options_.order)
-            .set_settings(options_.settings.SerializeAsString());
+        (*request.mutable_start_step()->mutable_order() = options_.step.order)
+            .set_settings(options_.step.settings.SerializeAsString());
         request.mutable_start_step()->set_await_next(await_next);
         request.set_timeout_ms(options_.timeout_ms);
         const auto began = std::chrono::steady_clock::now();
@@ -115,7 +119,7 @@ private:
     }
 
     void connect_streams() {
-        auto& output = output_.emplace(loop_, /*label=*/false, nullptr);
+        auto& output = output_.emplace(loop_, nullptr);
         std::array<std::vector<Descriptor>, 2> pipes;
         // The last pair is for the steps that the ranks may spawn.
         for (std::uint32_t part = 0; part <= step_.part_count(); ++part) {
@@ -136,13 +140,15 @@ private:
                               })
                 .share_last_pipe();
         }
-        input_.emplace(loop_, pipe_from(options_.forwards_stdin ? stdin_for_child() : null_stream()), lease_,
-                       ChunkStream{step_.id(), stdin_stream}, 0, ChunkWriter::Audience{}, Action{});
-        if (const auto& paths = options_.settings.stage(); !paths.empty() && !step_.has_failure()) {
+        if (!step_options().no_stdin()) {
+            input_.emplace(loop_, pipe_from(stdin_for_child()), lease_, ChunkStream{step_.id(), stdin_stream}, 0,
+                           ChunkWriter::Audience{}, Action{});
+        }
+        if (const auto& paths = step_options().stage(); !paths.empty() && !step_.has_failure()) {
             files_.emplace(transfer("staging"), step_.part_count(),
                            std::vector<std::filesystem::path>(paths.begin(), paths.end()));
         }
-        if (const auto& patterns = options_.settings.collect(); !patterns.empty() && !step_.has_failure()) {
+        if (const auto& patterns = step_options().collect(); !patterns.empty() && !step_.has_failure()) {
             results_.emplace(transfer("collecting"), step_.part_count(),
                              Collection{{patterns.begin(), patterns.end()}, started_ns_});
         }
@@ -184,10 +190,7 @@ private:
         if (signal == SIGINT && std::exchange(interrupted_, true)) {
             end_limit_.start(patience_after_a_kill, give_up);
         } else if (signal == SIGTERM && !end_limit_.pending()) {
-            const auto grace = options_.settings.has_grace_ms()
-                                   ? std::chrono::milliseconds(options_.settings.grace_ms())
-                                   : default_grace;
-            end_limit_.start(grace + patience_after_a_kill, give_up);
+            end_limit_.start(grace_of(step_options()) + patience_after_a_kill, give_up);
         }
     }
 
@@ -213,7 +216,7 @@ private:
         }
     }
 
-    CallerOptions options_;
+    StepClientOptions options_;
     EventLoop loop_;
     SignalWatch signals_;
     ServerLink server_;
@@ -236,9 +239,9 @@ private:
 
 } // namespace
 
-int call_step(CallerOptions options) {
+int run_step(StepClientOptions options) {
     static_cast<void>(endpoint_exchange(parse_variables(environ)));
-    return Caller(std::move(options)).run();
+    return StepClient(std::move(options)).run();
 }
 
-} // namespace rdv::launch
+} // namespace rdv::cli

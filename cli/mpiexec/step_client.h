@@ -1,29 +1,24 @@
-// `rdv mpiexec`: orders a step of a held group, and stands in for its ranks towards the shell. It carries their
-// files, stdin, output and signals, and exits with their status.
+// The client side of a step: it orders the step from a held group, and stands in for its ranks towards the shell. It
+// carries their files, stdin, output and signals, and exits with their status.
 #pragma once
 
 #include <functional>
 
-#include "launch.pb.h"
-#include "launcher/options.h"
+#include "cli/mpiexec/order.h"
 
-namespace rdv::launch {
+namespace rdv::cli {
 
-struct CallerOptions {
+struct StepClientOptions {
     std::string uri;
     std::string group;
     /// Bounds the wait until the step starts. 0: no limit.
     std::uint64_t timeout_ms = 0;
-    /// Without its settings.
-    v1::Order order;
-    /// Without the caller's lease.
-    wire::Settings settings;
-    bool forwards_stdin = true;
+    StepOrder step;
     /// Asked if the group of this name has ended: whether to wait for the next one.
     std::function<bool()> expects_next_group;
 };
 
-/// Returns the exit status. Once per process.
-[[nodiscard]] int call_step(CallerOptions options);
+/// Returns the exit status. A process can call it only once.
+[[nodiscard]] int run_step(StepClientOptions options);
 
-} // namespace rdv::launch
+} // namespace rdv::cli

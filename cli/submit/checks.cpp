@@ -84,7 +84,7 @@ void check_time_limit(const Recipe& recipe, const Words& options, const v1::Poli
 }
 
 void check_staged_paths(const Recipe& recipe, const Words& options, const launch::Options& run) {
-    for (const auto& path : run.stage) {
+    for (const std::filesystem::path path : run.step.stage()) {
         std::error_code ignored;
         if (std::filesystem::status(path, ignored).type() != std::filesystem::file_type::not_found) {
             continue;

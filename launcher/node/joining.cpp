@@ -36,7 +36,7 @@ void check_descriptors(const Options& options) {
 /// Only the first job needs the paths, and which job that is becomes certain at the seal.
 void check_staged_paths(const Options& options) {
     try {
-        check_stage_paths(options.stage);
+        check_stage_paths({options.step.stage().begin(), options.step.stage().end()});
     } catch (const std::runtime_error& error) {
         if (allocation_of(environment, host_name()).task != 0) {
             return;
@@ -97,13 +97,13 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
 }
 
 void divide_schedulers_threads(const Options& options, Variables& variables) {
-    const bool would_change = options.slots > 1 || options.binding.cpus_per_rank != 0;
+    const bool would_change = options.slots > 1 || options.step.cpus_per_rank() != 0;
     const auto cpus = would_change ? schedulers_thread_count(environment, ask_scheduler) : std::nullopt;
     if (!cpus) {
         return;
     }
-    const auto each = options.binding.cpus_per_rank != 0 ? options.binding.cpus_per_rank
-                                                         : std::max<std::int64_t>(*cpus / options.slots, 1);
+    const auto each = options.step.cpus_per_rank() != 0 ? options.step.cpus_per_rank()
+                                                        : std::max<std::int64_t>(*cpus / options.slots, 1);
     for (const auto& [name, value] : matching(variables, {"*_NUM_THREADS"})) {
         if (value == std::to_string(*cpus)) {
             variables[name] = std::to_string(each);
@@ -120,13 +120,14 @@ v1::Request join_request(const Options& options) {
     join.set_jobs(options.jobs);
     join.set_min_jobs(options.min_jobs);
     join.set_last_call_ms(options.last_call_ms);
-    (*join.mutable_policy() = options.policy).set_staged_paths(static_cast<std::uint32_t>(options.stage.size()));
+    (*join.mutable_policy() = options.policy).set_staged_paths(static_cast<std::uint32_t>(options.step.stage_size()));
     join.mutable_policy()->set_has_script(options.policy.held() && !options.command.empty());
 
     auto& job = *join.mutable_job() = describe_job(options.ranks);
-    job.set_mpi("rdv run");
+    // The server has all jobs agree on this text. With --torch a step's parts wait for each other, so all must have it.
+    job.set_mpi(options.policy.held() && options.step.torch() ? "rdv hold --torch" : "rdv run");
     job.set_slots(options.slots > options.ranks ? options.slots : 0);
-    job.set_captures(options.capture);
+    job.set_captures(options.step.capture());
     if (const auto given = allocation_of(environment, host_name()); given.tasks > 1) {
         job.set_node(given.task);
         job.set_nodes(given.tasks);
@@ -134,7 +135,7 @@ v1::Request join_request(const Options& options) {
     job.set_shape(options.shape);
     job.set_shape_places(options.shape_places);
     job.set_cpus(to_mask(allowed_cpus()));
-    job.set_cpus_per_slot(options.binding.cpus_per_rank);
+    job.set_cpus_per_slot(options.step.cpus_per_rank());
     const auto machine = boot_id();
     job.set_machine(machine.empty() ? host_name() : machine);
     for (const auto& device : visible_devices()) {

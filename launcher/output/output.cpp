@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "launcher/output/lines.h"
+#include "launcher/step/step_options.h"
 #include "support/descriptors.h"
 #include "support/text.h"
 
@@ -21,24 +22,25 @@ bool stdout_is_stderr() {
 
 } // namespace
 
-Output::Output(EventLoop& loop, bool label, Capture* capture) : loop_(loop), label_(label), capture_(capture) {}
+Output::Output(EventLoop& loop, Capture* capture) : loop_(loop), capture_(capture) {}
 
 Output::~Output() {
     restore_stderr();
 }
 
-std::array<Descriptor, 2> Output::add_rank(Rank rank, const RankOptions& options) {
-    const auto host = options.label_host ? printable(host_name()) : "";
-    const auto where = host + (host.empty() || options.world.empty() ? "" : ":") + options.world;
-    const auto label = options.label_host || label_ ? rank_label(rank, where) : "";
-    if (options.output_from.chooses(rank)) {
+std::array<Descriptor, 2> Output::add_rank(Rank rank, const wire::StepOptions& options, const std::string& world) {
+    const auto host = options.label_host() ? printable(host_name()) : "";
+    const auto where = host + (host.empty() || world.empty() ? "" : ":") + world;
+    const auto label = options.label_host() || options.label() ? rank_label(rank, where) : "";
+    const bool is_shown = shown_ranks(options).chooses(rank);
+    if (is_shown) {
         labels_[rank] = label;
     }
     std::array<Descriptor, 2> ends;
     for (std::size_t stream = 0; stream < ends.size(); ++stream) {
         auto pipe = stream == 0 ? make_line_pipe() : make_pipe();
         sources_.at(stream).push_back({std::move(pipe.reader), label, rank, /*is_stderr=*/stream == 1,
-                                       /*is_muted=*/!options.output_from.chooses(rank)});
+                                       /*is_muted=*/!is_shown});
         ends.at(stream) = std::move(pipe.writer);
     }
     return ends;

@@ -7,23 +7,25 @@
 #include <memory>
 #include <vector>
 
+#include "launch.pb.h"
 #include "launcher/output/capture.h"
 #include "launcher/output/last_lines.h"
 #include "launcher/output/output_relay.h"
-#include "launcher/rank_options.h"
 
 namespace rdv::launch {
 
 class Output {
 public:
     /// `capture` may be null.
-    Output(EventLoop& loop, bool label, Capture* capture);
+    Output(EventLoop& loop, Capture* capture);
     Output(const Output&) = delete;
     Output& operator=(const Output&) = delete;
     ~Output();
 
     /// The ends that the rank gets as stdout and stderr. All ranks are added before start().
-    [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank, const RankOptions& options);
+    /// `world` goes into the label, unless it is empty.
+    [[nodiscard]] std::array<Descriptor, 2> add_rank(Rank rank, const wire::StepOptions& options,
+                                                     const std::string& world);
     /// The same for text that is labelled already.
     [[nodiscard]] std::array<Descriptor, 2> add_pipes();
     /// See OutputRelay::Callbacks. This one runs on the loop.
@@ -50,7 +52,6 @@ private:
     void restore_stderr();
 
     EventLoop& loop_;
-    bool label_;
     Capture* capture_;
     LastLines last_lines_;
     std::array<std::vector<OutputRelay::Source>, 2> sources_;

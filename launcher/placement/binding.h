@@ -27,12 +27,6 @@ struct Binding {
     bool report = false;
 
     [[nodiscard]] BindTo unit() const { return bind_to.value_or(cpus_per_rank != 0 ? BindTo::core : BindTo::share); }
-
-    /// What this one leaves open comes from `usual`.
-    [[nodiscard]] Binding over(const Binding& usual) const {
-        return {bind_to ? bind_to : usual.bind_to, cpus_per_rank != 0 ? cpus_per_rank : usual.cpus_per_rank,
-                report || usual.report};
-    }
 };
 
 } // namespace rdv::launch

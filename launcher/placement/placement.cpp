@@ -5,6 +5,7 @@
 #include "batch/job.h"
 #include "host/devices.h"
 #include "launcher/placement/hardware.h"
+#include "launcher/step/step_options.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -67,9 +68,9 @@ JobCpus::JobCpus() : topology(read_topology()), allowed(allowed_cpus()), near_de
 
 void check_own_cpus(const Options& options) {
     const auto allowed = allowed_cpus();
-    if (!options.policy.held() && is_asked_for(options.binding) &&
-        cpus_needed(options.binding, options.ranks) > allowed.size()) {
-        tell_user(lack_of_cpus(options.binding, options.ranks, allowed));
+    const auto binding = binding_of(options.step);
+    if (!options.policy.held() && is_asked_for(binding) && cpus_needed(binding, options.ranks) > allowed.size()) {
+        tell_user(lack_of_cpus(binding, options.ranks, allowed));
     }
 }
 

@@ -53,9 +53,6 @@ private:
 /// Destroying it dismisses the keeper. Functions that start something throw std::system_error if the keeper has gone.
 class Keeper {
 public:
-    /// More could fill the pipe of reports while the launcher still sends orders.
-    static constexpr std::uint32_t most_ranks = 2048;
-
     struct Handlers {
         /// Only about children that `start` made.
         std::function<void(const KeeperReport&)> reported;

@@ -192,7 +192,7 @@ std::string find_program(const std::string& name, const Variables& variables, co
 void check_program_early(const Options& options, const Variables& variables) {
     const auto& name = options.command.front();
     const auto staged = [&](const fs::path& path) {
-        return std::ranges::any_of(options.stage, [&](const auto& root) { return lies_in(path, root); });
+        return std::ranges::any_of(options.step.stage(), [&](const auto& root) { return lies_in(path, root); });
     };
     if (name.find('/') != std::string::npos && staged(name)) {
         return;
@@ -201,8 +201,10 @@ void check_program_early(const Options& options, const Variables& variables) {
         static_cast<void>(find_program(name, variables));
     } catch (const CannotStart& error) {
         const bool searched = name.find('/') == std::string::npos;
-        const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}}, options.export_patterns).empty();
-        if (!(searched || fs::exists(name)) || (options.stage.empty() && !may_be_found)) {
+        const bool may_be_found = !matching({{"PATH", ""}, {"LD_LIBRARY_PATH", ""}},
+                                            {options.step.exports().begin(), options.step.exports().end()})
+                                       .empty();
+        if (!(searched || fs::exists(name)) || (options.step.stage().empty() && !may_be_found)) {
             throw;
         }
         tell_user(fmt::format("{}; going on, since the first job may provide what is missing", error.what()));

@@ -133,6 +133,12 @@ Variables matching(const Variables& variables, const std::vector<std::string>& p
     return chosen;
 }
 
+Variables exported(const Variables& variables, const std::vector<std::string>& patterns) {
+    auto chosen = matching(variables, patterns);
+    std::erase_if(chosen, [](const auto& variable) { return variable.first.ends_with("_VISIBLE_DEVICES"); });
+    return chosen;
+}
+
 bool belongs_to_a_launcher(const std::string& name) {
     static const std::vector<std::string> patterns{"PMI_*",
                                                    "PMIX_*",

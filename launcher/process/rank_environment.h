@@ -22,6 +22,9 @@ using Variables = std::map<std::string, std::string>;
 /// The variables whose names match one of the shell patterns.
 [[nodiscard]] Variables matching(const Variables& variables, const std::vector<std::string>& patterns);
 
+/// Those that --export hands to other hosts. Each job keeps its own list of GPUs, in which RDV_DEVICE counts.
+[[nodiscard]] Variables exported(const Variables& variables, const std::vector<std::string>& patterns);
+
 /// Whether the variable tells a process its place under some launcher, and so must not be inherited.
 [[nodiscard]] bool belongs_to_a_launcher(const std::string& name);
 

@@ -56,9 +56,13 @@ std::string free_port() {
 
 } // namespace
 
-TorchMaster choose_torch_master(const std::string& server_address) {
-    const auto address = environment("MASTER_ADDR");
-    const auto port = environment("MASTER_PORT");
+TorchMaster choose_torch_master(const Variables& variables, const std::string& server_address) {
+    const auto given = [&](const std::string& name) {
+        const auto found = variables.find(name);
+        return found == variables.end() || found->second.empty() ? std::nullopt : std::optional(found->second);
+    };
+    const auto address = given("MASTER_ADDR");
+    const auto port = given("MASTER_PORT");
     return {address ? *address : address_towards(server_address).value_or(host_name()), port ? *port : free_port()};
 }
 

@@ -7,7 +7,8 @@
 
 namespace rdv::launch {
 
-/// For the first job: its own MASTER_ADDR and MASTER_PORT, else its address towards the server and a free port.
-[[nodiscard]] TorchMaster choose_torch_master(const std::string& server_address);
+/// For the first part of a step. It takes MASTER_ADDR and MASTER_PORT from `variables`, and failing that its own
+/// address towards the server and a free port.
+[[nodiscard]] TorchMaster choose_torch_master(const Variables& variables, const std::string& server_address);
 
 } // namespace rdv::launch

@@ -11,28 +11,30 @@
 namespace rdv::launch {
 namespace {
 
-wire::Setup own_setup(const NodeContext& node, bool is_first) {
+constexpr auto unreadable_setup = "it cannot read what another job of the group says";
+
+wire::Setup own_setup(const NodeContext& node, const StepSpec& spec, bool is_first) {
+    const auto& options = spec.options;
     wire::Setup setup;
-    setup.set_needs_files(!node.options.stage.empty() && !node.has_files);
-    setup.set_program(fingerprint(program_of(node.options.command)));
-    if (!is_first) {
+    if (is_first && options.torch() && !spec.apps.empty()) {
+        const auto master = choose_torch_master(spec.apps.front().variables, node.server.server_address());
+        setup.set_torch_address(master.address);
+        setup.set_torch_port(master.port);
+    }
+    // An order has told all parts the rest.
+    if (spec.caller != 0) {
         return setup;
     }
-    for (const auto& [name, value] : matching(node.variables, node.options.export_patterns)) {
-        // RDV_DEVICE counts within each job's own list.
-        if (!name.ends_with("_VISIBLE_DEVICES")) {
+    setup.set_needs_files(!options.stage().empty() && !node.has_files);
+    setup.set_program(fingerprint(program_of(node.options.command)));
+    if (is_first) {
+        for (const auto& [name, value] :
+             exported(node.variables, {options.exports().begin(), options.exports().end()})) {
             auto& variable = *setup.add_exported();
             variable.set_name(name);
             variable.set_value(value);
         }
-    }
-    for (const auto& pattern : node.options.collect) {
-        setup.add_collect(pattern);
-    }
-    if (node.options.torch) {
-        const auto master = choose_torch_master(node.server.server_address());
-        setup.set_torch_address(master.address);
-        setup.set_torch_port(master.port);
+        *setup.mutable_collect() = options.collect();
     }
     return setup;
 }
@@ -41,23 +43,42 @@ wire::Setup own_setup(const NodeContext& node, bool is_first) {
 
 Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& sandbox,
              std::function<void(const Shared&)> on_ready)
-    : node_(node), spec_(spec), link_(link), sandbox_(sandbox),
-      on_ready_(std::move(on_ready)), shared_{.collect = spec.collect} {
+    : node_(node), spec_(spec), link_(link), sandbox_(sandbox), on_ready_(std::move(on_ready)),
+      stage_(spec.options.stage().begin(), spec.options.stage().end()) {
+    shared_.collect.assign(spec.options.collect().begin(), spec.options.collect().end());
     for (const auto& app : spec_.apps) {
         shared_.apps.push_back({app.end, static_cast<std::uint32_t>(shared_.apps.size())});
     }
-    if (spec_.caller == 0 && !spec_.spawn) {
-        link_.gather("setup", own_setup(node_, link_.part() == 0).SerializeAsString(),
-                     [this](const StepLink::Entries& entries) { settle(entries); });
-    } else if (spec_.stage.empty()) {
-        on_ready_(shared_);
-    } else {
-        // A caller that stages expects no shared files, and so not its folder either.
-        for (const auto& app : spec_.apps) {
-            std::filesystem::create_directories(app.folder);
-        }
-        receive_files();
+    const bool is_ordered = spec_.caller != 0 || spec_.spawn;
+    if (is_ordered && !spec_.options.torch()) {
+        await_ordered_files();
+        return;
     }
+    link_.gather("setup", own_setup(node_, spec_, link_.part() == 0).SerializeAsString(),
+                 [this, is_ordered](const StepLink::Entries& entries) {
+                     is_ordered ? settle_ordered(entries) : settle(entries);
+                 });
+}
+
+void Setup::settle_ordered(const StepLink::Entries& entries) {
+    if (wire::Setup first; first.ParseFromString(std::string(entries.front()))) {
+        shared_.torch = {first.torch_address(), first.torch_port()};
+        attempt([this] { await_ordered_files(); });
+    } else {
+        link_.fail(unreadable_setup);
+    }
+}
+
+void Setup::await_ordered_files() {
+    if (stage_.empty()) {
+        on_ready_(shared_);
+        return;
+    }
+    // Whoever stages files expects no shared file system, so the working folder may be missing too.
+    for (const auto& app : spec_.apps) {
+        std::filesystem::create_directories(app.folder);
+    }
+    receive_files();
 }
 
 void Setup::settle(const StepLink::Entries& entries) {
@@ -68,7 +89,7 @@ void Setup::settle(const StepLink::Entries& entries) {
         wire::Setup other;
         auto& setup = needs_files.empty() ? first : other;
         if (!setup.ParseFromString(std::string(entry))) {
-            link_.fail("it cannot read what another job of the group says; use one release of rdv for all");
+            link_.fail(unreadable_setup);
             return;
         }
         needs_files.push_back(setup.needs_files());
@@ -76,8 +97,8 @@ void Setup::settle(const StepLink::Entries& entries) {
     }
     shared_.apps = number_programs(programs, link_.layout());
     for (const auto& [option, lacks] :
-         {std::pair("--torch", node_.options.torch && first.torch_address().empty()),
-          std::pair("--collect", !node_.options.collect.empty() && first.collect().empty())}) {
+         {std::pair("--torch", spec_.options.torch() && first.torch_address().empty()),
+          std::pair("--collect", !spec_.options.collect().empty() && first.collect().empty())}) {
         if (lacks) {
             const auto& hosts = link_.world().hosts;
             link_.fail(fmt::format("it has {} and the first job{} has not; give it to both", option,
@@ -89,7 +110,7 @@ void Setup::settle(const StepLink::Entries& entries) {
     for (const auto& variable : first.exported()) {
         shared_.exported[variable.name()] = variable.value();
     }
-    if (node_.options.torch) {
+    if (spec_.options.torch()) {
         shared_.torch = {first.torch_address(), first.torch_port()};
     }
     stage(needs_files);
@@ -105,7 +126,7 @@ void Setup::stage(const std::vector<bool>& needs_files) {
     node_.has_files = node_.has_files || is_source;
     const auto begin = [this, is_source, receivers] {
         if (is_source) {
-            sender_.emplace(staging(), receivers, spec_.stage);
+            sender_.emplace(staging(), receivers, stage_);
         } else if (!node_.has_files) {
             receive_files();
         } else {
@@ -119,7 +140,7 @@ void Setup::stage(const std::vector<bool>& needs_files) {
     } else {
         // Other parts have files too, and a newcomer must not put the sender's in the place of their results.
         if (node_.has_files && !is_source) {
-            attempt([this] { guard_.emplace(link_.id(), spec_.stage, staging().on_mark); });
+            attempt([this] { guard_.emplace(link_.id(), stage_, staging().on_mark); });
         }
         link_.gather("guarded", {}, [this, begin](const StepLink::Entries& /*entries*/) { attempt(begin); });
     }
@@ -134,7 +155,7 @@ void Setup::attempt(const Action& work) const {
 }
 
 void Setup::receive_files() {
-    receiver_.emplace(staging(), link_.part(), spec_.stage);
+    receiver_.emplace(staging(), link_.part(), stage_);
 }
 
 Transfer Setup::staging() {

@@ -26,6 +26,8 @@ public:
 
 private:
     void settle(const StepLink::Entries& entries);
+    void settle_ordered(const StepLink::Entries& entries);
+    void await_ordered_files();
     void stage(const std::vector<bool>& needs_files);
     void receive_files();
     void attempt(const Action& work) const;
@@ -38,6 +40,7 @@ private:
     StepLink& link_;
     Sandbox& sandbox_;
     std::function<void(const Shared&)> on_ready_;
+    const std::vector<std::filesystem::path> stage_;
     Shared shared_;
     std::optional<StageGuard> guard_;
     std::optional<StageSender> sender_;

@@ -43,7 +43,7 @@ public:
           spec_(spec_of(assignment.plan(), options_, node.variables)), on_done_(std::move(on_done)),
           sandbox_(std::move(sandbox)),
           link_(node.lease, assignment, [this](const v1::Failure& failure) { ranks_.fail(failure); }),
-          ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), spec_.grace,
+          ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), grace_of(spec_.options),
                  {.report = [this](v1::ReportStep news) { link_.report(std::move(news)); },
                   .tell = [this](std::string_view text) { tell(text); },
                   .dismissing =
@@ -89,8 +89,11 @@ private:
     void forward(int signal) {
         ranks_.forward(signal);
         // Ranks that have yet to start are released too.
-        if (signal == SIGCONT && std::exchange(spec_.rank_options.start_stopped, false) && output_) {
-            start_clocks();
+        if (signal == SIGCONT && spec_.options.start_stopped()) {
+            spec_.options.clear_start_stopped();
+            if (output_) {
+                start_clocks();
+            }
         }
         if (is_ending_signal(signal)) {
             ending_signal_ = signal;
@@ -141,9 +144,9 @@ private:
 
     void prepare(const Shared& shared) {
         if (spec_.apps.empty()) {
-            throw std::runtime_error("it cannot read the order; use one release of rdv for the group and its steps");
+            throw std::runtime_error("it cannot read the order");
         }
-        if (const auto why = why_ranks_are_too_few(spec_.rank_options, link_.layout().size())) {
+        if (const auto why = why_ranks_are_too_few(spec_.options, link_.layout().size())) {
             throw std::runtime_error(*why);
         }
         setting_ = {.uri = portable_uri(options_.uri),
@@ -156,7 +159,7 @@ private:
                     .part = link_.part(),
                     .shared_memory = sandbox_->scratch.shared_memory,
                     .oversubscribed = is_oversubscribed(assignment_),
-                    .devices = devices_of_part(options_, assignment_, link_.layout()),
+                    .devices = devices_of_part(options_, spec_.options, assignment_, link_.layout()),
                     .torch = shared.torch};
         collection_ = {shared.collect, file_clock_ns()};
         apps_ = shared.apps;
@@ -165,7 +168,7 @@ private:
             const bool runs_here = first < link_.first_rank() + link_.ranks() && app.end > link_.first_rank();
             paths_.push_back(runs_here ? prepare_app(app, shared) : "");
         }
-        placement_.emplace(node_.cpus, spec_.binding, assignment_, setting_,
+        placement_.emplace(node_.cpus, binding_of(spec_.options), assignment_, setting_,
                            spec_.apps.at(spec_.app_of(link_.first_rank())).variables);
         if (spec_.spawn) {
             ranks_.spawned(contact().way() != wire::Contact::NONE);
@@ -194,8 +197,8 @@ private:
         for (const auto& [name, value] : shared.exported) {
             app.variables[name] = value;
         }
-        if (spec_.binding.cpus_per_rank != 0) {
-            app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec_.binding.cpus_per_rank));
+        if (spec_.options.cpus_per_rank() != 0) {
+            app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec_.options.cpus_per_rank()));
         }
         add_open_mpi_plugins(app.variables, options_.client_library.parent_path() / "rdv/openmpi");
         if (const auto& ambiguous = assignment_.plan().ambiguous_addresses(); !ambiguous.empty()) {
@@ -208,7 +211,7 @@ private:
     }
 
     Descriptor open_stdin(Rank rank) {
-        if (link_.first_rank() + rank != spec_.rank_options.stdin_rank) {
+        if (spec_.options.no_stdin() || link_.first_rank() + rank != spec_.options.stdin_rank()) {
             return null_stream();
         }
         return caller_ ? caller_->open_stdin() : stdin_for_child();
@@ -217,21 +220,22 @@ private:
     void start_ranks(const std::vector<Variables>& pmix_variables) {
         if (spec_.caller != 0) {
             caller_.emplace(node_.loop, link_, spec_.caller);
-        } else if (options_.capture) {
+        }
+        if (spec_.options.capture()) {
             capture_.emplace(node_.loop, node_.lease, node_.group_id, link_.id());
         }
-        auto& output = output_.emplace(node_.loop, spec_.label, capture_ ? &*capture_ : nullptr);
+        auto& output = output_.emplace(node_.loop, capture_ ? &*capture_ : nullptr);
         for (Rank rank = 0; pmi_ && placement_ && rank < link_.ranks(); ++rank) {
             const auto number = spec_.app_of(link_.first_rank() + rank);
             const auto& app = spec_.apps.at(number);
-            auto [out, err] = output.add_rank(link_.first_rank() + rank, spec_.rank_options);
+            auto [out, err] = output.add_rank(link_.first_rank() + rank, spec_.options, spec_.world);
             ProcessSpec spec{.path = paths_.at(number),
                              .words = app.words,
                              .variables = environment_of(rank, pmix_variables.at(rank)),
                              .folder = app.folder,
                              .cpus = placement_->cpus_of(rank),
                              .channel_variable = contact().way() == wire::Contact::OPEN_MPI ? "" : "PMI_FD"};
-            spec.starts_stopped = spec_.rank_options.start_stopped;
+            spec.starts_stopped = spec_.options.start_stopped();
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
             spec.descriptors.push_back(std::move(err));
@@ -254,7 +258,7 @@ private:
         if (network_warning_) {
             tell(*network_warning_);
         }
-        if (!spec_.rank_options.start_stopped) {
+        if (!spec_.options.start_stopped()) {
             start_clocks();
         } else if (link_.part() == 0) {
             tell(fmt::format("the ranks of group {} are stopped at their start; `rdv signal GROUP CONT` lets them run",
@@ -267,8 +271,8 @@ private:
             return;
         }
         singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
-        if (spec_.run_limit) {
-            time_limit_.start(*spec_.run_limit, [this, limit = *spec_.run_limit] {
+        if (const std::chrono::milliseconds limit(spec_.options.run_limit_ms()); limit != 0ms) {
+            time_limit_.start(limit, [this, limit] {
                 v1::Failure failure;
                 failure.set_host(host_name());
                 failure.set_kind(v1::Failure::RAN_TOO_LONG);
@@ -352,8 +356,14 @@ private:
 
     void deliver_output() {
         if (caller_) {
-            caller_->finish([this] { finish(); });
-        } else if (capture_) {
+            caller_->finish([this] { deliver_capture(); });
+        } else {
+            deliver_capture();
+        }
+    }
+
+    void deliver_capture() {
+        if (capture_) {
             patience_.start(failure_ || in_a_hurry_ ? patience_in_a_hurry : patience_with_capture,
                             [this] { finish(); });
             capture_->finish([this] { finish(); });

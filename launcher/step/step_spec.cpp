@@ -44,13 +44,9 @@ std::uint32_t StepSpec::app_of(Rank rank) const {
 }
 
 StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& variables) {
-    StepSpec spec{.binding = options.binding, .grace = std::chrono::milliseconds(options.policy.grace_ms())};
+    StepSpec spec{.options = options.step};
     if (!plan.has_order()) {
         spec.apps = {{.words = options.command, .variables = variables, .end = UINT32_MAX}};
-        spec.stage = options.stage;
-        spec.label = options.label;
-        spec.rank_options = options.rank_options;
-        spec.run_limit = options.run_limit;
         return spec;
     }
     wire::Settings settings;
@@ -70,32 +66,12 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         app.variables["PWD"] = app.folder;
         set_from(app.variables, given.variables());
     }
-    spec.stage.assign(settings.stage().begin(), settings.stage().end());
-    spec.collect.assign(settings.collect().begin(), settings.collect().end());
-    spec.binding =
-        Binding{bind_to_named(settings.bind_to()), settings.cpus_per_rank(), settings.report_bindings()}.over(
-            options.binding);
-    spec.label = settings.label();
-    spec.rank_options = {.stdin_rank = settings.stdin_rank(),
-                         .output_from = RangeList::parse(settings.output_from()).value_or(RangeList{}),
-                         .label_host = settings.label_host(),
-                         .start_stopped = settings.start_stopped()};
-    spec.grace = settings.has_grace_ms() ? std::chrono::milliseconds(settings.grace_ms()) : spec.grace;
-    if (settings.run_limit_ms() != 0) {
-        spec.run_limit = std::chrono::milliseconds(settings.run_limit_ms());
-    }
+    spec.options.MergeFrom(settings.options());
     spec.caller = settings.caller_lease();
     if (plan.root() != 0) {
         spec.spawn = settings.spawn();
-        // The options that name ranks, or stop them, are about the first world.
-        spec.rank_options = {.stdin_rank = std::nullopt,
-                             .label_host = settings.label_host(),
-                             .world = "spawn" + std::to_string(plan.sequence())};
-    }
-    if (settings.spawn().descends_from_run()) {
-        spec.label = options.label;
-        spec.rank_options.label_host = options.rank_options.label_host;
-        spec.run_limit = options.run_limit;
+        spec.options = inherited_by_spawn(spec.options);
+        spec.world = "spawn" + std::to_string(plan.sequence());
     }
     return spec;
 }

@@ -1,9 +1,9 @@
 // What a step runs: the job's own program, or what `rdv mpiexec` or a rank has ordered.
 #pragma once
 
-#include "launch.pb.h"
 #include "launcher/options.h"
 #include "launcher/process/rank_environment.h"
+#include "launcher/step/step_options.h"
 
 namespace rdv::launch {
 
@@ -22,18 +22,13 @@ struct App {
 struct StepSpec {
     /// In rank order.
     std::vector<App> apps;
-    std::vector<std::filesystem::path> stage;
-    /// Only where the step was ordered; else the first job's patterns count.
-    std::vector<std::string> collect;
-    bool label = false;
-    Binding binding;
-    RankOptions rank_options;
-    std::chrono::milliseconds grace{};
-    std::optional<std::chrono::milliseconds> run_limit;
+    wire::StepOptions options;
     /// Not 0: the step was ordered, and its files, stdin and output go to and from this lease.
     std::uint64_t caller = 0;
     /// Only where a rank has ordered the step.
     std::optional<wire::Settings::Spawn> spawn;
+    /// Not empty: goes into the labels of its lines, to tell a spawned world from the others.
+    std::string world;
 
     [[nodiscard]] std::uint32_t app_of(Rank rank) const;
 };

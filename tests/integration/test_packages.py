@@ -74,9 +74,8 @@ def test_man_pages_hold_every_command_option_and_example(cluster):
         page = BUILD / "deploy/man1" / f"{'-'.join(command)}.1"
         shown = cluster.head.run("groff", "-man", "-ww", "-Tascii", "-P-cbou", page).succeeds()
         assert not shown.stderr
-        help_words = set(re.findall(r"[^\s,]+", cluster.head.run(*command, "--help").stdout))
-        headings = {"Usage:", "Options:", "Commands:", "Positionals:", "Examples:", "REQUIRED"}
-        assert not [word for word in help_words - headings if word not in shown.stdout], command
+        text = re.sub(r"^(Usage:|\S.*:$)", "", cluster.head.run(*command, "--help").stdout, flags=re.MULTILINE)
+        assert not [word for word in re.findall(r"[^\s,]+", text) if word not in shown.stdout], command
 
 
 @pytest.mark.parametrize(
@@ -85,6 +84,8 @@ def test_man_pages_hold_every_command_option_and_example(cluster):
         ("rdv su", ["submit"]),
         ("rdv submit --sch", ["--scheduler"]),
         ("rdv run --jobs ", []),
+        ("rdv run --stage ", []),
+        ("rdv mpiexec -n 2 --t", ["--tag-output", "--timeout", "--torch"]),
         ("rdv run -- ./app --la", []),
         ("rdv run -- rdv-ser", ["rdv-server"]),
         ("rdv-server --rep", ["--report-uri"]),
@@ -93,5 +94,6 @@ def test_man_pages_hold_every_command_option_and_example(cluster):
 def test_bash_completes(cluster, line, offers):
     script = """source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
         _rdv_complete "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
-    bash = cluster.head.run("bash", "-c", script, BUILD / "deploy/completion.bash", *line.split(" ")).succeeds()
+    completion = SOURCE / "deploy/packaging/completion.bash"
+    bash = cluster.head.run("bash", "-c", script, completion, *line.split(" ")).succeeds()
     assert (sorted(set(bash.stdout.split())), bash.stderr) == (offers, "")

@@ -102,7 +102,7 @@ def test_a_lost_master_is_replaced_by_a_master(scheduler, cluster):
     [
         (["--jobs", 2, "--shape", "--jobs 1"], "--jobs goes inside each --shape"),
         (["--shape", "--jobs 1 --label"], 'not "--label"'),
-        (["--shape", "--jobs 1 -n 9999"], "2048 at most"),
+        (["--shape", "--jobs 1 -n 9999"], "-n takes a whole number from 1 to 2048"),
         (["--shape", "--jobs 1", "--hold"], "does not go with --hold"),
         (["--jobs", 60000, "--nodes-per-job", 4000], "with each node of a job counted"),
         (["--jobs", 2, "--nodes-per-job", 2, "--scheduler", "sge"], "cannot start a job on several nodes under sge"),

@@ -16,7 +16,7 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_ompi
   rdv_proto
   rdv_launch_logic
-  rdv_mpiexec_arguments
+  rdv_options
   rdv_slurm_answers
   rdv_stage
   rdv_views

@@ -43,16 +43,6 @@ TEST_CASE_METHOD(ShapedGroup, "shapes: a job without one is refused") {
     CHECK_THAT(stranger.refusal().message(), Catch::Contains("--shape"));
 }
 
-TEST_CASE("shapes: one is read as a small command line") {
-    const auto shape = submit::parse_shape("--jobs=8 -n 4 --nodes-per-job 2 -o '-pe smp 4' -- ./app -n 'a b' --");
-    CHECK((shape.jobs == 8 && shape.ranks == 4 && shape.nodes == 2 && !shape.cpus_per_rank));
-    CHECK(shape.scheduler_options == submit::Words{"-pe smp 4"});
-    CHECK(shape.command == submit::Words{"./app", "-n", "a b", "--"});
-    CHECK_THROWS_WITH(submit::parse_shape("-n 4"), Catch::Contains("needs --jobs"));
-    CHECK_THROWS_WITH(submit::parse_shape("--jobs 2:4"), Catch::Contains("whole number"));
-    CHECK_THROWS_WITH(submit::parse_shape("--jobs 2 ./app"), Catch::Contains("not \"./app\""));
-}
-
 TEST_CASE("shapes: each scheduler is asked for the nodes and the CPUs, and starts rdv on each node") {
     const auto request_to = [](const std::string& scheduler) {
         submit::Recipe recipe;

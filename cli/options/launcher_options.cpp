@@ -1,0 +1,118 @@
+#include "cli/options/launcher_options.h"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+
+#include "cli/options/values.h"
+#include "launcher/step/step_options.h"
+#include "proto/limits.h"
+#include "support/command_line.h"
+#include "support/system.h"
+#include "support/text.h"
+
+namespace rdv::cli {
+namespace {
+
+constexpr std::chrono::milliseconds default_last_call = std::chrono::seconds(30);
+constexpr std::chrono::milliseconds default_idle_exit = std::chrono::minutes(30);
+
+void complete_size(const LaunchArguments& arguments, launch::Options& options) {
+    const auto& jobs = arguments.jobs;
+    if (!arguments.has("--jobs")) {
+        throw UsageError("--jobs is required");
+    }
+    if (options.policy.held() && jobs.is_range) {
+        throw UsageError("a held group takes --jobs N, not a range: its steps start as soon as there is room for them");
+    }
+    if (arguments.has("--last-call") && !jobs.is_range) {
+        throw UsageError("--last-call needs a range: --jobs MIN:MAX");
+    }
+    if (jobs.most + options.policy.spares() > limits::group_jobs) {
+        throw UsageError(fmt::format("--jobs and --spares may come to {} at most", limits::group_jobs));
+    }
+    options.jobs = jobs.most;
+    options.min_jobs = jobs.least < jobs.most ? jobs.least : 0;
+    if (options.min_jobs == 0 || !arguments.has("--last-call")) {
+        options.last_call_ms = options.min_jobs == 0 ? 0 : default_last_call.count();
+    }
+    options.slots = arguments.has("--slots") ? options.slots : options.ranks;
+}
+
+void check_slots(const launch::Options& options) {
+    if (options.slots < options.ranks) {
+        throw UsageError(
+            fmt::format("--slots counts the job's own ranks too, so it must be at least {}", options.ranks));
+    }
+    if (options.slots == 0 || (options.ranks == 0 && options.jobs == 1)) {
+        throw UsageError("-n 0 is for a job that only takes the ranks that other jobs spawn; it needs --slots, and "
+                         "--jobs above 1");
+    }
+    if (options.ranks == 0 && (!options.step.stage().empty() || !options.step.collect().empty())) {
+        throw UsageError("a job without ranks takes no part in --stage and --collect; give it -n 1");
+    }
+}
+
+void complete_policy(const LaunchArguments& arguments, launch::Options& options) {
+    if (arguments.has("--restart-on") && !arguments.has("--max-restarts")) {
+        throw UsageError("--restart-on needs --max-restarts N");
+    }
+    options.policy.set_grace_ms(static_cast<std::uint64_t>(launch::grace_of(options.step).count()));
+    if (options.policy.held() && !arguments.has("--idle-exit")) {
+        options.policy.set_idle_exit_ms(default_idle_exit.count());
+    }
+}
+
+void check_command(const Words& command) {
+    if (command.empty()) {
+        throw UsageError("the program to run must come last, after --");
+    }
+    // Under a second launcher each job would compute by itself, and nothing would fail.
+    constexpr std::array<std::string_view, 5> launchers{"mpirun", "mpiexec", "orterun", "prterun", "srun"};
+    if (const auto name = std::filesystem::path(command.front()).stem().string();
+        std::ranges::count(launchers, name) > 0) {
+        tell_user(fmt::format("the ranks that {0} starts will not see the other jobs; rdv takes {0}'s place, so give "
+                              "it -n RANKS and the program itself",
+                              name));
+    }
+    if (std::ranges::count(command, ":") > 0) {
+        tell_user("the program gets \":\" and what follows as arguments; to start several programs as one world, "
+                  "use `rdv mpiexec` on a held group");
+    }
+}
+
+} // namespace
+
+launch::Options launcher_options(const LaunchArguments& arguments, std::optional<std::uint64_t> all_ranks) {
+    auto options = arguments.launcher;
+    complete_size(arguments, options);
+    check_slots(options);
+    complete_policy(arguments, options);
+    if (!options.policy.held()) {
+        check_command(options.command);
+    }
+    const auto size = all_ranks.value_or(std::uint64_t{options.jobs} * options.ranks);
+    if (const auto why = launch::why_ranks_are_too_few(options.step, size)) {
+        if (all_ranks || options.jobs == 1) {
+            throw UsageError(*why);
+        }
+        tell_user(*why + ", unless other jobs have more ranks than this one");
+    }
+    return options;
+}
+
+std::chrono::milliseconds early_end(const launch::Options& options) {
+    // A job that ended before its warning was due would never get it.
+    const auto& policy = options.policy;
+    const bool warns_in_time = policy.warn_signal() == 0 || policy.warn_ms() > policy.grace_ms();
+    return std::chrono::milliseconds(options.step.has_grace_ms() && warns_in_time ? policy.grace_ms() : 0);
+}
+
+std::uint64_t run_limit_ms() {
+    // mpirun takes a limit that is not positive for none.
+    const auto limit = environment("MPIEXEC_TIMEOUT");
+    return limit && parse_integer(*limit).value_or(1) > 0 ? Value{"MPIEXEC_TIMEOUT", *limit}.milliseconds() : 0;
+}
+
+} // namespace rdv::cli
