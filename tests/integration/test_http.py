@@ -15,6 +15,7 @@ from harness.process import PATIENCE
 def site(cluster):
     server = cluster.server("--http", "127.0.0.1:0")
     server.http_port = int(server.wait_for(r"http://127\.0\.0\.1:(\d+)/")[1])
+    server.token = "ro-" + hmac.new(server.secret.encode(), b"rdv read-only token", "sha256").hexdigest()[:32]
     return server
 
 
@@ -33,24 +34,23 @@ def start_member(host, group, index, jobs):
     return start_job(host, "true", group=group, jobs=jobs, flags=["-n", 2], env={"RDV_INDEX": index})
 
 
-def test_the_data_needs_the_secret_and_takes_it_from_the_header_only(cluster, site):
+def test_the_data_needs_the_token_and_takes_it_from_the_header_only(cluster, site):
     cluster.rdv("publish", "private-name", "x").succeeds()
-    for path in ("/metrics", "/status.json", f"/metrics?secret={site.secret}"):
-        for token in (None, "", "0" * 32, site.secret[:-1], site.secret + "0", site.secret + "/"):
+    for path in ("/metrics", "/status.json", f"/metrics?token={site.token}"):
+        for token in (None, "", "0" * 32, site.token[:-1], site.token + "0", "/" + site.token, site.secret, site.uri):
             status, body = get(site, path, token)
             assert status == 401 and "Bearer" in body
     for path in ("/", "/page.js", "/page.css"):
         status, body = get(site, path)
         assert status == 200 and "private-name" not in body and site.secret not in body
-    for token in (site.secret, site.uri):
-        status, body = get(site, "/status.json", token)
-        assert status == 200 and json.loads(body)["names"] == cluster.status()["names"]
+    status, body = get(site, "/status.json", site.token)
+    assert status == 200 and json.loads(body)["names"] == cluster.status()["names"]
     assert site.secret not in site.output
 
 
 def test_the_read_only_token_opens_the_data_and_nothing_else(cluster, site):
     token = cluster.rdv("web", "--token").succeeds().stdout.strip()
-    assert token == "ro-" + hmac.new(site.secret.encode(), b"rdv read-only token", "sha256").hexdigest()[:32]
+    assert token == site.token
     assert cluster.rdv("web", "--token", "--uri", site.uri).succeeds().stdout.strip() == token
     for path in ("/metrics", "/status.json"):
         status, body = get(site, path, token)
@@ -72,7 +72,8 @@ def test_web_serves_a_server_without_http_through_its_restart(cluster):
     server.stop()
     assert get(web, "/metrics", token)[0] == 503
     cluster.server()
-    assert "\nrdv_names 1\n" in get(web, "/metrics", server.secret)[1]
+    assert "\nrdv_names 1\n" in get(web, "/metrics", token)[1]
+    assert get(web, "/metrics", server.secret)[0] == 401
     assert web.stop() == 0
 
 
@@ -87,7 +88,7 @@ def test_metrics_count_what_the_server_holds(cluster, site):
     cluster.wait_for_jobs('a"b\\', 1)
 
     def samples():
-        lines = get(site, "/metrics", site.secret)[1].splitlines()
+        lines = get(site, "/metrics", site.token)[1].splitlines()
         return dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
 
     group = r'group="a\"b\\"'
@@ -108,9 +109,9 @@ def test_metrics_count_what_the_server_holds(cluster, site):
 
 
 def test_bad_requests_get_their_error(site):
-    assert get(site, "/other", site.secret)[0] == 404
-    assert get(site, "/metrics", site.secret, "POST")[0] == 405
-    assert get(site, "/metrics", site.secret, "HEAD") == (200, "")
+    assert get(site, "/other", site.token)[0] == 404
+    assert get(site, "/metrics", site.token, "POST")[0] == 405
+    assert get(site, "/metrics", site.token, "HEAD") == (200, "")
     assert get(site, "/metrics", "x" * 100_000)[0] == 431
     with connect(site) as connection:
         connection.sendall(b"\x16\x03\x01 not HTTP\r\n\r\n")
@@ -130,7 +131,7 @@ def test_a_request_may_come_in_pieces_and_end_its_half_of_the_connection(site):
 def test_silent_callers_make_way_for_others(site):
     with contextlib.ExitStack() as stack:
         silent = [stack.enter_context(connect(site)) for _ in range(70)]
-        assert get(site, "/metrics", site.secret)[0] == 200
+        assert get(site, "/metrics", site.token)[0] == 200
         silent[0].settimeout(5)  # Shorter than its time to ask.
         assert silent[0].recv(1) == b""
 

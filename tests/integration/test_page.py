@@ -69,17 +69,19 @@ def start_member(host, group, index, jobs):
     return start_job(host, "true", group=group, jobs=jobs, flags=["-n", 2], env={"RDV_INDEX": index})
 
 
-def test_the_page_asks_for_the_secret_and_then_follows_a_group(cluster, browser):
+def test_the_page_asks_for_the_token_and_then_follows_a_group(cluster, browser):
     site = cluster.server("--http", "127.0.0.1:0")
     cluster.rdv("publish", MARKUP, "x").succeeds()
     hosts = cluster.hosts(3)
     jobs = [start_member(hosts[0], MARKUP, 0, 3)]
     address = site.wait_for(r"http://127\.0\.0\.1:\d+/")[0]
     browser.get(address)
-    browser.find_element("id", "secret").send_keys("wrong\n")
-    wait_for_text(browser, "neither this server's token nor its secret")
+    browser.find_element("id", "token").send_keys("ro-0\n")
+    wait_for_text(browser, "not this server's token")
+    browser.find_element("id", "token").send_keys(site.uri + "\n")
+    wait_for_text(browser, "not a read-only token")
     assert count(browser, "section") == 0
-    browser.find_element("id", "secret").send_keys(site.uri + "\n")
+    browser.find_element("id", "token").send_keys(cluster.rdv("web", "--token").succeeds().stdout)
     wait_for_text(browser, "1 of 3 jobs; 2 missing: index 1-2")
 
     jobs.append(start_member(hosts[2], MARKUP, 2, 3))

@@ -269,21 +269,21 @@ function showConnection(text, isTrouble) {
   byId("view").classList.toggle("stale", isTrouble);
 }
 
-function askForSecret(complaint) {
-  sessionStorage.removeItem("secret");
+function askForToken(complaint) {
+  sessionStorage.removeItem("token");
   showConnection(complaint, complaint !== "");
   byId("view").replaceChildren();
   byId("legend").hidden = true;
   byId("login").hidden = false;
-  byId("secret").focus();
+  byId("token").focus();
 }
 
 async function refresh() {
   const began = performance.now();
   try {
-    const headers = { Authorization: `Bearer ${sessionStorage.getItem("secret")}` };
+    const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}` };
     const response = await fetch("status.json", { headers, signal: AbortSignal.timeout(10000) });
-    if (response.status === 401) return askForSecret("That is neither this server's token nor its secret.");
+    if (response.status === 401) return askForToken("That is not this server's token.");
     const status = await response.json();
     // Drawing would take away the text that the reader is about to copy.
     const isSelecting = !getSelection().isCollapsed;
@@ -299,8 +299,11 @@ async function refresh() {
 
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem("secret", encodeURIComponent(byId("secret").value.trim().split("/").pop()));
-  byId("secret").value = "";
+  const token = byId("token").value.trim();
+  byId("token").value = "";
+  // Anything else may be the server's secret, which must not be sent without encryption.
+  if (!/^ro-[0-9a-f]+$/.test(token)) return askForToken("That is not a read-only token, which begins with ro-.");
+  sessionStorage.setItem("token", token);
   byId("login").hidden = true;
   refresh();
 });
@@ -312,8 +315,8 @@ document.addEventListener("mousemove", (event) => {
 
 // `rdv web` puts the token behind a #, which a browser sends to nobody.
 if (location.hash.length > 1) {
-  sessionStorage.setItem("secret", encodeURIComponent(location.hash.slice(1)));
+  sessionStorage.setItem("token", encodeURIComponent(location.hash.slice(1)));
   history.replaceState(null, "", location.pathname);
 }
-if (sessionStorage.getItem("secret") === null) askForSecret("");
+if (sessionStorage.getItem("token") === null) askForToken("");
 else refresh();

@@ -24,11 +24,10 @@ constexpr auto page_js =
 #include "server/front/http/page.js.inc"
     ;
 
-/// The token may be the whole URI, so that Prometheus can read it from the URI file.
-bool shows_secret(const std::string& authorization, const std::string& secret) {
+bool has_token(const std::string& authorization, const std::string& token) {
     constexpr std::string_view scheme = "Bearer ";
     return ::strncasecmp(authorization.c_str(), scheme.data(), scheme.size()) == 0 &&
-           same_secret(trim(split(std::string_view(authorization).substr(scheme.size()), '/').back()), secret);
+           same_secret(trim(std::string_view(authorization).substr(scheme.size())), token);
 }
 
 /// The core's clock stands still while nothing happens.
@@ -51,36 +50,35 @@ std::string read_only_token(const std::string& secret) {
     return "ro-" + to_hex({reinterpret_cast<const char*>(digest.data()), digest.size() / 2});
 }
 
-Handler make_site(std::string secret, std::function<v1::Status()> snapshot) {
-    auto token = read_only_token(secret);
-    return
-        [secret = std::move(secret), token = std::move(token), snapshot = std::move(snapshot)](const Request& request) {
-            if (request.path == "/") {
-                return Response{200, page_html, "text/html; charset=utf-8"};
-            }
-            if (request.path == "/page.css") {
-                return Response{200, page_css, "text/css; charset=utf-8"};
-            }
-            if (request.path == "/page.js") {
-                return Response{200, page_js, "text/javascript; charset=utf-8"};
-            }
-            if (request.path != "/metrics" && request.path != "/status.json") {
-                return Response{404, "this server has /, /status.json and /metrics\n"};
-            }
-            if (!shows_secret(request.authorization, token) && !shows_secret(request.authorization, secret)) {
-                return Response{401, "send `Authorization: Bearer TOKEN`; `rdv web --token` prints the token\n"};
-            }
-            v1::Status status;
-            try {
-                status = as_of_now(snapshot());
-            } catch (const std::runtime_error& error) {
-                return Response{503, printable(error.what()) + "\n"};
-            }
-            if (request.path == "/metrics") {
-                return Response{200, metrics_text(status), "text/plain; version=0.0.4; charset=utf-8"};
-            }
-            return Response{200, status_json(status), "application/json"};
-        };
+Handler make_site(const std::string& secret, std::function<v1::Status()> snapshot) {
+    return [token = read_only_token(secret), snapshot = std::move(snapshot)](const Request& request) {
+        if (request.path == "/") {
+            return Response{200, page_html, "text/html; charset=utf-8"};
+        }
+        if (request.path == "/page.css") {
+            return Response{200, page_css, "text/css; charset=utf-8"};
+        }
+        if (request.path == "/page.js") {
+            return Response{200, page_js, "text/javascript; charset=utf-8"};
+        }
+        if (request.path != "/metrics" && request.path != "/status.json") {
+            return Response{404, "this server has /, /status.json and /metrics\n"};
+        }
+        if (!has_token(request.authorization, token)) {
+            return Response{401, "send `Authorization: Bearer TOKEN`, with the token that `rdv web --token` prints; "
+                                 "the URI and its secret are not accepted\n"};
+        }
+        v1::Status status;
+        try {
+            status = as_of_now(snapshot());
+        } catch (const std::runtime_error& error) {
+            return Response{503, printable(error.what()) + "\n"};
+        }
+        if (request.path == "/metrics") {
+            return Response{200, metrics_text(status), "text/plain; version=0.0.4; charset=utf-8"};
+        }
+        return Response{200, status_json(status), "application/json"};
+    };
 }
 
 } // namespace rdv::server::http

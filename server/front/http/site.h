@@ -1,5 +1,5 @@
 // What `--http` and `rdv web` serve. The page's files hold no data and are open to all; the rest needs the read-only
-// token or the secret.
+// token. HTTP is not encrypted, so the secret, which controls the server, is not accepted.
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
@@ -11,6 +11,6 @@ namespace rdv::server::http {
 [[nodiscard]] std::string read_only_token(const std::string& secret);
 
 /// `snapshot` may throw std::runtime_error if there is no status to be had.
-[[nodiscard]] Handler make_site(std::string secret, std::function<v1::Status()> snapshot);
+[[nodiscard]] Handler make_site(const std::string& secret, std::function<v1::Status()> snapshot);
 
 } // namespace rdv::server::http
