@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rdv VERSION 0.2.0 DESCRIPTION "A rendezvous server for MPI" LANGUAGES C CXX)
+project(rdv VERSION 0.3.0 DESCRIPTION "A rendezvous server for MPI" LANGUAGES C CXX)
 
 option(RDV_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RDV_STATIC_GRPC "Link the static gRPC, Abseil and protobuf, where they lie beside the shared ones" OFF)

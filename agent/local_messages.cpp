@@ -4,6 +4,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include "proto/limits.h"
+#include "proto/version.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -17,9 +18,19 @@ std::string to_line(const v1::Downstream& message) {
     return line + "\n";
 }
 
+template <typename Message> Message from_line(const std::string& line, bool ignores_unknown_fields) {
+    Message message;
+    google::protobuf::util::JsonParseOptions options;
+    options.ignore_unknown_fields = ignores_unknown_fields;
+    if (const auto status = google::protobuf::util::JsonStringToMessage(line, &message, options); !status.ok()) {
+        throw std::runtime_error("a request is garbled: " + in_quotes(std::string(status.message())));
+    }
+    return message;
+}
+
 } // namespace
 
-std::optional<v1::Request> RequestReader::next() {
+std::optional<std::string> RequestReader::next_line() {
     const auto end = buffer_.find('\n', searched_);
     if (end == std::string::npos) {
         buffer_.erase(0, std::exchange(start_, 0));
@@ -29,17 +40,28 @@ std::optional<v1::Request> RequestReader::next() {
         }
         return std::nullopt;
     }
-    const auto line = std::string_view(buffer_).substr(start_, end - start_);
+    auto line = buffer_.substr(start_, end - start_);
     start_ = searched_ = end + 1;
-    v1::Request request;
-    google::protobuf::util::JsonParseOptions options;
-    // A library of a later release may ask for more. The link refuses an operation that it does not know.
-    options.ignore_unknown_fields = true;
-    if (const auto status = google::protobuf::util::JsonStringToMessage(std::string(line), &request, options);
-        !status.ok()) {
-        throw std::runtime_error("a request is garbled: " + in_quotes(std::string(status.message())));
+    return line;
+}
+
+std::optional<v1::Request> RequestReader::next() {
+    auto line = next_line();
+    if (line && !protocol_) {
+        const auto first = from_line<v1::Upstream>(*line, true);
+        protocol_ = first.hello().protocol();
+        if (first.has_hello()) {
+            line = next_line();
+        }
     }
-    return request;
+    // Another release's requests may have any fields. They are read only for their ids, so that each can be refused.
+    return line ? std::optional(from_line<v1::Request>(*line, protocol_ != protocol_version)) : std::nullopt;
+}
+
+std::string greeting_line() {
+    v1::Downstream message;
+    message.mutable_greeting()->set_protocol(protocol_version);
+    return to_line(message);
 }
 
 std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {

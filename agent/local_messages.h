@@ -1,5 +1,6 @@
 // The protocol between librdvclient and its agent: one message a line, in protobuf's JSON mapping.
-// The client sends Requests, beginning with OpenLease; the agent sends Downstreams.
+// The library sends an Upstream with a Hello, and then Requests, beginning with OpenLease. The agent sends Downstreams,
+// beginning with a Greeting. The Hello and the Greeting hold only the protocol's number.
 #pragma once
 
 #include <optional>
@@ -16,13 +17,19 @@ public:
     void append(std::string_view bytes) { buffer_ += bytes; }
     /// Nothing until a line is whole. Throws std::runtime_error for one that is no request, or too long.
     [[nodiscard]] std::optional<v1::Request> next();
+    /// The number in the client's Hello, once next() has returned a request. 0 if it has sent no Hello.
+    [[nodiscard]] std::uint32_t protocol() const { return protocol_.value_or(0); }
 
 private:
+    [[nodiscard]] std::optional<std::string> next_line();
+
+    std::optional<std::uint32_t> protocol_;
     std::string buffer_;
     std::size_t start_ = 0;
     std::size_t searched_ = 0;
 };
 
+[[nodiscard]] std::string greeting_line();
 [[nodiscard]] std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply);
 [[nodiscard]] std::string notice_line(const std::string& notice);
 

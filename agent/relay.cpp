@@ -1,7 +1,9 @@
 #include "agent/relay.h"
 
+#include "proto/error_reply.h"
 #include "proto/limits.h"
 #include "proto/local_socket.h"
+#include "proto/version.h"
 #include "transport/fence_result.h"
 
 namespace rdv {
@@ -33,6 +35,7 @@ void Relay::accept(Descriptor socket) {
     }
     first_client_.cancel();
     const auto client = clients_.emplace(clients_.end(), loop_, std::move(socket));
+    client->channel.write(greeting_line());
     client->channel.read([this, client](std::string_view bytes) { receive(client, bytes); },
                          [this, client] { drop(client); });
 }
@@ -50,6 +53,10 @@ void Relay::receive(Clients::iterator client, std::string_view bytes) {
 }
 
 void Relay::handle(Client& client, v1::Request request) {
+    if (client.reader.protocol() != protocol_version) {
+        refuse_other_release(client, request);
+        return;
+    }
     if (client.lease == 0) {
         open_lease(client, request);
         return;
@@ -58,14 +65,25 @@ void Relay::handle(Client& client, v1::Request request) {
         link_.cancel(client.lease, request.cancel().id());
         return;
     }
-    if (request.id() == 0 || request.has_open_lease() || request.has_close_lease()) {
-        throw std::runtime_error("a call needs an id, and a connection has just one lease");
+    if (request.id() == 0 || request.operation_case() == v1::Request::OPERATION_NOT_SET || request.has_open_lease() ||
+        request.has_close_lease()) {
+        throw std::runtime_error("a call needs an id and an operation, and a connection has just one lease");
     }
     const auto id = request.id();
     request.set_lease(client.lease);
     ++client.open_calls;
     link_.call(std::move(request), [this, &client, id](const v1::Reply& reply) { relay_reply(client, id, reply); });
     tell(client, link_.connection().standing_notice());
+}
+
+/// The connection stays open, because a library that loses it would start another agent and ask again.
+void Relay::refuse_other_release(Client& client, const v1::Request& request) {
+    if (request.id() != 0) {
+        const auto why = release_mismatch("this program's librdvclient", client.reader.protocol(),
+                                          "the `rdv` that it has started as its agent") +
+                         "; take both from one installation";
+        client.channel.write(reply_line(request.lease(), request.id(), error_reply(v1::Error::UNSUPPORTED, why)));
+    }
 }
 
 void Relay::open_lease(Client& client, const v1::Request& request) {

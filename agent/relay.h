@@ -30,6 +30,7 @@ private:
     void accept(Descriptor socket);
     void receive(Clients::iterator client, std::string_view bytes);
     void handle(Client& client, v1::Request request);
+    static void refuse_other_release(Client& client, const v1::Request& request);
     void open_lease(Client& client, const v1::Request& request);
     void relay_reply(Client& client, std::uint64_t id, const v1::Reply& reply);
     static void tell(Client& client, const std::string& notice);

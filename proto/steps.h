@@ -5,9 +5,6 @@
 
 namespace rdv {
 
-/// Greeting.protocol of this release.
-inline constexpr std::uint32_t protocol_version = 2;
-
 /// The lease on which a part of a step makes its calls. Any launcher can name it without asking.
 [[nodiscard]] constexpr std::uint64_t lease_of_part(std::uint64_t step_id, std::uint32_t part) {
     // Steps' ids lie close together, so they are spread out by an odd multiplier before the part is added.

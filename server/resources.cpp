@@ -64,7 +64,7 @@ std::optional<std::string> Resources::who_answers(const Uri& uri) {
     }
     Transport transport(loop_);
     const auto result = Dial::now(transport, uri, patience_with_another_server);
-    // A server of release 1 cannot prove itself, but its state must not be taken from it.
+    // Any greeting counts. A server of another release gives no wire, but its state must not be taken from it.
     if (result.greeting.server_id().empty()) {
         dead_uri_ = uri;
         return std::nullopt;

@@ -35,11 +35,12 @@ class Service {
 public:
     Service(EventLoop& loop, const Options& options, Resources& resources)
         : loop_(loop), options_(options), resources_(resources), descriptor_limit_(raise_descriptor_limit()),
-          grpc_(loop, resources.certificate(), resources.requires_tls(),
+          credentials_(credentials_of(resources.uri(), options.settings)),
+          grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting,
                 options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
-          hub_(loop, settings_for(options, resources), credentials_of(resources.uri(), options.settings),
-               resources.store(), resources.take_records(), resources.first_revision()),
+          hub_(loop, settings_for(options, resources), credentials_, resources.store(), resources.take_records(),
+               resources.first_revision()),
           acceptor_(
               std::in_place, loop, resources.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
               [this](const std::string& cause) { complain_of_descriptors(cause); }),
@@ -142,6 +143,7 @@ private:
     Resources& resources_;
     std::uint64_t descriptor_limit_;
     std::string ending_;
+    Credentials credentials_;
     GrpcFront grpc_;
     Hub hub_;
     std::optional<Acceptor> acceptor_;

@@ -10,7 +10,7 @@ namespace rdv::server {
 
 Standby::Standby(EventLoop& loop, Resources& resources)
     : loop_(loop), resources_(resources), credentials_(credentials_of(resources.uri(), {})),
-      grpc_(loop, resources.certificate(), resources.requires_tls(), std::chrono::seconds(20),
+      grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting, std::chrono::seconds(20),
             [this](std::unique_ptr<Wire> wire) { reject(std::move(wire)); }),
       acceptor_(loop, resources.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }),
       signals_(loop, {SIGINT, SIGTERM}, [this](int) { signalled_ = true; }) {

@@ -262,9 +262,7 @@ std::vector<std::string> troubles_of_jobs(const v1::GroupStatus& group) {
 std::vector<std::string> troubles_of(const v1::GroupStatus& group) {
     const auto* step = failed_step_of(group);
     if (group.state() == v1::GroupStatus::FAILED) {
-        // A server of release 1 has only the words.
-        return group.has_cause() ? cause_of(group, group.cause(), failed_with(group, step) ? step : nullptr).lines
-                                 : std::vector{printable(group.failure())};
+        return cause_of(group, group.cause(), failed_with(group, step) ? step : nullptr).lines;
     }
     if (group.state() != v1::GroupStatus::RUNNING) {
         return {};

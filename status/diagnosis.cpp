@@ -119,10 +119,6 @@ private:
     }
 
     void examine_failed(const v1::GroupStatus& group, const std::string& lead) {
-        if (!group.has_cause()) {
-            tell(lead, {.kind = name_of(v1::Failure::REPORTED), .lines = troubles_of(group)});
-            return;
-        }
         const auto* step = failed_step_of(group);
         const bool is_the_steps = failed_with(group, step);
         tell(lead, cause_of(group, group.cause(), is_the_steps ? step : nullptr, inquiries_.about_job));

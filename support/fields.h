@@ -22,8 +22,7 @@ private:
 
 class UnreadableFields : public std::runtime_error {
 public:
-    UnreadableFields()
-        : std::runtime_error("a peer sent something unreadable: do all jobs use the same release of rdv?") {}
+    UnreadableFields() : std::runtime_error("a peer sent a message that is cut short") {}
 };
 
 /// Throws UnreadableFields if the bytes run out. They must outlive the reader.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "proto/error_reply.h"
+#include "proto/version.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -10,6 +12,23 @@ namespace {
 constexpr std::chrono::milliseconds stagger{150};
 /// gRPC gives a handshake 20 s, but would wait for the greeting for ever.
 constexpr std::chrono::seconds longest_attempt{30};
+
+v1::Error refusal_of_release(const Address& address, std::uint32_t protocol) {
+    const auto* remedy = protocol < protocol_version
+                             ? "restart the server with this release's rdv-server, which takes over its state, or use "
+                               "the rdv and librdvclient that came with the server"
+                             : "use the rdv and librdvclient that came with the server";
+    const auto mismatch = release_mismatch("the server at " + address.text(), protocol, "this client");
+    return error_reply(v1::Error::UNSUPPORTED, mismatch + "; " + remedy).error();
+}
+
+v1::Error refusal_of_secret(const Address& address) {
+    return error_reply(v1::Error::DENIED,
+                       fmt::format("the server at {} does not know the secret in the URI; use the URI that this "
+                                   "server reported, whole, or if you started none there, start yours again",
+                                   address.text()))
+        .error();
+}
 
 } // namespace
 
@@ -69,26 +88,15 @@ void Dial::ended(std::size_t index, const std::string& trouble) {
 
 void Dial::probed(std::size_t index, const v1::Greeting& greeting) {
     unproven_.greeting = greeting;
-    if (greeting.certificate() == trusted_.der) {
-        failed(index, "the TLS handshake failed");
-        return;
-    }
-    auto& refusal = unproven_.refusal.emplace();
-    const auto where = uri_.addresses[index].text();
-    if (greeting.protocol() == 0) {
-        refusal.set_code(v1::Error::UNSUPPORTED);
-        refusal.set_message(
-            fmt::format("the server at {} is of release 1, which cannot prove that it knows the secret; restart "
-                        "it with the rdv-server of this release, which takes over its state and its jobs",
-                        where));
+    if (greeting.protocol() != protocol_version) {
+        unproven_.refusal = refusal_of_release(uri_.addresses[index], greeting.protocol());
+        failed(index, "it is of another release of rdv");
+    } else if (greeting.certificate() != trusted_.der) {
+        unproven_.refusal = refusal_of_secret(uri_.addresses[index]);
+        failed(index, "it does not know the secret");
     } else {
-        refusal.set_code(v1::Error::DENIED);
-        refusal.set_message(fmt::format("the server at {} does not know the secret in the URI; use the URI that this "
-                                        "server reported, whole, or if you started none there, start yours again",
-                                        where));
+        failed(index, "the TLS handshake failed");
     }
-    failed(index, greeting.protocol() == 0 ? "a server of release 1, which cannot prove itself"
-                                           : "it does not know the secret");
 }
 
 void Dial::greeted(std::size_t index, const std::string& message) {
@@ -102,8 +110,13 @@ void Dial::greeted(std::size_t index, const std::string& message) {
     } else if (attempts_[index].is_probe) {
         probed(index, first.greeting());
     } else {
-        Result found{std::move(attempts_[index].wire), uri_.addresses[index], first.greeting()};
-        attempts_.clear();
+        Result found{.address = uri_.addresses[index], .greeting = first.greeting(), .is_authentic = true};
+        if (found.greeting.protocol() == protocol_version) {
+            found.wire = std::move(attempts_[index].wire);
+        } else {
+            found.refusal = refusal_of_release(found.address, found.greeting.protocol());
+        }
+        attempts_ = std::vector<Attempt>(attempts_.size());
         finish(std::move(found));
     }
 }

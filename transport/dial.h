@@ -1,5 +1,5 @@
 // Finds the server of a URI: tries its addresses with a short stagger, and takes the first that
-// proves itself in a TLS handshake and greets with the right identity.
+// proves itself in a TLS handshake and greets with the right identity and this release's protocol.
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
@@ -14,12 +14,14 @@ public:
         /// Null if no address led to the server. Otherwise it waits for a Hello.
         std::unique_ptr<Wire> wire;
         Address address;
-        /// Without a wire, that of a server which has the right identity and did not prove itself, if there is one.
+        /// Also set without a wire, if a server with the right identity answered and cannot be used.
         v1::Greeting greeting;
         /// What went wrong at each address, for the user.
         std::string trouble;
-        /// Set if that server never can: it has another secret, or is of release 1.
+        /// Set if trying that server again is of no use: it has another secret, or is of another release.
         std::optional<v1::Error> refusal;
+        /// The greeting came over TLS, so it is not from an impostor.
+        bool is_authentic = false;
     };
 
     /// A `uri` with nothing but addresses gets the greeting of any rdv-server, and no wire. `done` may destroy this. If

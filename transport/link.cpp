@@ -4,6 +4,7 @@
 
 #include "proto/error_reply.h"
 #include "proto/limits.h"
+#include "proto/requests.h"
 #include "support/text.h"
 #include "transport/server_connection.h"
 
@@ -46,10 +47,6 @@ std::optional<std::string> find_bad_text(const google::protobuf::Message& messag
 
 bool only_looks_or_stops(const v1::Request& request) {
     return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output();
-}
-
-bool watches_running_group(const v1::Request& request) {
-    return request.has_await_group_end() || request.has_await_step() || request.has_follow_step();
 }
 
 std::chrono::milliseconds bounded(std::uint64_t ms) {
@@ -156,12 +153,6 @@ void Link::call(v1::Request request, OnReply on_reply) {
     const auto made = connection_->now() - bounded(request.waited_ms());
     lease.promised.erase(id);
     auto& call = lease.calls[id] = {std::move(request), std::move(on_reply), made, nullptr};
-    if (call.request.operation_case() == v1::Request::OPERATION_NOT_SET) {
-        fail_soon(call, v1::Error::UNSUPPORTED,
-                  "this rdv, version " RDV_VERSION
-                  ", does not know the request; use the one that came with the library");
-        return;
-    }
     if (const auto size = call.request.ByteSizeLong(); size > limits::request_bytes) {
         fail_soon(call, v1::Error::LIMIT,
                   fmt::format("the request's size in bytes is {}; the limit is {}", size, limits::request_bytes));

@@ -28,7 +28,7 @@ public:
     /// Closes its children too. Drops their calls, except that a LeaveGroup or ReportStep is still delivered.
     void close_lease(std::uint64_t lease);
 
-    /// The request's lease must be open and its id new. `on_reply` never runs from within a call of Link.
+    /// The request needs an open lease, a new id and an operation. `on_reply` never runs from within a call of Link.
     void call(v1::Request request, OnReply on_reply);
     void cancel(std::uint64_t lease, std::uint64_t id);
     /// Says that a final reply has reached the client, which will not ask for it again.

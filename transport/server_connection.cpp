@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "proto/limits.h"
+#include "proto/version.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -124,8 +125,8 @@ void ServerConnection::dial(const Uri& uri) {
     dial_ = std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
         if (result.wire) {
             attach(std::move(result), uri);
-        } else if (result.refusal && uri.identity != identity_) {
-            // Once the real server has been seen, whoever holds its port in its absence cannot end the wait.
+        } else if (result.refusal && (result.is_authentic || uri.identity != identity_)) {
+            // Once the real server has been seen, only it can end the wait, and not an impostor on its port.
             give_up(result.refusal->code(), result.refusal->message());
         } else {
             search_failed(fmt::format("the server{} to answer ({})",
@@ -188,7 +189,9 @@ void ServerConnection::attach(Dial::Result found, const Uri& uri) {
     outgoing_.clear();
     settled_.clear();
     open_roll_call_ = 0;
-    next_message(0).mutable_hello()->set_secret(uri.secret);
+    auto& hello = *next_message(0).mutable_hello();
+    hello.set_secret(uri.secret);
+    hello.set_protocol(protocol_version);
     unanswered_beats_ = 0;
     heartbeat_timer_.start(heartbeat_, [this] { beat(); });
     handlers_.opened();

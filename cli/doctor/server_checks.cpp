@@ -64,12 +64,12 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
         }));
     }
     loop.run_until([&] { return answered == results.size(); });
-    for (const auto& [wire, address, greeting, trouble, refusal] : results) {
+    for (const auto& [wire, address, greeting, trouble, refusal, is_authentic] : results) {
         if (wire) {
             report.ok("address", fmt::format("{}: the server on {}, pid {}, over TLS", address.text(), greeting.host(),
                                              greeting.pid()));
         } else if (refusal) {
-            report.fail("secret", refusal->message());
+            report.fail(refusal->code() == v1::Error::DENIED ? "secret" : "release", refusal->message());
         } else {
             report.warn("address", trouble);
         }

@@ -65,7 +65,7 @@ void Target::require_ranks(const std::string& what) const {
         throw std::runtime_error(fmt::format("cannot {}: group {} {}", what, in_quotes(name_), why));
     };
     if (is_out_of_reach(group_)) {
-        refuse("has joined through the library, or with the `rdv run` of release 1, so no launcher of rdv's can reach "
+        refuse("has joined through the library, so no launcher of rdv's can reach "
                "its ranks; `rdv ps` gives their hosts and process ids, for the scheduler's tools or ssh");
     }
     std::uint32_t most_ranks = 0;

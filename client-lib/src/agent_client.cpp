@@ -9,6 +9,7 @@
 
 #include "proto/limits.h"
 #include "proto/uri.h"
+#include "proto/version.h"
 #include "support/text.h"
 
 namespace rdv::client {
@@ -24,6 +25,16 @@ constexpr auto shortest_poll = 20ms;
 /// An agent that ends this often in a row, each time this soon, is taken for broken.
 constexpr int most_brief_agents = 8;
 constexpr auto brief_life = 1s;
+
+/// An agent that knows no Hello begins with a complaint about it instead of a Greeting, and takes none of the calls.
+void check_agents_release(const Downstream& first) {
+    if (first.protocol != protocol_version) {
+        throw Error(RDV_UNSUPPORTED, release_mismatch("the `rdv` that was started as this program's agent",
+                                                      first.protocol, "its librdvclient") +
+                                         "; take both from one installation. The library looks for `rdv` in ../bin "
+                                         "from its own folder, and then on PATH");
+    }
+}
 
 } // namespace
 
@@ -166,7 +177,7 @@ void AgentClient::attach() {
             }
         }
     }
-    socket_.send(to_line({operation::open_lease(open_calls)}, lease_, 0) + repeated);
+    socket_.send(hello_line() + to_line({operation::open_lease(open_calls)}, lease_, 0) + repeated);
     attached_.notify_all();
 }
 
@@ -198,10 +209,15 @@ void AgentClient::read_until_closed() {
 
 void AgentClient::read_connection() {
     std::string bytes;
+    bool is_greeted = false;
     for (std::size_t searched = 0; socket_.receive(bytes); searched = bytes.size()) {
         std::size_t begin = 0;
         for (auto end = bytes.find('\n', searched); end != std::string::npos; end = bytes.find('\n', begin)) {
-            dispatch(parse_downstream(std::string_view(bytes).substr(begin, end - begin)));
+            auto message = parse_downstream(std::string_view(bytes).substr(begin, end - begin));
+            if (!std::exchange(is_greeted, true)) {
+                check_agents_release(message);
+            }
+            dispatch(std::move(message));
             begin = end + 1;
         }
         bytes.erase(0, begin);

@@ -144,8 +144,7 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
         FieldReader fields(entry);
         leases.push_back(fields.number());
         ports.push_back(fields.text());
-        // Release 1 sends no more than that.
-        if (!fields.done() && fields.text() != host_numbering_) {
+        if (fields.text() != host_numbering_) {
             warn_of_misplaced_ranks(waiting);
         }
     }

@@ -6,6 +6,7 @@
 #include "batch/job.h"
 #include "host/interfaces.h"
 #include "proto/limits.h"
+#include "proto/version.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -95,7 +96,7 @@ std::string bytes_of(const Json& text) {
     return from_base64(text.get_ref<const std::string&>()).value();
 }
 
-/// A code from a newer server counts as RDV_SYSTEM; its message still says what happened.
+/// A code that has no rdv_status counts as RDV_SYSTEM; its message still says what happened.
 Error error_of(const Json& error) {
     const auto code = error.value("code", Json());
     int status = RDV_INVALID;
@@ -248,6 +249,10 @@ Operation shrink_group(GroupId group, const std::vector<std::uint32_t>& position
 
 } // namespace operation
 
+std::string hello_line() {
+    return Json{{"hello", {{"protocol", protocol_version}}}}.dump() + "\n";
+}
+
 std::string to_line(const Request& request, LeaseId lease, CallId id, Milliseconds waited) {
     Json header{{"lease", wide(lease)}, {"id", wide(id)}};
     if (request.timeout) {
@@ -270,13 +275,15 @@ std::string to_line(const Request& request, LeaseId lease, CallId id, Millisecon
 Downstream parse_downstream(std::string_view line) try {
     const auto fields = Json::parse(line);
     Downstream message{.replies = {}, .notice = fields.value("notice", "")};
+    if (fields.contains("greeting")) {
+        message.protocol = fields["greeting"].value("protocol", 0U);
+    }
     for (const auto& reply : list_in(fields, "replies")) {
         message.replies.push_back(reply_of(reply));
     }
     return message;
 } catch (const std::exception& error) {
-    throw Error(RDV_SYSTEM,
-                "the agent sent something unreadable; is `rdv` of version " RDV_VERSION "? " + in_quotes(error.what()));
+    throw Error(RDV_SYSTEM, "the agent sent something unreadable: " + in_quotes(error.what()));
 }
 
 } // namespace rdv::client

@@ -101,6 +101,8 @@ struct Reply {
 struct Downstream {
     std::vector<Reply> replies;
     std::string notice;
+    /// From the agent's Greeting. 0 if this message has none.
+    std::uint32_t protocol = 0;
 };
 
 /// RDV_INVALID or RDV_LIMIT unless `name` can be sent with `spare_bytes` added to it.
@@ -127,7 +129,8 @@ Operation shrink_group(GroupId group, const std::vector<std::uint32_t>& position
 
 } // namespace operation
 
-/// With its newline.
+/// These two end with a newline.
+[[nodiscard]] std::string hello_line();
 [[nodiscard]] std::string to_line(const Request& request, LeaseId lease, CallId id, Milliseconds waited = {});
 
 [[nodiscard]] Downstream parse_downstream(std::string_view line);

@@ -1,7 +1,7 @@
 # A conda package of this checkout, for rattler-build; docs/install.md says how to use it.
 package:
   name: rdv
-  version: 0.2.0
+  version: 0.3.0
 
 source:
   path: ../..

@@ -64,7 +64,7 @@ private:
                                               [this](const wire::Answer& answer) { send(answer); }));
             send(last);
         } else {
-            throw std::runtime_error("its launcher is of an older release of rdv, and does not know the question");
+            throw std::runtime_error("the question is empty");
         }
     }
 

@@ -1,5 +1,6 @@
 #include "server/front/grpc_front.h"
 
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -56,6 +57,46 @@ std::shared_ptr<grpc::ServerCredentials> tls_credentials(const Certificate& cert
     return grpc::SslServerCredentials(options);
 }
 
+bool came_over_tls(const grpc::ServerContext& context) {
+    const auto security = context.auth_context();
+    return security && security->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME) ==
+                           std::vector<grpc::string_ref>{GRPC_SSL_TRANSPORT_SECURITY_TYPE};
+}
+
+grpc::ByteBuffer to_buffer(const v1::Downstream& message) {
+    const grpc::Slice bytes(message.SerializeAsString());
+    return {&bytes, 1};
+}
+
+/// Sends the greeting with a refusal, repeats that as a notice, and ends the stream without reading from it.
+///
+/// A client that does not know Greeting.refusal shows the notice, and gives up at UNAUTHENTICATED. A notice in the
+/// greeting's own message would make it try again for ever, as it does with a standby. Such a client answers a greeting
+/// with its secret, so the greeting is held back until it can leave in one packet with the end of the stream. The
+/// headers go first, since they would take a held message with them.
+void refuse_without_tls(const std::shared_ptr<ServerStream>& stream, const v1::Greeting& greeting) {
+    static constexpr auto why =
+        "this server, of rdv " RDV_VERSION ", takes calls only over TLS, and refuses any secret "
+        "without it. Release 0.1 of rdv has no TLS by default; use the rdv and librdvclient that "
+        "came with the server";
+    const auto finish = [stream](bool ok) {
+        if (ok) {
+            v1::Downstream last;
+            last.set_notice(why);
+            stream->call.WriteAndFinish(to_buffer(last), {}, {grpc::UNAUTHENTICATED, why},
+                                        Transport::Pump::tag([stream](bool) {}));
+        }
+    };
+    v1::Downstream first;
+    *first.mutable_greeting() = greeting;
+    first.mutable_greeting()->set_refusal(why);
+    stream->call.SendInitialMetadata(Transport::Pump::tag([stream, first, finish](bool ok) {
+        if (ok) {
+            stream->call.Write(to_buffer(first), grpc::WriteOptions().set_buffer_hint(), Transport::Pump::tag(finish));
+        }
+    }));
+}
+
 } // namespace
 
 struct GrpcFront::State {
@@ -67,10 +108,18 @@ struct GrpcFront::State {
                                   if (ok) {
                                       await_stream();
                                       handshakes->finish(stream->context.peer());
-                                      stream->opened();
-                                      on_stream(std::make_unique<Wire>(stream));
+                                      accept(stream);
                                   }
                               }));
+    }
+
+    void accept(const std::shared_ptr<ServerStream>& stream) const {
+        if (came_over_tls(stream->context)) {
+            stream->opened();
+            on_stream(std::make_unique<Wire>(stream));
+        } else {
+            refuse_without_tls(stream, greeting);
+        }
     }
 
     void hand_over(Descriptor connection, char first) const {
@@ -84,6 +133,7 @@ struct GrpcFront::State {
     }
 
     std::function<void(std::unique_ptr<Wire>)> on_stream;
+    v1::Greeting greeting;
     Service service;
     HealthService health;
     std::optional<IdleReaper> idle_reaper;
@@ -94,7 +144,7 @@ struct GrpcFront::State {
     std::unique_ptr<grpc::Server> server;
 };
 
-GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls,
+GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls, const v1::Greeting& greeting,
                      std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
     : state_(std::make_unique<State>()) {
     release_idle_tls_buffers();
@@ -123,6 +173,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
     if (!state_->server) {
         throw std::runtime_error("gRPC did not start");
     }
+    state_->greeting = greeting;
     state_->on_stream = std::move(on_stream);
     state_->idle_reaper.emplace(loop, longest_silence);
     state_->handshakes.emplace(

@@ -3,6 +3,7 @@
 // It listens on nothing itself, because gRPC's own listener stops for good when descriptors run out.
 #pragma once
 
+#include "rdv/v1/rdv.pb.h"
 #include "transport/tls.h"
 #include "transport/wire.h"
 
@@ -10,9 +11,10 @@ namespace rdv::server {
 
 class GrpcFront {
 public:
-    /// Unless it `requires_tls`, it serves clients with and without on one port. The wires must go before this does.
-    /// A connection that brings nothing for `longest_silence` is closed.
-    GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls,
+    /// `on_stream` gets only Attach streams that came over TLS, and their wires must be destroyed before this is.
+    /// Unless it `requires_tls`, the same port answers health and reflection calls without TLS, and refuses an Attach
+    /// with `greeting`. A connection that sends nothing for `longest_silence` is closed.
+    GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls, const v1::Greeting& greeting,
               std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream);
     GrpcFront(const GrpcFront&) = delete;
     GrpcFront& operator=(const GrpcFront&) = delete;

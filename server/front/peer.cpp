@@ -4,7 +4,9 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "proto/steps.h"
+#include "proto/requests.h"
+#include "proto/version.h"
+#include "server/core/context.h"
 #include "server/front/same_secret.h"
 #include "transport/tls.h"
 
@@ -78,6 +80,10 @@ void Peer::receive(const std::string& bytes) {
             close({Ending::Kind::denied, "wrong secret"});
             return;
         }
+        if (message.hello().protocol() != protocol_version) {
+            refuse_other_release(message);
+            return;
+        }
         trusted_ = true;
         deadline_.cancel();
         control().mutable_welcome()->set_heartbeat_ms(static_cast<std::uint32_t>(credentials_.heartbeat.count()));
@@ -86,6 +92,28 @@ void Peer::receive(const std::string& bytes) {
         control();
     }
     handlers_.received(message);
+}
+
+/// The reason goes into the error of each call, which a client of any release shows to its user. A client that has no
+/// call would show nothing, and nor would one in a running group, which ignores such errors; those two get a notice.
+void Peer::refuse_other_release(const v1::Upstream& first) {
+    const auto mismatch = release_mismatch("this client", first.hello().protocol(), "its server");
+    const auto why =
+        fmt::format("{}; use the rdv and librdvclient that came with the server. A gRPC client of your own "
+                    "must set Hello.protocol to {}",
+                    mismatch, protocol_version);
+    spdlog::warn("refused a client of another release: its protocol is {}, not {}", first.hello().protocol(),
+                 protocol_version);
+    const auto error = core::error_body(v1::Error::UNSUPPORTED, why);
+    for (const auto& request : first.requests()) {
+        if (request.id() != 0) {
+            deliver({.call = {request.lease(), request.id()}, .body = error, .kind = core::Delivery::Kind::immediate});
+        }
+    }
+    if (replies_.empty() || std::ranges::any_of(first.requests(), watches_running_group)) {
+        control().set_notice(why);
+    }
+    close({Ending::Kind::denied, why});
 }
 
 v1::Downstream& Peer::control() {

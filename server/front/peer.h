@@ -1,4 +1,4 @@
-// One agent's stream as the server sees it: the greeting, the secret, and the replies it has yet to take.
+// One agent's stream as the server sees it: the greeting, the Hello, and the replies it has yet to take.
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
@@ -18,7 +18,7 @@ struct Credentials {
 class Peer {
 public:
     struct Handlers {
-        /// Only after the secret.
+        /// Gets messages only once a Hello has been accepted.
         std::function<void(const v1::Upstream&)> received;
         /// May destroy the peer.
         Action ended;
@@ -42,6 +42,7 @@ private:
     };
 
     void receive(const std::string& bytes);
+    void refuse_other_release(const v1::Upstream& first);
     v1::Downstream& control();
     void flush_soon();
     void flush();

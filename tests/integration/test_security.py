@@ -83,8 +83,10 @@ os.setuid(int(sys.argv[2]))
 with socket.socket(socket.AF_UNIX) as agent:
     agent.connect("\0" + sys.argv[1])
     with contextlib.suppress(ConnectionError):
+        agent.sendall(b'{"hello":{"protocol":3}}\n')
         agent.sendall(b'{"lease":"1","openLease":{}}\n{"lease":"1","id":"1","getStatus":{}}\n')
-        print(agent.recv(65536).decode(), end="")
+        lines = agent.makefile()
+        print(lines.readline() + lines.readline(), end="")
 """
 
 

@@ -90,15 +90,31 @@ TEST_CASE("a hydra request is read only when it is whole") {
 
 TEST_CASE("local requests are cut at line ends, wherever the reads end") {
     RequestReader reader;
-    reader.append(R"({"id":"1","lookup":{"name":"a"}})"
+    reader.append(R"({"hello":{"protocol":3}})"
+                  "\n"
+                  R"({"id":"1","lookup":{"name":"a"}})"
                   "\n"
                   R"({"id":"2","lookup")");
     CHECK(reader.next().value().lookup().name() == "a");
     CHECK_FALSE(reader.next());
-    reader.append(R"(:{"name":"b"},"fromANewerLibrary":1})"
+    reader.append(R"(:{"name":"b"}})"
                   "\nnonsense\n");
     CHECK(reader.next().value().lookup().name() == "b");
     CHECK_THROWS_WITH(reader.next(), Contains("garbled"));
+    CHECK(reader.protocol() == 3);
+}
+
+TEST_CASE(
+    "a local request with a removed field is garbled, unless it comes from another release and is refused anyway") {
+    const std::string queueing_fence = R"({"id":"7","enterFence":{"queue":true}})"
+                                       "\n";
+    RequestReader own_release;
+    own_release.append("{\"hello\":{\"protocol\":3}}\n" + queueing_fence);
+    CHECK_THROWS_WITH(own_release.next(), Contains("garbled"));
+    RequestReader without_hello;
+    without_hello.append(queueing_fence);
+    CHECK(without_hello.next().value().id() == 7);
+    CHECK(without_hello.protocol() == 0);
 }
 
 TEST_CASE("users' text cannot steer a terminal") {

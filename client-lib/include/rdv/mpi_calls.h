@@ -51,7 +51,7 @@ typedef struct rdv_mpi_calls {
     int (*watch_finalize)(void);
     /* For any source and tag; only to let MPI make progress. */
     int (*iprobe)(int comm);
-    /* With key 0. Release 1's table ends before this, and serves all functions but the two that split. */
+    /* With key 0. A table whose struct_size ends before this serves all functions but the two that split. */
     int (*comm_split)(int comm, int color, int* part);
 } rdv_mpi_calls;
 

@@ -28,6 +28,7 @@ class Client:
         self._lines = lines
         self._calls = 0
         lease = random.randrange(1, 1 << 50)
+        self._write({"hello": {"protocol": 3}})
         self._write({"lease": lease, "open_lease": {"client": {"host": host, "pid": 1, "program": program}}})
 
     def send(self, **operation: object) -> None:

@@ -7,7 +7,7 @@ from spack_repo.builtin.build_systems.cmake import CMakePackage
 class Rdv(CMakePackage):  # type: ignore[misc]
     """A rendezvous server that makes separately submitted batch jobs one MPI communicator."""
 
-    version("0.2.0")
+    version("0.3.0")
 
     depends_on("c", type="build")
     depends_on("cxx", type="build")
