@@ -1,5 +1,6 @@
 """Ties the harness to pytest: namespaces, tiers, the fixtures and the report of a failure."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any
 
 import pytest
 from harness import MPIS, Cluster, Host, Mpi, Process, hosts, isolation
+from harness.frozen import FrozenServer, server_on_frozen_state
 from harness.guests import unpack_tarball
 from harness.mpis import SYSTEM_OPEN_MPI
 from harness.schedulers import Scheduler, Slurm, schedulers_mounted
@@ -109,6 +111,20 @@ def member(cluster: Cluster, mpi: Mpi) -> Callable[..., Process]:
         return mpi.start(host or cluster.host(), program, *commands.split(), ranks=ranks, env=env)
 
     return start
+
+
+@pytest.fixture
+def start_on_frozen_state(cluster: Cluster) -> Iterator[Callable[..., FrozenServer]]:
+    """Starts today's server, with `flags`, on what a release stored in "sqlite" or "etcd".
+
+    Call it once, and before making any host. `store_a_state` in compat/freeze.py shows what the state holds.
+    """
+    with contextlib.ExitStack() as stack:
+
+        def start(release: int, store: str = "sqlite", *flags: object) -> FrozenServer:
+            return stack.enter_context(server_on_frozen_state(cluster, release, store, *flags))
+
+        yield start
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,16 @@
-"""abidiff finds nothing of a release's C interface missing or changed in today's."""
+"""Nothing of a release's C interface is missing or changed in today's."""
 
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 
 import pytest
-from versions import AGAINST_RELEASES, TODAY
+from harness import BUILD
+from harness.paths import INCLUDE
+from observations import symbols_of
+from releases import RELEASES, on_releases
 
-pytestmark = [*AGAINST_RELEASES, pytest.mark.skipif(not shutil.which("abidiff"), reason="abidiff is not installed")]
+pytestmark = [pytest.mark.ci, pytest.mark.skipif(not shutil.which("abidiff"), reason="abidiff is not installed")]
 
 HEADERS = ("rdv/rdv.h", "rdv/mpi_calls.h")
 # These begin with their own size, so they may grow at the end.
@@ -19,21 +21,15 @@ def output_of(*command, **options):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **options).stdout
 
 
-def abidiff(old, new, *flags):
+def abidiff(old, new):
     """Its report, which is empty if nothing but additions were made."""
-    result = subprocess.run(["abidiff", "--no-added-syms", *flags, old, new], capture_output=True, text=True)
+    result = subprocess.run(["abidiff", "--no-added-syms", old, new], capture_output=True, text=True)
     assert result.returncode & 3 == 0, f"abidiff could not compare: {result.stderr}"
     return result.stdout if result.returncode else ""
 
 
-def lost_symbols(old, new, folder):
-    """Which of PMIx's calls the bridge stands in for is its own affair."""
-    (folder / "suppressions").write_text("[suppress_function]\nsymbol_name_not_regexp = ^rdv_\n")
-    return abidiff(old, new, "--suppressions", folder / "suppressions")
-
-
-def declarations(version):
-    text = "".join((version.include / header).read_text() for header in HEADERS)
+def declarations(include):
+    text = "".join((include / header).read_text() for header in HEADERS)
     return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
 
 
@@ -41,13 +37,13 @@ def fields_of(struct, text):
     return re.search(rf"struct {struct} {{(.*?)}} {struct};", text, re.DOTALL)[1].split(";")[:-1]
 
 
-def interface_of(version, release, folder):
-    """A shared object with a variable for each function and constant that `release` has, as `version` declares it.
+def interface_of(include, release, library):
+    """A shared object with a variable for each function and constant that `release` has, as `include` declares it.
 
     abidiff reads types from debug information, which the real libraries are built without. They are compiled against
-    these same declarations, and `lost_symbols` looks at them.
+    these same declarations, and their symbols have a test of their own.
     """
-    old, own = declarations(release), declarations(version)
+    old, own = declarations(release.include), declarations(include)
     for struct in GROWING:
         for added in fields_of(struct, own)[len(fields_of(struct, old)) :]:
             before, _, after = own.rpartition(f"{added};")
@@ -58,41 +54,43 @@ def interface_of(version, release, folder):
     lines = [re.sub(r"#include <rdv/.*", "", own)]
     lines += [f"__typeof__({name})* function_{name};" for name in functions if re.search(rf"\b{name}\(", own)]
     lines += [f"enum of_{name} {{ milli_{name} = (int)(1000 * {name}) }} constant_{name};" for name in constants]
-    library = folder / f"{version.name}.so"
     output_of("gcc", "-g", "-shared", "-fPIC", "-xc", "-", "-o", library, input="\n".join(lines))
     return library
 
 
-def changed_types(release, version, folder):
-    return abidiff(interface_of(release, release, folder), interface_of(version, release, folder))
+def changed_types(release, include, folder):
+    old = interface_of(release.include, release, folder / "old.so")
+    return abidiff(old, interface_of(include, release, folder / "new.so"))
 
 
-def edited(release, folder, old, new):
-    shutil.copytree(release.include, folder / "client-lib/include")
-    version = replace(release, name="edited", source=folder)
-    assert old in declarations(release)
+def changed_by_edit(folder, old, new):
+    release = RELEASES[0]
+    assert old in declarations(release.include)
+    (folder / "rdv").mkdir()
     for header in HEADERS:
-        (version.include / header).write_text((release.include / header).read_text().replace(old, new))
-    return version
+        (folder / header).write_text((release.include / header).read_text().replace(old, new))
+    return changed_types(release, folder, folder)
 
 
-def test_todays_library_has_the_soname_and_the_symbols(release, tmp_path):
-    assert not lost_symbols(release.library, TODAY.library, tmp_path)
+@on_releases
+def test_todays_library_has_the_soname_and_the_symbols(release):
+    assert not release.lacking("symbols.txt", symbols_of(BUILD / "lib/librdvclient.so"))
 
 
+@on_releases
 def test_todays_headers_have_the_types_and_the_constants(release, tmp_path):
-    assert not changed_types(release, TODAY, tmp_path)
+    assert not changed_types(release, INCLUDE, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("soname", "dropped", "named"),
-    [("librdvclient.so.0", "rdv_fence", "rdv_fence"), ("librdvclient.so.9", None, "SONAME")],
+    ("soname", "dropped", "lost"),
+    [("librdvclient.so.0", "rdv_fence", "rdv_fence"), ("librdvclient.so.9", None, "SONAME librdvclient.so.0")],
 )
-def test_a_lost_symbol_or_soname_is_noticed(release, tmp_path, soname, dropped, named):
-    symbols = output_of("nm", "--dynamic", "--defined-only", "--just-symbols", release.library).split()
+def test_a_lost_symbol_or_soname_is_noticed(tmp_path, soname, dropped, lost):
+    symbols = [line for line in RELEASES[0].lines("symbols.txt") if line.startswith("rdv_")]
     code = "".join(f"void {name}(void) {{}}\n" for name in symbols if name != dropped)
     output_of("gcc", "-shared", "-fPIC", f"-Wl,-soname,{soname}", "-xc", "-", "-o", tmp_path / "less.so", input=code)
-    assert named in lost_symbols(release.library, tmp_path / "less.so", tmp_path)
+    assert RELEASES[0].lacking("symbols.txt", symbols_of(tmp_path / "less.so")) == [lost]
 
 
 @pytest.mark.parametrize(
@@ -108,12 +106,12 @@ def test_a_lost_symbol_or_soname_is_noticed(release, tmp_path, soname, dropped, 
         ("RDV_NO_WAIT 0.001", "RDV_NO_WAIT 0.0", "RDV_NO_WAIT"),
     ],
 )
-def test_a_changed_declaration_is_noticed(release, tmp_path, old, new, named):
-    assert named in changed_types(release, edited(release, tmp_path, old, new), tmp_path)
+def test_a_changed_declaration_is_noticed(tmp_path, old, new, named):
+    assert named in changed_by_edit(tmp_path, old, new)
 
 
 @pytest.mark.parametrize(
     ("old", "new"), [("} rdv_options;", "double novel; } rdv_options;"), ("RDV_OK = 0,", "RDV_NOVEL = 99, RDV_OK = 0,")]
 )
-def test_an_addition_is_allowed(release, tmp_path, old, new):
-    assert not changed_types(release, edited(release, tmp_path, old, new), tmp_path)
+def test_an_addition_is_allowed(tmp_path, old, new):
+    assert not changed_by_edit(tmp_path, old, new)

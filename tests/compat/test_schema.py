@@ -1,15 +1,16 @@
 """A release's rdv.proto is a subset of today's."""
 
+import re
 import subprocess
 
 import pytest
-from versions import AGAINST_RELEASES, TODAY
+from harness import SOURCE
+from releases import RELEASES, on_releases
 
-pytestmark = AGAINST_RELEASES
+pytestmark = pytest.mark.ci
 
-
-def schema_of(version):
-    return (version.source / "proto/rdv/v1/rdv.proto").read_text()
+# Fields that only processes of an earlier release sent. They may go, if their numbers are never used again.
+RETIRED = {"rdv.v1.EnterFence.queue"}
 
 
 def facts_of(schema, folder):
@@ -25,6 +26,8 @@ def facts_of(schema, folder):
         for message in messages:
             name = f"{scope}.{message.name}"
             yield name
+            for span in message.reserved_range:
+                yield from (f"{name} reserves {number}" for number in range(span.start, span.end))
             for field in message.field:
                 oneof = message.oneof_decl[field.oneof_index].name if field.HasField("oneof_index") else ""
                 yield f"{name}.{field.name} = {field.number}: {field.label} {field.type} {field.type_name} {oneof}"
@@ -35,17 +38,33 @@ def facts_of(schema, folder):
 
 
 def lost(old, new, folder):
-    return sorted(facts_of(old, folder) - facts_of(new, folder))
+    kept = facts_of(new, folder)
+
+    def is_retired(fact):
+        field, _, rest = fact.partition(" = ")
+        return field in RETIRED and f"{field.rpartition('.')[0]} reserves {rest.partition(':')[0]}" in kept
+
+    return sorted(fact for fact in facts_of(old, folder) - kept if not is_retired(fact))
 
 
+@on_releases
 def test_todays_schema_only_adds(release, tmp_path):
-    assert not lost(schema_of(release), schema_of(TODAY), tmp_path)
+    assert not lost(release.text("rdv.proto"), (SOURCE / "proto/rdv/v1/rdv.proto").read_text(), tmp_path)
+
+
+def test_a_retired_field_may_go_only_if_its_number_is_reserved(tmp_path):
+    schema = RELEASES[0].text("rdv.proto")
+    field = re.search(r"bool queue = (\d+);", schema)
+    assert not lost(schema, schema.replace(field[0], f"reserved {field[1]};"), tmp_path)
+    [fact] = lost(schema, schema.replace(field[0], ""), tmp_path)
+    assert "EnterFence.queue" in fact
 
 
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
         ("bool take = 3;", "", "Lookup.take"),
+        ("bool take = 3;", "reserved 3;", "Lookup.take"),
         ("bool take = 3;", "bool take = 99;", "Lookup.take"),
         ("bool take = 3;", "bool remove = 3;", "Lookup.take"),
         ("bool take = 3;", "string take = 3;", "Lookup.take"),
@@ -54,6 +73,7 @@ def test_todays_schema_only_adds(release, tmp_path):
         ("returns (stream Downstream)", "returns (Downstream)", "Attach"),
     ],
 )
-def test_a_change_is_noticed(release, tmp_path, old, new, named):
-    [fact] = lost(schema_of(release), schema_of(release).replace(old, new), tmp_path)
+def test_a_change_is_noticed(tmp_path, old, new, named):
+    schema = RELEASES[0].text("rdv.proto")
+    [fact] = lost(schema, schema.replace(old, new), tmp_path)
     assert named in fact

@@ -1,102 +1,47 @@
-"""Today's server takes over what a release's server stored, with that release's jobs running."""
-
-import json
-import signal
-import subprocess
+"""Today's server opens, whole, what a release's server had stored when it was killed."""
 
 import pytest
-from harness import GROUP, expect_merged, wait_until
-from harness.etcd import Etcd
-from harness.launch import start_group, start_job
-from versions import AGAINST_RELEASES
+from harness import GROUP, wait_until
+from harness.frozen import STORES
+from harness.launch import start_job
+from observations import stored
+from releases import on_releases
 
-pytestmark = AGAINST_RELEASES
+pytestmark = [pytest.mark.ci, pytest.mark.parametrize("store", STORES)]
 
-
-@pytest.fixture(params=["sqlite", "etcd"])
-def state(request, cluster):
-    if request.param == "sqlite":
-        yield cluster.folder / "state"
-        return
-    etcd = Etcd(cluster, 1)
-    yield etcd.state
-    etcd.stop()
+# The jobs of a frozen state never return, and must not count as gone while a test looks at them.
+PATIENT = ("--lease", 600, "--resume-grace", 600)
 
 
-def stored(cluster):
-    """What the state holds, as the release's own `rdv` shows it."""
-    status = cluster.status()
-    groups = {group["name"]: group for group in status["groups"] if group["state"] != "gathering"}
-    for name, group in groups.items():
-        group["ps"] = json.loads(cluster.rdv("ps", name, "--json").succeeds().take_stdout())
-    return groups, {name["name"]: name for name in status["names"] if not name["name"].startswith("rdv/")}
-
-
-def replace_server(cluster, server, state, how, **options):
-    server.signal(how)
-    server.wait()
-    successor = cluster.server("--state", state, **options)
-    assert (successor.identity, successor.secret) == (server.identity, server.secret)
-    return successor
-
-
-def test_names_and_groups_go_on_to_their_right_ends(cluster, release, state, mpi):
-    today = dict(cluster.env)
-    cluster.env.update(release.env)
-    server = cluster.server("--state", state)
-    hosts = cluster.hosts(2)
-    array = {"RDV_SUBMISSION": "array"}
-
-    cluster.rdv("publish", "kept", "välue").succeeds()
-    holder = hosts[0].start(release.compile(mpi, "plain_client.c"), "hold", "held", 5, stdin=subprocess.PIPE)
-    start_job(hosts[0], "true", group="finished").succeeds()
-    start_job(hosts[0], "false", group="failed", env=array).fails("status 1")
-    join = release.compile(mpi, "join.c")
-    merged = [mpi.start(host, join, GROUP, 2, "hold", env={"RDV_INDEX": i}) for i, host in enumerate(hosts)]
-    launched = start_group(hosts, release.compile(mpi, "join.c"), "g", 2, "hold", env=mpi.env)
-    script = "echo started; until [ -e go ]; do sleep 0.1; done; [ $RDV_RANK = 1 ] && exit 7; exec sleep 1000"
-    doomed = start_group(hosts, "sh", "-c", script, group="doomed")
-    early = start_job(hosts[0], "echo", "gathered", group="gathering", jobs=2)
-    for process in (holder, *merged, launched[0], *doomed):
-        process.wait_for("^(holding|merged|started)")
-    cluster.wait_for_jobs("gathering", 1)
-
-    def all_is_reported():
-        groups, _ = found = stored(cluster)
-        wired_up = all(member["wired_up_ms"] for name in (GROUP, "g") for member in groups[name]["members"])
-        return wired_up and all(rank["client"] for rank in groups["doomed"]["ps"]["processes"]) and found
-
-    before = wait_until(all_is_reported, "the members' reports")
-    # Nobody is told before a change is stored, so this one is stored after all that the status showed.
-    cluster.rdv("fence", "stored", "--size", 1).succeeds()
+@on_releases
+def test_all_that_the_release_showed_is_there(cluster, start_on_frozen_state, release, store):
+    server = start_on_frozen_state(release.number, store, *PATIENT)
+    assert {"status.groups[launched].state = 'running'", "lookup[kept] = 'välue\\n'"} <= server.shown
+    assert not sorted(server.shown - stored(cluster))
     # The second start reads what the first has made of the state.
-    for how in (signal.SIGKILL if "etcd" not in str(state) else signal.SIGTERM, signal.SIGTERM):
-        server = replace_server(cluster, server, state, how, env={**today, "LD_LIBRARY_PATH": None})
-        assert stored(cluster) == before
+    server.stop()
+    cluster.server("--state", server.state, *PATIENT)
+    assert not sorted(server.shown - stored(cluster))
 
+
+def test_a_lost_name_is_noticed(cluster, start_on_frozen_state, store):
+    server = start_on_frozen_state(1, store, *PATIENT)
+    cluster.rdv("unpublish", "kept").succeeds()
+    lost = server.shown - stored(cluster)
+    assert lost and all("[kept]" in line for line in lost)
+
+
+@on_releases
+def test_names_and_groups_go_on_to_their_right_ends(cluster, start_on_frozen_state, release, store):
+    def states_of_members(name):
+        return [member["state"] for member in cluster.group(name)["members"]]
+
+    start_on_frozen_state(release.number, store, "--lease", 2, "--resume-grace", 0.2, "--death-after", 1)
+    start_job(cluster.head, "true", group="failed", env={"RDV_SUBMISSION": "array"}).fails("too late")
+    wait_until(lambda: cluster.rdv("lookup", "owned").returncode == 1, "the name to go with its owner")
+    for name in (GROUP, "launched"):
+        wait_until(lambda name=name: states_of_members(name) == ["unreachable"] * 2, f"the silence of {name}")
+        cluster.rdv("cancel", name).succeeds()
+        assert "cancelled" in cluster.group(name)["failure"]
+        start_job(cluster.head, "true", group=name).succeeds()
     assert cluster.rdv("lookup", "kept").succeeds().stdout == "välue\n"
-    start_job(hosts[1], "true", group="failed", env=array).fails("too late")
-    start_job(hosts[1], "true", group="gathering", jobs=2).succeeds()
-    assert early.succeeds().stdout == "gathered\n"
-    (cluster.folder / "go").touch()
-    expect_merged(merged)
-    assert [job.succeeds().stdout for job in launched] == ["merged 0+2 of 2\n", ""]
-    for job in doomed:
-        job.fails(f"rank 1 on {hosts[1].name} exited with status 7", 7)
-    holder.close_stdin()
-    holder.succeeds()
-    wait_until(lambda: cluster.rdv("lookup", "held").returncode == 1, "the name to go with its holder")
-    ends = {GROUP: "finished", "g": "finished", "doomed": "failed"}
-    wait_until(lambda: {name: cluster.group(name)["state"] for name in ends} == ends, f"the groups to be {ends}")
-
-
-def test_a_member_that_dies_after_the_takeover_fails_its_group(cluster, release):
-    server = cluster.server("--state", "state", env=release.env)
-    hosts = cluster.hosts(2)
-    survivor, victim = start_group(hosts, "sh", "-c", "echo started; exec sleep 1000", env=release.env)
-    victim.wait_for("started")
-    survivor.wait_for("started")
-    server.kill()
-    cluster.server("--state", "state", "--resume-grace", 0.2, "--lease", 2, "--death-after", 1)
-    victim.kill()
-    survivor.fails(f"failed: .*{hosts[1].name}")

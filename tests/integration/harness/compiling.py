@@ -9,7 +9,8 @@ from pathlib import Path
 
 from .paths import BUILD, INCLUDE, PROGRAMS
 
-WITH_RDV = [f"-I{INCLUDE}", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrdvclient"]
+WITH_LIBRARY = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lrdvclient"]
+WITH_RDV = [f"-I{INCLUDE}", *WITH_LIBRARY]
 
 
 def sanitizer_flags() -> list[str]:

@@ -43,9 +43,13 @@ class Etcd:
         }
         return host.start(_PROGRAMS / "etcd", *(f"--{name}={value}" for name, value in settings.items()), *self._flags)
 
-    def control(self, *arguments: object, endpoints: str | None = None) -> Process:
+    def control(self, *arguments: object, endpoints: str | None = None, stdin: bytes | None = None) -> Process:
         urls = ",".join(f"{self._scheme}://{member}" for member in (endpoints or self.endpoints).split(","))
-        return self._cluster.head.run(_PROGRAMS / "etcdctl", f"--endpoints={urls}", *self._client_flags, *arguments)
+        command = [_PROGRAMS / "etcdctl", f"--endpoints={urls}", *self._client_flags, *arguments]
+        return self._cluster.head.run(*command, stdin=stdin)
+
+    def put(self, key: str, value: bytes) -> None:
+        self.control("put", key, stdin=value).succeeds().take_stdout()
 
     def leader(self) -> int:
         """The index of the member that leads, once one does."""

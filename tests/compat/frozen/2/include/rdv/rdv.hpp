@@ -1,0 +1,1 @@
+../../../1/include/rdv/rdv.hpp

@@ -1,0 +1,1 @@
+../../1/programs/client_edges.c

@@ -1,0 +1,1 @@
+../../1/programs/expect.h

@@ -1,0 +1,1 @@
+../../1/programs/growing.c

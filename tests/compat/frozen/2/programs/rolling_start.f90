@@ -1,0 +1,1 @@
+../../1/programs/rolling_start.f90

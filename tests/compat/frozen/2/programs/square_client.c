@@ -1,0 +1,1 @@
+../../1/programs/square_client.c

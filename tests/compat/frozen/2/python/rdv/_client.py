@@ -1,0 +1,1 @@
+../../../1/python/rdv/_client.py
