@@ -2,10 +2,10 @@
 
 #include "cli/command.h"
 #include "cli/inspect/commands.h"
+#include "host/process_limits.h"
 #include "launcher/pmix/pmix_process.h"
 #include "proto/variables.h"
 #include "support/descriptors.h"
-#include "support/process_limits.h"
 #include "transport/wire.h"
 
 int main(int argc, char** argv) {

@@ -44,8 +44,8 @@ add_custom_command(
 add_library(rdv_grpc_service STATIC ${service_stem}.cc ${service_stem}.h)
 target_link_libraries(rdv_grpc_service PUBLIC rdv_messages gRPC::grpc++)
 
-add_library(rdv_callers STATIC front/callers.cpp)
-target_link_libraries(rdv_callers PUBLIC rdv_event_loop)
+add_library(rdv_request_listener STATIC front/request_listener.cpp)
+target_link_libraries(rdv_request_listener PUBLIC rdv_event_loop)
 
 add_library(rdv_network STATIC network.cpp)
 target_link_libraries(rdv_network PUBLIC rdv_proto)
@@ -70,7 +70,7 @@ add_executable(rdv-server
   idle_reaper.cpp
 )
 target_link_libraries(rdv-server PRIVATE
-  rdv_callers
+  rdv_request_listener
   rdv_command_line
   rdv_core
   rdv_etcd

@@ -1,9 +1,9 @@
 #include <csignal>
 
+#include "host/process_limits.h"
 #include "proto/variables.h"
 #include "server/service.h"
 #include "support/descriptors.h"
-#include "support/process_limits.h"
 #include "transport/wire.h"
 
 int main(int argc, char** argv) {

@@ -11,6 +11,3 @@ target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers T
 
 add_library(rdv_command_line STATIC command_line.cpp manual.cpp)
 target_link_libraries(rdv_command_line PUBLIC rdv_support PRIVATE CLI11::CLI11)
-
-add_library(rdv_process_limits STATIC process_limits.cpp)
-target_link_libraries(rdv_process_limits PUBLIC rdv_support PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -2,8 +2,8 @@
 // of names under a prefix of their own.
 #pragma once
 
-#include "server/front/callers.h"
 #include "server/front/hydra_protocol.h"
+#include "server/front/request_listener.h"
 #include "server/hub.h"
 
 namespace rdv::server {

@@ -2,7 +2,7 @@
 // a request are all bounded.
 #pragma once
 
-#include "server/front/callers.h"
+#include "server/front/request_listener.h"
 
 namespace rdv::server::http {
 

@@ -1,4 +1,4 @@
-#include "server/front/callers.h"
+#include "server/front/request_listener.h"
 
 #include <sys/socket.h>
 

@@ -1,4 +1,4 @@
-#include "support/process_limits.h"
+#include "host/process_limits.h"
 
 #include <cerrno>
 #include <chrono>
