@@ -1,4 +1,4 @@
-// The little of Boost.Asio that rdv uses, without its headers.
+// Timers, sockets and signals on one thread. It wraps Boost.Asio, whose headers are slow to compile.
 //
 // Callbacks run one at a time, on the thread that is in run_until. Only post is for other threads. No callback runs
 // from within the call that sets it, none runs after its object is destroyed, and a callback may destroy its own

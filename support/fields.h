@@ -1,4 +1,4 @@
-// Several byte strings in one, for what ranks and jobs send each other through MPI and fences.
+// Packs several strings and numbers into one string of bytes, for code that cannot link protobuf.
 #pragma once
 
 #include <cstdint>

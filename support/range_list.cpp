@@ -4,7 +4,7 @@
 
 #include "support/text.h"
 
-namespace rdv::launch {
+namespace rdv {
 
 std::optional<RangeList> RangeList::parse(std::string_view text) {
     RangeList list;
@@ -57,4 +57,4 @@ std::string RangeList::text() const {
     return text;
 }
 
-} // namespace rdv::launch
+} // namespace rdv

@@ -1,4 +1,4 @@
-// A set of ranks or CPUs, as people write it: "0,4-7".
+// A set of numbers, as people write it: "0,4-7".
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace rdv::launch {
+namespace rdv {
 
 class RangeList {
 public:
@@ -21,7 +21,7 @@ public:
     [[nodiscard]] std::uint64_t size() const;
     /// Only if it is not empty.
     [[nodiscard]] std::uint32_t highest() const { return ranges_.rbegin()->second; }
-    /// For a choice of ranks, where the empty list stands for all: whether it has one of the `count` from `first` on.
+    /// Whether the list has any of the `count` numbers from `first` on. An empty list chooses every number.
     [[nodiscard]] bool chooses(std::uint32_t first, std::uint32_t count = 1) const;
     [[nodiscard]] std::string text() const;
 
@@ -32,4 +32,4 @@ private:
     std::map<std::uint32_t, std::uint32_t> ranges_;
 };
 
-} // namespace rdv::launch
+} // namespace rdv

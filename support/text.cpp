@@ -107,10 +107,6 @@ std::string in_one_line(std::string_view text) {
     return line;
 }
 
-std::string short_mpi_name(std::string_view version) {
-    return printable(utf8_prefix(in_one_line(version.substr(0, version.find_first_of(",\n"))), 200));
-}
-
 std::vector<std::string_view> split(std::string_view text, char separator) {
     std::vector<std::string_view> parts;
     for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {

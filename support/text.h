@@ -26,9 +26,6 @@ namespace rdv {
 /// `text` trimmed, with one space for each run of blanks and line ends.
 [[nodiscard]] std::string in_one_line(std::string_view text);
 
-/// "Open MPI v4.1.4" or "MPICH Version: 4.0.2", from all that MPI_Get_library_version says.
-[[nodiscard]] std::string short_mpi_name(std::string_view version);
-
 [[nodiscard]] std::vector<std::string_view> split(std::string_view text, char separator);
 
 /// The whole of `text` as a decimal integer.

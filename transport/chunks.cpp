@@ -1,6 +1,6 @@
 #include "transport/chunks.h"
 
-namespace rdv::launch {
+namespace rdv {
 
 ChunkWriter::ChunkWriter(Lease& lease, ChunkStream stream, std::uint32_t source, Audience audience, Action on_taken,
                          OnStreamError on_error)
@@ -63,4 +63,4 @@ void ChunkReader::take() {
     });
 }
 
-} // namespace rdv::launch
+} // namespace rdv

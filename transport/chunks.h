@@ -5,7 +5,7 @@
 
 #include "transport/client.h"
 
-namespace rdv::launch {
+namespace rdv {
 
 /// Names a stream of chunks.
 struct ChunkStream {
@@ -66,4 +66,4 @@ private:
     Call reading_;
 };
 
-} // namespace rdv::launch
+} // namespace rdv

@@ -7,7 +7,7 @@
 
 #include <google/protobuf/message_lite.h>
 
-namespace rdv::launch {
+namespace rdv {
 
 /// A message's length, and then its bytes.
 [[nodiscard]] inline std::string to_frame(const google::protobuf::MessageLite& message) {
@@ -29,4 +29,4 @@ namespace rdv::launch {
     return parsed;
 }
 
-} // namespace rdv::launch
+} // namespace rdv

@@ -7,6 +7,7 @@
 #include "cli/doctor/doctor.h"
 #include "host/installation.h"
 #include "host/interfaces.h"
+#include "host/mpi_name.h"
 #include "launcher/process/program.h"
 #include "support/text.h"
 

@@ -161,7 +161,7 @@ private:
     }
 
     void send(const DebuggerInput& input) {
-        writer_.write(launch::to_frame(input));
+        writer_.write(to_frame(input));
         pace_input();
     }
 
@@ -175,7 +175,7 @@ private:
     Client& client_;
     bool has_terminal_;
     SignalWatch signals_;
-    launch::ChunkWriter writer_;
+    ChunkWriter writer_;
     std::optional<RawTerminal> terminal_;
     std::optional<Channel> input_;
     launch::wire::Answer last_;

@@ -76,8 +76,8 @@ std::string frame_text(const Frame& frame) {
     return frame.module().empty() ? name : fmt::format("{} in {}{}", name, frame.module(), offset);
 }
 
-launch::RangeList as_ranges(const std::vector<std::uint32_t>& ranks) {
-    launch::RangeList list;
+RangeList as_ranges(const std::vector<std::uint32_t>& ranks) {
+    RangeList list;
     for (const auto rank : ranks) {
         list.add(rank);
     }

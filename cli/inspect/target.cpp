@@ -16,7 +16,7 @@ namespace {
 constexpr std::chrono::milliseconds patience_with_hosts{5000};
 
 std::string step_numbers(const std::vector<v1::StepStatus>& steps) {
-    launch::RangeList numbers;
+    RangeList numbers;
     for (const auto& step : steps) {
         numbers.add(static_cast<std::uint32_t>(step.number()));
     }
@@ -39,7 +39,7 @@ void TargetArguments::add_ranks_to(CommandLine& command, const std::string& help
 }
 
 Target::Target(const TargetArguments& arguments)
-    : ranks_(arguments.ranks ? cli::Value{"--rank", *arguments.ranks}.ranks() : launch::RangeList{}),
+    : ranks_(arguments.ranks ? cli::Value{"--rank", *arguments.ranks}.ranks() : RangeList{}),
       step_number_(arguments.step),
       patience_(
           std::min(patience_with_hosts, std::chrono::milliseconds(arguments.server.timeout_ms(patience_with_hosts)))),

@@ -30,7 +30,7 @@ public:
     [[nodiscard]] cli::Client& client() { return client_; }
     [[nodiscard]] const v1::GroupStatus& group() const { return group_; }
     /// Empty: all.
-    [[nodiscard]] const launch::RangeList& ranks() const { return ranks_; }
+    [[nodiscard]] const RangeList& ranks() const { return ranks_; }
     /// Those under way that the arguments choose, and that have one of the ranks.
     [[nodiscard]] const std::vector<v1::StepStatus>& steps() const { return steps_; }
 
@@ -45,7 +45,7 @@ public:
     void ask(launch::wire::Question question, std::chrono::seconds work, const OnAnswer& on_answer);
 
 private:
-    launch::RangeList ranks_;
+    RangeList ranks_;
     std::optional<std::int64_t> step_number_;
     std::chrono::milliseconds patience_;
     std::string name_;

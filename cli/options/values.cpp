@@ -70,8 +70,8 @@ int Value::signal() const {
     refuse("a signal, such as USR1, SIGTERM or 10");
 }
 
-launch::RangeList Value::ranks() const {
-    const auto ranks = launch::RangeList::parse(text);
+RangeList Value::ranks() const {
+    const auto ranks = RangeList::parse(text);
     if (!ranks) {
         refuse("ranks, such as 3 or 0,4-7");
     }

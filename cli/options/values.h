@@ -21,7 +21,7 @@ struct Value {
     [[nodiscard]] std::uint64_t milliseconds() const;
     /// Takes USR1, SIGUSR1 or 10.
     [[nodiscard]] int signal() const;
-    [[nodiscard]] launch::RangeList ranks() const;
+    [[nodiscard]] RangeList ranks() const;
     /// `expected` says what the text stands for, such as "a path".
     [[nodiscard]] const std::string& not_empty(std::string_view expected) const;
     [[nodiscard]] JobCount jobs() const;

@@ -5,6 +5,7 @@
 
 #include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
+#include "host/mpi_name.h"
 #include "support/fields.h"
 #include "support/text.h"
 

@@ -2,6 +2,7 @@
 #include <catch2/catch.hpp>
 
 #include "agent/local_messages.h"
+#include "host/mpi_name.h"
 #include "proto/uri.h"
 #include "server/front/hydra_protocol.h"
 #include "support/text.h"

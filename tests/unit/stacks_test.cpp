@@ -7,7 +7,6 @@
 namespace rdv {
 namespace {
 
-using launch::RangeList;
 
 struct GivenFrame {
     std::string function;
