@@ -15,7 +15,7 @@ namespace rdv {
 class RequestReader {
 public:
     void append(std::string_view bytes) { buffer_ += bytes; }
-    /// Nothing until a line is whole. Throws std::runtime_error for one that is no request, or too long.
+    /// Returns nothing until a whole line has come. Throws std::runtime_error if it is not a request, or is too long.
     [[nodiscard]] std::optional<v1::Request> next();
     /// The number in the client's Hello, once next() has returned a request. 0 if it has sent no Hello.
     [[nodiscard]] std::uint32_t protocol() const { return protocol_.value_or(0); }

@@ -9,7 +9,7 @@
 namespace rdv {
 namespace {
 
-/// The agent does not read from a client that has this much still to take.
+/// The agent stops reading from a client that has this many bytes of replies unread.
 constexpr std::size_t most_unread_bytes = 16 * limits::mebibyte;
 
 } // namespace
@@ -24,7 +24,7 @@ Relay::Relay(Transport& transport, std::string uri, Descriptor listener)
 void Relay::run() {
     first_client_.start(std::chrono::seconds(5), [] {});
     loop_.run_until([this] { return clients_.empty() && !first_client_.pending(); });
-    // A client that comes from now on starts another agent.
+    // Stop listening before the wait for the server, so that a new client starts a new agent.
     acceptor_.reset();
     link_.drain(loop_);
 }
@@ -73,7 +73,7 @@ void Relay::handle(Client& client, v1::Request request) {
     request.set_lease(client.lease);
     ++client.open_calls;
     link_.call(std::move(request), [this, &client, id](const v1::Reply& reply) { relay_reply(client, id, reply); });
-    tell(client, link_.connection().standing_notice());
+    tell(client, link_.connection().wait_notice());
 }
 
 /// The connection stays open, because a library that loses it would start another agent and ask again.
@@ -103,7 +103,8 @@ void Relay::relay_reply(Client& client, std::uint64_t id, const v1::Reply& reply
     const bool is_final = !reply.has_progress();
     client.open_calls -= is_final ? 1 : 0;
     with_plain_entries(reply, [&](const v1::Reply& plain) {
-        // Once it is in the socket, the client gets it even if this agent dies.
+        // Settle the call only when the reply is in the socket. From then on the client gets it even if this agent
+        // dies.
         client.channel.write(reply_line(client.lease, id, plain), [this, &client, id, is_final] {
             if (is_final) {
                 link_.settle(client.lease, id);

@@ -42,7 +42,8 @@ private:
     Link link_;
     Clients clients_;
     std::optional<Acceptor> acceptor_;
-    /// Runs until the first client has come: the one that started this agent may have died since.
+    /// Keeps the agent alive until its first client connects. It has a time limit, because the process that started the
+    /// agent may have died since.
     Timer first_client_;
 };
 

@@ -1,4 +1,5 @@
-// Tells machines apart: two hosts can have one name, and two containers one kernel.
+// Identifies the running kernel. A host name cannot: two machines can have one name, and containers on one machine
+// several.
 #pragma once
 
 #include <unistd.h>
@@ -8,7 +9,7 @@
 
 namespace rdv {
 
-/// What the kernel drew when it started. Empty if it does not tell.
+/// The random id that the kernel chose at boot. Empty if it cannot be read.
 [[nodiscard]] inline std::string boot_id() {
     constexpr auto path = "/proc/sys/kernel/random/boot_id";
     return ::access(path, R_OK) == 0 ? printable(trim(read_file(path, 64).value_or(""))) : "";

@@ -69,7 +69,7 @@ DeviceList amd_devices(const std::filesystem::path& root) {
     return devices;
 }
 
-/// Unlike most variables, an empty one counts: it hides every GPU.
+/// Unlike environment(), this keeps an empty value, which hides every GPU.
 std::optional<std::string> device_variable(const char* name) {
     const char* value = std::getenv(name);
     return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
@@ -78,7 +78,7 @@ std::optional<std::string> device_variable(const char* name) {
 using Owners = std::map<std::string, std::size_t>;
 
 /// Gives `newcomer` a GPU, moving other ranks along the shortest chain that ends at a free one.
-bool make_room(std::size_t newcomer, const std::vector<DeviceList>& ranks, Owners& owners) {
+bool assign_exclusively(std::size_t newcomer, const std::vector<DeviceList>& ranks, Owners& owners) {
     std::map<std::string, std::size_t> wanted_by;
     std::map<std::size_t, std::string> held_by;
     for (std::deque<std::size_t> queue{newcomer}; !queue.empty(); queue.pop_front()) {
@@ -139,7 +139,8 @@ DeviceList visible_devices(const std::function<std::optional<std::string>(const 
         return identify_devices(hip ? hip : cuda, amd);
     }
     const auto devices = identify_devices(rocr, amd);
-    // HIP chooses among what ROCr has left. Slurm sets two variables alike where it does not know the GPUs' make.
+    // HIP's variable indexes into the GPUs that ROCr's has left. But Slurm gives CUDA's and ROCr's variables the same
+    // value when it does not know the GPUs' vendor, and that must not be applied twice.
     return devices.empty() || (amd.empty() && !hip && cuda == rocr) ? devices
                                                                     : identify_devices(hip ? hip : cuda, devices);
 }
@@ -157,7 +158,7 @@ std::vector<std::size_t> assign_devices(std::string_view host, const std::vector
                                 " sees no GPU: ask the scheduler for one, or check CUDA_VISIBLE_DEVICES and "
                                 "ROCR_VISIBLE_DEVICES");
         }
-        if (!make_room(rank, ranks, owners)) {
+        if (!assign_exclusively(rank, ranks, owners)) {
             unserved.push_back(rank);
         }
     }
@@ -168,11 +169,11 @@ std::vector<std::size_t> assign_devices(std::string_view host, const std::vector
     for (const auto& [device, rank] : owners) {
         choices[rank] = static_cast<std::size_t>(std::ranges::find(ranks[rank], device) - ranks[rank].begin());
     }
-    std::map<std::string, std::size_t> guests;
+    std::map<std::string, std::size_t> extra_ranks;
     for (const auto rank : unserved) {
         const auto least_used =
-            std::ranges::min_element(ranks[rank], {}, [&](const std::string& device) { return guests[device]; });
-        ++guests[*least_used];
+            std::ranges::min_element(ranks[rank], {}, [&](const std::string& device) { return extra_ranks[device]; });
+        ++extra_ranks[*least_used];
         choices[rank] = static_cast<std::size_t>(least_used - ranks[rank].begin());
     }
     return choices;

@@ -15,21 +15,22 @@ FabricSettings fabric_keys(const Environment& variable, unsigned user) {
                                   low.substr(0, 4), low.substr(4));
     FabricSettings settings{
         {open_mpi_key, high + "-" + low}, {"FI_OPX_UUID", high + low}, {"FI_PSM2_UUID", uuid}, {"FI_PSM3_UUID", uuid}};
-    // Under another launcher, Open MPI's key is one that the launcher drew, whatever the user had set.
-    const bool is_drawn = variable("OMPI_COMM_WORLD_RANK") || variable("PMIX_RANK");
+    // Another launcher overwrites Open MPI's key with a random one, so a value found there is not the user's.
+    const bool is_under_launcher = variable("OMPI_COMM_WORLD_RANK") || variable("PMIX_RANK");
     std::erase_if(settings, [&](const auto& setting) {
-        return variable(setting.first.c_str()) && !(is_drawn && setting.first == open_mpi_key);
+        return variable(setting.first.c_str()) && !(is_under_launcher && setting.first == open_mpi_key);
     });
     return settings;
 }
 
 FabricSettings settings_for_merging(const Environment& variable, unsigned user, std::string_view open_mpi) {
-    // Another program of the same mpirun may lack the library, and would then be cut off from this one.
+    // In an MPMD launch, another program may lack the library. It would keep mpirun's key, and could no longer reach
+    // this one.
     if (variable("OMPI_NUM_APP_CTX").value_or("1") != "1" && !variable("RDV_FABRIC_KEY")) {
         return {};
     }
     auto settings = fabric_keys(variable, user);
-    // These two know a process by its rank in its own launch.
+    // hcoll and UCC identify a process by its rank in its own launch, which is not unique after a merge.
     for (const char* name : {"OMPI_MCA_coll_hcoll_enable", "OMPI_MCA_coll_ucc_enable"}) {
         if (!variable(name)) {
             settings[name] = "0";

@@ -32,7 +32,7 @@ void Handshakes::found_port(const std::string& port, std::uint64_t publisher) {
     }
 }
 
-bool Handshakes::hold(Caller caller, std::string_view key, std::string value) {
+bool Handshakes::defer_publish(Requester requester, std::string_view key, std::string value) {
     const auto stem = key.substr(0, key.find_last_not_of("0123456789") + 1);
     const auto number = key.substr(stem.size());
     for (const auto& [step, acceptors, connectors] : keys_of_steps) {
@@ -44,18 +44,19 @@ bool Handshakes::hold(Caller caller, std::string_view key, std::string value) {
         auto wanted_key = fmt::format("{}{}{}", port, accepts ? connectors : acceptors, number);
         // A port is text that a user may have mangled, and a place must be UTF-8.
         auto place = printable(fmt::format("rdv/port/{}{}{}", port, acceptors, number));
-        held_[{caller, std::move(wanted_key)}] = {std::string(port), step, accepts, std::move(place), std::move(value)};
+        deferred_[{requester, std::move(wanted_key)}] = {std::string(port), step, accepts, std::move(place),
+                                                         std::move(value)};
         return true;
     }
     return false;
 }
 
-std::optional<Swap> Handshakes::begin(Caller caller, std::string_view wanted_key) {
-    auto held = held_.extract({caller, std::string(wanted_key)});
-    if (!held) {
+std::optional<Swap> Handshakes::begin(Requester requester, std::string_view wanted_key) {
+    auto deferred = deferred_.extract({requester, std::string(wanted_key)});
+    if (!deferred) {
         return std::nullopt;
     }
-    auto swap = std::move(held.mapped());
+    auto swap = std::move(deferred.mapped());
     if (swap.step != Swap::Step::members) {
         const Side side{swap.port, swap.accepts};
         swap.abandoned = failures_.contains(side);
@@ -86,8 +87,8 @@ Handshakes::Reaction Handshakes::failed(const Swap& swap, SwapFailure failure) {
     if (swap.step == Swap::Step::members) {
         return {std::move(notice), std::nullopt};
     }
-    // Open MPI overlooks an error in the later steps: the root would try again for ever, and its other ranks wait for
-    // it. Given its own values back, all of them come to an end.
+    // Open MPI ignores an error in the later steps: the root would retry for ever, while its other ranks wait for it.
+    // Answering with the root's own value lets all of them finish.
     failures_[{swap.port, swap.accepts}] = std::move(failure);
     return {std::move(notice), swap.offer};
 }

@@ -31,7 +31,7 @@ struct Swap {
     std::string offer;
     /// The lease that the swap depends on: the other root's, or before that is found, that of the port's publisher.
     std::optional<std::uint64_t> partner{};
-    /// An earlier step has failed: answer with `offer`, and leave the server alone.
+    /// An earlier step has failed, so answer with `offer` and do not call the server.
     bool abandoned = false;
 };
 
@@ -44,13 +44,13 @@ struct SwapFailure {
 /// The handshakes that one process, or the ranks of one launcher, are in.
 class Handshakes {
 public:
-    /// Whoever publishes and then looks up: a rank or a thread.
-    using Caller = std::uint64_t;
+    /// Identifies who publishes and then looks up: a rank in the launcher, or a thread in the bridge.
+    using Requester = std::uint64_t;
 
     struct Reaction {
         /// For the user.
         std::string notice;
-        /// What the lookup returns. Nothing: it fails.
+        /// What the lookup returns. If there is nothing, the lookup fails.
         std::optional<std::string> answer;
     };
 
@@ -58,22 +58,24 @@ public:
     /// unless that is 0.
     void found_port(const std::string& port, std::uint64_t publisher);
 
-    /// For a value that is published to be read once. False if `key` is no part of a handshake.
-    [[nodiscard]] bool hold(Caller caller, std::string_view key, std::string value);
-    /// For a lookup that waits. Nothing unless the caller holds the value that goes with `wanted_key`.
-    [[nodiscard]] std::optional<Swap> begin(Caller caller, std::string_view wanted_key);
+    /// Keeps a value that is published to be read once, until the matching lookup. False if `key` is not part of a
+    /// handshake.
+    [[nodiscard]] bool defer_publish(Requester requester, std::string_view key, std::string value);
+    /// Turns a waiting lookup into a swap. Returns nothing unless the same requester has published the value that goes
+    /// with `wanted_key`.
+    [[nodiscard]] std::optional<Swap> begin(Requester requester, std::string_view wanted_key);
 
     void succeeded(const Swap& swap, std::uint64_t partner);
     [[nodiscard]] Reaction failed(const Swap& swap, SwapFailure failure);
-    /// Why the handshake that has just ended is useless, although Open MPI has reported success.
+    /// Returns the failure of the handshake that has just ended, which Open MPI reports as a success.
     [[nodiscard]] std::optional<SwapFailure> take_failure(const std::string& port, bool accepts);
 
 private:
     /// A port, and whether this is its acceptor. One launcher may serve both sides.
     using Side = std::pair<std::string, bool>;
 
-    /// By the caller and the key that it will look up.
-    std::map<std::pair<Caller, std::string>, Swap> held_;
+    /// The deferred publishes, by the requester and the key that it will look up.
+    std::map<std::pair<Requester, std::string>, Swap> deferred_;
     /// The latest ports that were looked up, with their publishers.
     std::deque<std::pair<std::string, std::uint64_t>> found_ports_;
     std::map<Side, std::uint64_t> partners_;

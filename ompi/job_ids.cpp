@@ -11,10 +11,10 @@
 namespace rdv::ompi {
 namespace {
 
-/// A job id is a 16-bit family and a number within it, of which Open MPI keeps only 15 bits in places.
-/// Launchers count that number from 0, so its upper half marks a drawn one.
-constexpr std::uint32_t drawn_bits = 0x7fff3fff;
-constexpr std::uint32_t drawn_marker = 0x4000;
+/// A job id is a 16-bit family and a number within it, of which Open MPI keeps only 15 bits in places. Launchers count
+/// that number from 0, so random ids use the upper half of its range and cannot collide with theirs.
+constexpr std::uint32_t random_id_bits = 0x7fff3fff;
+constexpr std::uint32_t random_id_marker = 0x4000;
 
 constexpr std::string_view world_prefix = "rdv-";
 constexpr std::size_t step_digits = 16;
@@ -60,20 +60,20 @@ bool JobIds::add(const std::string& nspace) {
     });
 }
 
-std::string drawn_namespace(std::uint32_t random, Version version) {
-    auto id = (random & drawn_bits) | drawn_marker;
+std::string random_namespace(std::uint32_t random, Version version) {
+    auto id = (random & random_id_bits) | random_id_marker;
     if (id >> 16U == 0) {
         id |= 1U << 16U; // Family 0 means a launch without mpirun.
     }
     return version == Version::v4 ? std::to_string(id) : fmt::format("rdv{}@{}", id >> 16U, id & 0xffffU);
 }
 
-bool is_drawn(std::string_view nspace, Version version) {
+bool is_random_namespace(std::string_view nspace, Version version) {
     if (version != Version::v4) {
         return nspace.starts_with("rdv");
     }
     const auto id = parse_integer(nspace);
-    return id && (*id & ~std::int64_t{drawn_bits}) == drawn_marker;
+    return id && (*id & ~std::int64_t{random_id_bits}) == random_id_marker;
 }
 
 std::string world_name(std::uint64_t step_id) {

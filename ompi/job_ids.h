@@ -26,12 +26,12 @@ private:
     std::map<std::pair<Version, std::uint32_t>, std::string> namespaces_;
 };
 
-// ---- Under the bridge, each job draws its namespace.
+// ---- Under the bridge, each job picks a random namespace.
 
 /// About 29 bits of `random` go into the job id.
-[[nodiscard]] std::string drawn_namespace(std::uint32_t random, Version version);
-/// Whether it has that form, unlike the namespaces of launchers and their daemons.
-[[nodiscard]] bool is_drawn(std::string_view nspace, Version version);
+[[nodiscard]] std::string random_namespace(std::uint32_t random, Version version);
+/// Whether `nspace` has the form of random_namespace(), which those of launchers and their daemons never have.
+[[nodiscard]] bool is_random_namespace(std::string_view nspace, Version version);
 
 // ---- Under rdv's launcher, a world is named after its step.
 

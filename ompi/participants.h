@@ -1,5 +1,5 @@
-// Who takes part in a PMIx connect or fence. Each participant lists the others in its own order, with repeats, and
-// with whole jobs in short. Brought to one form, the lists name the same fence on the server.
+// The processes of a PMIx connect or fence. Each participant lists them in its own order, with repeats, and with a
+// wildcard for a whole job. Normalizing the list makes all participants name the same fence on the server.
 #pragma once
 
 #include <compare>

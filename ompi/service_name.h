@@ -13,7 +13,7 @@ public:
     ServiceName(const std::string& name, const std::string& job, bool job_only);
 
     [[nodiscard]] const std::string& to_publish() const { return candidates_.front(); }
-    /// Nobody could reach a job's own name after the job.
+    /// A name that is private to a job is never persistent, since nobody could look it up after the job.
     [[nodiscard]] bool may_persist() const { return !job_only_; }
     /// For a lookup or an unpublish: try these in turn, as long as the answer is NOT_FOUND.
     [[nodiscard]] const std::vector<std::string>& candidates() const { return candidates_; }

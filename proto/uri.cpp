@@ -190,8 +190,7 @@ UriSource parse_uri_source(std::string_view text) {
     if (looks_like_uri || path.empty()) {
         return {parse_uri(path), ""};
     }
-    // A path counts as typed. Release 1 tidied it like a URI, so quotes or a line end around a file that exists do no
-    // harm.
+    // Use the path as typed. Strip quotes and spaces from it only if that alone makes it name an existing file.
     const auto typed = without_file_scheme(text);
     std::error_code ignored;
     const bool needs_tidying =

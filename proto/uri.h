@@ -19,7 +19,7 @@ struct Address {
     [[nodiscard]] std::string text() const;
     [[nodiscard]] bool is_ipv6() const { return host.find(':') != std::string::npos; }
     [[nodiscard]] bool is_loopback() const { return host.starts_with("127.") || host == "::1"; }
-    /// Such an address means nothing without the caller's own name for the link.
+    /// A link-local address is of no use in a URI, since each client would have to add its own interface's name.
     [[nodiscard]] bool is_link_local() const { return host.starts_with("fe80:"); }
     /// To a listener, it stands for every interface.
     [[nodiscard]] bool is_everywhere() const { return host.empty() || host == "::" || host == "0.0.0.0"; }
@@ -40,10 +40,10 @@ struct Uri {
 
     std::vector<Address> addresses;
     std::string identity;
-    std::string certificate; ///< DER; empty without TLS
+    std::string certificate; ///< DER; empty if the certificate is derived from the secret
     std::string secret;
 
-    /// Holds the secret: not for messages or logs.
+    /// The result holds the secret, so keep it out of messages and logs.
     [[nodiscard]] std::string text() const;
     /// The addresses alone, for messages.
     [[nodiscard]] std::string where() const;
@@ -55,7 +55,7 @@ class UriError : public std::runtime_error {
 public:
     explicit UriError(const std::string& message, bool incomplete = false)
         : std::runtime_error(message), incomplete_(incomplete) {}
-    /// More text could still make it a URI: a file like this is worth waiting on.
+    /// The text is the beginning of a URI, so a file that holds it may still be being written.
     [[nodiscard]] bool incomplete() const { return incomplete_; }
 
 private:

@@ -16,9 +16,9 @@ spdlog::level::level_enum log_level(bool debug) {
     return debug ? spdlog::level::debug : spdlog::level::info;
 }
 
-[[noreturn]] void await_child(int child, int word_from_child) {
-    char word = 0;
-    if (::read(word_from_child, &word, 1) == 1) {
+[[noreturn]] void await_child(int child, int ready_pipe) {
+    char byte = 0;
+    if (::read(ready_pipe, &byte, 1) == 1) {
         std::_Exit(0);
     }
     const int status = await_exit(child).value_or(1);
@@ -34,7 +34,7 @@ spdlog::level::level_enum log_level(bool debug) {
 Daemon::Daemon(const Options& options) : log_file_(options.log_file), debug_(options.debug) {
     spdlog::set_default_logger(spdlog::stderr_logger_mt("rdv-server"));
     spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
-    // Of the many servers that may be autostarted at once, all but one are to leave without a word.
+    // Many jobs may autostart a server at once, and those that lose the race should exit silently.
     spdlog::set_level(options.autostart ? spdlog::level::off : log_level(debug_));
     if (!options.daemonize) {
         return;

@@ -12,9 +12,9 @@ public:
     /// exits with 0 once the child serves, or with the child's status.
     explicit Daemon(const Options& options);
 
-    /// Only once the server has won its place, so that the losers leave no file.
+    /// Call this only once the server owns its state and port, so that a server that loses the race leaves no log file.
     void open_log();
-    /// Lets the parent go, and moves stderr to the log file.
+    /// Lets the waiting parent process exit, and moves stderr to the log file.
     void serving();
 
 private:

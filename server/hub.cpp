@@ -12,7 +12,7 @@ using Kind = core::Delivery::Kind;
 
 constexpr auto slow_commit = 2s;
 constexpr auto pause_after_failed_commit = 1s;
-constexpr auto patience_at_the_end = 5s;
+constexpr auto last_commit_timeout = 5s;
 
 void log(const core::Announcement& announcement) {
     using Weight = core::Announcement::Weight;
@@ -28,8 +28,8 @@ Hub::Hub(EventLoop& loop, const core::Settings& settings, Credentials credential
          const store::Records& records, std::uint64_t revision)
     : loop_(loop), settings_(settings), credentials_(std::move(credentials)), store_(store),
       started_on_wall_clock_(std::chrono::time_point_cast<core::Duration>(std::chrono::system_clock::now())),
-      last_turn_(now()), last_busy_(now()), core_(std::make_unique<core::Core>(settings, now(), revision, records)),
-      act_timer_(loop), clock_timer_(loop), slow_commit_timer_(loop), commit_pause_(loop) {
+      last_advance_(now()), last_busy_(now()), core_(std::make_unique<core::Core>(settings, now(), revision, records)),
+      effects_timer_(loop), clock_timer_(loop), slow_commit_timer_(loop), commit_pause_(loop) {
     if (store != nullptr) {
         writer_ = std::make_unique<store::Writer>(
             loop, *store,
@@ -38,29 +38,30 @@ Hub::Hub(EventLoop& loop, const core::Settings& settings, Credentials credential
                 .failed = [this](const std::string& why, const store::Records& kept) { roll_back(why, kept); },
                 .lost =
                     [this](const std::string& why, bool deposed) {
-                        verdict_ = {deposed ? Verdict::Kind::deposed : Verdict::Kind::store_broken, why};
+                        stop_reason_ = {deposed ? StopReason::Kind::deposed : StopReason::Kind::store_broken, why};
                         closing_ = true;
                         writer_.reset();
                     }});
     }
-    act_soon();
+    apply_effects_soon();
 }
 
 core::Time Hub::now() const {
-    // A change of the host's clock must not end a lease or a wait.
+    // Count from the start with the steady clock, so that setting the host's clock cannot end a lease or a wait.
     return started_on_wall_clock_ +
            std::chrono::duration_cast<core::Duration>(std::chrono::steady_clock::now() - started_);
 }
 
-void Hub::turn_clock() {
+void Hub::advance_clock() {
     const auto time = now();
-    // The clock turns at least once a heartbeat, unless this process was stopped.
-    if (time - std::exchange(last_turn_, time) > 2 * settings_.heartbeat()) {
+    // This runs at least once a heartbeat. A longer gap means that the process was suspended, which the core must not
+    // count as the clients' silence.
+    if (time - std::exchange(last_advance_, time) > 2 * settings_.heartbeat()) {
         core_->wake_at(time);
     } else {
         core_->advance_to(time);
     }
-    act_soon();
+    apply_effects_soon();
 }
 
 void Hub::attach(std::unique_ptr<Wire> wire) {
@@ -80,7 +81,7 @@ void Hub::attach(std::unique_ptr<Wire> wire) {
 
 void Hub::receive(core::StreamId stream, const v1::Upstream& message) {
     if (!closing_) {
-        turn_clock();
+        advance_clock();
         known_streams_.insert(stream);
         core_->receive(stream, message);
     }
@@ -88,7 +89,7 @@ void Hub::receive(core::StreamId stream, const v1::Upstream& message) {
 
 void Hub::detach(core::StreamId stream) {
     if (!closing_ && known_streams_.erase(stream) > 0) {
-        turn_clock();
+        advance_clock();
         last_busy_ = now();
         core_->stream_broke(stream);
     }
@@ -123,14 +124,14 @@ void Hub::answer_local_call(core::StreamId stream, const core::Body& body) {
     }
 }
 
-void Hub::act_soon() {
-    // After all the messages that are at hand, so that their changes share a commit.
-    if (!act_timer_.pending()) {
-        act_timer_.start({}, [this] { act(); });
+void Hub::apply_effects_soon() {
+    // Wait until the loop has handled all pending messages, so that their changes share one commit.
+    if (!effects_timer_.pending()) {
+        effects_timer_.start({}, [this] { apply_effects(); });
     }
 }
 
-void Hub::act() {
+void Hub::apply_effects() {
     if (store_ == nullptr && core_->has_changes()) {
         static_cast<void>(core_->take_changes());
         core_->changes_stored();
@@ -152,16 +153,16 @@ void Hub::act() {
             peer->second->close({Ending::Kind::unavailable, "this stream was silent for too long"});
         }
     }
-    if (effects.stop_requested && !verdict_) {
-        verdict_ = {Verdict::Kind::stop_requested, "the server was stopped with `rdv stop`"};
+    if (effects.stop_requested && !stop_reason_) {
+        stop_reason_ = {StopReason::Kind::stop_requested, "the server was stopped with `rdv stop`"};
     }
 
-    const auto due = std::min(core_->next_alarm().value_or(core::Time::max()), last_turn_ + settings_.heartbeat());
+    const auto due = std::min(core_->next_alarm().value_or(core::Time::max()), last_advance_ + settings_.heartbeat());
     if (!clock_timer_.pending() || due < clock_timer_due_) {
         clock_timer_due_ = due;
         clock_timer_.start(due - now(), [this] {
             if (!closing_) {
-                turn_clock();
+                advance_clock();
             }
         });
     }
@@ -204,7 +205,7 @@ void Hub::stored() {
     for (const auto& delivery : std::exchange(behind_this_commit_, {})) {
         send(delivery);
     }
-    act();
+    apply_effects();
 }
 
 void Hub::report_slow_commit() {
@@ -228,8 +229,8 @@ void Hub::report_slow_commit() {
 
 void Hub::roll_back(const std::string& why, const store::Records& records) {
     spdlog::error("{}", why);
-    // Still committing, so that what the core has done since is held back with the rest.
-    act();
+    // Collect the core's latest replies while `committing_` is still set, so that they are held back with the others.
+    apply_effects();
     committing_ = false;
     const auto refusal = core::error_body(v1::Error::STORAGE, "the server " + why + "; nothing was changed");
     for (auto* held : {&behind_this_commit_, &behind_next_commit_}) {
@@ -242,7 +243,7 @@ void Hub::roll_back(const std::string& why, const store::Records& records) {
             }
         }
     }
-    // What follows is a restart in all but name: the agents attach again and repeat their calls.
+    // From here on this works like a restart of the server: the agents attach again and repeat their calls.
     settings_.killed_host.clear();
     core_ = std::make_unique<core::Core>(settings_, now(), core_->revision() + 1, records);
     known_streams_.clear();
@@ -250,7 +251,7 @@ void Hub::roll_back(const std::string& why, const store::Records& records) {
     if (!closing_) {
         close_all({Ending::Kind::unavailable, why});
     }
-    commit_pause_.start(pause_after_failed_commit, [this] { act(); });
+    commit_pause_.start(pause_after_failed_commit, [this] { apply_effects(); });
 }
 
 void Hub::close_all(const Ending& ending) {
@@ -261,16 +262,16 @@ void Hub::close_all(const Ending& ending) {
 
 void Hub::finish_storing() {
     closing_ = true;
-    act();
-    Timer patience(loop_);
-    patience.start(patience_at_the_end, [] {});
-    loop_.run_until([&] { return !writer_ || !patience.pending() || (!committing_ && !core_->has_changes()); });
+    apply_effects();
+    Timer deadline(loop_);
+    deadline.start(last_commit_timeout, [] {});
+    loop_.run_until([&] { return !writer_ || !deadline.pending() || (!committing_ && !core_->has_changes()); });
     writer_.reset();
 }
 
 void Hub::retire_streams(const std::string& why) {
     core_->stop(why);
-    act();
+    apply_effects();
     for (const auto& delivery : stop_replies_) {
         send(delivery);
     }

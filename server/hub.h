@@ -1,5 +1,5 @@
-// Joins the core to the world: gives it the peers' messages and the time, stores its changes in
-// batches, and lets no answer out before what it promises is stored.
+// Connects the core to the network and the store. It gives the core the peers' messages and the time, stores its
+// changes in batches, and holds back each reply until the changes that it depends on are stored.
 #pragma once
 
 #include <unordered_map>
@@ -14,7 +14,7 @@ namespace rdv::server {
 class Hub {
 public:
     /// Why the server should end.
-    struct Verdict {
+    struct StopReason {
         enum class Kind { stop_requested, deposed, store_broken };
         Kind kind;
         std::string text;
@@ -29,23 +29,24 @@ public:
     void call(const v1::Client& client, v1::Request request, std::function<void(const v1::Reply&)> on_reply);
 
     [[nodiscard]] const core::Core& core() const { return *core_; }
-    [[nodiscard]] const std::optional<Verdict>& verdict() const { return verdict_; }
+    [[nodiscard]] const std::optional<StopReason>& stop_reason() const { return stop_reason_; }
     /// For how long no client has been attached.
     [[nodiscard]] core::Duration idle_time() const;
 
     /// Takes no more input, stores what is left, and lets go of the store. Runs the loop.
     void finish_storing();
-    /// Then one of these two ends every stream: for good, or until a server is back. They run the loop.
+    /// After finish_storing(), call one of these to end every stream. The first tells clients that the server will not
+    /// return, and the second that they should wait for one. Both run the loop.
     void retire_streams(const std::string& why);
     void suspend_streams(const std::string& notice);
 
 private:
     [[nodiscard]] core::Time now() const;
-    void turn_clock();
+    void advance_clock();
     void receive(core::StreamId stream, const v1::Upstream& message);
     void detach(core::StreamId stream);
-    void act_soon();
-    void act();
+    void apply_effects_soon();
+    void apply_effects();
     void route(core::Delivery delivery, bool has_changes);
     void send(const core::Delivery& delivery);
     void answer_local_call(core::StreamId stream, const core::Body& body);
@@ -61,7 +62,7 @@ private:
     store::Store* store_;
     const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
     const core::Time started_on_wall_clock_;
-    core::Time last_turn_;
+    core::Time last_advance_;
     core::Time last_busy_;
     std::unique_ptr<core::Core> core_;
 
@@ -72,15 +73,15 @@ private:
     std::unordered_set<core::StreamId> known_streams_;
 
     bool committing_ = false;
-    /// The streams that know why this commit takes long; 0 stands for the log.
+    /// The streams that have been told why this commit is slow. 0 stands for the log.
     std::unordered_set<core::StreamId> told_of_delay_;
     std::vector<core::Delivery> behind_this_commit_;
     std::vector<core::Delivery> behind_next_commit_;
     std::vector<core::Delivery> stop_replies_;
     bool closing_ = false;
-    std::optional<Verdict> verdict_;
+    std::optional<StopReason> stop_reason_;
 
-    Timer act_timer_;
+    Timer effects_timer_;
     Timer clock_timer_;
     core::Time clock_timer_due_;
     Timer slow_commit_timer_;

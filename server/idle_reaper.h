@@ -1,7 +1,7 @@
 // Closes connections that have fallen silent, such as those that never open a stream.
 //
-// gRPC's own idle limit keeps a timer for each connection, and with thousands of them its timers' pool gains a thread
-// every second.
+// gRPC's own idle limit is not used. It keeps a timer for each connection, and with thousands of them its pool of timer
+// threads grows by one every second.
 #pragma once
 
 #include <unordered_map>
@@ -14,7 +14,7 @@ class IdleReaper {
 public:
     IdleReaper(EventLoop& loop, std::chrono::milliseconds longest_silence);
 
-    /// The socket stays its owner's, who may close it at any time.
+    /// Does not take ownership. The owner may close the socket at any time.
     void watch(int socket);
 
 private:

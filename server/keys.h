@@ -5,8 +5,8 @@
 
 namespace rdv::server {
 
-/// The secret for a --secret-file, whatever characters that holds. If it holds a whole URI, that
-/// gives the identity too, so that clients can know the URI before the server starts.
+/// Derives the secret from a --secret-file, which may hold any text. If the file holds a whole URI, the identity is
+/// taken from it too, so that clients can know the URI before the server starts.
 [[nodiscard]] Uri read_secret_file(const std::string& path);
 
 } // namespace rdv::server

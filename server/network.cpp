@@ -103,8 +103,8 @@ bool refuses_connections(const Address& address) {
         return false;
     }
     const Descriptor socket(::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const timeval patience{.tv_sec = 1, .tv_usec = 0};
-    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    const timeval timeout{.tv_sec = 1, .tv_usec = 0};
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     return ::connect(socket.get(), found->ai_addr, found->ai_addrlen) != 0 && errno == ECONNREFUSED;
 }
 

@@ -19,7 +19,7 @@ constexpr std::uint16_t etcd_port = 2379;
 constexpr auto autostart_idle_exit = std::chrono::minutes(1);
 
 /// The flags as typed, where they need checking or depend on each other.
-struct Typed {
+struct RawFlags {
     Options options;
     Text report_uri, state, listen, port_range, hydra_listen, http, log_file;
     Text lease, resume_grace, death_after, idle_exit;
@@ -68,8 +68,8 @@ PortRange to_port_range(const std::string& source, const std::string& text) {
     return {static_cast<std::uint16_t>(low), static_cast<std::uint16_t>(high)};
 }
 
-void choose_files(const Typed& typed, Options& options) {
-    const auto report = typed.report_uri.value_or("-");
+void choose_files(const RawFlags& flags, Options& options) {
+    const auto report = flags.report_uri.value_or("-");
     if (report == "-" || report == "/dev/stdout" || report == "+" || report == "/dev/stderr") {
         options.uri_descriptor = report == "-" || report == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO;
     } else {
@@ -78,13 +78,13 @@ void choose_files(const Typed& typed, Options& options) {
             throw UsageError(fmt::format("--report-uri takes the name of a file, not {}", in_quotes(report)));
         }
     }
-    if (typed.state == "") {
+    if (flags.state == "") {
         throw UsageError("--state is empty; give it a path, or `none` to keep no state");
     }
     const bool is_file = !options.uri_file.empty() && !std::filesystem::is_other(options.uri_file);
     const auto beside_uri = [&](const char* suffix) { return is_file ? options.uri_file + suffix : ""; };
-    options.state = typed.state == "none" ? "" : typed.state.value_or(beside_uri(".state"));
-    options.log_file = typed.log_file.value_or(options.daemonize ? beside_uri(".log") : "");
+    options.state = flags.state == "none" ? "" : flags.state.value_or(beside_uri(".state"));
+    options.log_file = flags.log_file.value_or(options.daemonize ? beside_uri(".log") : "");
     if (is_file && !options.state.empty() &&
         std::filesystem::weakly_canonical(std::filesystem::absolute(options.state)) ==
             std::filesystem::weakly_canonical(std::filesystem::absolute(options.uri_file))) {
@@ -125,23 +125,23 @@ std::optional<etcd::Settings> choose_etcd(const Options& options, etcd::Settings
     return settings;
 }
 
-void choose_addresses(const Typed& typed, Options& options) {
-    if (typed.listen) {
-        options.listen = to_address("--listen", *typed.listen, 0);
+void choose_addresses(const RawFlags& flags, Options& options) {
+    if (flags.listen) {
+        options.listen = to_address("--listen", *flags.listen, 0);
     }
-    if (typed.port_range && options.listen.port != 0) {
+    if (flags.port_range && options.listen.port != 0) {
         throw UsageError("--port-range chooses the port, so it does not go with a port in --listen");
     }
-    if (const auto range = typed.port_range ? typed.port_range : environment("RDV_PORT_RANGE")) {
-        options.ports = to_port_range(typed.port_range ? "--port-range" : "RDV_PORT_RANGE", *range);
+    if (const auto range = flags.port_range ? flags.port_range : environment("RDV_PORT_RANGE")) {
+        options.ports = to_port_range(flags.port_range ? "--port-range" : "RDV_PORT_RANGE", *range);
     }
-    if (typed.hydra_listen) {
-        options.hydra_listen = to_address("--hydra-listen", *typed.hydra_listen, hydra_port);
+    if (flags.hydra_listen) {
+        options.hydra_listen = to_address("--hydra-listen", *flags.hydra_listen, hydra_port);
     }
-    if (typed.http) {
-        options.http = to_address("--http", *typed.http, 0);
+    if (flags.http) {
+        options.http = to_address("--http", *flags.http, 0);
     }
-    for (const auto& list : typed.advertise) {
+    for (const auto& list : flags.advertise) {
         for (const auto text : split(list, ',')) {
             options.advertise.push_back(to_address("--advertise", std::string(text), 0));
         }
@@ -155,73 +155,73 @@ void choose_addresses(const Typed& typed, Options& options) {
     }
 }
 
-void choose_limits(const Typed& typed, Options& options) {
+void choose_limits(const RawFlags& flags, Options& options) {
     auto& settings = options.settings;
-    settings.lease = to_duration("--lease", typed.lease).value_or(settings.lease);
-    settings.resume_grace = to_duration("--resume-grace", typed.resume_grace).value_or(settings.resume_grace);
-    settings.death_after = to_duration("--death-after", typed.death_after).value_or(settings.death_after);
-    if (typed.memory_mib) {
-        settings.memory_bytes = static_cast<std::size_t>(*typed.memory_mib) * limits::mebibyte;
+    settings.lease = to_duration("--lease", flags.lease).value_or(settings.lease);
+    settings.resume_grace = to_duration("--resume-grace", flags.resume_grace).value_or(settings.resume_grace);
+    settings.death_after = to_duration("--death-after", flags.death_after).value_or(settings.death_after);
+    if (flags.memory_mib) {
+        settings.memory_bytes = static_cast<std::size_t>(*flags.memory_mib) * limits::mebibyte;
     }
-    options.idle_exit = to_duration("--idle-exit", typed.idle_exit);
+    options.idle_exit = to_duration("--idle-exit", flags.idle_exit);
     if (options.autostart && !options.idle_exit) {
         options.idle_exit = autostart_idle_exit;
     }
 }
 
-Options resolve(const Typed& typed) {
-    auto options = typed.options;
-    options.daemonize = options.daemonize && !typed.no_daemonize;
-    choose_files(typed, options);
-    options.etcd = choose_etcd(options, typed.etcd);
-    choose_addresses(typed, options);
-    choose_limits(typed, options);
+Options resolve(const RawFlags& flags) {
+    auto options = flags.options;
+    options.daemonize = options.daemonize && !flags.no_daemonize;
+    choose_files(flags, options);
+    options.etcd = choose_etcd(options, flags.etcd);
+    choose_addresses(flags, options);
+    choose_limits(flags, options);
     return options;
 }
 
 } // namespace
 
 void define_command(CommandLine& command, std::function<int(const Options&)> serve) {
-    const auto typed = std::make_shared<Typed>();
-    auto& options = typed->options;
-    command.option("-r,--report-uri", "FILE", typed->report_uri,
+    const auto flags = std::make_shared<RawFlags>();
+    auto& options = flags->options;
+    command.option("-r,--report-uri", "FILE", flags->report_uri,
                    "Write the URI here; - is stdout (the default), + is stderr");
-    command.option("--state", "PATH", typed->state,
+    command.option("--state", "PATH", flags->state,
                    "Keep the state in this file, at etcd://HOST:PORT[,...]/PREFIX, or `none` (default: FILE.state)");
-    command.option("--listen", "ADDR:PORT", typed->listen, "Listen here (default: every interface, a free port)");
-    command.option("--port-range", "LOW-HIGH", typed->port_range,
+    command.option("--listen", "ADDR:PORT", flags->listen, "Listen here (default: every interface, a free port)");
+    command.option("--port-range", "LOW-HIGH", flags->port_range,
                    "Take a free port of these (default: RDV_PORT_RANGE)");
-    command.option("--advertise", "ADDR[:PORT]", typed->advertise, "Put this address in the URI; may be repeated");
+    command.option("--advertise", "ADDR[:PORT]", flags->advertise, "Put this address in the URI; may be repeated");
     command.option("--interface", "NAME", options.interfaces,
                    "Put this interface's addresses in the URI; may be repeated");
     command.option("--secret-file", "FILE", options.secret_file,
                    "Take the secret, or a URI's identity and secret, from this file");
     command.flag("--tls", options.tls, "Refuse clients without TLS, and pin a certificate in the URI");
-    command.option("--hydra-listen", "ADDR:PORT", typed->hydra_listen,
+    command.option("--hydra-listen", "ADDR:PORT", flags->hydra_listen,
                    "Also serve `mpiexec -nameserver`, which shows no secret");
-    command.option("--http", "ADDR:PORT", typed->http, "Also serve a live page and Prometheus metrics, unencrypted");
+    command.option("--http", "ADDR:PORT", flags->http, "Also serve a live page and Prometheus metrics, unencrypted");
     command.flag("--daemonize", options.daemonize, "Go to the background, and return once the server serves");
-    command.flag("--no-daemonize", typed->no_daemonize, "Stay in the foreground (the default)");
+    command.flag("--no-daemonize", flags->no_daemonize, "Stay in the foreground (the default)");
     command.flag("-d,--debug", options.debug, "Log every change, not only those of groups");
-    command.option("--log-file", "FILE", typed->log_file, "Log here (default: stderr, or FILE.log with --daemonize)");
-    command.option("--lease", "TIME", typed->lease, "The silence after which a client has gone (default: 30)");
-    command.option("--resume-grace", "TIME", typed->resume_grace,
+    command.option("--log-file", "FILE", flags->log_file, "Log here (default: stderr, or FILE.log with --daemonize)");
+    command.option("--lease", "TIME", flags->lease, "The silence after which a client has gone (default: 30)");
+    command.option("--resume-grace", "TIME", flags->resume_grace,
                    "The time to come back after a broken connection (default: 5)");
-    command.option("--death-after", "TIME", typed->death_after,
+    command.option("--death-after", "TIME", flags->death_after,
                    "The further silence after which a running job is dead (default: 600)");
-    command.option("--idle-exit", "TIME", typed->idle_exit, "Exit after this long without a client (default: never)");
-    command.number("--max-memory", "MIB", typed->memory_mib, 1, 1 << 24,
+    command.option("--idle-exit", "TIME", flags->idle_exit, "Exit after this long without a client (default: never)");
+    command.number("--max-memory", "MIB", flags->memory_mib, 1, 1 << 24,
                    "The most that clients may make it hold (default: 2048)");
     command.flag("--autostart", options.autostart,
                  "Do as RDV_AUTOSTART does: exit quietly if another serves FILE, or after 60 idle seconds");
-    command.option("--etcd-cacert", "FILE", typed->etcd.ca_file, "Speak TLS to etcd, and trust this authority");
-    command.option("--etcd-cert", "FILE", typed->etcd.certificate_file, "Show etcd this client certificate");
-    command.option("--etcd-key", "FILE", typed->etcd.key_file, "The key of that certificate");
-    command.option("--etcd-user", "NAME", typed->etcd.user, "Log in to etcd as this user");
-    command.option("--etcd-password-file", "FILE", typed->etcd.password_file, "That user's password");
+    command.option("--etcd-cacert", "FILE", flags->etcd.ca_file, "Speak TLS to etcd, and trust this authority");
+    command.option("--etcd-cert", "FILE", flags->etcd.certificate_file, "Show etcd this client certificate");
+    command.option("--etcd-key", "FILE", flags->etcd.key_file, "The key of that certificate");
+    command.option("--etcd-user", "NAME", flags->etcd.user, "Log in to etcd as this user");
+    command.option("--etcd-password-file", "FILE", flags->etcd.password_file, "That user's password");
     command.examples(
         {"rdv-server --report-uri ~/rdv.uri --daemonize", "rdv-server -r ~/rdv.uri --interface ib0 --tls"});
-    command.action([typed, serve = std::move(serve)] { return serve(resolve(*typed)); });
+    command.action([flags, serve = std::move(serve)] { return serve(resolve(*flags)); });
 }
 
 } // namespace rdv::server

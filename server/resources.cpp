@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_listed_addresses = 32;
 constexpr auto server_key = "server";
-constexpr std::chrono::seconds patience_with_another_server{5};
+constexpr std::chrono::seconds other_server_timeout{5};
 
 stored::Server read_server_record(const std::string& bytes) {
     stored::Record record;
@@ -43,7 +43,8 @@ Resources::Resources(EventLoop& loop, const Options& options) : loop_(loop), opt
         return;
     }
     check_uri_file();
-    // A port that was asked for comes first, so that a server that cannot have it leaves no state behind.
+    // Bind a port that the user chose before opening the state, so that a server that cannot get it leaves no state
+    // behind.
     if (options.listen.port != 0) {
         take_port();
     }
@@ -58,12 +59,12 @@ Resources::Resources(EventLoop& loop, const Options& options) : loop_(loop), opt
 
 Resources::~Resources() = default;
 
-std::optional<std::string> Resources::who_answers(const Uri& uri) {
+std::optional<std::string> Resources::server_at(const Uri& uri) {
     if (uri == dead_uri_) {
         return std::nullopt;
     }
     Transport transport(loop_);
-    const auto result = Dial::now(transport, uri, patience_with_another_server);
+    const auto result = Dial::now(transport, uri, other_server_timeout);
     // Any greeting counts. A server of another release gives no wire, but its state must not be taken from it.
     if (result.greeting.server_id().empty()) {
         dead_uri_ = uri;
@@ -94,7 +95,7 @@ void Resources::check_uri_file() {
     uri_file_existed_ = fs::exists(options_.uri_file);
     const auto uri = uri_in_file();
     const bool is_of_this_election = uri && election_ && uri->identity == uri_.identity;
-    if (const auto other = uri && !is_of_this_election ? who_answers(*uri) : std::nullopt) {
+    if (const auto other = uri && !is_of_this_election ? server_at(*uri) : std::nullopt) {
         throw store::InUse(fmt::format("the URI file {} belongs to {}, which is serving; use that server, end it with "
                                        "`rdv stop`, or report to another file",
                                        in_quotes(options_.uri_file), *other));
@@ -105,7 +106,7 @@ std::optional<Uri> Resources::open_state() {
     if (options_.state.empty()) {
         return std::nullopt;
     }
-    const auto answers = [this](const std::string& uri) { return who_answers(parse_uri(uri)).has_value(); };
+    const auto answers = [this](const std::string& uri) { return server_at(parse_uri(uri)).has_value(); };
     const auto on_claimed = [this](const std::vector<store::EarlierServer>& earlier) {
         if (options_.autostart) {
             refuse_endless_takeovers(earlier, options_.ports);
@@ -153,7 +154,7 @@ void Resources::join_election() {
 
 void Resources::list_all_servers() {
     auto addresses = election_->view().addresses;
-    // Every host has a loopback address, so those of the others come last.
+    // Put loopback addresses last, because on any other host they lead to the wrong machine.
     std::stable_partition(addresses.begin(), addresses.end(),
                           [](const Address& address) { return !address.is_loopback(); });
     addresses.resize(std::min(addresses.size(), most_listed_addresses));
@@ -201,7 +202,7 @@ void Resources::take_port() {
             return;
         }
         const auto other =
-            who_answers({.addresses = {{wanted.is_everywhere() ? "127.0.0.1" : wanted.host, wanted.port}}});
+            server_at({.addresses = {{wanted.is_everywhere() ? "127.0.0.1" : wanted.host, wanted.port}}});
         throw store::InUse(fmt::format("port {} is in use by {}; end that, or choose another port in --listen",
                                        wanted.port, other.value_or("another program, or by an rdv-server with --tls")));
     }
@@ -224,7 +225,7 @@ void Resources::choose_keys(const std::optional<Uri>& earlier) {
     if (uri_.secret.empty()) {
         uri_.secret = earlier ? earlier->secret : to_hex(random_bytes(Uri::secret_digits / 2));
     }
-    // Once on, TLS stays on for this state: a successor that is started without --tls must not drop it.
+    // A state keeps its certificate even if the server is restarted without --tls, since the clients' URIs hold it.
     uri_.certificate = earlier ? earlier->certificate : "";
     if (options_.tls && uri_.certificate.empty()) {
         auto [der, key] = make_certificate();
@@ -263,7 +264,7 @@ void Resources::report_uri() {
         }
     } else if (uri_file_existed_ || !create_file(options_.uri_file, line)) {
         if (!uri_file_existed_) {
-            // Another server has written it since the first look.
+            // Another server has created the file since this one checked it at the start.
             check_uri_file();
         }
         replace_file(fs::weakly_canonical(options_.uri_file), line);

@@ -22,16 +22,16 @@ public:
     Resources& operator=(const Resources&) = delete;
     ~Resources();
 
-    /// Only when the server is ready to serve.
+    /// Call this only when the server is ready to serve.
     void report_uri();
     /// Frees the port and removes the state and the URI file, so that the URI leads nowhere ever again.
     void retire();
 
     /// Null unless the state is in etcd.
     [[nodiscard]] etcd::Election* election() const { return election_.get(); }
-    /// With etcd: lets go of the state.
+    /// With etcd: closes the store when this server no longer leads.
     void end_term() { store_.reset(); }
-    /// With etcd: takes up the state for the term that has begun. False if that has ended again.
+    /// With etcd: opens the store now that this server leads. False if it has already lost the lead again.
     [[nodiscard]] bool begin_term();
 
     [[nodiscard]] const Uri& uri() const { return uri_; }
@@ -49,7 +49,7 @@ public:
 
 private:
     /// "the rdv-server on HOST (pid N)" if the URI leads to a server.
-    [[nodiscard]] std::optional<std::string> who_answers(const Uri& uri);
+    [[nodiscard]] std::optional<std::string> server_at(const Uri& uri);
     [[nodiscard]] std::optional<Uri> uri_in_file() const;
     void check_uri_file();
     /// These return the URI of the last start, if there was one.

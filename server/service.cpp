@@ -18,7 +18,7 @@
 namespace rdv::server {
 namespace {
 
-/// Kept free of connections, for the state, the URI file and the log.
+/// Connections may not use this many descriptors, which the state, the URI file and the log need.
 constexpr std::uint64_t reserved_descriptors = 16;
 constexpr std::uint64_t descriptors_for_most_jobs = 1024;
 
@@ -43,9 +43,9 @@ public:
                resources.first_revision()),
           acceptor_(
               std::in_place, loop, resources.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
-              [this](const std::string& cause) { complain_of_descriptors(cause); }),
+              [this](const std::string& cause) { warn_of_descriptors(cause); }),
           signals_(loop, {SIGINT, SIGTERM}, [this](int signal) { ending_ = signal == SIGINT ? "SIGINT" : "SIGTERM"; }),
-          idle_timer_(loop), complaint_pause_(loop) {
+          idle_timer_(loop), warning_pause_(loop) {
         if (options.hydra_listen) {
             auto listener = listen_on(*options.hydra_listen);
             hydra_address_ = listener.address;
@@ -59,7 +59,7 @@ public:
         }
     }
 
-    /// The exit status; nothing if another server has taken over.
+    /// Returns the exit status, or nothing if another server has taken over.
     std::optional<int> run() {
         spdlog::info("rdv-server " RDV_VERSION " serves at {}{}, with {}", resources_.uri().where(),
                      resources_.requires_tls() ? " over TLS only" : "",
@@ -75,8 +75,8 @@ public:
                          descriptor_limit_);
         }
         watch_idleness();
-        guard_state();
-        loop_.run_until([this] { return !ending_.empty() || hub_.verdict(); });
+        update_takeover_guard();
+        loop_.run_until([this] { return !ending_.empty() || hub_.stop_reason(); });
         acceptor_.reset();
         http_.reset();
         hub_.finish_storing();
@@ -84,24 +84,25 @@ public:
     }
 
 private:
-    /// A job that is cut off must not take the server away from those that still reach it.
-    void guard_state() {
+    /// Refuse a takeover while members on other hosts still reach this server. The job that attempts it is then the one
+    /// that is cut off.
+    void update_takeover_guard() {
         if (auto* store = resources_.store()) {
-            store->set_indispensable(hub_.core().hears_member_beyond(host_name()));
-            guard_timer_.start(std::chrono::seconds(1), [this] { guard_state(); });
+            store->set_refuses_takeover(hub_.core().hears_member_beyond(host_name()));
+            guard_timer_.start(std::chrono::seconds(1), [this] { update_takeover_guard(); });
         }
     }
 
     std::optional<int> shut_down() {
-        const auto verdict = hub_.verdict();
-        if (verdict && verdict->kind != Hub::Verdict::Kind::stop_requested) {
-            spdlog::error("no longer serving: {}", verdict->text);
-            hub_.suspend_streams("the server no longer serves: " + verdict->text);
-            return verdict->kind == Hub::Verdict::Kind::deposed ? std::nullopt : std::optional(1);
+        const auto stop_reason = hub_.stop_reason();
+        if (stop_reason && stop_reason->kind != Hub::StopReason::Kind::stop_requested) {
+            spdlog::error("no longer serving: {}", stop_reason->text);
+            hub_.suspend_streams("the server no longer serves: " + stop_reason->text);
+            return stop_reason->kind == Hub::StopReason::Kind::deposed ? std::nullopt : std::optional(1);
         }
-        const auto why = verdict ? verdict->text : "the server was stopped by " + ending_;
+        const auto why = stop_reason ? stop_reason->text : "the server was stopped by " + ending_;
         spdlog::info("ending: {}", why);
-        if (verdict || options_.state.empty()) {
+        if (stop_reason || options_.state.empty()) {
             resources_.retire();
             hub_.retire_streams(why);
         } else {
@@ -113,16 +114,16 @@ private:
     void accept(Descriptor socket) {
         // Descriptors are handed out lowest first, so a high one means that nearly all are in use.
         if (static_cast<std::uint64_t>(socket.get()) + reserved_descriptors >= descriptor_limit_) {
-            complain_of_descriptors(fmt::format("the limit is {} descriptors", descriptor_limit_));
+            warn_of_descriptors(fmt::format("the limit is {} descriptors", descriptor_limit_));
         } else {
             grpc_.adopt(std::move(socket));
         }
     }
 
-    void complain_of_descriptors(const std::string& cause) {
-        if (!complaint_pause_.pending()) {
+    void warn_of_descriptors(const std::string& cause) {
+        if (!warning_pause_.pending()) {
             spdlog::warn("cannot take more connections: {}; clients will try again; see ulimit -n", cause);
-            complaint_pause_.start(std::chrono::minutes(1), [] {});
+            warning_pause_.start(std::chrono::minutes(1), [] {});
         }
     }
 
@@ -153,7 +154,7 @@ private:
     std::optional<http::Listener> http_;
     SignalWatch signals_;
     Timer idle_timer_;
-    Timer complaint_pause_;
+    Timer warning_pause_;
     Timer guard_timer_{loop_};
 };
 

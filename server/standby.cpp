@@ -18,9 +18,9 @@ Standby::Standby(EventLoop& loop, Resources& resources)
 }
 
 void Standby::reject(std::unique_ptr<Wire> wire) {
-    const auto id = ++last_caller_;
-    const Peer::Handlers handlers{.ended = [this, id] { callers_.erase(id); }};
-    callers_.try_emplace(id, loop_, std::move(wire), credentials_, handlers)
+    const auto id = ++last_peer_;
+    const Peer::Handlers handlers{.ended = [this, id] { peers_.erase(id); }};
+    peers_.try_emplace(id, loop_, std::move(wire), credentials_, handlers)
         .first->second.reject("it stands by: " + resources_.election()->view().reason);
 }
 

@@ -1,5 +1,5 @@
-// A server that shares its state in etcd and does not lead. It tells whoever calls why it does not
-// serve, and its gRPC health is NOT_SERVING.
+// A server that shares its state in etcd and does not lead. It tells each client why it does not serve, and its gRPC
+// health is NOT_SERVING.
 #pragma once
 
 #include "server/front/grpc_front.h"
@@ -23,8 +23,8 @@ private:
     const Credentials credentials_;
     bool signalled_ = false;
     GrpcFront grpc_;
-    std::map<std::uint64_t, Peer> callers_;
-    std::uint64_t last_caller_ = 0;
+    std::map<std::uint64_t, Peer> peers_;
+    std::uint64_t last_peer_ = 0;
     Acceptor acceptor_;
     SignalWatch signals_;
 };

@@ -8,7 +8,8 @@ namespace rdv::server {
 namespace {
 
 constexpr std::chrono::seconds recent_takeover{60};
-/// One may be a pause or a passing cut. With a second, and the one under way, it is a pattern.
+/// One takeover from a live server may be due to a pause or a brief outage. Two, with a third beginning, suggest a
+/// firewall.
 constexpr std::size_t most_live_takeovers = 2;
 
 } // namespace

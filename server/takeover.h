@@ -12,11 +12,12 @@ public:
     using std::runtime_error::runtime_error;
 };
 
-/// Throws EndlessTakeovers if live servers keep being replaced. Those outside `ports` prove nothing about it.
+/// Throws EndlessTakeovers if live servers keep being replaced. Servers outside `ports` are not counted, since the user
+/// may have set that range to cure it.
 void refuse_endless_takeovers(const std::vector<store::EarlierServer>& earlier, const std::optional<PortRange>& ports);
 
-/// The last server, if a job had started it and it is gone from a host that still answers. Then that job has most
-/// likely been killed with it, and is not merely cut off. Takes up to a second.
+/// Returns the last server if a job had started it, and its host answers that the port is closed. That job has then
+/// most likely been killed together with the server, and is not merely cut off. Takes up to a second.
 [[nodiscard]] std::optional<store::EarlierServer> killed_with_its_job(const std::vector<store::EarlierServer>& earlier);
 
 } // namespace rdv::server

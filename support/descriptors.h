@@ -1,4 +1,4 @@
-// Makes descriptors: connected pairs, which exec closes, and the standard three. These throw std::system_error.
+// Makes pipes, socket pairs and duplicates, all close-on-exec. These functions throw std::system_error.
 #pragma once
 
 #include <array>
@@ -40,7 +40,8 @@ struct Pipe {
     return copy;
 }
 
-/// For the start of a program: a stream that was closed would have its number taken by the next file that is opened.
+/// Opens /dev/null for any closed standard stream. Call it first thing, or the next file that is opened gets that
+/// stream's number.
 inline void open_standard_streams() {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
         if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) < 0) {

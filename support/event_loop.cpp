@@ -44,7 +44,7 @@ struct Timer::State {
     EventLoop& loop;
     asio::steady_timer timer;
     Action action;
-    /// Tells a wait that had already expired when it was replaced from the current one.
+    /// Counts the starts, so that a replaced wait whose handler was already queued does not run the new action.
     std::uint64_t generation = 0;
 };
 
@@ -215,9 +215,9 @@ Descriptor Channel::release() {
 }
 
 Acceptor::Acceptor(EventLoop& loop, Descriptor listener, std::function<void(Descriptor)> on_connection,
-                   std::function<void(const std::string&)> on_trouble)
+                   std::function<void(const std::string&)> on_error)
     : listener_(loop, std::move(listener)), pause_(loop), on_connection_(std::move(on_connection)),
-      on_trouble_(std::move(on_trouble)) {
+      on_error_(std::move(on_error)) {
     listener_.when_readable([this] { accept_next(); });
 }
 
@@ -226,8 +226,8 @@ void Acceptor::accept_next() {
     const int cause = connection ? 0 : errno;
     if (cause == EMFILE || cause == ENFILE || cause == ENOMEM || cause == ENOBUFS) {
         pause_.start(std::chrono::milliseconds(200), [this] { accept_next(); });
-        if (on_trouble_) {
-            on_trouble_(std::generic_category().message(cause));
+        if (on_error_) {
+            on_error_(std::generic_category().message(cause));
         }
         return;
     }

@@ -86,7 +86,7 @@ private:
 class Acceptor {
 public:
     Acceptor(EventLoop& loop, Descriptor listener, std::function<void(Descriptor)> on_connection,
-             std::function<void(const std::string&)> on_trouble = {});
+             std::function<void(const std::string&)> on_error = {});
 
 private:
     void accept_next();
@@ -94,7 +94,7 @@ private:
     Channel listener_;
     Timer pause_;
     std::function<void(Descriptor)> on_connection_;
-    std::function<void(const std::string&)> on_trouble_;
+    std::function<void(const std::string&)> on_error_;
 };
 
 /// Catches the signals for as long as it lives.

@@ -12,18 +12,18 @@
 namespace rdv {
 
 /// A message of `size` bytes at `data`, with room for up to four descriptors that travel with it.
-struct Envelope {
+struct DescriptorMessage {
     using Descriptors = std::array<int, 4>;
 
-    Envelope(void* data, std::size_t size) : piece{data, size} {
+    DescriptorMessage(void* data, std::size_t size) : piece{data, size} {
         header.msg_iov = &piece;
         header.msg_iovlen = 1;
         header.msg_control = control.data();
         header.msg_controllen = control.size();
     }
 
-    /// Before sending.
-    void enclose(const int* descriptors, std::size_t count) {
+    /// Call this before sendmsg.
+    void attach(const int* descriptors, std::size_t count) {
         const auto bytes = count * sizeof(int);
         header.msg_controllen = count == 0 ? 0 : CMSG_SPACE(bytes);
         if (auto* rights = CMSG_FIRSTHDR(&header); rights != nullptr) {
@@ -34,8 +34,8 @@ struct Envelope {
         }
     }
 
-    /// Once, after receiving.
-    [[nodiscard]] std::vector<Descriptor> enclosed() {
+    /// Call this once, after recvmsg.
+    [[nodiscard]] std::vector<Descriptor> take_descriptors() {
         const auto* rights = CMSG_FIRSTHDR(&header);
         if (rights == nullptr) {
             return {};
@@ -53,22 +53,22 @@ struct Envelope {
 /// Throws std::system_error.
 inline void send_descriptor(int socket, int descriptor) {
     char byte = 0;
-    Envelope envelope(&byte, sizeof byte);
-    envelope.enclose(&descriptor, 1);
-    if (::sendmsg(socket, &envelope.header, MSG_NOSIGNAL) < 0) {
+    DescriptorMessage message(&byte, sizeof byte);
+    message.attach(&descriptor, 1);
+    if (::sendmsg(socket, &message.header, MSG_NOSIGNAL) < 0) {
         throw_errno("cannot pass a descriptor on");
     }
 }
 
-/// Does not wait: an empty one if none has been sent.
+/// Does not wait. Returns an empty descriptor if none has been sent.
 [[nodiscard]] inline Descriptor receive_descriptor(int socket) {
     char byte = 0;
-    Envelope envelope(&byte, sizeof byte);
-    if (::recvmsg(socket, &envelope.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0) {
+    DescriptorMessage message(&byte, sizeof byte);
+    if (::recvmsg(socket, &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0) {
         return {};
     }
-    auto enclosed = envelope.enclosed();
-    return enclosed.empty() ? Descriptor() : std::move(enclosed.front());
+    auto received = message.take_descriptors();
+    return received.empty() ? Descriptor() : std::move(received.front());
 }
 
 } // namespace rdv

@@ -19,9 +19,9 @@ namespace rdv {
 namespace {
 
 /// A complete file beside `target` that goes away again unless it is renamed.
-class Draft {
+class TemporaryFile {
 public:
-    Draft(const std::filesystem::path& target, std::string_view content)
+    TemporaryFile(const std::filesystem::path& target, std::string_view content)
         : path_(target.string() + ".tmp-" + to_hex(random_bytes(6))) {
         const Descriptor file(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
         if (!file || !write_all(file.get(), content) || ::fsync(file.get()) != 0) {
@@ -31,9 +31,9 @@ public:
             throw_errno("cannot write " + in_quotes(target.string()));
         }
     }
-    Draft(const Draft&) = delete;
-    Draft& operator=(const Draft&) = delete;
-    ~Draft() { ::unlink(path_.c_str()); }
+    TemporaryFile(const TemporaryFile&) = delete;
+    TemporaryFile& operator=(const TemporaryFile&) = delete;
+    ~TemporaryFile() { ::unlink(path_.c_str()); }
 
     [[nodiscard]] const char* path() const { return path_.c_str(); }
 
@@ -147,20 +147,21 @@ std::optional<std::string> read_file(const std::filesystem::path& path, std::siz
 }
 
 void replace_file(const std::filesystem::path& path, std::string_view content) {
-    const Draft draft(path, content);
-    if (::rename(draft.path(), path.c_str()) != 0) {
+    const TemporaryFile temporary(path, content);
+    if (::rename(temporary.path(), path.c_str()) != 0) {
         throw_errno("cannot write " + in_quotes(path.string()));
     }
     sync_folder_of(path);
 }
 
 bool create_file(const std::filesystem::path& path, std::string_view content) {
-    const Draft draft(path, content);
-    const bool linked = ::link(draft.path(), path.c_str()) == 0;
+    const TemporaryFile temporary(path, content);
+    const bool linked = ::link(temporary.path(), path.c_str()) == 0;
     const int cause = errno;
-    // NFS can report a failure for a link that it made, if its reply was lost. The count tells.
+    // NFS can report a failure for a link that it has made, if its reply was lost. A link count of 2 shows that it
+    // succeeded.
     struct stat status {};
-    if (linked || (::stat(draft.path(), &status) == 0 && status.st_nlink == 2)) {
+    if (linked || (::stat(temporary.path(), &status) == 0 && status.st_nlink == 2)) {
         sync_folder_of(path);
         return true;
     }

@@ -36,7 +36,7 @@ CodePoint first_code_point(std::string_view text) {
                : CodePoint{value, static_cast<std::size_t>(next - text.begin())};
 }
 
-bool steers_terminal(unsigned c) {
+bool is_control_character(unsigned c) {
     const bool reorders_text = (c >= 0x202a && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
     return c < 0x20 || (c >= 0x7f && c <= 0x9f) || reorders_text;
 }
@@ -55,7 +55,7 @@ std::string printable(std::string_view text) {
     while (!text.empty()) {
         const auto point = first_code_point(text);
         const auto piece = text.substr(0, std::max<std::size_t>(point.length, 1));
-        if (point.length == 0 || steers_terminal(point.value)) {
+        if (point.length == 0 || is_control_character(point.value)) {
             for (std::size_t i = 0; i < piece.size(); ++i) {
                 result += fmt::format("\\x{:02x}", byte_at(piece, i));
             }

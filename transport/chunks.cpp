@@ -2,29 +2,29 @@
 
 namespace rdv {
 
-ChunkWriter::ChunkWriter(Lease& lease, ChunkStream stream, std::uint32_t source, Audience audience, Action on_taken,
+ChunkWriter::ChunkWriter(Lease& lease, ChunkStream stream, std::uint32_t source, Recipients recipients, Action on_taken,
                          OnStreamError on_error)
-    : lease_(lease), stream_(std::move(stream)), source_(source), audience_(audience), on_taken_(std::move(on_taken)),
-      on_error_(std::move(on_error)) {}
+    : lease_(lease), stream_(std::move(stream)), source_(source), recipients_(recipients),
+      on_taken_(std::move(on_taken)), on_error_(std::move(on_error)) {}
 
 void ChunkWriter::write(std::string data) {
     v1::Request request;
-    if (audience_.lease != 0) {
-        request.add_depends_on(audience_.lease);
+    if (recipients_.lease != 0) {
+        request.add_depends_on(recipients_.lease);
     }
     auto& write = *request.mutable_write_chunk();
     write.set_step_id(stream_.step_id);
     write.set_stream(stream_.name);
-    write.set_readers(audience_.readers);
+    write.set_readers(recipients_.readers);
     write.mutable_chunk()->set_source(source_);
     write.mutable_chunk()->set_number(++written_);
     write.mutable_chunk()->set_data(std::move(data));
-    under_way_[written_] = lease_.call(std::move(request), [this, number = written_](const v1::Reply& reply) {
+    in_flight_[written_] = lease_.call(std::move(request), [this, number = written_](const v1::Reply& reply) {
         if (reply.has_error()) {
-            under_way_.clear();
+            in_flight_.clear();
             on_error_(reply.error());
         } else {
-            under_way_.erase(number);
+            in_flight_.erase(number);
             on_taken_();
         }
     });

@@ -53,7 +53,8 @@ Call::~Call() {
     if (pending()) {
         const auto lease = lease_.lock();
         lease->link.cancel(lease->id, id_);
-        // Extracted first, since the callback may own further calls.
+        // Take the callback out of the map before destroying it, since it may own other calls whose destructors use the
+        // map.
         lease->callbacks.extract(id_);
     }
 }

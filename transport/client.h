@@ -18,12 +18,13 @@ class Transport;
 /// It may destroy its own Call or Lease.
 using OnReply = std::function<void(const v1::Reply&)>;
 
-/// Must outlive its leases. Notices and progress go to stderr. Starts threads, so fork for a daemon before this.
+/// Must outlive its leases. Notices and progress go to stderr. It starts threads, so a daemon must fork before making
+/// one.
 class ServerLink {
 public:
     /// `uri` is what RDV_URI may hold; if it is garbled, every call ends with BAD_URI.
     ServerLink(EventLoop& loop, const std::string& uri);
-    /// For a process that plays many hosts: the links of one transport share its thread.
+    /// For a process that simulates many hosts. Links that share a transport share its thread.
     ServerLink(std::shared_ptr<Transport> transport, const std::string& uri);
     ServerLink(const ServerLink&) = delete;
     ServerLink& operator=(const ServerLink&) = delete;
@@ -64,13 +65,13 @@ private:
     std::uint64_t id_ = 0;
 };
 
-/// Destroying it closes it.
+/// Destroying a lease closes it.
 class Lease {
 public:
-    /// With a random id.
+    /// Opens a lease with a random id.
     explicit Lease(ServerLink& link, const std::string& program = program_name());
     Lease(ServerLink& link, v1::Client client);
-    /// A child, which can have none of its own and is closed with its parent at the latest: see OpenLease.parent.
+    /// Opens a child lease. It cannot have children, and is closed with its parent at the latest; see OpenLease.parent.
     Lease(Lease& parent, std::uint64_t id);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
@@ -78,12 +79,12 @@ public:
 
     [[nodiscard]] std::uint64_t id() const;
 
-    /// Fills in the request's lease and id. Request.timeout_ms holds without a server too.
-    /// A closed lease ignores calls.
+    /// Fills in the request's lease and id. Request.timeout_ms applies even while no server can be reached. A closed
+    /// lease ignores calls.
     [[nodiscard]] Call call(v1::Request request, OnReply on_reply);
-    /// A call that lasts as long as the lease.
+    /// Makes a call that is cancelled only when the lease closes.
     void send(v1::Request request, OnReply on_reply = {});
-    /// The same, but a fence's blocks are left for fence_result.h to open.
+    /// Like send(), but leaves a fence's blocks packed. fence_result.h unpacks them.
     void send_for_blocks(v1::Request request, OnReply on_reply);
     /// Runs the loop until the final reply has come. Not from within a callback.
     [[nodiscard]] v1::Reply call_and_wait(v1::Request request);

@@ -1,5 +1,5 @@
-// All that a Link needs of the world: a stream to the server that comes and goes, and a clock.
-// ServerConnection is the real one, and the simulation has its own.
+// The two things that a Link needs from outside: a stream to the server, which may break and reopen, and a clock.
+// ServerConnection is the real implementation, and the simulation has its own.
 #pragma once
 
 #include <chrono>
@@ -20,12 +20,12 @@ public:
         std::function<void(v1::Reply&)> replied;
         /// Trying again is no use until something changes. connect() starts over.
         std::function<void(v1::Error::Code, const std::string&)> refused;
-        /// Whether what is waiting is worth starting a server for, where RDV_AUTOSTART allows it.
+        /// Whether the waiting calls justify starting a server, where RDV_AUTOSTART allows that.
         std::function<bool()> needs_server;
-        /// Whether a client is in a running group, which no trouble with starting a server may end.
+        /// Whether a client is in a running group. A failure to start a server must not end such a client.
         std::function<bool()> is_running;
     };
-    /// Dropping it cancels it.
+    /// Destroying an alarm cancels it.
     using Alarm = std::shared_ptr<void>;
 
     virtual ~Connection() = default;
@@ -36,27 +36,27 @@ public:
     /// It is not open, and at least one attempt to open it has come to nothing.
     [[nodiscard]] virtual bool is_away() const = 0;
 
-    /// These are dropped unless it is open.
+    /// Requests and settlements are dropped while the stream is not open.
     virtual void send(const v1::Request& request) = 0;
-    /// Goes out with the next message.
+    /// Tells the server, with the next message, that it may forget the call's reply.
     virtual void settle(std::uint64_t lease, std::uint64_t id) = 0;
-    /// Answers the server's roll call, if one is open and no client is lost.
+    /// Answers the server's open roll call, unless a client has died whose lease is not closed yet.
     virtual void answer_roll_call() = 0;
 
-    /// What keeps calls from being answered just now, as in "waiting for ..."; empty if nothing does.
-    [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
-    /// The same as a sentence, once it has lasted long enough to tell the user.
-    [[nodiscard]] const std::string& standing_notice() const { return standing_notice_; }
+    /// What the calls are held up by, in words that complete "waiting for ...". Empty if nothing holds them up.
+    [[nodiscard]] const std::string& waiting_for() const { return waiting_for_; }
+    /// The whole sentence, once the wait has lasted long enough to tell the user about it.
+    [[nodiscard]] const std::string& wait_notice() const { return wait_notice_; }
     [[nodiscard]] const std::string& server_address() const { return server_address_; }
 
-    /// Since any fixed point.
+    /// The time since an arbitrary fixed point.
     [[nodiscard]] virtual std::chrono::milliseconds now() const = 0;
     /// `action` never runs from within this call, and may drop its own alarm.
     [[nodiscard]] virtual Alarm after(std::chrono::milliseconds delay, std::function<void()> action) = 0;
 
 protected:
-    std::string obstacle_;
-    std::string standing_notice_;
+    std::string waiting_for_;
+    std::string wait_notice_;
     std::string server_address_;
 };
 

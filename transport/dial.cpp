@@ -32,22 +32,22 @@ v1::Error refusal_of_secret(const Address& address) {
 
 } // namespace
 
-Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done)
+Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds timeout, std::function<void(Result)> done)
     : transport_(transport), uri_(std::move(uri)),
       trusted_(uri_.certificate.empty() ? certificate_from_secret(uri_.secret) : Certificate{uri_.certificate, ""}),
-      patience_(patience), done_(std::move(done)), attempts_(uri_.addresses.size()), timer_(transport.loop()) {
+      timeout_(timeout), done_(std::move(done)), attempts_(uri_.addresses.size()), timer_(transport.loop()) {
     try_next();
 }
 
-Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience) {
+Dial::Result Dial::now(Transport& transport, const Uri& uri, std::chrono::milliseconds timeout) {
     std::optional<Result> outcome;
-    Dial dial(transport, uri, patience, [&](Result result) { outcome = std::move(result); });
+    Dial dial(transport, uri, timeout, [&](Result result) { outcome = std::move(result); });
     transport.loop().run_until([&] { return outcome.has_value(); });
     return std::move(outcome).value();
 }
 
-void Dial::again(std::chrono::milliseconds patience) {
-    patience_ = patience;
+void Dial::again(std::chrono::milliseconds timeout) {
+    timeout_ = timeout;
     has_given_up_ = false;
     tried_ = 0;
     try_next();
@@ -65,7 +65,7 @@ void Dial::try_next() {
     if (tried_ < uri_.addresses.size()) {
         timer_.start(stagger, [this] { try_next(); });
     } else {
-        timer_.start(patience_, [this] { give_up(); });
+        timer_.start(timeout_, [this] { give_up(); });
     }
 }
 
@@ -76,23 +76,23 @@ void Dial::open(std::size_t index, bool is_probe) {
     attempts_[index] = {.wire = std::move(wire), .is_probe = is_probe, .began = std::chrono::steady_clock::now()};
 }
 
-void Dial::ended(std::size_t index, const std::string& trouble) {
-    // A probe would take the place of the next attempt, in a queue that is too long already.
+void Dial::ended(std::size_t index, const std::string& error) {
+    // Do not probe after a timeout. The server is overloaded then, and a probe would only lengthen its queue.
     const bool has_timed_out = std::chrono::steady_clock::now() - attempts_[index].began > longest_attempt / 2;
     if (attempts_[index].is_probe || !uri_.certificate.empty() || has_timed_out) {
-        failed(index, trouble);
+        failed(index, error);
     } else {
         open(index, true);
     }
 }
 
 void Dial::probed(std::size_t index, const v1::Greeting& greeting) {
-    unproven_.greeting = greeting;
+    probe_result_.greeting = greeting;
     if (greeting.protocol() != protocol_version) {
-        unproven_.refusal = refusal_of_release(uri_.addresses[index], greeting.protocol());
+        probe_result_.refusal = refusal_of_release(uri_.addresses[index], greeting.protocol());
         failed(index, "it is of another release of rdv");
     } else if (greeting.certificate() != trusted_.der) {
-        unproven_.refusal = refusal_of_secret(uri_.addresses[index]);
+        probe_result_.refusal = refusal_of_secret(uri_.addresses[index]);
         failed(index, "it does not know the secret");
     } else {
         failed(index, "the TLS handshake failed");
@@ -121,8 +121,8 @@ void Dial::greeted(std::size_t index, const std::string& message) {
     }
 }
 
-void Dial::failed(std::size_t index, const std::string& trouble) {
-    attempts_[index] = {nullptr, trouble};
+void Dial::failed(std::size_t index, const std::string& error) {
+    attempts_[index] = {nullptr, error};
     if (tried_ < uri_.addresses.size()) {
         try_next();
     } else if (!has_given_up_ && !awaits_answer()) {
@@ -132,9 +132,9 @@ void Dial::failed(std::size_t index, const std::string& trouble) {
 
 void Dial::give_up() {
     has_given_up_ = true;
-    auto result = std::exchange(unproven_, {});
+    auto result = std::exchange(probe_result_, {});
     for (std::size_t i = 0; i < attempts_.size(); ++i) {
-        result.trouble += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].trouble);
+        result.error += fmt::format("{}{}: {}", i == 0 ? "" : "; ", uri_.addresses[i].text(), attempts_[i].error);
     }
     finish(std::move(result));
 }

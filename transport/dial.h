@@ -11,37 +11,37 @@ namespace rdv {
 class Dial {
 public:
     struct Result {
-        /// Null if no address led to the server. Otherwise it waits for a Hello.
+        /// Null if no address led to the server. Otherwise the server now waits for a Hello on it.
         std::unique_ptr<Wire> wire;
         Address address;
         /// Also set without a wire, if a server with the right identity answered and cannot be used.
         v1::Greeting greeting;
         /// What went wrong at each address, for the user.
-        std::string trouble;
+        std::string error;
         /// Set if trying that server again is of no use: it has another secret, or is of another release.
         std::optional<v1::Error> refusal;
         /// The greeting came over TLS, so it is not from an impostor.
         bool is_authentic = false;
     };
 
-    /// A `uri` with nothing but addresses gets the greeting of any rdv-server, and no wire. `done` may destroy this. If
-    /// it does not after a failure, the unanswered attempts go on, and it is called once more should one of them
-    /// succeed.
-    Dial(Transport& transport, Uri uri, std::chrono::milliseconds patience, std::function<void(Result)> done);
+    /// If `uri` has only addresses, the result has the greeting of whichever rdv-server is there, and no wire. `done`
+    /// may destroy this object. After a failure the unanswered attempts go on for as long as the object lives, and
+    /// `done` is called again if one of them succeeds.
+    Dial(Transport& transport, Uri uri, std::chrono::milliseconds timeout, std::function<void(Result)> done);
 
     /// Dials and runs the loop until it is done. Not from within a callback.
-    [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds patience);
+    [[nodiscard]] static Result now(Transport& transport, const Uri& uri, std::chrono::milliseconds timeout);
 
-    /// After a failure, tries once more. An address that has yet to answer is not dialled again: its server may be
-    /// busy.
-    void again(std::chrono::milliseconds patience);
+    /// Tries again after a failure. An address that has not answered yet is not dialled a second time, since its server
+    /// may only be busy.
+    void again(std::chrono::milliseconds timeout);
 
     [[nodiscard]] const Uri& uri() const { return uri_; }
 
 private:
     struct Attempt {
         std::unique_ptr<Wire> wire;
-        std::string trouble = "no answer";
+        std::string error = "no answer";
         /// The handshake has failed, and `wire` is one without TLS. It only reads the greeting, to learn why.
         bool is_probe = false;
         std::chrono::steady_clock::time_point began;
@@ -50,19 +50,19 @@ private:
     [[nodiscard]] bool awaits_answer() const;
     void try_next();
     void open(std::size_t index, bool is_probe);
-    void ended(std::size_t index, const std::string& trouble);
+    void ended(std::size_t index, const std::string& error);
     void probed(std::size_t index, const v1::Greeting& greeting);
     void greeted(std::size_t index, const std::string& message);
-    void failed(std::size_t index, const std::string& trouble);
+    void failed(std::size_t index, const std::string& error);
     void give_up();
     void finish(Result result);
 
     Transport& transport_;
     Uri uri_;
     Certificate trusted_;
-    /// What probes have found.
-    Result unproven_;
-    std::chrono::milliseconds patience_;
+    /// The greeting and the refusal from attempts without TLS, which could come from an impostor.
+    Result probe_result_;
+    std::chrono::milliseconds timeout_;
     std::function<void(Result)> done_;
     /// One for each address.
     std::vector<Attempt> attempts_;

@@ -20,9 +20,9 @@ constexpr std::size_t worth_packing_bytes = 4096;
 /// Small enough to unpack within the processor's cache, large enough to find the repeats.
 constexpr std::size_t block_bytes = std::size_t{128} << 10;
 constexpr int compression_level = 1;
-/// Every host pays for each match when it unpacks, and endpoints have no short ones that are worth it.
+/// Each match costs time on every host that unpacks, and short matches save too little in endpoints to be worth that.
 constexpr int shortest_match = 7;
-/// Columns are put in place byte by byte, which pays only for a small part of many entries.
+/// Columns are unpacked byte by byte. That pays only if there are many entries, and they differ in few of their bytes.
 constexpr int fewest_entries_for_columns = 8;
 constexpr std::size_t model_bytes_per_column = 3;
 

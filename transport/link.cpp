@@ -15,11 +15,11 @@ using namespace std::chrono_literals;
 
 /// Clients number their calls upwards from 1, so this is never one of theirs.
 constexpr std::uint64_t close_call = UINT64_MAX;
-/// The server's own timeout says who came, so it gets this long to arrive.
+/// The server's TIMED_OUT is the better error, since it names who is missing. Wait this much longer for it.
 constexpr auto timeout_slack = 2s;
 /// Even a call that must not wait needs time to reach a server.
-constexpr auto shortest_search = 1s;
-constexpr auto drain_patience = 5000ms;
+constexpr auto time_to_connect = 1s;
+constexpr auto drain_timeout = 5000ms;
 constexpr auto time_to_send = 100ms;
 
 /// The server cannot parse a message with a string that is not UTF-8, and would drop the whole stream.
@@ -45,7 +45,7 @@ std::optional<std::string> find_bad_text(const google::protobuf::Message& messag
     return std::nullopt;
 }
 
-bool only_looks_or_stops(const v1::Request& request) {
+bool is_query_or_stop(const v1::Request& request) {
     return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output();
 }
 
@@ -70,7 +70,7 @@ Link::Link(const std::function<std::unique_ptr<Connection>(Connection::Handlers)
            .replied = [this](v1::Reply& reply) { replied(reply); },
            .refused = [this](v1::Error::Code code, const std::string& message) { fail_all(code, message); },
            .needs_server =
-               [this] { return any_call([](const v1::Request& request) { return !only_looks_or_stops(request); }); },
+               [this] { return any_call([](const v1::Request& request) { return !is_query_or_stop(request); }); },
            .is_running = [this] { return any_call(watches_running_group); }})) {}
 
 Link::Call* Link::find(std::uint64_t lease, std::uint64_t id) {
@@ -81,7 +81,7 @@ Link::Call* Link::find(std::uint64_t lease, std::uint64_t id) {
 void Link::open_lease(std::uint64_t lease, const v1::Client& client, OnReply on_message,
                       std::set<std::uint64_t> open_calls) {
     send_open(lease, leases_[lease] = {client, {}, std::move(open_calls), std::move(on_message)});
-    // At once: a lease that comes from an earlier agent has only a few seconds, even if it has nothing to ask.
+    // Connect without waiting for a call. The server gives the lease of a dead agent only a few seconds to be reopened.
     connection_->connect();
 }
 
@@ -113,7 +113,7 @@ void Link::close_lease(std::uint64_t lease) {
     }
     auto& closed = leases_.at(lease);
     closed.closing = true;
-    closed.promised.clear();
+    closed.calls_to_repeat.clear();
     closed.on_message = {};
     std::erase_if(closed.calls, [](const auto& entry) {
         return !entry.second.request.has_leave_group() && !entry.second.request.has_report_step();
@@ -131,7 +131,8 @@ void Link::close_lease(std::uint64_t lease) {
 }
 
 void Link::forget_closed_leases() {
-    // The server ends a lease that does not return, but must be told of a child whose parent does.
+    // A closed lease can be forgotten, since the server ends a lease that is not reopened. But a child lasts as long as
+    // its parent, so keep it until the server has been told if the parent will be reopened.
     std::set<std::uint64_t> returning;
     for (const auto& [id, lease] : leases_) {
         if (!lease.closing || !lease.calls.empty()) {
@@ -151,7 +152,7 @@ void Link::call(v1::Request request, OnReply on_reply) {
     auto& lease = leases_.at(request.lease());
     const auto id = request.id();
     const auto made = connection_->now() - bounded(request.waited_ms());
-    lease.promised.erase(id);
+    lease.calls_to_repeat.erase(id);
     auto& call = lease.calls[id] = {std::move(request), std::move(on_reply), made, nullptr};
     if (const auto size = call.request.ByteSizeLong(); size > limits::request_bytes) {
         fail_soon(call, v1::Error::LIMIT,
@@ -164,7 +165,7 @@ void Link::call(v1::Request request, OnReply on_reply) {
     }
     if (call.request.timeout_ms() != 0) {
         const auto left = bounded(call.request.timeout_ms()) - bounded(call.request.waited_ms());
-        watch_deadline(call, std::max<std::chrono::milliseconds>(left, shortest_search), false);
+        watch_deadline(call, std::max<std::chrono::milliseconds>(left, time_to_connect), false);
     }
     connection_->connect();
     send_call(call);
@@ -176,27 +177,28 @@ void Link::watch_deadline(Call& call, std::chrono::milliseconds delay, bool is_l
             watch_deadline(call, timeout_slack, true);
             return;
         }
-        server_is_mute_ = true;
-        const auto& obstacle = connection_->obstacle();
+        server_is_unresponsive_ = true;
+        const auto& waiting_for = connection_->waiting_for();
         send_cancel(call.request.lease(), call.request.id());
-        finish(call.request.lease(), call.request.id(),
-               error_reply(v1::Error::TIMED_OUT, fmt::format("timed out after {} waiting for {}",
-                                                             format_duration(bounded(call.request.timeout_ms())),
-                                                             obstacle.empty() ? "the server to answer" : obstacle)));
+        finish(
+            call.request.lease(), call.request.id(),
+            error_reply(v1::Error::TIMED_OUT, fmt::format("timed out after {} waiting for {}",
+                                                          format_duration(bounded(call.request.timeout_ms())),
+                                                          waiting_for.empty() ? "the server to answer" : waiting_for)));
     });
 }
 
 void Link::cancel(std::uint64_t lease, std::uint64_t id) {
     if (auto* call = find(lease, id);
         call != nullptr && call->request.operation_case() != v1::Request::OPERATION_NOT_SET) {
-        // The server gets a moment to say whether the call took effect, unless it is away.
+        // If the server is connected, wait briefly for its reply, since the call may have taken effect already.
         send_cancel(lease, id);
         fail_soon(*call, v1::Error::CANCELLED, "the wait was cancelled", connection_->is_open() ? timeout_slack : 0s);
     }
 }
 
 void Link::fail_soon(Call& call, v1::Error::Code code, const std::string& message, std::chrono::milliseconds delay) {
-    // Without an operation it is not repeated.
+    // Clearing the operation keeps the call from being repeated after a reconnect.
     call.request.clear_operation();
     call.deadline = connection_->after(delay, [this, &call, reply = error_reply(code, message)] {
         finish(call.request.lease(), call.request.id(), reply);
@@ -218,7 +220,7 @@ void Link::send_open(std::uint64_t id, const Lease& lease) {
     auto& open = *request.mutable_open_lease();
     *open.mutable_client() = lease.client;
     open.set_parent(lease.parent);
-    open.mutable_open_calls()->Add(lease.promised.begin(), lease.promised.end());
+    open.mutable_open_calls()->Add(lease.calls_to_repeat.begin(), lease.calls_to_repeat.end());
     for (const auto& [number, call] : lease.calls) {
         if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {
             open.add_open_calls(number);
@@ -270,7 +272,7 @@ void Link::repeat(std::uint64_t id) {
 }
 
 void Link::replied(v1::Reply& reply) {
-    server_is_mute_ = false;
+    server_is_unresponsive_ = false;
     google::protobuf::RepeatedPtrField<v1::CallId> calls;
     calls.Swap(reply.mutable_calls());
     for (const auto& id : calls) {
@@ -292,7 +294,7 @@ void Link::replied(v1::Reply& reply) {
             }
         } else if (call != nullptr) {
             finish(id.lease(), id.id(), reply);
-        } else if (!lease->second.promised.contains(id.id())) {
+        } else if (!lease->second.calls_to_repeat.contains(id.id())) {
             settle(id.lease(), id.id());
         }
     }
@@ -309,11 +311,12 @@ bool Link::any_call(bool (*matches)(const v1::Request&)) const {
 }
 
 void Link::drain(EventLoop& loop) {
-    // A command that has timed out on a mute server must not wait for it once more, unless it has news to deliver.
-    const bool is_futile = server_is_mute_ && !any_call([](const v1::Request&) { return true; });
-    Timer patience(loop);
-    patience.start(is_futile ? time_to_send : drain_patience, [] {});
-    loop.run_until([&] { return leases_.empty() || !patience.pending(); });
+    // If a call has just timed out on an unresponsive server, do not wait for it again, unless a LeaveGroup or
+    // ReportStep is still to be delivered.
+    const bool is_futile = server_is_unresponsive_ && !any_call([](const v1::Request&) { return true; });
+    Timer deadline(loop);
+    deadline.start(is_futile ? time_to_send : drain_timeout, [] {});
+    loop.run_until([&] { return leases_.empty() || !deadline.pending(); });
 }
 
 } // namespace rdv

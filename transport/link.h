@@ -12,10 +12,11 @@ namespace rdv {
 
 class Link {
 public:
-    /// Gets any progress, then the final reply, whose fence blocks are still packed. `calls` is empty.
+    /// Gets each progress report, and then the final reply. Fence blocks are still packed, and Reply.calls is empty.
     using OnReply = std::function<void(const v1::Reply&)>;
 
-    /// `has_lost_client` is for clients in other processes: whether one has gone whose lease is still open.
+    /// `has_lost_client` is needed when clients are other processes. It says whether one has died whose lease is still
+    /// open.
     Link(Transport& transport, std::string uri, std::function<void(const std::string&)> on_notice,
          std::function<bool()> has_lost_client = {});
     explicit Link(const std::function<std::unique_ptr<Connection>(Connection::Handlers)>& make_connection);
@@ -50,7 +51,8 @@ private:
     struct Lease {
         v1::Client client;
         std::map<std::uint64_t, Call> calls;
-        std::set<std::uint64_t> promised;
+        /// Calls that the client made through an earlier agent, and has not repeated yet.
+        std::set<std::uint64_t> calls_to_repeat;
         OnReply on_message;
         std::uint64_t parent = 0;
         bool closing = false;
@@ -75,8 +77,8 @@ private:
 
     std::unique_ptr<Connection> connection_;
     std::map<std::uint64_t, Lease> leases_;
-    /// A call has timed out without a word from the server, and none has come since.
-    bool server_is_mute_ = false;
+    /// A call has timed out without any reply from the server, and no reply has come since.
+    bool server_is_unresponsive_ = false;
 };
 
 } // namespace rdv

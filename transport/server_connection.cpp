@@ -13,13 +13,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr unsigned beats_until_silent = 3;
-/// A restart that is over sooner is not worth a word.
+constexpr unsigned most_missed_heartbeats = 3;
+/// The user is not told of an outage that is shorter than this.
 constexpr auto quiet_outage = 1500ms;
-constexpr auto retell_after = 5min;
+constexpr auto notice_interval = 5min;
 constexpr auto stopped_message = "the server has been stopped";
 
-std::chrono::milliseconds doubled(std::chrono::milliseconds first, unsigned times, std::chrono::milliseconds most) {
+std::chrono::milliseconds backoff(std::chrono::milliseconds first, unsigned times, std::chrono::milliseconds most) {
     return std::min(first * (1U << std::min(times, 16U)), most);
 }
 
@@ -78,7 +78,7 @@ std::string ServerConnection::read_uri_pipe() {
     }
     std::string fresh(Uri::largest_file, '\0');
     if (const auto count = ::read(uri_pipe_.get(), fresh.data(), fresh.size()); count > 0) {
-        // What follows a whole line is a later server's URI.
+        // Bytes after a complete line are the URI of a newer server, and replace that line.
         from_uri_pipe_ =
             (from_uri_pipe_.ends_with('\n') ? "" : from_uri_pipe_) + fresh.substr(0, static_cast<std::size_t>(count));
     }
@@ -92,7 +92,8 @@ void ServerConnection::search() {
     } catch (const std::exception& error) {
         const auto what = uri_path_.empty() ? "the URI" : "the URI file " + in_quotes(uri_path_);
         const auto message = fmt::format("cannot use {}: {}", what, error.what());
-        // A file that has led to the server before is probably being mended, and jobs wait on it.
+        // If the file has worked before, somebody is probably rewriting it, so keep waiting instead of failing the
+        // jobs.
         if (identity_.empty()) {
             give_up(v1::Error::BAD_URI, message + "; RDV_URI or --uri takes the file that `rdv-server --report-uri "
                                                   "FILE` wrote, or the line in it");
@@ -109,20 +110,20 @@ void ServerConnection::search() {
                                   std::filesystem::exists(uri_path_, ignored) ? "hold a whole URI" : "appear"),
                       true);
     } else {
-        if (obstacle_.empty()) {
-            obstacle_ = "the server at " + uri->where();
+        if (waiting_for_.empty()) {
+            waiting_for_ = "the server at " + uri->where();
         }
         dial(*uri);
     }
 }
 
 void ServerConnection::dial(const Uri& uri) {
-    const auto patience = doubled(2s, failed_searches_ / 2, 8s);
+    const auto timeout = backoff(2s, failed_searches_ / 2, 8s);
     if (dial_ && dial_->uri() == uri) {
-        dial_->again(patience);
+        dial_->again(timeout);
         return;
     }
-    dial_ = std::make_unique<Dial>(transport_, uri, patience, [this, uri](Dial::Result result) {
+    dial_ = std::make_unique<Dial>(transport_, uri, timeout, [this, uri](Dial::Result result) {
         if (result.wire) {
             attach(std::move(result), uri);
         } else if (result.refusal && (result.is_authentic || uri.identity != identity_)) {
@@ -130,14 +131,14 @@ void ServerConnection::dial(const Uri& uri) {
             give_up(result.refusal->code(), result.refusal->message());
         } else {
             search_failed(fmt::format("the server{} to answer ({})",
-                                      uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.trouble),
+                                      uri_path_.empty() ? "" : " in " + in_quotes(uri_path_), result.error),
                           false);
         }
     });
 }
 
-void ServerConnection::search_failed(const std::string& obstacle, bool worth_telling_now) {
-    obstacle_ = obstacle;
+void ServerConnection::search_failed(const std::string& waiting_for, bool worth_telling_now) {
+    waiting_for_ = waiting_for;
     const bool starts_server = !uri_path_.empty() && Autostart::is_enabled() && handlers_.needs_server();
     if (starts_server) {
         if (!autostart_) {
@@ -148,13 +149,14 @@ void ServerConnection::search_failed(const std::string& obstacle, bool worth_tel
         autostart_->try_to_start();
     }
     const bool has_lasted = searching_since_ && Clock::now() - *searching_since_ >= quiet_outage;
-    const bool has_changed = standing_notice_ != "waiting for " + obstacle_ && Clock::now() - told_at_ >= retell_after;
-    if (standing_notice_.empty() ? (worth_telling_now && !starts_server) || has_lasted : has_changed) {
-        told_at_ = Clock::now();
-        standing_notice_ = "waiting for " + obstacle_;
-        notice_(standing_notice_);
+    const bool has_changed =
+        wait_notice_ != "waiting for " + waiting_for_ && Clock::now() - last_notice_at_ >= notice_interval;
+    if (wait_notice_.empty() ? (worth_telling_now && !starts_server) || has_lasted : has_changed) {
+        last_notice_at_ = Clock::now();
+        wait_notice_ = "waiting for " + waiting_for_;
+        notice_(wait_notice_);
     }
-    search_timer_.start(doubled(20ms, failed_searches_++, std::min<std::chrono::milliseconds>(1s, heartbeat_)),
+    search_timer_.start(backoff(20ms, failed_searches_++, std::min<std::chrono::milliseconds>(1s, heartbeat_)),
                         [this] { search(); });
 }
 
@@ -171,17 +173,18 @@ void ServerConnection::stop_searching() {
     failed_searches_ = 0;
     dial_.reset();
     search_timer_.cancel();
-    obstacle_.clear();
-    standing_notice_.clear();
+    waiting_for_.clear();
+    wait_notice_.clear();
 }
 
 void ServerConnection::attach(Dial::Result found, const Uri& uri) {
-    const bool user_knows_of_outage = !standing_notice_.empty() && !identity_.empty();
+    const bool user_knows_of_outage = !wait_notice_.empty() && !identity_.empty();
     stop_searching();
     identity_ = uri.identity;
     retired_identity_.clear();
     server_address_ = found.address.host;
-    // Only now does a silent stream go, so that the server never sees a break without a return.
+    // A silent stream is dropped only now that there is a new one. Otherwise the server could see the break, and end
+    // the leases, before the client is back.
     wire_ = std::move(found.wire);
     wire_->set_handlers({.received = [this](const std::string& bytes) { receive(bytes); },
                          .sent = [this] { flush(); },
@@ -192,8 +195,8 @@ void ServerConnection::attach(Dial::Result found, const Uri& uri) {
     auto& hello = *next_message(0).mutable_hello();
     hello.set_secret(uri.secret);
     hello.set_protocol(protocol_version);
-    unanswered_beats_ = 0;
-    heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+    missed_heartbeats_ = 0;
+    heartbeat_timer_.start(heartbeat_, [this] { send_heartbeat(); });
     handlers_.opened();
     if (user_knows_of_outage) {
         notice_("the server is back");
@@ -206,13 +209,13 @@ void ServerConnection::receive(const std::string& bytes) {
         give_up(v1::Error::SYSTEM, "the server sent a message that is not rdv.v1");
         return;
     }
-    unanswered_beats_ = 0;
+    missed_heartbeats_ = 0;
     if (searching_since_) {
         stop_searching();
     }
     if (message.has_welcome()) {
         heartbeat_ = std::chrono::milliseconds(std::max(message.welcome().heartbeat_ms(), 10U));
-        heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+        heartbeat_timer_.start(heartbeat_, [this] { send_heartbeat(); });
     }
     if (!message.notice().empty() && std::exchange(last_server_notice_, message.notice()) != message.notice()) {
         notice_(message.notice());
@@ -258,10 +261,10 @@ void ServerConnection::give_up(v1::Error::Code code, const std::string& message)
     handlers_.refused(code, message);
 }
 
-void ServerConnection::beat() {
-    heartbeat_timer_.start(heartbeat_, [this] { beat(); });
+void ServerConnection::send_heartbeat() {
+    heartbeat_timer_.start(heartbeat_, [this] { send_heartbeat(); });
     next_message(0).set_heartbeat(true);
-    if (++unanswered_beats_ >= beats_until_silent && !searching_since_) {
+    if (++missed_heartbeats_ >= most_missed_heartbeats && !searching_since_) {
         searching_since_ = Clock::now();
         search();
     }
@@ -274,7 +277,7 @@ v1::Upstream& ServerConnection::next_message(std::size_t bytes) {
         outgoing_.emplace_back();
     }
     outgoing_.back().bytes += bytes;
-    // Not at once, so that what several ranks ask for in one turn of the loop shares a message.
+    // Send at the end of this turn of the loop, so that the requests of several ranks share one message.
     if (!flush_timer_.pending()) {
         flush_timer_.start({}, [this] { flush(); });
     }
@@ -301,7 +304,8 @@ void ServerConnection::flush() {
 
 void ServerConnection::send_next() {
     auto& message = outgoing_.front().message;
-    // A call that is settled ahead of its own repeat would take effect twice.
+    // Settlements go only with the last queued message. If one overtook the repeat of its call, the server would forget
+    // the reply and carry the call out again.
     if (outgoing_.size() == 1) {
         for (const auto& [lease, id] : std::exchange(settled_, {})) {
             auto& call = *message.add_settled();

@@ -12,7 +12,8 @@ namespace rdv {
 
 class ServerConnection : public Connection {
 public:
-    /// `has_lost_client` says whether a client has gone whose lease is still open. A roll call has to wait for that.
+    /// `has_lost_client` says whether a client has died whose lease is still open. A roll call is answered only once
+    /// that lease has been closed.
     ServerConnection(Transport& transport, std::string uri, Handlers handlers,
                      std::function<void(const std::string&)> notice, std::function<bool()> has_lost_client);
 
@@ -33,19 +34,20 @@ private:
     };
 
     void search();
-    /// Nothing if the file has none yet. Throws if it never will.
+    /// Returns nothing if the file holds no whole URI yet. Throws if its content can never become one.
     [[nodiscard]] std::optional<Uri> read_uri();
-    /// What has come through a pipe so far. Waiting for its writer would hold up timeouts and signals.
+    /// Returns what has come through the pipe so far. Blocking until its writer ends would hold up timeouts and
+    /// signals.
     [[nodiscard]] std::string read_uri_pipe();
     void dial(const Uri& uri);
-    void search_failed(const std::string& obstacle, bool worth_telling_now);
+    void search_failed(const std::string& waiting_for, bool worth_telling_now);
     void autostart_failed(const std::string& cause, bool is_hopeless);
     void stop_searching();
     void attach(Dial::Result found, const Uri& uri);
     void receive(const std::string& bytes);
     void ended(const Ending& ending);
     void give_up(v1::Error::Code code, const std::string& message);
-    void beat();
+    void send_heartbeat();
     v1::Upstream& next_message(std::size_t bytes);
     void flush();
     void send_next();
@@ -65,7 +67,7 @@ private:
     unsigned failed_searches_ = 0;
     std::unique_ptr<Dial> dial_;
     Timer search_timer_;
-    Clock::time_point told_at_;
+    Clock::time_point last_notice_at_;
     std::string last_server_notice_;
 
     std::unique_ptr<Wire> wire_;
@@ -76,7 +78,7 @@ private:
     std::uint64_t open_roll_call_ = 0;
     Timer flush_timer_;
     std::chrono::milliseconds heartbeat_{5000};
-    unsigned unanswered_beats_ = 0;
+    unsigned missed_heartbeats_ = 0;
     Timer heartbeat_timer_;
 };
 

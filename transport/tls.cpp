@@ -61,7 +61,8 @@ std::string Certificate::pem() const {
 }
 
 void release_idle_tls_buffers() {
-    // Connections inherit the mode. OpenSSL 3.6 crashes if one that is being made is given it directly.
+    // Set the mode on each new context, from which connections inherit it. OpenSSL 3.6 crashes if it is set on a
+    // connection that is still being constructed.
     const auto on_new = [](void* context, void*, CRYPTO_EX_DATA*, int, long, void*) {
         SSL_CTX_set_mode(static_cast<SSL_CTX*>(context), SSL_MODE_RELEASE_BUFFERS);
     };

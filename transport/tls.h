@@ -5,7 +5,7 @@
 
 namespace rdv {
 
-/// The name in every server's certificate. Clients trust one whole certificate, so it tells no servers apart.
+/// The name in every server's certificate. It can be the same for all, because a client trusts exactly one certificate.
 inline constexpr const char* certificate_name = "rdv-server";
 
 /// Self-signed, and it never expires.
@@ -16,11 +16,11 @@ struct Certificate {
     [[nodiscard]] std::string pem() const;
 };
 
-/// With a new key, for a URI that holds the certificate.
+/// Makes a certificate with a random key, for a URI that holds the certificate.
 [[nodiscard]] Certificate make_certificate();
 
-/// For a URI that holds none. The key follows from the secret, so client and server work out the same bytes, and only
-/// one who knows the secret can complete a handshake. docs/server.md gives the format.
+/// For a URI that holds no certificate. The key is derived from the secret, so client and server compute the same
+/// bytes, and only a server that knows the secret can complete a handshake. docs/server.md gives the format.
 [[nodiscard]] Certificate certificate_from_secret(const std::string& secret);
 
 /// From now on, OpenSSL holds no buffers for an idle connection. gRPC has no setting for that.

@@ -71,7 +71,7 @@ private:
 } // namespace
 
 std::vector<std::pair<const char*, int>> common_channel_arguments() {
-    // Heartbeats are rdv's own messages, so gRPC needs no pings, and a silent wait earns no strikes.
+    // rdv has its own heartbeats, so gRPC need not ping, and must not drop a quiet stream for too many pings.
     return {{GRPC_ARG_HTTP2_BDP_PROBE, 0},
             {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
             {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * limits::mebibyte)},
@@ -256,7 +256,7 @@ void Wire::send(const std::vector<Piece>& message) {
             stream->writing_ = false;
             std::shared_ptr(stream->handlers_)->sent();
         } else {
-            // Reading tells why.
+            // The write has failed. A read will fail too, and gives the stream's final status.
             stream->wants_input_ = true;
             stream->read_next();
         }
@@ -275,7 +275,8 @@ void Wire::finish(const Ending& ending) {
 }
 
 void silence_grpc() {
-    // The variable is the one way that all versions of gRPC have. Children must not inherit it.
+    // This variable is the only setting that all versions of gRPC have. Unset it again, so that children do not inherit
+    // it.
     if (!environment("GRPC_VERBOSITY")) {
         ::setenv("GRPC_VERBOSITY", "NONE", 1);
         ::gpr_log_verbosity_init();

@@ -38,10 +38,10 @@ public:
     void set_handlers(Handlers handlers);
     void set_reading(bool reading);
 
-    /// One message at a time. `sent` is called when it has gone.
+    /// Only one message can be in flight. The handler `sent` is called when it has been written.
     [[nodiscard]] bool can_send() const;
     void send(const std::vector<Piece>& message);
-    /// Server only, when can_send(). `ended` follows.
+    /// Ends the stream. Only a server may call it, and only when can_send(). The handler `ended` is called afterwards.
     void finish(const Ending& ending);
 
 private:

@@ -13,8 +13,8 @@
 
 namespace rdv {
 
-/// Waits on a completion queue of its own, which never naps as the callback API's pool does, and runs
-/// the completions on the event loop.
+/// A thread that waits on a completion queue and posts the completions to the event loop. gRPC's callback API is not
+/// used, because its idle threads sleep, which adds latency.
 class Transport::Pump : public std::enable_shared_from_this<Pump> {
 public:
     using Completion = std::function<void(bool ok)>;
@@ -55,13 +55,13 @@ protected:
     virtual void start_read(grpc::ByteBuffer* message, void* tag) = 0;
     virtual void start_write(const grpc::ByteBuffer& message, void* tag) = 0;
     virtual void start_finish(const grpc::Status& /*status*/, void* /*tag*/) {}
-    /// Must lead to end().
+    /// Called when a read has failed. It must call end(), now or later.
     virtual void input_ended() = 0;
     virtual void cancel() = 0;
 
     /// The completion is skipped if the Wire has gone or the stream has ended.
     [[nodiscard]] Transport::Pump::Completion* then(Transport::Pump::Completion completion);
-    /// Reading may begin.
+    /// Call this once the stream is open, so that reading begins.
     void opened();
     void end(const grpc::Status& status);
 
@@ -84,7 +84,7 @@ private:
 /// A numeric address skips gRPC's resolver.
 [[nodiscard]] std::string target_of(const Address& address);
 [[nodiscard]] std::string to_string(const grpc::ByteBuffer& buffer);
-/// gRPC puts the cause of a failure last, behind its own account of how it got there.
+/// Returns the text after the last colon, which is where gRPC puts the cause of a failure.
 [[nodiscard]] std::string last_clause(const std::string& message);
 
 } // namespace rdv

@@ -142,7 +142,7 @@ private:
         }
         if (!step_options().no_stdin()) {
             input_.emplace(loop_, pipe_from(stdin_for_child()), lease_, ChunkStream{step_.id(), stdin_stream}, 0,
-                           ChunkWriter::Audience{}, Action{});
+                           ChunkWriter::Recipients{}, Action{});
         }
         if (const auto& paths = step_options().stage(); !paths.empty() && !step_.has_failure()) {
             files_.emplace(transfer("staging"), step_.part_count(),

@@ -55,7 +55,7 @@ RealPmix find_real_pmix(const std::string& prefix, const void* caller) {
     return real;
 }
 
-/// Open MPI reports only the code, so the reason is said here.
+/// Open MPI reports only the status code, so print the reason here.
 pmix_status_t explain(rdv_status failure) {
     if (failure == RDV_NOT_FOUND) {
         return PMIX_ERR_NOT_FOUND; // Programs poll for names.
@@ -77,7 +77,8 @@ pmix_status_t intercept(const RealPmix& (*real_pmix)(const void*), const void* c
     pmix_status_t status = PMIX_ERR_NOT_SUPPORTED;
     const auto failure = client::guarded([&] {
         const auto& real = real_pmix(caller);
-        // `rdv run` serves connect by itself, but cannot do this from outside the process.
+        // Under `rdv run` the launcher serves the connect, but only code inside the process can turn off the barriers
+        // of MPI_Finalize.
         if constexpr (std::is_same_v<decltype(Real), decltype(&RealPmix::connect)>) {
             if (Real == &RealPmix::connect && environment("RDV_GROUP")) {
                 open_mpi::skip_barriers_at_finalize();

@@ -70,7 +70,8 @@ public:
     void* pointer = nullptr;
 };
 
-/// An intercommunicator that can carry no message, since each job has another idea of its sides and its context.
+/// Returns an intercommunicator that serves only to list the other jobs' processes. It cannot carry messages, since
+/// each job has its own idea of its sides and its context.
 Comm accept_all(PmixBridge& bridge, const Mpi& mpi, const Comm& local, const std::vector<ProcessName>& others) {
     std::string members;
     for (const auto& [job, rank] : others) {
@@ -80,7 +81,7 @@ Comm accept_all(PmixBridge& bridge, const Mpi& mpi, const Comm& local, const std
     const auto other_root = [&](const ompi::Swap& swap) {
         return swap.step == ompi::Swap::Step::members ? string_bytes(members) : swap.offer;
     };
-    return bridge.accept_from(port.name(), other_root, [&] { return local.meet(port.name(), true); });
+    return bridge.accept_from(port.name(), other_root, [&] { return local.accept_or_connect(port.name(), true); });
 }
 
 /// Lists the ranks of both sides, with the local ones from `first_rank` on.
@@ -125,14 +126,14 @@ bool has_one_step_merge(const Mpi& mpi) {
     return mpi.name().starts_with("Open MPI v4.1.") && communicator_calls().complete;
 }
 
-std::vector<ProcessName> learn_other_jobs(PmixBridge& bridge, const client::Collectives& job,
+std::vector<ProcessName> exchange_records(PmixBridge& bridge, const client::Collectives& job,
                                           const client::MergingJobs& jobs) {
     std::string own;
     job.together([&] {
         own = FieldWriter()
                   .text(bridge.self().job)
                   .number(bridge.self().rank)
-                  .text(bridge.records().introduce_self())
+                  .text(bridge.records().own_record())
                   .bytes();
     });
     const auto joined = [](const std::vector<std::string>& parts) {
@@ -147,7 +148,7 @@ std::vector<ProcessName> learn_other_jobs(PmixBridge& bridge, const client::Coll
     std::vector<ProcessName> others;
     for (FieldReader fields(other_ranks); !fields.done();) {
         others.push_back({fields.text(), static_cast<std::uint32_t>(fields.number())});
-        bridge.records().learn(others.back(), fields.text());
+        bridge.records().add_record(others.back(), fields.text());
     }
     return others;
 }

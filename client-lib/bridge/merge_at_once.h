@@ -12,7 +12,7 @@ namespace rdv::bridge {
 [[nodiscard]] bool has_one_step_merge(const client::Mpi& mpi);
 
 /// Collective over `job`. Returns the other jobs' processes in rank order.
-[[nodiscard]] std::vector<ProcessName> learn_other_jobs(PmixBridge& bridge, const client::Collectives& job,
+[[nodiscard]] std::vector<ProcessName> exchange_records(PmixBridge& bridge, const client::Collectives& job,
                                                         const client::MergingJobs& jobs);
 
 [[nodiscard]] Comm merge_at_once(PmixBridge& bridge, const client::Mpi& mpi, const Comm& local,

@@ -17,7 +17,7 @@ template <typename Type> Type* symbol(const char* name) {
 
 [[nodiscard]] ompi::Version version();
 
-/// Open MPI 4 refuses to connect to another launch unless it believes in an ompi-server.
+/// Open MPI 4 refuses to connect to another launch unless it has an ompi-server's URI, so this gives it a dummy one.
 void allow_other_launches();
 
 /// Changes the namespace under which libpmix will present itself to a server. False if it cannot.

@@ -18,14 +18,14 @@ namespace {
 using namespace client;
 using namespace std::chrono_literals;
 
-/// How long a disconnect waits before it doubts that the server is there, and then for its answer.
+/// A disconnect checks after this long whether the server is there, and waits as long again for the answer.
 constexpr auto server_check = 3s;
 
 /// Set while this thread is in a connect or accept that the library has arranged.
-thread_local const Partners* arranged = nullptr;
+thread_local const Partners* known_partners = nullptr;
 /// Set while this thread is in accept_from.
 thread_local bool knows_all_records = false;
-/// From this thread's pairing on a port to the connect that follows it.
+/// The lease of the other side's root, from this thread's pairing on a port until the connect that follows it.
 thread_local std::optional<LeaseId> latest_peer_root;
 
 template <typename Undo> class AtExit {
@@ -53,8 +53,9 @@ Waiting users_waiting() {
 }
 
 Waiting waiting_among_peers() {
-    auto waiting = arranged != nullptr ? arranged->waiting : Options(nullptr).waiting().among_present_peers();
-    waiting.audible = false;
+    auto waiting =
+        known_partners != nullptr ? known_partners->waiting : Options(nullptr).waiting().among_present_peers();
+    waiting.prints_progress = false;
     return with_progress(waiting);
 }
 
@@ -92,8 +93,8 @@ Reply call_on_first_found(const ompi::ServiceName& service, const std::function<
     }
 }
 
-ompi::Handshakes::Caller calling_thread() {
-    return static_cast<ompi::Handshakes::Caller>(::syscall(SYS_gettid));
+ompi::Handshakes::Requester calling_thread() {
+    return static_cast<ompi::Handshakes::Requester>(::syscall(SYS_gettid));
 }
 
 } // namespace
@@ -110,7 +111,7 @@ void PmixBridge::claim_job_id(const Waiting& waiting) const {
     const auto agent = AgentClient::of_process();
     const auto claim = FieldWriter().number(job_size_).text(nonce_).bytes();
     auto steady = waiting;
-    steady.purpose.clear();
+    steady.message.clear();
     for (bool publishing = true;; publishing = !publishing) {
         try {
             const auto name = claim_name(self_.job);
@@ -129,10 +130,10 @@ void PmixBridge::claim_job_id(const Waiting& waiting) const {
     }
 }
 
-Comm PmixBridge::meet(const Comm& local, const std::string& port, bool accept, const Partners& partners) {
-    arranged = &partners;
-    const AtExit forget([] { arranged = nullptr; });
-    auto inter = local.meet(port, accept);
+Comm PmixBridge::accept_or_connect(const Comm& local, const std::string& port, bool accept, const Partners& partners) {
+    known_partners = &partners;
+    const AtExit forget([] { known_partners = nullptr; });
+    auto inter = local.accept_or_connect(port, accept);
     check_handshake(port, accept);
     return inter;
 }
@@ -142,7 +143,7 @@ bool PmixBridge::can_merge_at_once(const Mpi& mpi) const {
 }
 
 std::function<Comm()> PmixBridge::prepare_merge(const Mpi& mpi, const Comm& local, const MergingJobs& jobs) {
-    return [&, others = learn_other_jobs(*this, Collectives(mpi, local.get()), jobs)] {
+    return [&, others = exchange_records(*this, Collectives(mpi, local.get()), jobs)] {
         return merge_at_once(*this, mpi, local, jobs, others);
     };
 }
@@ -170,9 +171,9 @@ void PmixBridge::check_handshake(const std::string& port, bool accept) {
     }
 }
 
-bool PmixBridge::hold(std::string_view key, std::string value) {
+bool PmixBridge::defer_publish(std::string_view key, std::string value) {
     const std::lock_guard lock(mutex_);
-    return handshakes_.hold(calling_thread(), key, std::move(value));
+    return handshakes_.defer_publish(calling_thread(), key, std::move(value));
 }
 
 std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
@@ -188,7 +189,7 @@ std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
         if (responder) {
             return responder(*swap);
         }
-        auto partner = carry_out(*swap);
+        auto partner = swap_through_server(*swap);
         lock.lock();
         handshakes_.succeeded(*swap, partner.lease);
         return std::move(partner.offer);
@@ -203,17 +204,17 @@ std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
     }
 }
 
-Partner PmixBridge::carry_out(const ompi::Swap& swap) {
+Partner PmixBridge::swap_through_server(const ompi::Swap& swap) {
     auto needed = swap.partner ? std::vector{*swap.partner} : std::vector<LeaseId>();
     if (swap.step != ompi::Swap::Step::members) {
         return swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), std::move(needed));
     }
     Partner partner;
-    if (arranged != nullptr) {
-        partner = swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), arranged->leases);
+    if (known_partners != nullptr) {
+        partner = swap_offers(swap.place, swap.accepts, swap.offer, waiting_among_peers(), known_partners->leases);
     } else {
         auto waiting = users_waiting();
-        waiting.purpose = std::string("waiting for a job to ") + (swap.accepts ? "connect to" : "accept on") +
+        waiting.message = std::string("waiting for a job to ") + (swap.accepts ? "connect to" : "accept on") +
                           " port " + in_quotes(swap.port);
         const PairWait whole_wait(swap.accepts, waiting.timeout, Clock::now());
         claim_job_id(waiting);
@@ -241,16 +242,16 @@ void PmixBridge::connect(const std::vector<ProcessName>& processes) {
         return;
     }
     const auto members = participants(processes);
-    auto needed = arranged != nullptr ? arranged->leases : records_.leases_of(members.all());
+    auto needed = known_partners != nullptr ? known_partners->leases : records_.leases_of(members.all());
     if (const auto peer_root = std::exchange(latest_peer_root, std::nullopt)) {
         needed.push_back(*peer_root);
     }
-    const auto own = records_.introduce_self();
+    const auto own = records_.own_record();
     auto enter = operation::enter_fence({members.fence_name("connect"), members.size(), members.index_of(self_), own});
     const auto entries = AgentClient::of_process()->call(std::move(enter), waiting_among_peers(), needed).entries;
     for (std::size_t index = 0; index < members.size(); ++index) {
         if (members.all()[index].job != self_.job) {
-            records_.learn(members.all()[index], entries.at(index));
+            records_.add_record(members.all()[index], entries.at(index));
         }
     }
 }

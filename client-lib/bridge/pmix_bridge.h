@@ -27,20 +27,21 @@ public:
 
     [[nodiscard]] std::string mpi_job() const override;
     void claim_job_id(const Waiting& waiting) const override;
-    [[nodiscard]] Comm meet(const Comm& local, const std::string& port, bool accept,
-                            const client::Partners& partners) override;
+    [[nodiscard]] Comm accept_or_connect(const Comm& local, const std::string& port, bool accept,
+                                         const client::Partners& partners) override;
     [[nodiscard]] bool can_merge_at_once(const client::Mpi& mpi) const override;
     [[nodiscard]] std::function<Comm()> prepare_merge(const client::Mpi& mpi, const Comm& local,
                                                       const client::MergingJobs& jobs) override;
 
     /// Gets this root's part of a step of the handshake, and returns the other's.
     using Responder = std::function<std::string(const ompi::Swap&)>;
-    /// Runs `accept` with `responder` in the place of a connector on `port`. Any thread may come to ask it.
-    /// The processes must have learnt each other's records.
+    /// Runs `accept` with `responder` in the place of a connector on `port`. The responder may be called on any thread.
+    /// The processes must have each other's records already.
     [[nodiscard]] Comm accept_from(const std::string& port, Responder responder, const std::function<Comm()>& accept);
 
-    /// The two halves of a step of the handshake: false, and nothing, for a key that is no part of one.
-    [[nodiscard]] bool hold(std::string_view key, std::string value);
+    /// The publish and the lookup of one step of the handshake. They return false and nothing for a key that is not
+    /// part of a handshake.
+    [[nodiscard]] bool defer_publish(std::string_view key, std::string value);
     [[nodiscard]] std::optional<std::string> swap_for(std::string_view wanted_key);
     /// Afterwards, records() needs no server for any of `processes`.
     void connect(const std::vector<ProcessName>& processes);
@@ -52,7 +53,7 @@ public:
     void unpublish(const std::string& name, bool job_only) const;
 
 private:
-    client::Partner carry_out(const ompi::Swap& swap);
+    client::Partner swap_through_server(const ompi::Swap& swap);
     void check_handshake(const std::string& port, bool accept);
     [[nodiscard]] ompi::Participants participants(const std::vector<ProcessName>& processes) const;
 

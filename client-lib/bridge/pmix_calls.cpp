@@ -49,7 +49,7 @@ bool is_job_only(Infos infos) {
 
 bool is_other_job(const pmix_proc_t& proc) {
     return bridge().self().job != proc.nspace && std::strcmp(proc.nspace, real_self.nspace) != 0 &&
-           ompi::is_drawn(proc.nspace, open_mpi::version());
+           ompi::is_random_namespace(proc.nspace, open_mpi::version());
 }
 
 /// Those of `procs` that the launcher knows, under its names.
@@ -106,10 +106,10 @@ std::string ask_launcher(const RealPmix& real, pmix_rank_t rank, const char* key
     return bytes;
 }
 
-std::string draw_namespace() {
+std::string new_namespace() {
     std::uint32_t random = 0;
     std::memcpy(&random, random_bytes(sizeof random).data(), sizeof random);
-    return ompi::drawn_namespace(random, open_mpi::version());
+    return ompi::random_namespace(random, open_mpi::version());
 }
 
 /// Gives all ranks the `identity` of rank 0.
@@ -133,7 +133,7 @@ PmixBridge* make_bridge(const RealPmix& real, const pmix_proc_t& self, bool has_
     real_self = self;
     started_without_launcher = !has_launcher;
     const auto size = has_launcher ? to_value(ask_launcher(real, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)).data.uint32 : 1;
-    auto identity = draw_namespace() + " " + std::to_string(random_id());
+    auto identity = new_namespace() + " " + std::to_string(random_id());
     if (size > 1) {
         identity = share_identity(real, identity);
     }
@@ -145,8 +145,9 @@ PmixBridge* make_bridge(const RealPmix& real, const pmix_proc_t& self, bool has_
     return made;
 }
 
-/// To spawn, a singleton of Open MPI 5 starts a launcher, which admits it only under the name that Open MPI knows.
-void take_bridges_name_in_pmix() {
+/// To spawn, a singleton of Open MPI 5 starts a launcher. That accepts the process only under the namespace that Open
+/// MPI knows, which is the bridge's.
+void rename_self_in_pmix() {
     if (open_mpi::rename_pmix_client(real_self.nspace, bridge().self().job)) {
         set_text(real_self.nspace, bridge().self().job);
     }
@@ -184,7 +185,7 @@ pmix_proc_t for_program(pmix_proc_t proc) {
 
 pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, size_t ninfo) {
     if (started_without_launcher && directive({info, ninfo}, PMIX_SERVER_URI)) {
-        take_bridges_name_in_pmix();
+        rename_self_in_pmix();
     }
     const auto status = real.init(self, info, ninfo);
     // Open MPI 5 goes on as a singleton if it finds no launcher.
@@ -242,7 +243,7 @@ pmix_status_t store_internal(const RealPmix& real, const pmix_proc_t* proc, cons
         return real.store_internal(&known, key, value);
     }
     if (auto bytes = to_bytes(*value)) {
-        bridge().records().note(name_of(*proc), key, std::move(*bytes));
+        bridge().records().store_internal(name_of(*proc), key, std::move(*bytes));
     }
     return PMIX_SUCCESS;
 }
@@ -255,7 +256,7 @@ pmix_status_t publish(const RealPmix& /*real*/, const pmix_info_t* info, size_t 
             continue;
         }
         if (auto bytes = to_bytes(entry.value);
-            bytes && persistence == PMIX_PERSIST_FIRST_READ && bridge().hold(entry.key, std::move(*bytes))) {
+            bytes && persistence == PMIX_PERSIST_FIRST_READ && bridge().defer_publish(entry.key, std::move(*bytes))) {
             continue;
         }
         if (entry.value.type == PMIX_STRING && entry.value.data.string != nullptr) {
@@ -314,7 +315,7 @@ pmix_status_t fence_nb(const RealPmix& real, const pmix_proc_t* procs, size_t np
 pmix_status_t spawn(const RealPmix& real, const pmix_info_t* info, size_t ninfo, const pmix_app_t* apps, size_t napps,
                     char* job) {
     std::vector<pmix_app_t> bridged(apps, apps + napps);
-    std::list<client::Words> environments;
+    std::list<client::ExecArray> environments;
     for (auto& app : bridged) {
         app.env = environments.emplace_back(environment_with_bridge(app.env)).pointers();
     }
@@ -325,7 +326,7 @@ pmix_status_t abort(const RealPmix& real, int status, const char* message, pmix_
     // Open MPI 5 aborts like this when a peer's socket closes, before rdv knows, and without naming the peer.
     constexpr int mpi_err_unknown = 14;
     if (status == mpi_err_unknown) {
-        client::await_news_of_a_death();
+        client::wait_for_failure_report();
     }
     auto known = known_to_launcher(Procs(procs, nprocs));
     return real.abort(status, message, known.data(), known.size());

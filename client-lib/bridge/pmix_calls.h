@@ -35,7 +35,7 @@ struct RealPmix {
 /// All but init are for an active bridge only. They may throw.
 namespace calls {
 
-/// The program knows its job by the bridge's name, and the launcher by its own.
+/// These two translate a job's namespace: the program uses the bridge's random one, and the launcher its own.
 [[nodiscard]] pmix_proc_t for_launcher(pmix_proc_t proc);
 [[nodiscard]] pmix_proc_t for_program(pmix_proc_t proc);
 

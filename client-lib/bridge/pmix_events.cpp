@@ -11,7 +11,8 @@
 namespace rdv::bridge::calls {
 namespace {
 
-/// An event's source and infos with other names. It borrows all values but those that name processes.
+/// A copy of an event's source and infos with translated namespaces. Values that name no process are borrowed, not
+/// copied.
 class RenamedEvent {
 public:
     using Rename = pmix_proc_t(pmix_proc_t);
@@ -56,8 +57,8 @@ template <typename Callback> struct LentEvent {
     void* context;
 };
 
-/// PMIx passes a handler nothing of its caller's, so each of the program's handlers needs a function of its own here.
-/// Open MPI has three.
+/// PMIx passes no context pointer to a handler, so each of the program's handlers needs its own wrapper function. Open
+/// MPI has three.
 constexpr std::size_t most_handlers = 32;
 std::array<std::atomic<pmix_notification_fn_t>, most_handlers> programs_handlers{};
 

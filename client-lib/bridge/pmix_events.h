@@ -1,5 +1,5 @@
-// PMIx events, such as the news of a dead rank on which Open MPI's fault tolerance rests. They name processes, so they
-// pass through a renaming on their way to the launcher and back.
+// PMIx events, such as the report of a dead rank that Open MPI's fault tolerance relies on. They name processes, so
+// their namespaces are translated on the way to the launcher and back.
 #pragma once
 
 #include "client-lib/bridge/pmix_calls.h"

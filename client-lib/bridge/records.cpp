@@ -23,26 +23,28 @@ void Records::put(const std::string& key, std::string value) {
     own_values_[key] = std::move(value);
 }
 
-void Records::note(const ProcessName& process, const std::string& key, std::string value) {
+void Records::store_internal(const ProcessName& process, const std::string& key, std::string value) {
     const std::lock_guard lock(mutex_);
-    notes_[process][key] = std::move(value);
+    internal_values_[process][key] = std::move(value);
 }
 
 std::optional<std::string> Records::get(const ProcessName& process, const std::string& key) {
     std::unique_lock lock(mutex_);
-    if (const auto notes = notes_.find(process); notes != notes_.end() && notes->second.contains(key)) {
-        return notes->second[key];
+    if (const auto internal = internal_values_.find(process);
+        internal != internal_values_.end() && internal->second.contains(key)) {
+        return internal->second[key];
     }
     if (process.rank == ProcessName::whole_job) {
         return std::nullopt;
     }
     if (!records_.contains(process)) {
-        // Met through MPI_Intercomm_create, which brings the other process here too. Open MPI may hold
-        // its locks, so it is not asked to make progress.
+        // The process was met through MPI_Intercomm_create, so it runs this code too and publishes its record. Open MPI
+        // may hold its locks, so it is not asked to make progress during the wait.
         lock.unlock();
-        introduce_self();
-        learn(process,
-              AgentClient::of_process()->call(operation::lookup(record_name(process), true), {.timeout = 5min}).value);
+        own_record();
+        add_record(
+            process,
+            AgentClient::of_process()->call(operation::lookup(record_name(process), true), {.timeout = 5min}).value);
         lock.lock();
     }
     const auto& values = records_[process].values;
@@ -50,7 +52,7 @@ std::optional<std::string> Records::get(const ProcessName& process, const std::s
     return value != values.end() ? std::optional(value->second) : std::nullopt;
 }
 
-std::string Records::introduce_self() {
+std::string Records::own_record() {
     const auto agent = AgentClient::of_process();
     FieldWriter record;
     record.number(agent->lease());
@@ -58,7 +60,7 @@ std::string Records::introduce_self() {
     for (const auto& [key, value] : own_values_) {
         record.text(key).text(value);
     }
-    if (!std::exchange(introduced_, true)) {
+    if (!std::exchange(is_published_, true)) {
         lock.unlock();
         open_mpi::skip_barriers_at_finalize();
         agent->start({operation::publish(record_name(self_), record.bytes(), false, true)});
@@ -66,7 +68,7 @@ std::string Records::introduce_self() {
     return record.bytes();
 }
 
-void Records::learn(const ProcessName& process, std::string_view record) {
+void Records::add_record(const ProcessName& process, std::string_view record) {
     FieldReader fields(record);
     Record parsed{.lease = fields.number(), .values = {}};
     while (!fields.done()) {

@@ -17,14 +17,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A wait shorter than this is not worth a word.
+/// The user is not told of a wait that is shorter than this.
 constexpr auto silent_wait = 1s;
-constexpr auto longest_nap = 100ms;
-/// Most replies come sooner, and a poll that enters MPI may give up the processor.
+constexpr auto longest_poll_interval = 100ms;
+/// Do not poll sooner than this. Most replies come earlier, and a poll that enters MPI may yield the processor.
 constexpr auto shortest_poll = 20ms;
-/// An agent that ends this often in a row, each time this soon, is taken for broken.
-constexpr int most_brief_agents = 8;
-constexpr auto brief_life = 1s;
+/// After this many agents in a row have ended within `min_agent_lifetime`, the library stops starting more.
+constexpr int most_short_lived_agents = 8;
+constexpr auto min_agent_lifetime = 1s;
 
 /// An agent that knows no Hello begins with a complaint about it instead of a Greeting, and takes none of the calls.
 void check_agents_release(const Downstream& first) {
@@ -40,12 +40,12 @@ void check_agents_release(const Downstream& first) {
 
 Waiting Waiting::among_present_peers() const {
     return {.timeout = timeout ? std::optional(std::max<Milliseconds>(*timeout, 1min)) : std::nullopt,
-            .audible = audible};
+            .prints_progress = prints_progress};
 }
 
-std::chrono::microseconds nap_after(Clock::time_point start) {
+std::chrono::microseconds poll_interval(Clock::time_point start) {
     const auto waited = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
-    return std::clamp<std::chrono::microseconds>(waited / 8, 50us, longest_nap);
+    return std::clamp<std::chrono::microseconds>(waited / 8, 50us, longest_poll_interval);
 }
 
 std::thread background_thread(std::function<void()> body) {
@@ -109,17 +109,17 @@ Reply AgentClient::call(Operation operation, const Waiting& waiting, std::vector
     const auto promise = std::make_shared<std::promise<Reply>>();
     auto future = promise->get_future();
     const auto started = Clock::now();
-    const auto id = start(
-        {std::move(operation), waiting.timeout, std::move(depends_on), waiting.audible && waiting.purpose.empty()},
-        [promise](Reply reply) { promise->set_value(std::move(reply)); });
+    const auto id = start({std::move(operation), waiting.timeout, std::move(depends_on),
+                           waiting.prints_progress && waiting.message.empty()},
+                          [promise](Reply reply) { promise->set_value(std::move(reply)); });
     bool cancelled = false;
-    bool explained = waiting.purpose.empty();
-    while (future.wait_for(waiting.poll ? std::max<Clock::duration>(nap_after(started), shortest_poll) : silent_wait) !=
-           std::future_status::ready) {
-        if (waiting.audible && Clock::now() - started >= silent_wait) {
-            say_notice();
+    bool explained = waiting.message.empty();
+    while (future.wait_for(waiting.poll ? std::max<Clock::duration>(poll_interval(started), shortest_poll)
+                                        : silent_wait) != std::future_status::ready) {
+        if (waiting.prints_progress && Clock::now() - started >= silent_wait) {
+            print_notice();
             if (!std::exchange(explained, true)) {
-                tell_user(waiting.purpose);
+                tell_user(waiting.message);
             }
         }
         if (!cancelled && waiting.poll && waiting.poll()) {
@@ -182,7 +182,7 @@ void AgentClient::attach() {
 }
 
 void AgentClient::read_until_closed() {
-    for (int brief_agents = 0;;) {
+    for (int short_lived_agents = 0;;) {
         {
             std::unique_lock lock(socket_mutex_);
             attached_.wait(lock, [this] { return closing_ || socket_.is_open(); });
@@ -198,9 +198,9 @@ void AgentClient::read_until_closed() {
             fatal = current_error();
             socket_.hang_up();
         }
-        brief_agents = Clock::now() - attached < brief_life ? brief_agents + 1 : 0;
-        if (brief_agents == most_brief_agents) {
-            brief_agents = 0;
+        short_lived_agents = Clock::now() - attached < min_agent_lifetime ? short_lived_agents + 1 : 0;
+        if (short_lived_agents == most_short_lived_agents) {
+            short_lived_agents = 0;
             fatal = Error(RDV_SYSTEM, "the agent (`rdv agent`) ends as soon as it starts: try `rdv doctor`");
         }
         recover(fatal);
@@ -257,7 +257,7 @@ void AgentClient::dispatch(Downstream message) {
         notice_ = std::move(message.notice);
         if (std::ranges::any_of(calls_, [](const auto& call) { return call.second.request.report_progress; })) {
             lock.unlock();
-            say_notice();
+            print_notice();
         }
     }
 }
@@ -288,7 +288,7 @@ void AgentClient::recover(const std::optional<Error>& fatal) {
     }
 }
 
-void AgentClient::say_notice() {
+void AgentClient::print_notice() {
     std::unique_lock lock(state_mutex_);
     const auto notice = std::exchange(notice_, {});
     lock.unlock();

@@ -19,19 +19,20 @@ namespace rdv::client {
 /// How a thread waits for a reply.
 struct Waiting {
     std::optional<Milliseconds> timeout{};
-    /// Says on stderr what it waits for. One rank of a job does.
-    bool audible = false;
-    /// Said once in place of the server's progress, if the wait lasts.
-    std::string purpose{};
+    /// Print on stderr what the call waits for. Only one rank of a job does so.
+    bool prints_progress = false;
+    /// If the wait lasts, this is printed once instead of the server's progress reports.
+    std::string message{};
     /// Called now and then. True cancels the call.
     std::function<bool()> poll{};
 
-    /// For a step with peers that are known to be there: not cut short by a brief timeout or by `poll`.
+    /// A copy for waiting on peers that are known to have arrived. It has no `poll`, and a timeout of at least a
+    /// minute.
     [[nodiscard]] Waiting among_present_peers() const;
 };
 
 /// How long to sleep between two looks at something that has been awaited since `start`.
-[[nodiscard]] std::chrono::microseconds nap_after(Clock::time_point start);
+[[nodiscard]] std::chrono::microseconds poll_interval(Clock::time_point start);
 
 /// Starts a thread that takes none of the program's signals.
 [[nodiscard]] std::thread background_thread(std::function<void()> body);
@@ -43,7 +44,7 @@ class AgentClient {
 public:
     using Handler = std::function<void(Reply)>;
 
-    /// The one that the MPI functions and the bridge share. It lasts as long as the process.
+    /// The client that the MPI functions and the bridge share. It lasts as long as the process.
     static std::shared_ptr<AgentClient> of_process();
 
     explicit AgentClient(std::string uri);
@@ -52,7 +53,7 @@ public:
     ~AgentClient();
 
     [[nodiscard]] LeaseId lease() const { return lease_; }
-    /// In a forked child, where it can be neither used nor destroyed.
+    /// True in a forked child, which may neither use nor destroy this client.
     [[nodiscard]] bool inherited() const;
 
     /// Waits for the final reply, and throws its error.
@@ -74,7 +75,7 @@ private:
     void read_connection();
     void dispatch(Downstream message);
     void recover(const std::optional<Error>& fatal);
-    void say_notice();
+    void print_notice();
 
     const std::string uri_;
     const LeaseId lease_;
@@ -89,7 +90,7 @@ private:
     std::mutex state_mutex_;
     std::map<CallId, OpenCall> calls_;
     CallId last_id_ = 0;
-    /// Not yet said, and not yet disproved by a reply.
+    /// The agent's last notice, until it has been printed or a reply has made it obsolete.
     std::string notice_;
 
     std::thread reader_;

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-/// A name that stays bound for this many tries, with nobody listening, is a stranger's.
+/// If a name stays bound for this many tries and nobody listens on it, some other program holds it.
 constexpr int tries_per_name = 200;
 constexpr auto pause_between_tries = 5ms;
 
@@ -48,7 +48,7 @@ struct OpenSockets {
     }
 };
 
-/// The same for the ranks of one job on one host, and for nobody else.
+/// The name is the same for the ranks of one job on one host, and differs for all other processes.
 std::string name_of_jobs_agent(const std::string& uri) {
     const auto job = identify_job_without_index();
     std::error_code ignored;
@@ -72,14 +72,14 @@ public:
             static_cast<socklen_t>(("rdv-agent-" + name).copy(address_.sun_path + 1, sizeof address_.sun_path - 1));
     }
 
-    /// Nothing if nobody listens, or has no room.
+    /// Returns an empty descriptor if nobody listens, or the backlog is full.
     [[nodiscard]] Descriptor connect() const {
         auto socket = open_socket();
         const bool connected = ::connect(socket.get(), generic(), size_) == 0 && ::fcntl(socket.get(), F_SETFL, 0) == 0;
         return connected ? std::move(socket) : Descriptor();
     }
 
-    /// Nothing if another process was first.
+    /// Returns an empty descriptor if another process has bound the name first.
     [[nodiscard]] Descriptor listen() const {
         auto socket = open_socket();
         if (::bind(socket.get(), generic(), size_) == 0 && ::listen(socket.get(), SOMAXCONN) == 0) {
@@ -94,7 +94,8 @@ public:
 private:
     static Descriptor open_socket() {
         Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-        // In a program that has closed stderr, what it prints must not go to the agent.
+        // Avoid the low numbers. If the program has closed stderr, the socket would get its number, and so its
+        // messages.
         if (socket && socket.get() <= listener_descriptor) {
             socket.reset(::fcntl(socket.get(), F_DUPFD_CLOEXEC, listener_descriptor + 1));
         }
@@ -110,7 +111,8 @@ private:
     socklen_t size_;
 };
 
-/// Whoever binds the name starts the agent. Nothing if a stranger holds it.
+/// Connects to the agent. The process that binds the name starts it. Returns an empty descriptor if another user or
+/// program holds the name.
 Descriptor reach_agent(const Address& address, const std::string& uri) {
     for (int tries = 0; tries < tries_per_name; ++tries) {
         if (auto socket = address.connect()) {

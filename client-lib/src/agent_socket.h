@@ -20,7 +20,7 @@ public:
     void close();
     [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
 
-    /// A failure shows as the end of receive().
+    /// Reports no failure itself; receive() then returns false.
     void send(std::string_view bytes) const;
     /// Waits for more bytes and appends them. False once the connection has ended.
     [[nodiscard]] bool receive(std::string& bytes) const;

@@ -23,9 +23,10 @@ void Bridge::install(Bridge* bridge) {
     open_mpi_initialized = true;
 }
 
-Comm meet_partners(const Comm& local, const std::string& port, bool accept, const Partners& partners) {
+Comm accept_or_connect_partners(const Comm& local, const std::string& port, bool accept, const Partners& partners) {
     auto* bridge = Bridge::active();
-    return bridge != nullptr ? bridge->meet(local, port, accept, partners) : local.meet(port, accept);
+    return bridge != nullptr ? bridge->accept_or_connect(local, port, accept, partners)
+                             : local.accept_or_connect(port, accept);
 }
 
 } // namespace rdv::client

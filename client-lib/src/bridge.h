@@ -30,7 +30,7 @@ public:
     static Bridge* active();
     /// Whether install() has been called.
     static bool saw_initialization();
-    /// Open MPI has come through PMIx_Init. `bridge`, which is never destroyed, is null if it takes no part.
+    /// Called when Open MPI has called PMIx_Init. `bridge` is never destroyed, and is null if this process needs none.
     static void install(Bridge* bridge);
 
     Bridge() = default;
@@ -43,8 +43,8 @@ public:
     /// RDV_MISMATCH if Open MPI could not tell this job from another living one.
     virtual void claim_job_id(const Waiting& waiting) const = 0;
     /// Comm::meet, which the bridge then serves without looking for a partner.
-    [[nodiscard]] virtual Comm meet(const Comm& local, const std::string& port, bool accept,
-                                    const Partners& partners) = 0;
+    [[nodiscard]] virtual Comm accept_or_connect(const Comm& local, const std::string& port, bool accept,
+                                                 const Partners& partners) = 0;
 
     /// The answer is the same in all jobs that have the same MPI.
     [[nodiscard]] virtual bool can_merge_at_once(const Mpi& mpi) const = 0;
@@ -55,6 +55,7 @@ public:
 };
 
 /// Comm::meet, through the bridge if there is one.
-[[nodiscard]] Comm meet_partners(const Comm& local, const std::string& port, bool accept, const Partners& partners);
+[[nodiscard]] Comm accept_or_connect_partners(const Comm& local, const std::string& port, bool accept,
+                                              const Partners& partners);
 
 } // namespace rdv::client

@@ -1,4 +1,4 @@
-// <rdv/rdv.h>
+// Implements <rdv/rdv.h>.
 #include <cstdlib>
 #include <set>
 
@@ -23,7 +23,7 @@ struct rdv_group {
 
 namespace {
 
-/// The groups to leave if the process exits with status 0.
+/// The groups that are left when the process exits. An exit status other than 0 fails them.
 class OpenGroups {
 public:
     static OpenGroups& instance() {

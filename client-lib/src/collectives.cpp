@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Longer than a root waits for the news of a death, which is the better reason to give.
+/// This is longer than a root waits for a failure report, so that the report, which is the better error, wins.
 constexpr auto wait_for_stranded_ranks = 10s;
 
 std::atomic<bool> has_met_other_job = false;
@@ -30,17 +30,17 @@ std::string text_of(const std::string& buffer) {
 
 /// A collective advances one step per MPI_Test. But in a job on one host, Intel MPI may look at the network only once
 /// in 10,000 tests, even after that job has connected to another.
-int tests_per_nap(const Mpi& mpi, int ranks) {
+int tests_per_poll(const Mpi& mpi, int ranks) {
     int own_ranks = 0;
     mpi.check(mpi->comm_size(mpi->comm_world, &own_ranks), "MPI_Comm_size");
     const bool may_span_jobs = has_met_other_job || ranks > own_ranks;
     return may_span_jobs && mpi.name().starts_with("Intel") ? 10'000 : 2;
 }
 
-/// An error of one rank alone, whose fellow ranks are stuck inside MPI.
-class LoneError : public Error {
+/// An error that could not be shared, because the other ranks are stuck inside MPI.
+class UnsharedError : public Error {
 public:
-    explicit LoneError(const Error& error) : Error(error) {}
+    explicit UnsharedError(const Error& error) : Error(error) {}
 };
 
 int byte_count(std::size_t bytes) {
@@ -105,7 +105,7 @@ Comm Comm::copy_of(const Mpi& mpi, int original) {
     return copy;
 }
 
-Comm Comm::meet(const std::string& port, bool accept) const {
+Comm Comm::accept_or_connect(const std::string& port, bool accept) const {
     int handle = 0;
     mpi_.check((accept ? mpi_->comm_accept : mpi_->comm_connect)(port.c_str(), handle_, &handle),
                accept ? "MPI_Comm_accept" : "MPI_Comm_connect");
@@ -152,7 +152,7 @@ Collectives::Collectives(const Mpi& mpi, int comm) : mpi_(mpi), comm_(comm) {
     mpi.check(mpi->comm_size(comm, &size_), "MPI_Comm_size");
 }
 
-int Collectives::least(int own) const {
+int Collectives::allreduce_min(int own) const {
     int result = own;
     if (size_ > 1) {
         int request = 0;
@@ -164,7 +164,7 @@ int Collectives::least(int own) const {
 
 std::string Collectives::broadcast(std::string bytes, int root) const {
     if (size_ > 1) {
-        bytes.resize(static_cast<std::size_t>(least(rank_ == root ? byte_count(bytes.size()) : INT_MAX)));
+        bytes.resize(static_cast<std::size_t>(allreduce_min(rank_ == root ? byte_count(bytes.size()) : INT_MAX)));
         int request = 0;
         mpi_.check(mpi_->ibcast(bytes.data(), byte_count(bytes.size()), root, comm_, &request), "MPI_Ibcast");
         sleep_until_done(request);
@@ -177,7 +177,7 @@ std::vector<std::string> Collectives::gather(const std::string& own) const {
         return {own};
     }
     auto slot = FieldWriter().text(own).bytes();
-    slot.resize(static_cast<std::size_t>(-least(-byte_count(slot.size()))));
+    slot.resize(static_cast<std::size_t>(-allreduce_min(-byte_count(slot.size()))));
     std::string slots(slot.size() * static_cast<std::size_t>(size_), '\0');
     int request = 0;
     mpi_.check(
@@ -198,7 +198,7 @@ void Collectives::together(const std::function<void()>& step) const {
 void Collectives::together_or_alone(const std::function<void()>& step, bool ends_if_alone) const {
     try {
         agree(step, true);
-    } catch (const LoneError& error) {
+    } catch (const UnsharedError& error) {
         // Were the error returned, the program would hang in its next collective call or in MPI_Finalize.
         if (ends_if_alone) {
             tell_user(std::string("could not connect, and other ranks are stuck in MPI; ending this job: ") +
@@ -216,8 +216,8 @@ std::string Collectives::from_root(const std::function<std::string()>& step) con
 }
 
 bool Collectives::sleep_until_done(int request, Clock::time_point deadline) const {
-    const int tests = tests_per_nap(mpi_, size_);
-    for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(nap_after(start))) {
+    const int tests = tests_per_poll(mpi_, size_);
+    for (const auto start = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(poll_interval(start))) {
         for (int test = 0; test < tests; ++test) {
             int done = 0;
             mpi_.check(mpi_->test(request, &done), "MPI_Test");
@@ -250,7 +250,7 @@ void Collectives::agree(const std::function<void()>& step, bool may_strand) cons
     const auto deadline = error && may_strand ? Clock::now() + wait_for_stranded_ranks : Clock::time_point::max();
     if (!sleep_until_done(request, deadline) && error) {
         [[maybe_unused]] const auto* const still_used_by_mpi = vote.release();
-        throw LoneError(*error);
+        throw UnsharedError(*error);
     }
     if (vote->first_failed < size_) {
         const auto report = broadcast(error ? FieldWriter().number(error->status()).text(error->what()).bytes() : "",

@@ -41,14 +41,14 @@ public:
     /// A duplicate of `original` whose errors are returned.
     static Comm copy_of(const Mpi& mpi, int original);
     /// One side accepts on `port`; the result is an intercommunicator.
-    [[nodiscard]] Comm meet(const std::string& port, bool accept) const;
+    [[nodiscard]] Comm accept_or_connect(const std::string& port, bool accept) const;
     [[nodiscard]] Comm merge(bool high) const;
     /// The ranks that give the same `color`, which is 0 or more.
     [[nodiscard]] Comm split(int color) const;
 
     [[nodiscard]] int get() const { return handle_; }
     [[nodiscard]] int release() { return std::exchange(handle_, mpi_->comm_null); }
-    /// Releases it to the program, with the error handler of the program's `model`.
+    /// Gives up ownership to the program, with the error handler of the program's communicator `model`.
     [[nodiscard]] int hand_over(int model);
 
 private:
@@ -80,14 +80,14 @@ public:
     [[nodiscard]] int size() const { return size_; }
     [[nodiscard]] bool is_root() const { return rank_ == 0; }
 
-    [[nodiscard]] int least(int own) const;
+    [[nodiscard]] int allreduce_min(int own) const;
     [[nodiscard]] std::string broadcast(std::string bytes, int root = 0) const;
     [[nodiscard]] std::vector<std::string> gather(const std::string& own) const;
 
     /// Every rank runs `step`. If it throws on any, all throw the error of the first such rank.
     void together(const std::function<void()>& step) const;
-    /// The same for a step that can fail on one rank and leave the others stuck inside MPI.
-    /// That rank gives them a few seconds and then throws, or with `ends_if_alone` ends its process.
+    /// Like together(), for a step that can fail on one rank and leave the others stuck inside MPI. That rank waits a
+    /// few seconds for them and then throws, or with `ends_if_alone` ends its process.
     void together_or_alone(const std::function<void()>& step, bool ends_if_alone) const;
     /// The root runs `step`, and all get its result or its error.
     std::string from_root(const std::function<std::string()>& step) const;

@@ -8,7 +8,7 @@
 namespace rdv::client {
 namespace {
 
-// Plain bytes, so that it can be written without memory and read from exit handlers.
+// A plain array, so that writing it allocates nothing and exit handlers can still read it.
 thread_local std::array<char, 4096> last_error{};
 
 void remember(std::string_view message) {

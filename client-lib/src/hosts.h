@@ -11,10 +11,10 @@ namespace rdv::client {
 /// Collective over `ranks`: an index into the GPUs that this rank sees.
 [[nodiscard]] int choose_device(const Collectives& ranks, bool share);
 
-/// The same for jobs whose launchers give the same numbers to the same hosts.
+/// A fingerprint that is equal for two jobs if their launchers give the same numbers to the same hosts.
 [[nodiscard]] std::string host_numbering(const std::vector<Process>& jobs_ranks);
 
-/// Names this host's interfaces that have one of `addresses`, unless the user has told MPI which ones to use.
+/// Warns of this host's interfaces that have one of `addresses`, unless the user has told MPI which ones to use.
 void warn_of_ambiguous_interfaces(const std::vector<std::string>& addresses);
 
 } // namespace rdv::client

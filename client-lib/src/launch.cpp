@@ -27,7 +27,8 @@ std::string find_program() {
     return "rdv";
 }
 
-/// mpirun waits for whoever holds a rank's descriptors, and signals the rank's process group.
+/// The agent is detached and inherits none of the rank's streams, because mpirun waits until those are closed, and
+/// signals the rank's process group.
 pid_t spawn_agent(const std::string& program, const Descriptor& listener, const std::string& uri) {
     std::vector descriptors(listener_descriptor, null_device);
     descriptors.push_back(listener.get());
@@ -45,7 +46,7 @@ pid_t spawn_agent(const std::string& program, const Descriptor& listener, const 
 
 } // namespace
 
-char** Words::pointers() {
+char** ExecArray::pointers() {
     pointers_ = exec_array(texts_);
     return pointers_.data();
 }
@@ -77,8 +78,8 @@ const fs::path& library_path() {
 
 void start_agent(const Descriptor& listener, const std::string& uri) {
     const auto program = find_program();
-    // It forks and exits at once. A program that reaps all its children gets there first.
-    // One that was killed leaves a closed socket, upon which the client starts another.
+    // `rdv agent` forks and exits at once. There is no status if the program has reaped the child itself. If it was
+    // killed, the client finds its socket closed and starts another.
     constexpr int killed = 128;
     if (const int status = await_exit(spawn_agent(program, listener, uri)).value_or(0);
         status != 0 && status <= killed) {

@@ -1,4 +1,4 @@
-// Starting other programs from inside somebody else's process.
+// Starts the agent from inside the user's process, and builds environments for children.
 #pragma once
 
 #include <filesystem>
@@ -12,9 +12,9 @@
 namespace rdv::client {
 
 /// Arguments or variables, in the form that exec takes.
-class Words {
+class ExecArray {
 public:
-    explicit Words(std::vector<std::string> texts) : texts_(std::move(texts)) {}
+    explicit ExecArray(std::vector<std::string> texts) : texts_(std::move(texts)) {}
     [[nodiscard]] char** pointers();
 
 private:

@@ -37,7 +37,7 @@ std::vector<Process> processes_of(const Collectives& job) {
     return processes;
 }
 
-/// Two jobs need only one round of MPI's own calls.
+/// Two jobs merge in a single round of MPI's own calls, so they gain nothing from the merge in one step.
 bool could_merge_at_once(const Mpi& mpi, std::uint32_t jobs) {
     return jobs > 2 && Bridge::active() != nullptr && Bridge::active()->can_merge_at_once(mpi);
 }
@@ -47,15 +47,16 @@ bool could_merge_at_once(const Mpi& mpi, std::uint32_t jobs) {
 MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const Options& options)
     : mpi_(mpi), local_(Comm::copy_of(mpi, local)), job_(mpi, local_.get()), growable_(request.growable),
       ends_on_death_(options.death_policy().ends_process),
-      may_merge_at_once_(job_.least(Options::merges_as_tree() ? 0 : 1) != 0) {
+      may_merge_at_once_(job_.allreduce_min(Options::merges_as_tree() ? 0 : 1) != 0) {
     const auto processes = processes_of(job_);
     host_numbering_ = host_numbering(processes);
     jobs_deadline_ = std::stoull(job_.from_root([] { return std::to_string(own_deadline()); }));
     seat_ = to_seat(job_.from_root([&] {
         request.time_left = time_until(jobs_deadline_);
         request.ranks = static_cast<std::uint32_t>(job_.size());
-        request.mpi = way_in(mpi);
-        // A job that merged in the other way would wait for ever, so the server is made to refuse it.
+        request.mpi = mpi_and_launcher(mpi);
+        // Jobs that merged in different ways would wait for each other for ever. A different `mpi` makes the server
+        // refuse the mix.
         if (!may_merge_at_once_ && could_merge_at_once(mpi, request.jobs)) {
             request.mpi += " with RDV_MERGE=tree";
         }
@@ -73,7 +74,7 @@ MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const O
         return to_bytes(seat);
     }));
     groups_deadline_ = seat_.deadline_ms;
-    expect_news_of_deaths();
+    expect_failure_reports();
 }
 
 Comm MergedGroup::merge(const Options& options) {
@@ -126,21 +127,21 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
         if (seat_.position == halves.begin) {
             own_port.emplace(mpi_);
         }
-        return meet_other_roots(halves, own_port ? own_port->name() : "", waiting);
+        return exchange_port(halves, own_port ? own_port->name() : "", waiting);
     });
     FieldReader fields(meeting);
     const auto port = fields.text();
     const Partners partners{fields.numbers(), waiting};
     const bool accept = seat_.position < halves.middle;
-    return across_jobs([&] { return meet_partners(own_half, port, accept, partners).merge(!accept); });
+    return across_jobs([&] { return accept_or_connect_partners(own_half, port, accept, partners).merge(!accept); });
 }
 
 /// Returns the port and the roots' leases.
-std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting) {
+std::string MergedGroup::exchange_port(const Halves& halves, std::string_view port, const Waiting& waiting) {
     const auto own = FieldWriter().number(AgentClient::of_process()->lease()).text(port).text(host_numbering_).bytes();
     std::vector<LeaseId> leases;
     std::vector<std::string> ports;
-    for (const auto& entry : exchange_among_roots(halves.begin, halves.end, own, keeping_mpi_going(waiting))) {
+    for (const auto& entry : exchange_among_roots(halves.begin, halves.end, own, with_mpi_progress(waiting))) {
         FieldReader fields(entry);
         leases.push_back(fields.number());
         ports.push_back(fields.text());
@@ -151,16 +152,18 @@ std::string MergedGroup::meet_other_roots(const Halves& halves, std::string_view
     return FieldWriter().text(ports.at(0)).numbers(leases).bytes();
 }
 
-/// The MPICH family tells hosts apart by their numbers, which each launch counts from 0.
+/// The MPICH family identifies a host by its number, and each launch numbers its own hosts from 0.
 void MergedGroup::warn_of_misplaced_ranks(const Waiting& waiting) {
-    if (!std::exchange(has_seen_other_hosts_, true) && seat_.position == 0 && waiting.audible && !mpi_.is_open_mpi()) {
+    if (!std::exchange(has_seen_other_hosts_, true) && seat_.position == 0 && waiting.prints_progress &&
+        !mpi_.is_open_mpi()) {
         tell_user("on the merged communicator, this MPI's MPI_COMM_TYPE_SHARED puts ranks of different hosts together: "
                   "use rdv_comm_split_by_host instead, or start the jobs with `rdv run`");
     }
 }
 
-/// MPI may still hold this rank's last message of the step before, which a peer needs to get here.
-Waiting MergedGroup::keeping_mpi_going(Waiting waiting) const {
+/// Keeps MPI progressing during a wait. It may not yet have sent this rank's last message of the previous step, without
+/// which a peer cannot arrive.
+Waiting MergedGroup::with_mpi_progress(Waiting waiting) const {
     waiting.poll = [this] {
         mpi_.check(mpi_->iprobe(local_.get()), "MPI_Iprobe");
         return false;
@@ -172,7 +175,7 @@ std::vector<std::string> MergedGroup::exchange_among_roots(std::uint32_t begin, 
                                                            const Waiting& waiting) const {
     const auto name = "rdv/merge/" + std::to_string(begin) + "-" + std::to_string(end - 1);
     auto quiet = waiting;
-    quiet.purpose = "merging with the other jobs";
+    quiet.message = "merging with the other jobs";
     auto enter = operation::enter_fence({name, end - begin, seat_.position - begin, own, seat_.group});
     return AgentClient::of_process()->call(std::move(enter), quiet).entries;
 }
@@ -190,7 +193,7 @@ void MergedGroup::fail_group_on_error(const std::function<void()>& step) {
         if (membership_) {
             const auto error = current_error();
             if (error.status() == RDV_MPI || error.status() == RDV_PEER_GONE) {
-                membership_->check_after_sign_of_death();
+                membership_->check_after_peer_error();
             }
             membership_->leave("the job on " + host_name() + " could not merge: " + error.what());
         }
@@ -209,7 +212,7 @@ void MergedGroup::check_is_whole(const Collectives& merged) const {
 }
 
 int MergedGroup::late_jobs(const Collectives& merged) const {
-    return -merged.least(merged.is_root() && membership_ ? -static_cast<int>(membership_->late_jobs()) : 0);
+    return -merged.allreduce_min(merged.is_root() && membership_ ? -static_cast<int>(membership_->late_jobs()) : 0);
 }
 
 Comm MergedGroup::grow(int merged, const Options& options) {
@@ -226,28 +229,29 @@ Comm MergedGroup::grow(int merged, const Options& options) {
 }
 
 std::optional<Comm> MergedGroup::shrink(int merged, bool leaves, const Waiting& waiting) {
-    const bool stays = job_.least(leaves ? 0 : 1) != 0;
-    if (Collectives(mpi_, merged).least(stays ? 0 : 1) != 0) {
+    const bool stays = job_.allreduce_min(leaves ? 0 : 1) != 0;
+    if (Collectives(mpi_, merged).allreduce_min(stays ? 0 : 1) != 0) {
         throw Error(RDV_INVALID, "no job would stay in the group: to end it, call rdv_comm_leave or MPI_Finalize");
     }
     auto part = across_jobs([&] { return Comm::copy_of(mpi_, merged).split(stays ? 0 : 1); });
     fail_group_on_error([&] {
-        // Up to here a death fails the group. Once all roots have met, nobody needs a message from those that leave.
-        const auto fates = job_.from_root([&] {
-            const auto all = exchange_among_roots(0, seat_.jobs(), stays ? "s" : "l", keeping_mpi_going(waiting));
+        // Until this fence, the death of any job fails the group. After it, nobody needs a message from the jobs that
+        // leave.
+        const auto stay_flags = job_.from_root([&] {
+            const auto all = exchange_among_roots(0, seat_.jobs(), stays ? "s" : "l", with_mpi_progress(waiting));
             return std::accumulate(all.begin(), all.end(), std::string());
         });
         if (stays) {
-            close_ranks(Collectives(mpi_, part.get()), fates, waiting);
+            remove_leavers(Collectives(mpi_, part.get()), stay_flags, waiting);
         }
     });
     return stays ? std::optional(std::move(part)) : std::nullopt;
 }
 
-void MergedGroup::close_ranks(const Collectives& rest, std::string_view fates, const Waiting& waiting) {
+void MergedGroup::remove_leavers(const Collectives& rest, std::string_view stay_flags, const Waiting& waiting) {
     std::vector<std::uint32_t> leavers;
-    for (std::uint32_t position = 0; position < fates.size(); ++position) {
-        if (fates[position] != 's') {
+    for (std::uint32_t position = 0; position < stay_flags.size(); ++position) {
+        if (stay_flags[position] != 's') {
             leavers.push_back(position);
         }
     }
@@ -276,8 +280,8 @@ void MergedGroup::leave() {
     if (job_.is_root()) {
         guarded([this] { AgentClient::of_process()->start({operation::report_exiting(seat_.group)}); });
     }
-    // Until every rank of the job has come this far, one of them can still die.
-    [[maybe_unused]] const auto barrier = job_.least(0);
+    // Wait for all ranks of the job before leaving, so that a rank that dies before this point still fails the group.
+    [[maybe_unused]] const auto barrier = job_.allreduce_min(0);
     if (membership_) {
         membership_->leave();
     }

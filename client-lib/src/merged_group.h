@@ -15,18 +15,18 @@ public:
     /// Waits for the seal, or for this job's admission. All ranks of `local` have passed the preflight.
     MergedGroup(const Mpi& mpi, int local, JoinRequest request, const Options& options);
 
-    /// The second half of joining: the communicator of all the group's ranks.
+    /// Completes the join, and returns the communicator of all the group's ranks.
     Comm merge(const Options& options);
 
     /// Throws unless `merged` has the shape of the group's latest communicator.
     void check_is_whole(const Collectives& merged) const;
     [[nodiscard]] int late_jobs(const Collectives& merged) const;
     Comm grow(int merged, const Options& options);
-    /// Nothing in a job of which some rank `leaves`. That job must then call leave().
+    /// Returns nothing if any rank of this job `leaves`. The job must then call leave().
     std::optional<Comm> shrink(int merged, bool leaves, const Waiting& waiting);
 
     [[nodiscard]] bool is_growable() const { return growable_; }
-    /// Any thread may ask.
+    /// Safe from any thread.
     [[nodiscard]] Deadlines deadlines() const { return {groups_deadline_, jobs_deadline_}; }
     void check() const;
     void leave();
@@ -43,16 +43,16 @@ private:
     Comm merge_at_once(const Waiting& waiting);
     Comm merge_as_tree(const Waiting& waiting);
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
-    std::string meet_other_roots(const Halves& halves, std::string_view port, const Waiting& waiting);
+    std::string exchange_port(const Halves& halves, std::string_view port, const Waiting& waiting);
     void warn_of_misplaced_ranks(const Waiting& waiting);
     std::vector<std::string> exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
                                                   const Waiting& waiting) const;
-    [[nodiscard]] Waiting keeping_mpi_going(Waiting waiting) const;
-    /// `fates` has an "s" for each job that stays.
-    void close_ranks(const Collectives& rest, std::string_view fates, const Waiting& waiting);
+    [[nodiscard]] Waiting with_mpi_progress(Waiting waiting) const;
+    /// `stay_flags` has one letter for each position, which is 's' if that job stays.
+    void remove_leavers(const Collectives& rest, std::string_view stay_flags, const Waiting& waiting);
     /// Takes over the group's new layout and deadline.
     void adopt(Seat seat);
-    /// For a step inside MPI that involves other jobs.
+    /// Runs an MPI call that involves other jobs. If it fails on any rank, the group fails.
     Comm across_jobs(const std::function<Comm()>& step);
     void fail_group_on_error(const std::function<void()>& step);
 
@@ -67,7 +67,7 @@ private:
     std::uint64_t jobs_deadline_ = 0;
     std::string host_numbering_;
     bool has_seen_other_hosts_ = false;
-    /// On the job's root, and on every rank that wants to hear of a death.
+    /// Set on the job's root, and on every rank that is to be notified of a death.
     std::optional<Membership> membership_;
 };
 

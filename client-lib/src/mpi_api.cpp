@@ -1,4 +1,4 @@
-// <rdv/mpi_calls.h>. A bad argument on one rank is agreed on like any other error, so that no rank waits alone.
+// Implements <rdv/mpi_calls.h>. If one rank has a bad argument, all ranks get its error, so that none is left waiting.
 #include "client-lib/src/hosts.h"
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view pairing_prefix = "rdv/pair/";
 
-/// The group that `rdv run` started this process in. Its MPI_COMM_WORLD is whole already.
+/// Whether `rdv run` started this process in that group. Its MPI_COMM_WORLD then spans the group already.
 bool is_launch_group(const char* name) {
     return environment("RDV_GROUP") == &required(name, "group");
 }
@@ -83,7 +83,7 @@ void check_same_group(const Collectives& job, const JoinRequest& own) {
 }
 
 void warn_of_fabric(const Collectives& job, const Waiting& waiting) {
-    if (const auto warning = fabric_warning(environment); warning && job.is_root() && waiting.audible) {
+    if (const auto warning = fabric_warning(environment); warning && job.is_root() && waiting.prints_progress) {
         tell_user(*warning);
     }
 }
@@ -109,7 +109,7 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
     }
     const Options options(given);
     if (const auto launched = environment("RDV_GROUP");
-        launched && jobs > 1 && job.is_root() && options.waiting().audible) {
+        launched && jobs > 1 && job.is_root() && options.waiting().prints_progress) {
         tell_user("this program runs under `rdv run --group " + in_quotes(*launched) + "`, so its ranks join " +
                   in_quotes(name) + " as one job; to get all ranks at once, use the same name in both");
     }
@@ -124,7 +124,7 @@ void join(const Mpi& mpi, const char* name, int jobs, int local, const rdv_optio
 std::string find_port_and_partner(const Mpi& mpi, const std::string& name, const Port* port, Waiting waiting) {
     const bool accept = port != nullptr;
     const auto awaited = std::string(accept ? "a job to connect to " : "a job to accept on ") + in_quotes(name);
-    waiting.purpose = "waiting for " + awaited;
+    waiting.message = "waiting for " + awaited;
     if (auto* bridge = Bridge::active()) {
         const PairWait whole_wait(accept, waiting.timeout, Clock::now());
         bridge->claim_job_id(waiting);
@@ -132,14 +132,14 @@ std::string find_port_and_partner(const Mpi& mpi, const std::string& name, const
     }
     try {
         const auto partner = find_partner(
-            {std::string(pairing_prefix) + name, accept, accept ? port->name() : "", way_in(mpi)}, waiting);
+            {std::string(pairing_prefix) + name, accept, accept ? port->name() : "", mpi_and_launcher(mpi)}, waiting);
         return FieldWriter().text(accept ? port->name() : partner.offer).number(partner.lease).bytes();
     } catch (const Error& error) {
         throw Error(error.status(), "gave up waiting for " + awaited + ": " + error.what());
     }
 }
 
-void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_options* given, int* inter) {
+void accept_or_connect(const Mpi& mpi, const char* name, int local, bool accept, const rdv_options* given, int* inter) {
     const Collectives job(mpi, local);
     Waiting waiting;
     job.together([&] {
@@ -158,12 +158,12 @@ void meet(const Mpi& mpi, const char* name, int local, bool accept, const rdv_op
     const auto port = fields.text();
     const Partners partners{{fields.number()}, waiting.among_present_peers()};
     std::optional<Comm> result;
-    ranks.together_or_alone([&] { result = meet_partners(own, port, accept, partners); },
+    ranks.together_or_alone([&] { result = accept_or_connect_partners(own, port, accept, partners); },
                             Options(given).death_policy().ends_process);
     *inter = result.value().hand_over(local);
 }
 
-/// Nothing for the group of `rdv run`, which has no late jobs and keeps those that it has.
+/// Returns null for the group of `rdv run`, which can neither grow nor shrink.
 std::shared_ptr<MergedGroup> group_of(const Collectives& merged, const char* name, const std::function<void()>& check) {
     std::shared_ptr<MergedGroup> group;
     merged.together([&] {
@@ -192,7 +192,7 @@ void shrink(const Mpi& mpi, const char* name, int merged, bool leaves, const rdv
         required(rest, "rest");
         waiting = Options(given).waiting().among_present_peers();
     });
-    if (ranks.least(leaves ? 0 : 1) != 0) {
+    if (ranks.allreduce_min(leaves ? 0 : 1) != 0) {
         *rest = Comm::copy_of(mpi, merged).hand_over(merged);
     } else if (!group) {
         throw Error(RDV_UNSUPPORTED, "no job can leave the one MPI_COMM_WORLD of `rdv run`: start each job by itself, "
@@ -217,12 +217,12 @@ rdv_status rdv_mpi_join(const rdv_mpi_calls* mpi, const char* group, int jobs, i
 
 rdv_status rdv_mpi_accept(const rdv_mpi_calls* mpi, const char* name, int local, const rdv_options* options,
                           int* inter) {
-    return guarded([&] { meet(Mpi(mpi), name, local, true, options, inter); });
+    return guarded([&] { accept_or_connect(Mpi(mpi), name, local, true, options, inter); });
 }
 
 rdv_status rdv_mpi_connect(const rdv_mpi_calls* mpi, const char* name, int local, const rdv_options* options,
                            int* inter) {
-    return guarded([&] { meet(Mpi(mpi), name, local, false, options, inter); });
+    return guarded([&] { accept_or_connect(Mpi(mpi), name, local, false, options, inter); });
 }
 
 rdv_status rdv_mpi_late_jobs(const rdv_mpi_calls* mpi, const char* group, int merged, int* jobs) {

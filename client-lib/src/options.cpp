@@ -43,7 +43,7 @@ Options::Options(const rdv_options* given) {
 }
 
 Waiting Options::waiting() const {
-    Waiting waiting{.audible = given_.quiet == 0};
+    Waiting waiting{.prints_progress = given_.quiet == 0};
     if (given_.timeout_seconds == 0) {
         const auto text = environment("RDV_TIMEOUT");
         waiting.timeout = text ? parse_duration(*text) : std::nullopt;

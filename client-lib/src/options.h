@@ -9,8 +9,8 @@
 
 namespace rdv::client {
 
-/// Copies a struct that begins with its own size. An older caller's may end after `least_size`, and a newer one's may
-/// be longer, if it leaves the rest zero.
+/// Copies a struct that begins with its own size. A program built with older headers may pass as few as `least_size`
+/// bytes. One built with newer headers may pass more than this library knows, if those bytes are zero.
 template <typename Sized>
 Sized read_sized(const Sized& given, const std::string& type, std::size_t least_size = sizeof(Sized)) {
     if (given.struct_size < least_size || given.struct_size > 4096) {
@@ -48,7 +48,7 @@ private:
     rdv_options given_ = RDV_OPTIONS_INIT;
 };
 
-/// A name that a program chose, which may get `spare_bytes` added.
+/// Checks a name that a program chose. It must stay within the limit with `spare_bytes` added.
 [[nodiscard]] std::string users_name(const char* name, std::size_t spare_bytes = 0);
 
 /// The argument called `name`, which must be from 1 to `most`.

@@ -15,7 +15,7 @@ Partner find_partner(const PairRequest& request, const Waiting& waiting, const s
             if (!notice) {
                 throw;
             }
-            if (waiting.audible) {
+            if (waiting.prints_progress) {
                 tell_user(*notice);
             }
         }

@@ -56,7 +56,7 @@ void check_has_launcher(const Mpi& mpi) {
     }
 }
 
-std::string way_out(std::string_view failure) {
+std::string remedy_for(std::string_view failure) {
     if (failure.find("port_name tag") != std::string_view::npos) {
         return "set MPIR_CVAR_CH4_NETMOD=ofi (or UCX_TLS=tcp) in every job, or start the jobs with `rdv run`";
     }
@@ -70,7 +70,7 @@ void try_port(const Mpi& mpi) {
         const Port trial(mpi);
     } catch (const Error& error) {
         throw Error(RDV_UNSUPPORTED, "this MPI (" + mpi.name() + ") cannot connect to other jobs: " +
-                                         way_out(error.what()) + ". " + error.what());
+                                         remedy_for(error.what()) + ". " + error.what());
     }
 }
 
@@ -85,7 +85,7 @@ void preflight(const Mpi& mpi) {
     check_has_launcher(mpi);
 }
 
-std::string way_in(const Mpi& mpi) {
+std::string mpi_and_launcher(const Mpi& mpi) {
     return mpi.name() + (under_rdv_run() ? " inside rdv run" : "");
 }
 

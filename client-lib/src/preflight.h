@@ -5,10 +5,10 @@
 
 namespace rdv::client {
 
-/// Throws the cause and the way out if this rank could not connect to another job.
+/// Throws an error that gives the cause and a remedy if this rank could not connect to another job.
 void preflight(const Mpi& mpi);
 
-/// The MPI and the way in. Only jobs that agree on it can connect.
-[[nodiscard]] std::string way_in(const Mpi& mpi);
+/// The MPI's name, and whether it runs inside `rdv run`. Only jobs that agree on this can connect.
+[[nodiscard]] std::string mpi_and_launcher(const Mpi& mpi);
 
 } // namespace rdv::client

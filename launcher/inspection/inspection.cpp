@@ -88,7 +88,7 @@ void Inspection::answer(const std::string& bytes) {
     auto& conversation = conversations_.emplace_back();
     conversation.answers.emplace(
         loop_, std::move(answers.reader), link_.lease(), answer_stream(link_.id(), question.asker()), link_.part(),
-        ChunkWriter::Audience{.lease = question.asker()}, [this, &conversation] {
+        ChunkWriter::Recipients{.lease = question.asker()}, [this, &conversation] {
             conversation.is_over = true;
             sweep_.start({}, [this] { conversations_.remove_if([](const auto& other) { return other.is_over; }); });
         });

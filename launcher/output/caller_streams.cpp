@@ -18,7 +18,7 @@ std::array<Descriptor, 2> CallerStreams::open_output(std::uint64_t root, std::ui
         auto pipe = make_pipe();
         ends.at(stream) = std::move(pipe.writer);
         output_.emplace_back(loop_, std::move(pipe.reader), link_.lease(), ChunkStream{root, output_streams.at(stream)},
-                             source, ChunkWriter::Audience{.lease = caller_}, [this] {
+                             source, ChunkWriter::Recipients{.lease = caller_}, [this] {
                                  ++finished_;
                                  check_delivery();
                              });

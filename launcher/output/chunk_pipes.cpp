@@ -18,7 +18,7 @@ Descriptor pipe_from(Descriptor input) {
 }
 
 PipeSender::PipeSender(EventLoop& loop, Descriptor pipe, Lease& lease, ChunkStream stream, std::uint32_t source,
-                       ChunkWriter::Audience audience, Action on_finished)
+                       ChunkWriter::Recipients audience, Action on_finished)
     : pipe_(loop, std::move(pipe)), writer_(
                                         lease, std::move(stream), source, audience, [this] { go_on(); },
                                         [this](const v1::Error& /*error*/) {

@@ -22,7 +22,7 @@ class PipeSender {
 public:
     /// `on_finished` runs once, when the pipe has ended and nothing is under way.
     PipeSender(EventLoop& loop, Descriptor pipe, Lease& lease, ChunkStream stream, std::uint32_t source,
-               ChunkWriter::Audience audience, Action on_finished);
+               ChunkWriter::Recipients audience, Action on_finished);
 
     /// Sends these before the pipe's bytes. Only right after construction.
     void begin_with(std::string bytes) { writer_.write(std::move(bytes)); }

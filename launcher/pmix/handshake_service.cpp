@@ -25,7 +25,7 @@ HandshakeService::HandshakeService(Lease& lease, std::uint64_t timeout_ms)
     : lease_(lease), timeout_(timeout_ms != 0 ? PairWait::Timeout(timeout_ms) : std::nullopt) {}
 
 bool HandshakeService::hold(Rank rank, const std::string& key, const PmixValue& value) {
-    return handshakes_.hold(rank, key, to_offer(value));
+    return handshakes_.defer_publish(rank, key, to_offer(value));
 }
 
 bool HandshakeService::swap_for(Rank rank, const std::string& wanted_key, const PmixHost::OnValue& done) {

@@ -136,11 +136,11 @@ public:
 private:
     bool take_order() {
         KeeperOrder order{};
-        Envelope envelope(&order, sizeof order);
+        DescriptorMessage envelope(&order, sizeof order);
         if (::recvmsg(orders_.get(), &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC) != sizeof order) {
             return false;
         }
-        auto descriptors = envelope.enclosed();
+        auto descriptors = envelope.take_descriptors();
         std::string payload(order.payload_bytes, '\0');
         if (!payload.empty() &&
             ::recv(orders_.get(), payload.data(), payload.size(), MSG_WAITALL) != std::ssize(payload)) {
@@ -268,12 +268,12 @@ private:
 
 bool send_order(int socket, KeeperOrder order, const std::string& payload, const ChildDescriptors& passed) {
     order.payload_bytes = static_cast<std::uint32_t>(payload.size());
-    Envelope envelope(&order, sizeof order);
-    Envelope::Descriptors raw{};
+    DescriptorMessage envelope(&order, sizeof order);
+    DescriptorMessage::Descriptors raw{};
     for (std::size_t i = 0; i < passed.size(); ++i) {
         raw.at(i) = passed[i].get();
     }
-    envelope.enclose(raw.data(), passed.size());
+    envelope.attach(raw.data(), passed.size());
     return TEMP_FAILURE_RETRY(::sendmsg(socket, &envelope.header, MSG_NOSIGNAL)) == sizeof order &&
            write_all(socket, payload);
 }

@@ -17,7 +17,7 @@
 #include "transport/wire_grpc.h"
 
 namespace rdv::server {
-/// Raw, so that an answer for thousands is serialized once.
+/// Attach passes raw bytes, so that a reply for thousands of clients is serialized only once.
 using Service = v1::Rendezvous::WithRawMethod_Attach<v1::Rendezvous::Service>;
 
 class ServerStream : public Wire::Stream {
@@ -156,7 +156,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16);
     builder.SetMaxReceiveMessageSize(static_cast<int>(limits::request_bytes + 2 * limits::mebibyte));
-    // Reflection is a synchronous service, and would take a thread for each of any number of callers.
+    // Reflection is a synchronous service. Without a quota it would start a thread for each concurrent request.
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(4));
     builder.RegisterService(&state_->service);
     builder.RegisterService(&state_->health);
@@ -187,7 +187,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
 }
 
 GrpcFront::~GrpcFront() {
-    // Shutdown waits for every call to be released, which takes the completions that hold them.
+    // Shutdown waits until every call is released, and pending completions hold calls, so discard those first.
     state_->pump->discard_completions();
     state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
     state_->pump->stop();

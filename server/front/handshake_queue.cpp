@@ -10,9 +10,9 @@ namespace rdv::server {
 namespace {
 
 constexpr std::size_t most_handshakes = 128;
-constexpr std::chrono::seconds time_for_handshake{1};
+constexpr std::chrono::seconds handshake_timeout{1};
 
-/// Both families of addresses have it in the same place.
+/// The port has the same offset in IPv4 and IPv6 addresses, so one struct serves both.
 std::int64_t port_of_peer(int socket) {
     sockaddr_in6 address{};
     socklen_t size = sizeof address;
@@ -33,18 +33,18 @@ void HandshakeQueue::add(Descriptor connection) {
 }
 
 void HandshakeQueue::finish(std::string_view peer) {
-    under_way_.erase(parse_integer(peer.substr(peer.rfind(':') + 1)).value_or(0));
+    in_progress_.erase(parse_integer(peer.substr(peer.rfind(':') + 1)).value_or(0));
     begin_next();
 }
 
 void HandshakeQueue::begin_next() {
-    while (!waiting_.empty() && under_way_.size() < most_handshakes) {
+    while (!waiting_.empty() && in_progress_.size() < most_handshakes) {
         auto connection = std::move(waiting_.back());
         waiting_.pop_back();
         if (char first = 0; !has_hung_up(connection.get()) && ::recv(connection.get(), &first, 1, MSG_PEEK) == 1) {
             const auto port = port_of_peer(connection.get());
-            under_way_.try_emplace(port, loop_).first->second.start(time_for_handshake, [this, port] {
-                under_way_.erase(port);
+            in_progress_.try_emplace(port, loop_).first->second.start(handshake_timeout, [this, port] {
+                in_progress_.erase(port);
                 begin_next();
             });
             begin_(std::move(connection), first);

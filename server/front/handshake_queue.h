@@ -1,7 +1,7 @@
 // Lets only a few new connections shake hands at a time, the newest first.
 //
-// A server that began thousands of handshakes at once would finish none before its caller gave up, and would starve
-// the clients that it has. The newest callers have the most patience left.
+// A server that began thousands of handshakes at once would finish none before its client timed out, and would starve
+// the clients that are connected. The newest connections are the furthest from their timeouts.
 #pragma once
 
 #include <map>
@@ -19,7 +19,8 @@ public:
     HandshakeQueue(EventLoop& loop, Begin begin);
 
     void add(Descriptor connection);
-    /// A stream has been opened. `peer` ends in the caller's port, after a colon.
+    /// Frees a handshake's slot once its client has opened a stream. `peer` is gRPC's address of the client, and ends
+    /// in ":PORT".
     void finish(std::string_view peer);
 
 private:
@@ -30,8 +31,9 @@ private:
     /// Connections whose first byte has yet to come, by their descriptors.
     std::map<int, Channel> unread_;
     std::vector<Descriptor> waiting_;
-    /// By the callers' ports, which tell them apart well enough. Each runs until its handshake is taken to have failed.
-    std::map<std::int64_t, Timer> under_way_;
+    /// The handshakes in progress, by the client's port, which is unique enough. Each timer frees the slot of a
+    /// handshake that takes too long.
+    std::map<std::int64_t, Timer> in_progress_;
 };
 
 } // namespace rdv::server

@@ -18,7 +18,7 @@ HealthService::HealthService() {
 }
 
 HealthService::~HealthService() {
-    // gRPC never returns the tag of a call that did not begin.
+    // gRPC never returns the tag of a call that did not begin, so free it here.
     for (const auto& [call, on_done] : awaited_) {
         if (!call.expired()) {
             delete on_done;
@@ -46,7 +46,7 @@ void HealthService::await_call(grpc::ServerCompletionQueue* queue, Method method
 }
 
 void HealthService::answer(const std::shared_ptr<Call>& call, Method method) const {
-    // An empty request asks about the whole server, which is all that there is to ask about.
+    // An empty request asks about the whole server. No service is known by name.
     const bool is_known = call->request.Length() == 0;
     const grpc::Slice health(std::string(is_serving ? "\x08\x01" : "\x08\x02"));
     const grpc::Slice service_unknown(std::string("\x08\x03"));

@@ -1,7 +1,7 @@
 // grpc.health.v1.Health, on the server's own completion queue.
 //
-// gRPC's own would start the callback API's pool, whose threads take the sockets' events away from the queue's thread,
-// and then have to wake it.
+// gRPC's built-in health service is not used, because it starts the callback API's thread pool. Those threads take the
+// sockets' events away from the queue's thread, and then have to wake it.
 #pragma once
 
 #include <array>

@@ -9,28 +9,28 @@ namespace {
 
 constexpr std::string_view hydra_prefix = "rdv/hydra/";
 constexpr std::size_t most_names = 4096;
-constexpr Callers::Limits hydra_limits{.callers = 256, .time_to_ask = std::chrono::seconds(30)};
+constexpr RequestListener::Limits hydra_limits{.connections = 256, .request_timeout = std::chrono::seconds(30)};
 
 } // namespace
 
 HydraFront::HydraFront(EventLoop& loop, Hub& hub, Descriptor listener)
-    : hub_(hub), callers_(loop, std::move(listener), hydra_limits, std::bind_front(&HydraFront::receive, this)) {}
+    : hub_(hub), requests_(loop, std::move(listener), hydra_limits, std::bind_front(&HydraFront::receive, this)) {}
 
-bool HydraFront::receive(Callers::Id caller, const std::string& bytes) {
+bool HydraFront::receive(RequestListener::Id connection, const std::string& bytes) {
     try {
         const auto request = parse_hydra_request(bytes);
         if (request) {
-            serve(caller, *request);
+            serve(connection, *request);
         }
         return request.has_value();
     } catch (const std::runtime_error& error) {
         spdlog::warn("dropped a hydra client: {}", error.what());
-        callers_.drop(caller);
+        requests_.drop(connection);
         return true;
     }
 }
 
-void HydraFront::serve(Callers::Id caller, const HydraRequest& asked) {
+void HydraFront::serve(RequestListener::Id connection, const HydraRequest& asked) {
     const auto name = std::string(hydra_prefix) + printable(asked.name);
     v1::Request request;
     if (asked.verb == HydraRequest::Verb::lookup) {
@@ -43,15 +43,15 @@ void HydraFront::serve(Callers::Id caller, const HydraRequest& asked) {
         request.mutable_publish()->set_persistent(true);
     } else {
         spdlog::warn("refused a hydra name: there are {}, which is the limit", most_names);
-        callers_.answer(caller, hydra_answer("FAILURE"));
+        requests_.answer(connection, hydra_answer("FAILURE"));
         return;
     }
     v1::Client client;
     client.set_host("an unknown host");
     client.set_program("mpiexec -nameserver");
-    hub_.call(client, std::move(request), [this, caller, verb = asked.verb](const v1::Reply& reply) {
+    hub_.call(client, std::move(request), [this, connection, verb = asked.verb](const v1::Reply& reply) {
         const auto* outcome = reply.has_error() ? "FAILURE" : "SUCCESS";
-        callers_.answer(caller, hydra_answer(verb == HydraRequest::Verb::lookup ? reply.value() : outcome));
+        requests_.answer(connection, hydra_answer(verb == HydraRequest::Verb::lookup ? reply.value() : outcome));
     });
 }
 

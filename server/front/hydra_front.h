@@ -1,5 +1,5 @@
-// Serves `mpiexec -nameserver`. Its callers show no secret, so all they can reach is a bounded number
-// of names under a prefix of their own.
+// Serves `mpiexec -nameserver`. Its clients have no secret, so they reach only a limited number of names under a prefix
+// of their own.
 #pragma once
 
 #include "server/front/hydra_protocol.h"
@@ -13,14 +13,14 @@ public:
     HydraFront(EventLoop& loop, Hub& hub, Descriptor listener);
 
 private:
-    bool receive(Callers::Id caller, const std::string& bytes);
-    void serve(Callers::Id caller, const HydraRequest& asked);
+    bool receive(RequestListener::Id connection, const std::string& bytes);
+    void serve(RequestListener::Id connection, const HydraRequest& asked);
     [[nodiscard]] bool has_room_for_a_name();
 
     Hub& hub_;
-    /// Publishes that cannot pass the limit, even if all succeed.
+    /// How many more names may be published before they have to be counted again.
     std::size_t room_ = 0;
-    Callers callers_;
+    RequestListener requests_;
 };
 
 } // namespace rdv::server

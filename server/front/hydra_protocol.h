@@ -15,7 +15,7 @@ struct HydraRequest {
     std::string port;
 };
 
-/// Nothing while more bytes are needed. Throws std::runtime_error if they can never be a request.
+/// Returns nothing while more bytes are needed. Throws std::runtime_error if they can never become a request.
 [[nodiscard]] std::optional<HydraRequest> parse_hydra_request(std::string_view bytes);
 
 [[nodiscard]] std::string hydra_answer(std::string_view text);

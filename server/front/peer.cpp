@@ -15,12 +15,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto time_for_hello = 20s;
-constexpr auto time_to_close = 2s;
+constexpr auto hello_timeout = 20s;
+constexpr auto close_timeout = 2s;
 constexpr std::size_t bytes_per_message = limits::mebibyte;
-/// A peer with this much still to take is not read from, and gets no progress reports.
+/// A peer with this many bytes of unsent replies is not read from, and gets no progress reports.
 constexpr std::size_t slow_backlog_bytes = 16 * limits::mebibyte;
-constexpr std::size_t hopeless_backlog_bytes = 2 * limits::fence_bytes;
+constexpr std::size_t most_backlog_bytes = 2 * limits::fence_bytes;
 constexpr std::size_t bookkeeping_bytes = 64;
 
 /// The start of one element of Downstream.replies. Its body follows as it is, because protobuf reads
@@ -62,7 +62,7 @@ Peer::Peer(EventLoop& loop, std::unique_ptr<Wire> wire, const Credentials& crede
                          .sent = [this] { flush(); },
                          .ended = [ended = handlers_.ended](const Ending&) { ended(); }});
     *control().mutable_greeting() = credentials_.greeting;
-    deadline_.start(time_for_hello, [this] { close({Ending::Kind::unavailable, "no Hello came"}); });
+    deadline_.start(hello_timeout, [this] { close({Ending::Kind::unavailable, "no Hello came"}); });
 }
 
 void Peer::receive(const std::string& bytes) {
@@ -74,7 +74,7 @@ void Peer::receive(const std::string& bytes) {
         close({Ending::Kind::unavailable, "a message is not an rdv.v1.Upstream, or has too many requests"});
         return;
     }
-    if (!trusted_) {
+    if (!is_authenticated_) {
         if (!same_secret(message.hello().secret(), credentials_.secret)) {
             spdlog::warn("refused a client that did not have the secret");
             close({Ending::Kind::denied, "wrong secret"});
@@ -84,7 +84,7 @@ void Peer::receive(const std::string& bytes) {
             refuse_other_release(message);
             return;
         }
-        trusted_ = true;
+        is_authenticated_ = true;
         deadline_.cancel();
         control().mutable_welcome()->set_heartbeat_ms(static_cast<std::uint32_t>(credentials_.heartbeat.count()));
     }
@@ -131,9 +131,9 @@ void Peer::deliver(const core::Delivery& delivery) {
     }
     replies_.back().calls.push_back(delivery.call);
     backlog_bytes_ += bookkeeping_bytes;
-    if (backlog_bytes_ > hopeless_backlog_bytes) {
+    if (backlog_bytes_ > most_backlog_bytes) {
         spdlog::warn("dropped a client that has {} bytes still to read; the limit is {}", backlog_bytes_,
-                     hopeless_backlog_bytes);
+                     most_backlog_bytes);
         replies_ = {};
         close({Ending::Kind::unavailable, "too many replies are unread"});
     }
@@ -146,7 +146,7 @@ void Peer::call_roll(std::uint64_t number) {
 }
 
 void Peer::notify(const std::string& notice) {
-    if (trusted_) {
+    if (is_authenticated_) {
         control().set_notice(notice);
     }
 }
@@ -154,7 +154,7 @@ void Peer::notify(const std::string& notice) {
 void Peer::close(Ending ending) {
     if (!ending_) {
         ending_ = std::move(ending);
-        deadline_.start(time_to_close, handlers_.ended);
+        deadline_.start(close_timeout, handlers_.ended);
         flush_soon();
     }
 }

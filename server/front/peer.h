@@ -1,4 +1,5 @@
-// One agent's stream as the server sees it: the greeting, the Hello, and the replies it has yet to take.
+// The server's end of one Attach stream: it sends the greeting, checks the Hello, and queues replies until they can be
+// sent.
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
@@ -31,7 +32,8 @@ public:
     void notify(const std::string& notice);
     /// Ends the stream once what is queued has gone out, or after a short while. Takes no more input.
     void close(Ending ending);
-    /// For a new peer: says with the greeting why this server does not serve, and closes.
+    /// Sends the reason why this server does not serve along with the greeting, and closes. Call it right after
+    /// construction.
     void reject(const std::string& why);
 
 private:
@@ -51,7 +53,7 @@ private:
     std::unique_ptr<Wire> wire_;
     const Credentials& credentials_;
     Handlers handlers_;
-    bool trusted_ = false;
+    bool is_authenticated_ = false;
     std::optional<Ending> ending_;
     /// What the next message holds besides replies.
     std::optional<v1::Downstream> control_;

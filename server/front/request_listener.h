@@ -1,5 +1,5 @@
-// The connections of a port at which anyone may call, with one request and one answer each.
-// Their number and their time are bounded.
+// Accepts connections that carry one request and one answer each, for HTTP and hydra. Anyone may connect, so both the
+// number of connections and their lifetime are limited.
 #pragma once
 
 #include <map>
@@ -8,30 +8,31 @@
 
 namespace rdv::server {
 
-class Callers {
+class RequestListener {
 public:
     using Id = std::uint64_t;
     struct Limits {
-        std::size_t callers;
-        std::chrono::seconds time_to_ask;
+        std::size_t connections;
+        std::chrono::seconds request_timeout;
     };
-    /// Gets all that the caller has sent so far, and returns whether that is enough. It must bound the size.
+    /// Gets all that the client has sent so far, and returns whether that is a whole request. It must limit the
+    /// request's size.
     using OnBytes = std::function<bool(Id, const std::string&)>;
 
-    Callers(EventLoop& loop, Descriptor listener, Limits limits, OnBytes on_bytes);
+    RequestListener(EventLoop& loop, Descriptor listener, Limits limits, OnBytes on_bytes);
 
-    /// These do nothing if the caller has gone.
+    /// These do nothing if the connection has closed.
     void answer(Id id, std::string bytes);
-    void drop(Id id) { callers_.erase(id); }
+    void drop(Id id) { clients_.erase(id); }
 
 private:
-    struct Caller {
-        Caller(EventLoop& loop, Descriptor socket) : channel(loop, std::move(socket)), deadline(loop) {}
+    struct Client {
+        Client(EventLoop& loop, Descriptor socket) : channel(loop, std::move(socket)), deadline(loop) {}
 
         Channel channel;
         Timer deadline;
         std::string bytes;
-        bool has_asked = false;
+        bool has_request = false;
     };
 
     void accept(Descriptor socket);
@@ -41,7 +42,7 @@ private:
     Limits limits_;
     OnBytes on_bytes_;
     /// Oldest first.
-    std::map<Id, Caller> callers_;
+    std::map<Id, Client> clients_;
     Id last_id_ = 0;
     Acceptor acceptor_;
 };

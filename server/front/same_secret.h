@@ -6,7 +6,7 @@
 
 namespace rdv::server {
 
-/// Takes the same time wherever the two differ.
+/// Compares in constant time, so that the timing does not reveal where the two differ.
 [[nodiscard]] inline bool same_secret(std::string_view given, std::string_view secret) {
     return given.size() == secret.size() && ::CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
 }

@@ -27,8 +27,8 @@ constexpr std::int64_t kept_claims = 32;
 constexpr std::size_t answer_bytes = 16;
 /// A server that has claimed a generation and announces nothing for this long is taken for dead.
 constexpr auto longest_start = 10s;
-/// A server looks for a knock once a second.
-constexpr auto time_to_answer = 3s;
+/// A server checks for a ping once a second.
+constexpr auto ping_timeout = 3s;
 
 /// A claim has one "key value" a line. Its server appends "afresh" if it found no state, "uri" when it serves,
 /// "deposed" when it finds a successor, and "ended" when it ends.
@@ -42,7 +42,7 @@ struct Claim {
     }
 };
 
-/// A lock says nothing about other hosts, but on this one it is held exactly as long as its server lives.
+/// File locks cannot be trusted across hosts. On this host, the lock is held exactly as long as its server lives.
 Descriptor lock_unless_held(const fs::path& path) {
     Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     if (!file) {
@@ -83,7 +83,7 @@ public:
             throw in_use(last, ", which lives but does not answer");
         }
         if (options.autostarted && !predecessor.has_ended() && !uri.empty() && !options.has_gone(uri) &&
-            answers_knock(last)) {
+            answers_ping(last)) {
             throw in_use(last, ", which other hosts can reach");
         }
         if (!source.empty() && fs::is_empty(source) && has_been_served(claims)) {
@@ -113,13 +113,14 @@ public:
     Records load() override { return file_->load(); }
 
     void commit(const Changes& changes) override {
-        check_standing();
+        check_ownership();
         file_->commit(changes);
-        // A successor claims before it copies: if there is none now, its copy will hold this batch.
-        check_standing();
+        // Check again. A successor makes its claim before it copies the file, so if there is no claim now, any later
+        // copy holds this batch.
+        check_ownership();
     }
 
-    void check_standing() override {
+    void check_ownership() override {
         refresh_folder_of(claim_path(generation_));
         if (::access(claim_path(generation_ + 1).c_str(), F_OK) == 0) {
             append_to_claim("deposed 1");
@@ -129,18 +130,18 @@ public:
         if (::access(claim_path(generation_).c_str(), F_OK) != 0 && errno == ENOENT) {
             throw Deposed(fmt::format("{} has been removed", in_quotes(folder_.string())));
         }
-        if (is_indispensable_ && ::unlink(knock_path(generation_).c_str()) == 0) {
+        if (refuses_takeover_ && ::unlink(ping_path(generation_).c_str()) == 0) {
             const Descriptor answer(::open(answer_path(generation_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
             write_all(answer.get(), to_hex(random_bytes(answer_bytes / 2)));
         }
     }
 
-    void set_indispensable(bool is_so) override { is_indispensable_ = is_so; }
+    void set_refuses_takeover(bool refuses) override { refuses_takeover_ = refuses; }
 
     void announce(const std::string& uri) override { append_to_claim("uri " + uri); }
 
     void retire() override {
-        check_standing();
+        check_ownership();
         file_.reset();
         lock_.reset();
         claim_.reset();
@@ -152,17 +153,17 @@ public:
 private:
     [[nodiscard]] fs::path claim_path(std::int64_t number) const { return folder_ / std::to_string(number); }
     [[nodiscard]] fs::path copy_path(std::int64_t number) const { return folder_ / fmt::format("{}.db", number); }
-    [[nodiscard]] fs::path knock_path(std::int64_t number) const { return folder_ / fmt::format("{}.knock", number); }
+    [[nodiscard]] fs::path ping_path(std::int64_t number) const { return folder_ / fmt::format("{}.knock", number); }
     [[nodiscard]] fs::path answer_path(std::int64_t number) const { return folder_ / fmt::format("{}.answer", number); }
 
-    [[nodiscard]] bool answers_knock(std::int64_t number) const {
+    [[nodiscard]] bool answers_ping(std::int64_t number) const {
         const auto answer = [&] {
             refresh_folder_of(answer_path(number));
             return read_file(answer_path(number), answer_bytes);
         };
         const auto before = answer();
-        static_cast<void>(create_file(knock_path(number), ""));
-        const auto deadline = std::chrono::steady_clock::now() + time_to_answer;
+        static_cast<void>(create_file(ping_path(number), ""));
+        const auto deadline = std::chrono::steady_clock::now() + ping_timeout;
         while (answer() == before && std::chrono::steady_clock::now() < deadline) {
             std::this_thread::sleep_for(200ms);
         }
@@ -198,7 +199,7 @@ private:
     }
 
     [[nodiscard]] std::vector<EarlierServer> earlier_servers(const std::set<std::int64_t>& claims) const {
-        // The files' times come from one clock, which the hosts' own need not agree with.
+        // Compare file times only. They all come from the file server's clock, which may differ from the hosts' clocks.
         std::error_code ignored;
         const auto now = fs::last_write_time(claim_path(generation_), ignored);
         std::vector<EarlierServer> servers;
@@ -217,7 +218,7 @@ private:
         return servers;
     }
 
-    /// True if a server has served since the state was last begun. Until then its file may be empty.
+    /// True if a server has served since the state was last created. Until then an empty file is not a sign of damage.
     [[nodiscard]] bool has_been_served(const std::set<std::int64_t>& claims) const {
         for (auto number = claims.rbegin(); number != claims.rend(); ++number) {
             const auto lines = read_claim(*number).lines;
@@ -249,7 +250,7 @@ private:
         if (fs::exists(path_)) {
             return fs::canonical(path_);
         }
-        // A deposed server's last act may have been to point the link at a copy that is gone.
+        // A deposed server may have pointed the link at a copy that has since been removed. Use the newest copy then.
         const auto copies = numbered(".db");
         return fs::is_symlink(path_) && !copies.empty() ? copy_path(*copies.rbegin()) : fs::path();
     }
@@ -277,7 +278,7 @@ private:
             throw in_use(generation_ - 1, "");
         }
         file_ = std::make_unique<SqliteFile>(file, shown_as_);
-        // It is about to hold the secret, whoever made it.
+        // The file is about to hold the secret, so restrict its mode even if the user created it.
         ::fchmod(lock_.get(), 0600);
         sync_folder_of(file);
         file_path_ = file;
@@ -291,7 +292,7 @@ private:
             }
             adopt(own);
             static_cast<void>(file_->load());
-            check_standing();
+            check_ownership();
         } catch (...) {
             SqliteFile::remove(own);
             throw;
@@ -315,7 +316,7 @@ private:
         }
         for (const auto number : numbered("")) {
             if (number < generation_) {
-                fs::remove(knock_path(number), ignored);
+                fs::remove(ping_path(number), ignored);
                 fs::remove(answer_path(number), ignored);
             }
             if (number <= generation_ - kept_claims) {
@@ -331,7 +332,7 @@ private:
     Descriptor claim_;
     Descriptor lock_;
     fs::path file_path_;
-    std::atomic<bool> is_indispensable_ = false;
+    std::atomic<bool> refuses_takeover_ = false;
     std::unique_ptr<SqliteFile> file_;
 };
 

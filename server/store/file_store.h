@@ -5,8 +5,9 @@
 // successor exists acknowledges nothing more. Unless every earlier server has certainly ended, the new
 // one works on its own copy, STATE.servers/N.db, and STATE becomes a symbolic link to that.
 //
-// A job that cannot reach the server may be the one that is cut off. So the server that it starts first knocks, by
-// creating STATE.servers/N.knock, and stays away if server N answers by rewriting N.answer.
+// A job that cannot reach the server may itself be the one that is cut off. So an autostarted server first pings server
+// N through the file system, by creating STATE.servers/N.knock, and exits if that server answers by rewriting N.answer.
+// Running servers of every release watch these two names.
 #pragma once
 
 #include <chrono>
@@ -34,7 +35,7 @@ struct EarlierServer {
     bool autostarted = false;
     /// The scheduler's name for the job that it ran in, if any.
     std::string job;
-    /// Set if it was still running when another took over: how long ago it noticed.
+    /// If it was still running when another server took over, how long ago it noticed that.
     std::optional<std::chrono::seconds> deposed_ago;
 };
 
@@ -42,11 +43,12 @@ struct FileStoreOptions {
     std::filesystem::path path;
     /// Whether the server that announced this URI still answers.
     std::function<bool(const std::string& uri)> answers;
-    /// Such a server takes over from one on this host that lives but does not answer, as when it is suspended.
+    /// An autostarted server also takes over from one on this host that is alive but does not answer, as when it is
+    /// suspended.
     bool autostarted = false;
     /// Gets the earlier servers, oldest first, once the last of them has been deposed. It may throw.
     std::function<void(const std::vector<EarlierServer>&)> on_claimed = {};
-    /// Whether the server that announced this URI has certainly gone, so that knocking would only take time.
+    /// Whether the server that announced this URI has certainly gone, so that there is no need to ping it.
     std::function<bool(const std::string& uri)> has_gone = [](const std::string&) { return false; };
 };
 

@@ -91,8 +91,8 @@ SqliteFile::SqliteFile(const std::filesystem::path& path, std::string shown_as) 
     // the journal's space lets a full disk still take small changes.
     execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 1048576;"
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF");
-    if (const auto verdict = query_text("PRAGMA integrity_check(1)"); verdict != "ok") {
-        throw damaged(shown_as_, printable(verdict));
+    if (const auto result = query_text("PRAGMA integrity_check(1)"); result != "ok") {
+        throw damaged(shown_as_, printable(result));
     }
     if (query_text("PRAGMA user_version") == "0") {
         execute(fmt::format("BEGIN; PRAGMA application_id = {}; PRAGMA user_version = {};"
@@ -195,7 +195,7 @@ void SqliteFile::copy(const std::filesystem::path& from, const std::filesystem::
     const auto read_both = [&] {
         return std::pair(read_file(from, SIZE_MAX), read_file(journal_of(from), SIZE_MAX).value_or(""));
     };
-    // Its last user stops after the commit that it is in, so two readings soon agree.
+    // The previous server stops writing after its current commit, so two reads in a row soon agree.
     auto snapshot = read_both();
     for (auto again = read_both(); again != snapshot; again = read_both()) {
         snapshot = std::move(again);

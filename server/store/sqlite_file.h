@@ -14,8 +14,8 @@ namespace rdv::store {
 
 class SqliteFile {
 public:
-    /// Throws std::runtime_error, and changes nothing, unless the file is empty or a sound state of a
-    /// format that this version reads. `shown_as` is the path for messages.
+    /// Throws std::runtime_error, and changes nothing, unless the file is empty or an intact state in a format that
+    /// this version reads. `shown_as` is the path for messages.
     SqliteFile(const std::filesystem::path& path, std::string shown_as);
 
     /// The part of those checks that only reads, and so is safe while another server writes.

@@ -1,4 +1,4 @@
-// Where the server's state lasts: records under keys, changed in atomic batches.
+// The interface of the server's persistent state: records under keys, changed in atomic batches.
 #pragma once
 
 #include <cstddef>
@@ -38,16 +38,16 @@ public:
     /// Returns when all of the batch would survive a crash. Throws WriteFailed or Deposed.
     virtual void commit(const Changes& changes) = 0;
     /// Throws Deposed if this server is no longer the one that may write.
-    virtual void check_standing() {}
-    /// While this holds, a server that a job starts does not take the state over. Safe from any thread.
-    virtual void set_indispensable(bool /*is_so*/) {}
-    /// Leaves word for servers that start later where this one can be reached.
+    virtual void check_ownership() {}
+    /// While this is set, an autostarted server does not take the state over. Safe from any thread.
+    virtual void set_refuses_takeover(bool /*refuses*/) {}
+    /// Records this server's URI, so that a server that starts later can check whether it still answers.
     virtual void announce(const std::string& /*uri*/) {}
     /// Removes the state for good.
     virtual void retire() = 0;
-    /// Makes a call that waits on another thread give up. Safe from any thread.
+    /// Makes a call that is blocked on another thread give up. Safe from any thread.
     virtual void interrupt() {}
-    /// Why a commit that takes long does so, for users. Safe from any thread.
+    /// The likely reason for a slow commit, in words for users. Safe from any thread.
     [[nodiscard]] virtual std::string delay_cause() const { return "its disk is slow"; }
 };
 

@@ -27,18 +27,18 @@ void Writer::commit(Changes changes) {
 }
 
 void Writer::work() {
-    constexpr std::chrono::seconds standing_check_interval{1};
+    constexpr std::chrono::seconds ownership_check_interval{1};
     try {
         for (;;) {
             std::unique_lock lock(mutex_);
-            wake_.wait_for(lock, standing_check_interval, [this] { return batch_ || stopping_; });
+            wake_.wait_for(lock, ownership_check_interval, [this] { return batch_ || stopping_; });
             if (stopping_) {
                 return;
             }
             const auto batch = std::exchange(batch_, std::nullopt);
             committing_ = batch.has_value();
             lock.unlock();
-            batch ? store(*batch) : store_.check_standing();
+            batch ? store(*batch) : store_.check_ownership();
         }
     } catch (const std::exception& error) {
         const bool deposed = dynamic_cast<const Deposed*>(&error) != nullptr;

@@ -17,7 +17,7 @@ public:
         Action stored;
         /// The batch was not stored. `records` is what the store holds.
         std::function<void(const std::string& why, const Records& records)> failed;
-        /// The store takes nothing more.
+        /// The store has failed for good, or another server has taken it over.
         std::function<void(const std::string& why, bool deposed)> lost;
     };
 

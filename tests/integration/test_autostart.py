@@ -68,7 +68,7 @@ def test_a_host_that_is_cut_off_leaves_the_server_to_the_group_that_it_runs(clus
     job.wait_for("up")
     outsider.cut_off()
     waiter = outsider.start("rdv", "publish", "port", "x", env=AUTOSTART)
-    wait_until((cluster.folder / "uri.state.servers/1.answer").exists, "the server to answer a knock")
+    wait_until((cluster.folder / "uri.state.servers/1.answer").exists, "the server to answer a ping")
     assert server.running and cluster.group(GROUP)["state"] == "running"
     job.stop()
     waiter.succeeds()

@@ -13,8 +13,9 @@ using Step = Swap::Step;
 
 const std::string port = "rdv7@16391.0:1234";
 
-Swap swap_of(Handshakes& handshakes, const std::string& own, const std::string& wanted, Handshakes::Caller rank = 0) {
-    REQUIRE(handshakes.hold(rank, port + own, "from" + own));
+Swap swap_of(Handshakes& handshakes, const std::string& own, const std::string& wanted,
+             Handshakes::Requester rank = 0) {
+    REQUIRE(handshakes.defer_publish(rank, port + own, "from" + own));
     return handshakes.begin(rank, port + wanted).value();
 }
 
@@ -37,10 +38,10 @@ TEST_CASE("ompi: both roots name the same place in each step of a handshake") {
 TEST_CASE("ompi: other keys are no part of a handshake, and an offer belongs to its caller") {
     Handshakes handshakes;
     for (const char* key : {"ocean", "", "123", "p:accept7", "p:nextcid:send:", "p:connects"}) {
-        CHECK_FALSE(handshakes.hold(0, key, "v"));
+        CHECK_FALSE(handshakes.defer_publish(0, key, "v"));
     }
-    REQUIRE(handshakes.hold(1, "p:connect", "one"));
-    REQUIRE(handshakes.hold(2, "p:connect", "two"));
+    REQUIRE(handshakes.defer_publish(1, "p:connect", "one"));
+    REQUIRE(handshakes.defer_publish(2, "p:connect", "two"));
     CHECK_FALSE(handshakes.begin(3, "p:accept"));
     CHECK_FALSE(handshakes.begin(1, "q:accept"));
     CHECK(handshakes.begin(2, "p:accept").value().offer == "two");
@@ -133,13 +134,13 @@ TEST_CASE("ompi: a service is sought among all jobs first, unless it is the job'
 TEST_CASE("ompi: a drawn namespace is told from a launcher's") {
     for (const auto version : {Version::v4, Version::v5_or_later}) {
         for (const auto random : {0U, 0x12345678U, UINT32_MAX}) {
-            const auto drawn = drawn_namespace(random, version);
-            CHECK(is_drawn(drawn, version));
+            const auto drawn = random_namespace(random, version);
+            CHECK(is_random_namespace(drawn, version));
             CHECK((job_id(drawn, version) & 0xc000U) == 0x4000U);
         }
     }
-    CHECK_FALSE(is_drawn(std::to_string(0x12340001), Version::v4));
-    CHECK_FALSE(is_drawn("prterun-node1-77@1", Version::v5_or_later));
+    CHECK_FALSE(is_random_namespace(std::to_string(0x12340001), Version::v4));
+    CHECK_FALSE(is_random_namespace("prterun-node1-77@1", Version::v5_or_later));
 }
 
 TEST_CASE("ompi: a job id is what Open MPI 5.0's opal_pmix_convert_nspace gives") {

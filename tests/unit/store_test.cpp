@@ -163,7 +163,7 @@ void store_suite(Home& home) {
         store->commit({{"before", "1"}});
         auto successor = home.open();
         CHECK_THROWS_AS(store->commit({{"after", "2"}}), Deposed);
-        CHECK_THROWS_AS(store->check_standing(), Deposed);
+        CHECK_THROWS_AS(store->check_ownership(), Deposed);
         store.reset();
         CHECK(restarted(home, successor) == Records{{"before", "1"}});
     }

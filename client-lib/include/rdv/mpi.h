@@ -56,7 +56,7 @@ static inline rdv_status rdv_comm_grow(const char* group, MPI_Comm merged, const
     return rdv_glue_deliver(status, result, grown);
 }
 
-/* Lets go the jobs in which any rank gives a `leaves` that is not 0. They have left the group then, and
+/* Removes from the group each job in which any rank gives a `leaves` that is not 0. Those jobs
  * get MPI_COMM_NULL. The others keep their order in `rest`. RDV_INVALID if no job would stay. */
 static inline rdv_status rdv_comm_shrink(const char* group, MPI_Comm merged, int leaves, const rdv_options* options,
                                          MPI_Comm* rest) {

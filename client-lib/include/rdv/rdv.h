@@ -63,7 +63,8 @@ typedef struct rdv_options {
 
     /* Bounds the wait for other jobs. Default: the variable RDV_TIMEOUT, else RDV_NO_TIMEOUT. */
     double timeout_seconds;
-    /* The waiting thread asks this often: at least ten times a second. Not 0 ends the wait with RDV_CANCELLED. */
+    /* The waiting thread calls this at least ten times a second. A result other than 0 ends the wait with
+     * RDV_CANCELLED. */
     int (*interrupted)(void* context);
     /* Passed to `interrupted` and `death_handler`. */
     void* context;
@@ -75,7 +76,7 @@ typedef struct rdv_options {
     /* Once `min_jobs` wait, the group starts this much later with those that have come. */
     double last_call_seconds;
     int min_jobs;
-    /* Makes an `index` of 0 count. */
+    /* Set this to give an `index` of 0, which otherwise asks for the default. */
     int has_index;
     /* Jobs that come after the start wait for rdv_comm_grow. Needs `min_jobs`. */
     int growable;

@@ -92,7 +92,7 @@ def grow(group: str, merged: MPI.Intracomm, *, timeout: float | None = None) -> 
 
 
 def shrink(group: str, merged: MPI.Intracomm, leaves: bool, *, timeout: float | None = None) -> MPI.Intracomm:
-    """Lets go the jobs in which any rank `leaves`. Those get COMM_NULL, which is false, and the others the rest."""
+    """Removes the jobs in which any rank `leaves`. They get COMM_NULL, which is false; the others, their new comm."""
     from ._mpi_calls import intracomm, table_and_handle
 
     table, comm = table_and_handle(merged)

@@ -11,7 +11,7 @@ from typing import Any
 
 _FILE = "librdvclient.so.0"
 
-# Open MPI can connect only if the library was there before it.
+# Open MPI can connect only if librdvclient was loaded before it.
 mpi_came_first = "mpi4py.MPI" in sys.modules
 
 
@@ -117,14 +117,14 @@ def check_status(status: int) -> None:
 
 
 def c_text(text: str) -> bytes:
-    """C would silently cut the text at a NUL."""
+    """Encodes `text`, and refuses a NUL, at which C would silently cut it."""
     if "\0" in text:
         raise Error(Status.INVALID, f"{text!r} holds a NUL character")
     return text.encode(errors="surrogateescape")
 
 
 def c_number(number: int, name: str, bits: int = 32) -> int:
-    """ctypes would silently drop the upper bits."""
+    """Refuses a number that is too large, since ctypes would silently drop its upper bits."""
     if not -(1 << bits - 1) <= number < 1 << bits - 1:
         raise Error(Status.INVALID, f"`{name}` is {number}, which does not fit in {bits} bits")
     return number

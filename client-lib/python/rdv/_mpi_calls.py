@@ -180,7 +180,10 @@ def _leave_groups() -> None:
 
 
 def _at_exit() -> None:
-    """mpi4py finalizes MPI when no Python can run any more. After an uncaught exception, this job has died."""
+    """Leaves the groups now, because mpi4py finalizes MPI only when no Python can run any more.
+
+    After an uncaught exception it does not leave, so that the job counts as dead.
+    """
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     if not crashed and not MPI.Is_finalized():
         _leave_groups()

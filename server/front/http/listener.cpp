@@ -12,7 +12,7 @@ namespace {
 namespace beast = boost::beast::http;
 using Parser = beast::request_parser<beast::empty_body>;
 
-constexpr Callers::Limits http_limits{.callers = 64, .time_to_ask = std::chrono::seconds(10)};
+constexpr RequestListener::Limits http_limits{.connections = 64, .request_timeout = std::chrono::seconds(10)};
 constexpr std::uint32_t largest_request = 16384;
 
 /// The page may use its own script and style and ask its own server, and nothing else.
@@ -65,12 +65,12 @@ std::optional<std::string> respond(const std::string& bytes, const Handler& hand
 
 Listener::Listener(EventLoop& loop, Descriptor socket, Handler handler)
     : handler_(std::move(handler)),
-      callers_(loop, std::move(socket), http_limits, std::bind_front(&Listener::serve, this)) {}
+      requests_(loop, std::move(socket), http_limits, std::bind_front(&Listener::serve, this)) {}
 
-bool Listener::serve(Callers::Id caller, const std::string& bytes) {
+bool Listener::serve(RequestListener::Id connection, const std::string& bytes) {
     auto response = respond(bytes, handler_);
     if (response) {
-        callers_.answer(caller, std::move(*response));
+        requests_.answer(connection, std::move(*response));
     }
     return response.has_value();
 }

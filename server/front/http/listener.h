@@ -25,10 +25,10 @@ public:
     Listener(EventLoop& loop, Descriptor socket, Handler handler);
 
 private:
-    bool serve(Callers::Id caller, const std::string& bytes);
+    bool serve(RequestListener::Id connection, const std::string& bytes);
 
     Handler handler_;
-    Callers callers_;
+    RequestListener requests_;
 };
 
 } // namespace rdv::server::http

@@ -30,7 +30,7 @@ bool has_token(const std::string& authorization, const std::string& token) {
            same_secret(trim(std::string_view(authorization).substr(scheme.size())), token);
 }
 
-/// The core's clock stands still while nothing happens.
+/// The core's clock advances only with messages and timers, so its time may be several seconds old.
 v1::Status as_of_now(v1::Status status) {
     const auto now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
     status.set_now_ms(std::max<std::int64_t>(status.now_ms(), now.time_since_epoch().count()));

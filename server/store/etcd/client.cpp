@@ -56,8 +56,8 @@ void require_absent(Transaction& transaction, const std::string& key) {
     condition.set_create_revision(0);
 }
 
-Client::Client(const Settings& settings, std::chrono::milliseconds patience)
-    : endpoints_(settings.endpoints), patience_(patience), ca_(content_of(settings.ca_file)),
+Client::Client(const Settings& settings, std::chrono::milliseconds timeout)
+    : endpoints_(settings.endpoints), timeout_(timeout), ca_(content_of(settings.ca_file)),
       certificate_(content_of(settings.certificate_file)), key_(content_of(settings.key_file)) {
     const auto password = content_of(settings.password_file);
     login_.set_user(settings.user);
@@ -73,7 +73,7 @@ grpc::Status Client::exchange(const char* method, const std::string& request, st
                                              client_channel_arguments());
     }
     grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + patience_);
+    context.set_deadline(std::chrono::system_clock::now() + timeout_);
     // A member without a leader then says so at once, instead of letting the call run out of time.
     context.AddMetadata("hasleader", "true");
     if (!token_.empty()) {
@@ -165,7 +165,7 @@ void Client::revoke(std::int64_t lease) {
     try {
         call<Lease>("/etcdserverpb.Lease/LeaseRevoke", id);
     } catch (const Refused&) {
-        // It has ended, or will by itself.
+        // The lease has ended already, or will expire by itself.
     }
 }
 

@@ -20,7 +20,7 @@ public:
     using std::runtime_error::runtime_error;
 };
 
-/// etcd said no, and did nothing.
+/// etcd has refused the call, which has had no effect.
 class Refused : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
@@ -35,7 +35,7 @@ void require_absent(Transaction& transaction, const std::string& key);
 class Client {
 public:
     /// Reads the files that the settings name.
-    Client(const Settings& settings, std::chrono::milliseconds patience);
+    Client(const Settings& settings, std::chrono::milliseconds timeout);
 
     [[nodiscard]] RangeResult read(const Range& range);
     TransactionResult commit(const Transaction& transaction);
@@ -51,7 +51,7 @@ private:
     [[noreturn]] void fail(const grpc::Status& status);
 
     std::vector<Address> endpoints_;
-    std::chrono::milliseconds patience_;
+    std::chrono::milliseconds timeout_;
     std::string ca_;
     std::string certificate_;
     std::string key_;

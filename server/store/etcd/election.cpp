@@ -13,26 +13,26 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto turn_interval = 400ms;
+constexpr auto round_interval = 400ms;
 /// Short enough to try every member of a cluster of three within one lease.
-constexpr auto patience = 1500ms;
+constexpr auto call_timeout = 1500ms;
 
 } // namespace
 
 Election::Election(Settings settings, Candidate candidate, const std::function<void(const std::string&)>& on_delay,
                    std::function<void()> on_change)
     : settings_(std::move(settings)), candidate_(std::move(candidate)), folder_(settings_.prefix + "cluster/"),
-      on_change_(std::move(on_change)), client_(std::make_unique<Client>(settings_, patience)) {
+      on_change_(std::move(on_change)), client_(std::make_unique<Client>(settings_, call_timeout)) {
     for (std::size_t failures = 1;; ++failures) {
         try {
             agree_on_keys();
-            take_turn(view_);
+            run_round(view_);
             break;
-        } catch (const Unavailable& trouble) {
+        } catch (const Unavailable& error) {
             if (failures <= settings_.endpoints.size()) {
-                on_delay(trouble.what());
+                on_delay(error.what());
             } else {
-                std::this_thread::sleep_for(turn_interval);
+                std::this_thread::sleep_for(round_interval);
             }
         }
     }
@@ -89,16 +89,16 @@ void Election::agree_on_keys() {
 
 void Election::work() {
     std::unique_lock lock(mutex_);
-    while (!view_.retired && !wake_.wait_for(lock, turn_interval, [this] { return stopping_; })) {
+    while (!view_.retired && !wake_.wait_for(lock, round_interval, [this] { return stopping_; })) {
         auto view = view_;
         lock.unlock();
         try {
-            take_turn(view);
-        } catch (const std::runtime_error& trouble) {
-            view.reason = trouble.what();
+            run_round(view);
+        } catch (const std::runtime_error& error) {
+            view.reason = error.what();
             view.leads = has_term();
             if (term_) {
-                term_->note_trouble(view.reason);
+                term_->note_error(view.reason);
             }
         }
         lock.lock();
@@ -109,7 +109,7 @@ void Election::work() {
 }
 
 void Election::hold_lease() {
-    // A new term gets a new lease, and giving up the old one takes the leader's key with it.
+    // Each term gets a new lease. Revoking the old lease also deletes the leader's key, which is attached to it.
     if (term_ && term_->is_over()) {
         client_->revoke(lease_);
         lease_ = 0;
@@ -135,7 +135,7 @@ void Election::hold_lease() {
     }
 }
 
-void Election::take_turn(View& view) {
+void Election::run_round(View& view) {
     const auto valid_until = Term::Clock::now() + lease_duration;
     hold_lease();
     // A read needs a quorum, which a keep-alive alone does not prove.
@@ -201,7 +201,7 @@ Election::View Election::view() const {
     const std::lock_guard lock(mutex_);
     auto view = view_;
     if (term_ && term_->is_over()) {
-        view.reason = term_->trouble();
+        view.reason = term_->last_error();
     }
     view.leads = has_term();
     return view;

@@ -23,7 +23,7 @@ public:
         bool retired = false;
         /// Why it does not lead, for users.
         std::string reason;
-        /// Of all the servers, sorted.
+        /// The addresses of all the servers, sorted.
         std::vector<Address> addresses;
         bool operator==(const View&) const = default;
     };
@@ -31,7 +31,7 @@ public:
         /// "the rdv-server on HOST (pid N)".
         std::string name;
         std::vector<Address> addresses;
-        /// What all servers will share, if this is the first.
+        /// The identity, secret and certificate that all servers will share if this one is the first.
         std::string keys;
     };
 
@@ -44,7 +44,7 @@ public:
     /// Resigns, so that a standby need not wait for the lease to run out.
     ~Election();
 
-    /// Those of the first server.
+    /// The keys of the first server that used this prefix.
     [[nodiscard]] const std::string& keys() const { return keys_; }
     [[nodiscard]] View view() const;
     /// The store of the term that has begun; null if none has.
@@ -53,10 +53,10 @@ public:
 private:
     void agree_on_keys();
     void work();
-    void take_turn(View& view);
+    void run_round(View& view);
     void hold_lease();
     void campaign(Term::Clock::time_point valid_until);
-    /// Off the election's thread, only with the mutex held.
+    /// Other threads than the election's must hold the mutex to call this.
     [[nodiscard]] bool has_term() const;
     void set_term(std::shared_ptr<Term> term);
 

@@ -67,7 +67,7 @@ public:
                 ++parts_.try_emplace(key, 1).first->second;
             }
         });
-        check_standing();
+        check_ownership();
         upgrade(records);
         return records;
     }
@@ -85,7 +85,7 @@ public:
             throw store::WriteFailed(fmt::format("cannot write its state: {}", refusal.what()));
         }
         if (pieces.size() > 1) {
-            carry_out(pieces);
+            apply_pending_batch(pieces);
         }
         for (const auto& [key, value] : changes) {
             parts_.erase(key);
@@ -95,9 +95,9 @@ public:
         }
     }
 
-    void check_standing() override {
+    void check_ownership() override {
         if (term_->is_over()) {
-            throw store::Deposed("it no longer leads: " + term_->trouble());
+            throw store::Deposed("it no longer leads: " + term_->last_error());
         }
     }
 
@@ -106,15 +106,15 @@ public:
         require_value(transaction, prefix_ + leader_key, token_);
         *transaction.add_then()->mutable_erase() = everything_under(prefix_);
         // If the condition fails on a retry, the first try has removed the leader's key with the rest.
-        persist([&] { return client_.commit(transaction); });
+        with_retries([&] { return client_.commit(transaction); });
     }
 
     void interrupt() override { term_->end("it has resigned"); }
-    [[nodiscard]] std::string delay_cause() const override { return term_->trouble(); }
+    [[nodiscard]] std::string delay_cause() const override { return term_->last_error(); }
 
 private:
-    /// The version goes first, so that no older server starts on records that it cannot read. If this
-    /// server dies in between, the next one finds the old records and finishes the work.
+    /// Write the format's version before the records, so that no older server starts on records that it cannot read. If
+    /// this server dies in between, the next one finds the old records and finishes the migration.
     void upgrade(store::Records& records) {
         const auto changes = store::migrate(records);
         const auto current = std::to_string(store::state_format_version);
@@ -164,14 +164,15 @@ private:
         }
     }
 
-    /// The batch is committed, so there is no way back: a refusal leaves it to the next term.
-    void carry_out(std::vector<Transaction> pieces) {
+    /// Applies a pending batch. It is committed already and cannot be undone, so if etcd refuses, the term ends and the
+    /// next leader applies it.
+    void apply_pending_batch(std::vector<Transaction> pieces) {
         *pieces.emplace_back().add_then()->mutable_erase() = everything_under(pending_);
         try {
             std::ranges::for_each(pieces, [this](const Transaction& piece) { write(piece); });
         } catch (const Refused& refusal) {
             term_->end(refusal.what());
-            check_standing();
+            check_ownership();
         }
     }
 
@@ -189,7 +190,7 @@ private:
                 in_quotes(pending_), in_quotes(prefix_)));
         }
         if (!bytes.empty()) {
-            carry_out(within_limits(whole));
+            apply_pending_batch(within_limits(whole));
         }
     }
 
@@ -197,7 +198,7 @@ private:
         auto range = everything_under(folder);
         range.set_limit(pairs_per_read);
         for (bool more = true; more;) {
-            const auto page = persist([&] { return client_.read(range); });
+            const auto page = with_retries([&] { return client_.read(range); });
             for (const auto& pair : page.pairs()) {
                 use(pair);
                 range.set_key(pair.key() + '\0');
@@ -214,30 +215,31 @@ private:
         require_value(transaction, key, token_);
         add_put(transaction, key, next_token, term_->lease);
         transaction.add_otherwise()->mutable_read()->set_key(key);
-        const auto result = persist([&] { return client_.commit(transaction); });
+        const auto result = with_retries([&] { return client_.commit(transaction); });
         const bool was_done = result.results_size() == 1 && result.results(0).read().pairs_size() == 1 &&
                               result.results(0).read().pairs(0).value() == next_token;
         if (!result.succeeded() && !was_done) {
             term_->end("another server has been elected");
-            check_standing();
+            check_ownership();
         }
         token_ = next_token;
     }
 
     /// Tries until etcd answers or the term is over.
-    template <typename Call> std::invoke_result_t<Call> persist(const Call& call) {
+    template <typename Call> std::invoke_result_t<Call> with_retries(const Call& call) {
         for (bool is_in_doubt = false;; is_in_doubt = true) {
-            check_standing();
+            check_ownership();
             try {
                 return call();
-            } catch (const Unavailable& trouble) {
-                term_->note_trouble(trouble.what());
+            } catch (const Unavailable& error) {
+                term_->note_error(error.what());
                 std::this_thread::sleep_for(100ms);
             } catch (const Refused& refusal) {
                 if (!is_in_doubt) {
                     throw;
                 }
-                // An earlier try may have got through, so nobody may be told that nothing has changed.
+                // An earlier try may have succeeded, so this cannot be reported as a write that changed nothing. End
+                // the term instead.
                 term_->end(refusal.what());
             }
         }

@@ -1,4 +1,4 @@
-// Where etcd is, and how to be let in.
+// etcd's addresses, and the credentials for it.
 #pragma once
 
 #include "proto/uri.h"
@@ -11,7 +11,7 @@ struct Settings {
     std::vector<Address> endpoints;
     /// Begins and ends with a slash.
     std::string prefix;
-    /// Paths. With any of the first three, it speaks TLS.
+    /// With any of these three files, the client speaks TLS.
     std::string ca_file;
     std::string certificate_file;
     std::string key_file;

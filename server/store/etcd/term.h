@@ -20,31 +20,31 @@ public:
     Term(std::int64_t held, std::string token, Clock::time_point valid_until)
         : lease(held), first_token(std::move(token)), valid_until_(valid_until) {}
 
-    /// A term that has run out stays over.
+    /// Does nothing if the term has already expired.
     void extend(Clock::time_point until) {
         const std::lock_guard lock(mutex_);
         if (Clock::now() < valid_until_) {
             valid_until_ = until;
-            trouble_.clear();
+            last_error_.clear();
         }
     }
-    void note_trouble(const std::string& trouble) {
+    void note_error(const std::string& error) {
         const std::lock_guard lock(mutex_);
-        trouble_ = trouble;
+        last_error_ = error;
     }
     void end(const std::string& why) {
         const std::lock_guard lock(mutex_);
         valid_until_ = {};
-        trouble_ = why;
+        last_error_ = why;
     }
 
     [[nodiscard]] bool is_over() const {
         const std::lock_guard lock(mutex_);
         return Clock::now() >= valid_until_;
     }
-    [[nodiscard]] std::string trouble() const {
+    [[nodiscard]] std::string last_error() const {
         const std::lock_guard lock(mutex_);
-        return trouble_.empty() ? "etcd has no quorum or is slow" : trouble_;
+        return last_error_.empty() ? "etcd has no quorum or is slow" : last_error_;
     }
 
     const std::int64_t lease;
@@ -53,7 +53,7 @@ public:
 private:
     mutable std::mutex mutex_;
     Clock::time_point valid_until_;
-    std::string trouble_;
+    std::string last_error_;
 };
 
 } // namespace rdv::etcd
