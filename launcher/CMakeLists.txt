@@ -2,7 +2,7 @@
 add_library(rdv_launch_logic STATIC
   process/life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
   process/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
-  step/step_options.cpp
+  node/node_life.cpp step/step_life.cpp step/step_options.cpp
   placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
   pmi/spawn_command.cpp output/last_lines.cpp pmix/endpoint_exchange.cpp)
 target_link_libraries(rdv_launch_logic PUBLIC rdv_launch_messages rdv_ompi rdv_status)

@@ -150,11 +150,4 @@ v1::Request join_request(const Options& options) {
     return request;
 }
 
-bool is_surplus(const Options& options, const v1::Error& refusal) {
-    const bool expects_surplus = (options.min_jobs != 0 && options.min_jobs < options.jobs) ||
-                                 options.policy.spares() > 0 || options.policy.max_restarts() > 0 ||
-                                 options.policy.held();
-    return expects_surplus && (refusal.code() == v1::Error::GROUP_FULL || refusal.code() == v1::Error::GROUP_ENDED);
-}
-
 } // namespace rdv::launch

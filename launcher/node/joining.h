@@ -14,7 +14,4 @@ void divide_schedulers_threads(const Options& options, Variables& variables);
 
 [[nodiscard]] v1::Request join_request(const Options& options);
 
-/// Whether a job that gets this answer is just one too many, as the user had to expect.
-[[nodiscard]] bool is_surplus(const Options& options, const v1::Error& refusal);
-
 } // namespace rdv::launch

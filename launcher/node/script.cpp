@@ -26,7 +26,7 @@ void stand_in_for_mpirun(Variables& variables, const std::filesystem::path& fold
 } // namespace
 
 Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
-               Variables variables, Action on_done)
+               Variables variables, OnDone on_done)
     : keeper_(loop, first_keeper.fork_keeper()),
       process_(loop, keeper_, 0, 1, std::chrono::milliseconds(options.policy.grace_ms()),
                {.failed =
@@ -34,7 +34,7 @@ Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::pat
                         failure_ = failure;
                         failure_->clear_rank();
                     },
-                .gone = std::move(on_done)}) {
+                .gone = [this, on_done = std::move(on_done)] { on_done(failure_); }}) {
     if (!options.keeps_mpirun) {
         stand_in_for_mpirun(variables, folder / "bin");
     }

@@ -8,14 +8,16 @@ namespace rdv::launch {
 
 class Script {
 public:
+    /// It gets the script's failure, if there is one.
+    using OnDone = std::function<void(const std::optional<v1::Failure>&)>;
+
     /// `folder` is one of the job's own. `on_done` runs when the script and all that it started are gone.
     /// Throws CannotStart or std::system_error.
     Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
-           Variables variables, Action on_done);
+           Variables variables, OnDone on_done);
 
     void forward(int signal) { process_.forward(signal); }
     void end() { process_.end(); }
-    [[nodiscard]] const std::optional<v1::Failure>& failure() const { return failure_; }
 
 private:
     Keeper keeper_;

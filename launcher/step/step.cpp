@@ -1,6 +1,6 @@
 #include "launcher/step/step.h"
 
-#include <cstring>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -15,32 +15,20 @@
 #include "launcher/pmix/pmix_service.h"
 #include "launcher/process/network_settings.h"
 #include "launcher/process/program.h"
-#include "launcher/process/signals.h"
 #include "launcher/spawn/children.h"
 #include "launcher/spawn/spawner.h"
 #include "launcher/step/setup.h"
 #include "support/text.h"
 
 namespace rdv::launch {
-namespace {
 
-using namespace std::chrono_literals;
-
-/// Lets a failed rank's last words reach the server before `rdv logs` is told that the group has ended.
-constexpr auto time_for_last_words = 150ms;
-/// For the server to take the last captured lines.
-constexpr auto patience_with_capture = 10s;
-constexpr auto patience_in_a_hurry = 1s;
-/// A program that links an MPI has called MPI_Init by then, as a rule.
-constexpr auto time_to_find_the_launcher = 60s;
-
-} // namespace
-
-class Step::Parts {
+/// Tells the StepLife what happens, and does what it asks.
+class Step::Impl {
 public:
-    Parts(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
+    Impl(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
         : node_(node), options_(node.options), assignment_(assignment),
-          spec_(spec_of(assignment.plan(), options_, node.variables)), on_done_(std::move(on_done)),
+          spec_(spec_of(assignment.plan(), options_, node.variables)),
+          life_(host_name(), spec_.options, spec_.spawn.has_value()), on_done_(std::move(on_done)),
           sandbox_(std::move(sandbox)),
           link_(node.lease, assignment, [this](const v1::Failure& failure) { ranks_.fail(failure); }),
           ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), grace_of(spec_.options),
@@ -51,27 +39,88 @@ public:
                           sandbox_->pmix.stop();
                           inspection_.stop();
                       },
-                  .failed = [this](const v1::Failure& failure) { report_failure(failure); },
-                  .gone = [this] { drain_output(); }}),
-          inspection_(node.loop, link_, sandbox_->keeper, ranks_), last_words_(node.loop), time_limit_(node.loop),
-          singleton_check_(node.loop), patience_(node.loop) {
+                  .failed = [this](const v1::Failure& failure) { apply(&StepLife::failed, failure); },
+                  .gone = [this] { apply(&StepLife::ranks_gone); }}),
+          inspection_(node.loop, link_, sandbox_->keeper, ranks_) {
         sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
-        follow(0);
+        perform_effects();
         guarded([this] {
             setup_.emplace(node_, spec_, link_, *sandbox_,
                            [this](const Shared& shared) { guarded([&] { prepare(shared); }); });
         });
     }
 
-    void hurry() {
-        in_a_hurry_ = true;
-        if (draining_) {
-            patience_.start(patience_in_a_hurry, [this] { finish(); });
+    template <typename Event, typename... Facts> void apply(Event event, const Facts&... facts) {
+        (life_.*event)(facts...);
+        perform_effects();
+    }
+
+    void perform(const StepLife::FailRanks& order) { ranks_.fail(order.failure); }
+    [[nodiscard]] const StepLife& life() const { return life_; }
+
+private:
+    void perform_effects() {
+        for (const auto& effect : life_.take_effects()) {
+            std::visit([this](const auto& which) { this->perform(which); }, effect);
         }
     }
 
-private:
-    friend class Step;
+    void perform(StepLife::Order order) {
+        using enum StepLife::Order;
+        const auto delivered = [this] { apply(&StepLife::delivered); };
+        if (order == end_ranks) {
+            ranks_.end();
+        } else if (order == check_for_singletons) {
+            warn_of_singletons();
+        } else if (order == hurry_capture && capture_) {
+            capture_->hurry();
+        } else if (order == drain_output && output_) {
+            output_->finish([this](int error) { apply(&StepLife::output_drained, error); });
+        } else if (order == collect) {
+            results_.emplace(link_, spec_.caller != 0, collection_, [this] { apply(&StepLife::collected); });
+        } else if (order == deliver_output) {
+            caller_ ? caller_->finish(delivered) : delivered();
+        } else if (order == deliver_capture && capture_) {
+            capture_->finish([this] { apply(&StepLife::capture_delivered); });
+        }
+    }
+
+    void perform(const StepLife::SetAlarm& order) {
+        auto& timer = timers_.try_emplace(order.alarm, node_.loop).first->second;
+        timer.start(order.delay, [this, order] { apply(&StepLife::ring, order.alarm); });
+    }
+
+    void perform(const StepLife::Follow& order) {
+        v1::Request request;
+        request.mutable_follow_step()->set_step_id(link_.id());
+        request.mutable_follow_step()->set_known_revision(order.known_revision);
+        following_ = node_.lease.call(std::move(request), [this](const v1::Reply& reply) {
+            // An error changes nothing, since ranks are never ended because the server has forgotten them.
+            if (reply.has_step()) {
+                apply(&StepLife::status_changed, reply.step());
+            }
+        });
+    }
+
+    void perform(const StepLife::SignalRanks& order) { ranks_.forward(order.signal); }
+
+    void perform(const StepLife::Report& order) {
+        auto news = order.news;
+        if (!news.done()) {
+            link_.report(std::move(news));
+            return;
+        }
+        placement_.reset();
+        if (output_) {
+            if (auto evidence = output_->last_lines().evidence(host_name(), life_.outcome().failure,
+                                                               std::chrono::steady_clock::now());
+                evidence.ByteSizeLong() > 0) {
+                *news.mutable_evidence() = std::move(evidence);
+            }
+        }
+        link_.report(std::move(news));
+        on_done_();
+    }
 
     /// Does nothing once the step is ending, and turns an exception into the step's failure.
     void guarded(const Action& work) {
@@ -84,52 +133,6 @@ private:
         } catch (const std::exception& error) {
             link_.fail(error.what());
         }
-    }
-
-    void forward(int signal) {
-        ranks_.forward(signal);
-        // Ranks that have yet to start are released too.
-        if (signal == SIGCONT && spec_.options.start_stopped()) {
-            spec_.options.clear_start_stopped();
-            if (output_) {
-                start_clocks();
-            }
-        }
-        if (is_ending_signal(signal)) {
-            ending_signal_ = signal;
-            if (collecting_) {
-                ranks_.fail(interruption(host_name(), signal));
-            }
-        }
-    }
-
-    void end() {
-        ranks_.end();
-        stop_collecting();
-    }
-
-    void follow(std::uint64_t known_revision) {
-        v1::Request request;
-        request.mutable_follow_step()->set_step_id(link_.id());
-        request.mutable_follow_step()->set_known_revision(known_revision);
-        following_ = node_.lease.call(std::move(request), [this](const v1::Reply& reply) {
-            // Ranks are never ended because the server has forgotten them.
-            if (!reply.has_step()) {
-                return;
-            }
-            const auto& step = reply.step();
-            const auto fresh = std::min<std::uint64_t>(step.signal_count() - signals_seen_, step.signals().size());
-            signals_seen_ = step.signal_count();
-            is_ready_ = step.ready();
-            std::for_each(step.signals().end() - static_cast<int>(fresh), step.signals().end(),
-                          [this](int signal) { forward(signal); });
-            if (step.has_failure()) {
-                failure_ = step.failure();
-                end();
-            } else if (step.state() != v1::StepStatus::FINISHED) {
-                follow(step.revision());
-            }
-        });
     }
 
     [[nodiscard]] const wire::Contact& contact() const {
@@ -235,7 +238,7 @@ private:
                              .folder = app.folder,
                              .cpus = placement_->cpus_of(rank),
                              .channel_variable = contact().way() == wire::Contact::OPEN_MPI ? "" : "PMI_FD"};
-            spec.starts_stopped = spec_.options.start_stopped();
+            spec.starts_stopped = life_.starts_stopped();
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
             spec.descriptors.push_back(std::move(err));
@@ -252,33 +255,16 @@ private:
         } else {
             output.start();
         }
+        apply(&StepLife::ranks_started, !collection_.patterns.empty());
         for (const auto& note : placement_ ? placement_->notes() : std::vector<std::string>{}) {
             tell(note);
         }
         if (network_warning_) {
             tell(*network_warning_);
         }
-        if (!spec_.options.start_stopped()) {
-            start_clocks();
-        } else if (link_.part() == 0) {
+        if (life_.starts_stopped() && link_.part() == 0) {
             tell(fmt::format("the ranks of group {} are stopped at their start; `rdv signal GROUP CONT` lets them run",
                              in_quotes(options_.group)));
-        }
-    }
-
-    void start_clocks() {
-        if (draining_) {
-            return;
-        }
-        singleton_check_.start(time_to_find_the_launcher, [this] { warn_of_singletons(); });
-        if (const std::chrono::milliseconds limit(spec_.options.run_limit_ms()); limit != 0ms) {
-            time_limit_.start(limit, [this, limit] {
-                v1::Failure failure;
-                failure.set_host(host_name());
-                failure.set_kind(v1::Failure::RAN_TOO_LONG);
-                failure.set_detail(format_duration(limit) + ", the limit in MPIEXEC_TIMEOUT");
-                ranks_.fail(failure);
-            });
         }
     }
 
@@ -299,111 +285,17 @@ private:
     /// For the user who reads the ranks' output.
     void tell(std::string_view text) { output_ ? output_->tell(text) : tell_user(text); }
 
-    void report_failure(const v1::Failure& failure) {
-        failure_ = failure;
-        const auto report = [this, failure] {
-            v1::ReportStep news;
-            *news.mutable_failure() = failure;
-            link_.report(std::move(news));
-        };
-        if (capture_) {
-            capture_->hurry();
-            last_words_.start(time_for_last_words, report);
-        } else {
-            report();
-        }
-        stop_collecting();
-    }
-
-    /// A reader may take as long as it likes, unless the launcher has been told to end.
-    void drain_output() {
-        draining_ = true;
-        time_limit_.cancel();
-        if (singleton_check_.pending()) {
-            singleton_check_.cancel();
-            warn_of_singletons();
-        }
-        if (in_a_hurry_) {
-            hurry();
-        }
-        if (output_ && output_->started()) {
-            output_->finish([this](int error) { collect(error); });
-        } else {
-            finish();
-        }
-    }
-
-    void collect(int output_error) {
-        if (output_error != 0) {
-            link_.fail(std::strerror(output_error), "output was lost");
-        }
-        if (!collection_.patterns.empty() && ending_signal_ != 0) {
-            ranks_.fail(interruption(host_name(), ending_signal_));
-        }
-        collecting_ = !collection_.patterns.empty() && !ranks_.state().is_ending();
-        if (collecting_) {
-            results_.emplace(link_, spec_.caller != 0, collection_, [this] { stop_collecting(); });
-        } else {
-            deliver_output();
-        }
-    }
-
-    void stop_collecting() {
-        if (std::exchange(collecting_, false)) {
-            deliver_output();
-        }
-    }
-
-    void deliver_output() {
-        if (caller_) {
-            caller_->finish([this] { deliver_capture(); });
-        } else {
-            deliver_capture();
-        }
-    }
-
-    void deliver_capture() {
-        if (capture_) {
-            patience_.start(failure_ || in_a_hurry_ ? patience_in_a_hurry : patience_with_capture,
-                            [this] { finish(); });
-            capture_->finish([this] { finish(); });
-        } else {
-            finish();
-        }
-    }
-
-    void finish() {
-        if (std::exchange(done_, true)) {
-            return;
-        }
-        v1::ReportStep news;
-        if (failure_ && last_words_.pending()) {
-            last_words_.cancel();
-            *news.mutable_failure() = *failure_;
-        }
-        placement_.reset();
-        if (output_) {
-            if (auto evidence = output_->last_lines().evidence(host_name(), failure_, std::chrono::steady_clock::now());
-                evidence.ByteSizeLong() > 0) {
-                *news.mutable_evidence() = std::move(evidence);
-            }
-        }
-        news.set_done(true);
-        link_.report(std::move(news));
-        on_done_();
-    }
-
     NodeContext& node_;
     const Options& options_;
     const v1::Assignment assignment_;
     StepSpec spec_;
+    StepLife life_;
     Action on_done_;
     std::unique_ptr<Sandbox> sandbox_;
     StepLink link_;
     Ranks ranks_;
     Inspection inspection_;
     Call following_;
-    std::uint64_t signals_seen_ = 0;
     std::optional<Setup> setup_;
     JobSetting setting_;
     std::optional<Placement> placement_;
@@ -419,54 +311,32 @@ private:
     std::optional<std::string> network_warning_;
     Collection collection_;
     std::optional<Results> results_;
-    std::optional<v1::Failure> failure_;
-    Timer last_words_;
-    Timer time_limit_;
-    Timer singleton_check_;
-    Timer patience_;
-    bool is_ready_ = false;
-    bool in_a_hurry_ = false;
-    int ending_signal_ = 0;
-    bool collecting_ = false;
-    bool draining_ = false;
-    bool done_ = false;
+    std::map<StepLife::Alarm, Timer> timers_;
 };
 
 Step::Step(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
-    : parts_(std::make_unique<Parts>(node, std::move(sandbox), assignment, std::move(on_done))) {}
+    : impl_(std::make_unique<Impl>(node, std::move(sandbox), assignment, std::move(on_done))) {}
 
 Step::~Step() = default;
 
 void Step::forward(int signal) {
-    parts_->forward(signal);
+    impl_->apply(&StepLife::signalled, signal);
 }
 
 void Step::fail(const v1::Failure& failure) {
-    parts_->ranks_.fail(failure);
+    impl_->perform(StepLife::FailRanks{failure});
 }
 
 void Step::end() {
-    parts_->end();
+    impl_->apply(&StepLife::end);
 }
 
 void Step::hurry() {
-    parts_->hurry();
+    impl_->apply(&StepLife::hurry);
 }
 
-bool Step::is_done() const {
-    return parts_->done_;
-}
-
-bool Step::is_spawned() const {
-    return parts_->spec_.spawn.has_value();
-}
-
-bool Step::is_on_trial() const {
-    return is_spawned() && !parts_->is_ready_;
-}
-
-const std::optional<v1::Failure>& Step::failure() const {
-    return parts_->failure_;
+const StepLife& Step::life() const {
+    return impl_->life();
 }
 
 } // namespace rdv::launch

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "launcher/options.h"
 #include "launcher/process/sandbox.h"
+#include "launcher/step/step_life.h"
 #include "support/descriptors.h"
 #include "transport/client.h"
 
@@ -14,7 +14,7 @@ namespace rdv::launch {
 
 struct JobCpus;
 
-/// What a node lends its steps.
+/// What all steps of a node share.
 struct NodeContext {
     const Options& options;
     /// The job's environment.
@@ -48,16 +48,11 @@ public:
     /// From now on a reader that does not take the output is given only a moment.
     void hurry();
 
-    [[nodiscard]] bool is_done() const;
-    [[nodiscard]] bool is_spawned() const;
-    /// It is spawned, and not known to be ready: its failure is only an error at its parent.
-    [[nodiscard]] bool is_on_trial() const;
-    /// The first as the server has it, else this part's own.
-    [[nodiscard]] const std::optional<v1::Failure>& failure() const;
+    [[nodiscard]] const StepLife& life() const;
 
 private:
-    class Parts;
-    std::unique_ptr<Parts> parts_;
+    class Impl;
+    std::unique_ptr<Impl> impl_;
 };
 
 } // namespace rdv::launch

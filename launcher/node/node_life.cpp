@@ -1,0 +1,291 @@
+#include "launcher/node/node_life.h"
+
+#include <fmt/core.h>
+
+#include "launcher/process/life_cycle.h"
+#include "launcher/process/signals.h"
+#include "status/failure.h"
+#include "support/text.h"
+
+namespace rdv::launch {
+namespace {
+
+/// How long a job that has succeeded waits for an absent server, which would otherwise take it for dead.
+constexpr std::chrono::seconds timeout_after_success{60};
+/// How long a job waits for the server when it has failed, or has been told to end.
+constexpr std::chrono::seconds timeout_after_failure{1};
+/// Making the next sandbox would take the CPU from ranks that are just starting.
+constexpr std::chrono::seconds time_for_ranks_to_start{1};
+
+} // namespace
+
+void NodeLife::joined(const v1::Reply& reply) {
+    if (phase_ != Phase::joining) {
+        return;
+    }
+    if (!reply.has_seat()) {
+        const bool surplus = is_surplus(reply.error());
+        exit_with(surplus ? 0 : 1, reply.error().message() + (surplus ? "; this job is not needed, and leaves" : ""));
+        return;
+    }
+    phase_ = Phase::serving;
+    group_id_ = reply.seat().group_id();
+    has_done_its_part_ = options_.ranks == 0;
+    await_step({});
+    if (options_.policy.held() && !options_.command.empty() && reply.seat().position() == 0) {
+        script_ = Script::running;
+        effects_.emplace_back(Order::start_script);
+    }
+}
+
+void NodeLife::awaited(const v1::Reply& reply) {
+    if (phase_ >= Phase::leaving) {
+        return;
+    }
+    if (reply.has_assignment()) {
+        await_step(reply.assignment());
+        start_step(reply.assignment());
+        return;
+    }
+    takes_steps_ = false;
+    group_end_ = reply;
+    // Any other error says nothing about the ranks, which are never ended because the server has gone.
+    if (reply.error().code() == v1::Error::GROUP_FAILED) {
+        effects_.emplace_back(Order::end_all);
+    }
+    advance();
+}
+
+void NodeLife::left() {
+    if (phase_ == Phase::leaving) {
+        phase_ = Phase::over;
+        exit_status_ = 0;
+    }
+}
+
+void NodeLife::steps_done(const std::vector<StepOutcome>& outcomes) {
+    open_steps_ -= outcomes.size();
+    for (const auto& outcome : outcomes) {
+        note_outcome(outcome);
+    }
+    if (sandbox_is_due_ && takes_steps_) {
+        effects_.emplace_back(Order::prepare_sandbox);
+    }
+    if (open_steps_ == 0 && takes_steps_ && !options_.policy.held()) {
+        if (!outlasts_steps()) {
+            await_release();
+        } else if (last_failure_) {
+            await_restart(*last_failure_);
+        }
+    }
+    advance();
+}
+
+void NodeLife::step_not_started(const v1::Failure& failure) {
+    --open_steps_;
+    give_up(failure);
+}
+
+void NodeLife::script_ended(const std::optional<v1::Failure>& failure) {
+    script_ = Script::ended;
+    last_failure_ = failure;
+    // A group that is over must not be released, since another may have its name by now. Nor does a job that has
+    // given up release it: that job fails the group as it leaves.
+    if (takes_steps_) {
+        Send send;
+        send.request.mutable_release_group()->set_name(options_.group);
+        if (failure) {
+            *send.request.mutable_release_group()->mutable_cause() = *failure;
+        }
+        effects_.emplace_back(std::move(send));
+    }
+    advance();
+}
+
+void NodeLife::script_not_started(const v1::Failure& failure) {
+    script_ = Script::none;
+    give_up(failure);
+}
+
+void NodeLife::signalled(int signal) {
+    if (phase_ == Phase::over) {
+        return;
+    }
+    if (!is_ending_signal(signal)) {
+        effects_.emplace_back(Forward{signal});
+        return;
+    }
+    was_told_to_end_ = true;
+    if (phase_ != Phase::joining) {
+        Send send;
+        send.request.mutable_report_member()->set_group_id(group_id_);
+        send.request.mutable_report_member()->set_interrupted_by(signal);
+        effects_.emplace_back(std::move(send));
+    }
+    effects_.emplace_back(Order::hurry_steps);
+    effects_.emplace_back(Forward{signal});
+    // If no further step could follow, the ranks' exit statuses alone decide whether the job has failed.
+    if (outlasts_steps() || (open_steps_ == 0 && !has_done_its_part_)) {
+        note_own_failure(interruption(host_, signal));
+    }
+    takes_steps_ = takes_steps_ && open_steps_ > 0;
+    phase_ > Phase::serving ? stop_waiting() : advance();
+}
+
+void NodeLife::give_up(const v1::Failure& failure) {
+    note_own_failure(failure);
+    advance();
+}
+
+void NodeLife::ring(Alarm alarm) {
+    if (alarm == Alarm::leaving) {
+        stop_waiting();
+    } else if (alarm == Alarm::next_sandbox) {
+        if (std::exchange(sandbox_is_due_, false) && takes_steps_) {
+            effects_.emplace_back(Order::prepare_sandbox);
+        }
+    } else if (alarm == Alarm::release && idle_alarm_ == alarm) {
+        takes_steps_ = false;
+        server_is_away_ = true;
+        advance();
+    } else if (alarm == Alarm::restart && idle_alarm_ == alarm) {
+        const auto limit = format_duration(std::chrono::milliseconds(options_.timeout_ms));
+        give_up(launcher_failure(host_, fmt::format("timed out after {} waiting for the restart", limit)));
+    }
+}
+
+/// Whether the group may give this job another step after its first, other than a spawned one.
+bool NodeLife::outlasts_steps() const {
+    return options_.policy.held() || options_.policy.max_restarts() > 0;
+}
+
+/// Whether a job that gets this answer is just one too many, as the user had to expect.
+bool NodeLife::is_surplus(const v1::Error& refusal) const {
+    const bool is_range = options_.min_jobs != 0 && options_.min_jobs < options_.jobs;
+    return (is_range || options_.policy.spares() > 0 || outlasts_steps()) &&
+           (refusal.code() == v1::Error::GROUP_FULL || refusal.code() == v1::Error::GROUP_ENDED);
+}
+
+void NodeLife::await_step(const v1::Assignment& last) {
+    Send send;
+    auto& await = *send.request.mutable_await_step();
+    await.set_group_id(group_id_);
+    await.set_after(last.plan().sequence());
+    await.set_after_part(last.part());
+    effects_.emplace_back(std::move(send));
+}
+
+void NodeLife::start_step(const v1::Assignment& assignment) {
+    // A job that is on its way out does not start the step. The server fails it when the job has left.
+    if (!takes_steps_) {
+        return;
+    }
+    const bool is_spawned = assignment.plan().root() != 0;
+    idle_alarm_.reset();
+    if (const auto restarts = assignment.plan().restarts(); restarts > 0 && !is_spawned) {
+        effects_.emplace_back(Tell{fmt::format("starting the program again: restart {} of at most {}", restarts,
+                                               options_.policy.max_restarts())});
+    }
+    ++open_steps_;
+    effects_.emplace_back(StartStep{assignment});
+    // Most programs never spawn, and one that has is likely to do so again.
+    if (outlasts_steps() || is_spawned) {
+        sandbox_is_due_ = true;
+        effects_.emplace_back(SetAlarm{Alarm::next_sandbox, time_for_ranks_to_start});
+    }
+}
+
+/// A held job answers for none of its steps, and a job that may restart only for the last start of its own program.
+void NodeLife::note_outcome(const StepOutcome& outcome) {
+    if (options_.policy.held() || (outcome.is_spawned && (!outcome.was_ready || outlasts_steps()))) {
+        return;
+    }
+    has_done_its_part_ = true;
+    if (outlasts_steps() || !last_failure_) {
+        last_failure_ = outcome.failure;
+    }
+}
+
+/// The server may just have given this job a spawned step, so it is the server that says when the job is done.
+void NodeLife::await_release() {
+    takes_steps_ = !last_failure_ && !was_told_to_end_;
+    // A job with room for spawned ranks stays for as long as the other jobs run.
+    if (options_.slots == options_.ranks) {
+        idle_alarm_ = Alarm::release;
+        effects_.emplace_back(SetAlarm{Alarm::release, timeout_after_success});
+    }
+}
+
+void NodeLife::await_restart(const v1::Failure& failure) {
+    effects_.emplace_back(Tell{describe(failure) + "; this job keeps its host, in case the program can start again"});
+    if (options_.timeout_ms != 0) {
+        idle_alarm_ = Alarm::restart;
+        effects_.emplace_back(SetAlarm{Alarm::restart, std::chrono::milliseconds(options_.timeout_ms)});
+    }
+}
+
+void NodeLife::note_own_failure(const v1::Failure& failure) {
+    takes_steps_ = false;
+    own_failure_ = own_failure_.value_or(failure);
+    effects_.emplace_back(FailSteps{failure});
+}
+
+/// Goes on to the next phase if there is nothing left to wait for in this one.
+void NodeLife::advance() {
+    if (phase_ == Phase::joining && own_failure_) {
+        const auto signal = own_failure_->signal();
+        exit_with(exit_status_of(*own_failure_),
+                  signal != 0 ? "stopped waiting because of " + describe_signal(signal) : describe(*own_failure_));
+    } else if (phase_ == Phase::serving && !takes_steps_ && open_steps_ == 0 && script_ != Script::running) {
+        cause_ = own_failure_ ? own_failure_ : last_failure_;
+        // If this failure ends the group, the server gets a moment to say which job's failure came first.
+        if (cause_ && !group_end_ && !(own_failure_ && outlasts_steps())) {
+            phase_ = Phase::awaiting_group_end;
+            effects_.emplace_back(SetAlarm{Alarm::leaving, timeout_after_failure});
+        } else {
+            leave();
+        }
+    } else if (phase_ == Phase::awaiting_group_end && group_end_) {
+        leave();
+    }
+}
+
+void NodeLife::stop_waiting() {
+    if (phase_ == Phase::awaiting_group_end) {
+        leave();
+    } else if (phase_ == Phase::leaving) {
+        exit_with(0, "could not tell the server that this job has finished");
+    }
+}
+
+void NodeLife::leave() {
+    phase_ = Phase::leaving;
+    Send send;
+    send.request.mutable_leave_group()->set_group_id(group_id_);
+    if (cause_) {
+        *send.request.mutable_leave_group()->mutable_cause() = *cause_;
+    }
+    effects_.emplace_back(std::move(send));
+
+    const auto end = group_end_.value_or(v1::Reply{});
+    const bool group_has_finished = group_end_ && !end.has_error();
+    if (end.error().code() == v1::Error::GROUP_FAILED) {
+        effects_.emplace_back(Tell{end.error().message()});
+        exit_with(exit_status_of(end.error().failure()), pointer_to_why(options_.group));
+    } else if (cause_ && (own_failure_ || script_ == Script::ended || !group_has_finished)) {
+        exit_with(exit_status_of(*cause_), describe(*cause_));
+    } else if (end.has_error() && !has_done_its_part_) {
+        exit_with(1, end.error().message());
+    } else {
+        effects_.emplace_back(SetAlarm{Alarm::leaving, server_is_away_ || was_told_to_end_ ? timeout_after_failure
+                                                                                           : timeout_after_success});
+    }
+}
+
+void NodeLife::exit_with(int status, std::string reason) {
+    phase_ = Phase::over;
+    exit_status_ = status;
+    effects_.emplace_back(Tell{std::move(reason)});
+}
+
+} // namespace rdv::launch
