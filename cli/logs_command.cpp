@@ -80,7 +80,7 @@ bool show_output(const v1::Output& output, const std::optional<std::int64_t>& ra
     return !text.empty();
 }
 
-/// Until then, the output under this name is an earlier group's.
+/// Waits until a job of a queued submission has come. Until then, the output under this name is an earlier group's.
 void await_submitted_jobs(Client& client, const std::string& group, bool may_wait) {
     submit::Registry registry(client);
     for (bool is_first = true;; is_first = false) {

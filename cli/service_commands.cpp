@@ -17,7 +17,7 @@ int run_agent() {
     if (::getsockopt(listener_descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size) != 0 || is_listening == 0) {
         throw UsageError("librdvclient runs this command, with a listening socket as descriptor 3");
     }
-    // As a grandchild it is no concern of an application that waits for its children.
+    // The agent forks once more, so that an application that waits for all its children does not wait for the agent.
     const int child = ::fork();
     if (child < 0) {
         throw_errno("cannot start the agent");

@@ -15,9 +15,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The page gives up on an answer after 10 s.
-constexpr std::uint64_t patience_for_page_ms = 5000;
-/// Longer than the page's longest pause.
-constexpr auto time_to_let_go = 15s;
+constexpr std::uint64_t page_timeout_ms = 5000;
+/// The connection is closed after this long without a request, which is longer than the page's longest pause.
+constexpr auto idle_connection_time = 15s;
 
 struct WebOptions {
     ServerOptions server;
@@ -38,20 +38,20 @@ std::string secret_of(const std::string& uri) {
     return parse_uri(*content).secret;
 }
 
-/// A client only while somebody looks, so that a server which exits when idle can still do so.
-class Onlooker {
+/// It stays connected to the server only while somebody looks at the page, so that an idle server can still exit.
+class StatusOnDemand {
 public:
-    Onlooker(EventLoop& loop, const ServerOptions& server) : server_(server), idle_(loop) {}
+    StatusOnDemand(EventLoop& loop, const ServerOptions& server) : server_(server), idle_(loop) {}
 
     v1::Status status() {
         if (!client_) {
-            client_.emplace(server_.uri(), patience_for_page_ms);
+            client_.emplace(server_.uri(), page_timeout_ms);
         }
         auto reply = client_->status("");
         if (reply.has_error()) {
             client_.reset();
         }
-        idle_.start(time_to_let_go, [this] { client_.reset(); });
+        idle_.start(idle_connection_time, [this] { client_.reset(); });
         return expect_success(std::move(reply)).status();
     }
 
@@ -73,9 +73,9 @@ int serve_page(const WebOptions& options) {
     const auto secret = secret_of(options.server.uri());
 
     EventLoop loop;
-    Onlooker onlooker(loop, options.server);
+    StatusOnDemand source(loop, options.server);
     const server::http::Listener listener(loop, std::move(socket.socket),
-                                          server::http::make_site(secret, [&] { return onlooker.status(); }));
+                                          server::http::make_site(secret, [&] { return source.status(); }));
     bool is_over = false;
     const SignalWatch signals(loop, {SIGINT, SIGTERM}, [&](int) { is_over = true; });
     print(fmt::format("http://{}/#{}\n", socket.address.text(), server::http::read_only_token(secret)));

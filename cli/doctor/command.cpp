@@ -20,7 +20,7 @@
 namespace rdv::doctor {
 namespace {
 
-constexpr std::chrono::seconds default_patience{60};
+constexpr std::chrono::seconds default_check_timeout{60};
 constexpr rlim_t enough_descriptors = 1024;
 constexpr std::int64_t most_jobs = 16;
 
@@ -107,7 +107,7 @@ int examine(const Options& options) {
     if (!submits && (options.nodes.scheduler || !options.nodes.scheduler_options.empty())) {
         throw UsageError("--scheduler and -o describe the jobs of --jobs N");
     }
-    const std::chrono::milliseconds patience(options.server.timeout_ms(default_patience));
+    const std::chrono::milliseconds timeout(options.server.timeout_ms(default_check_timeout));
     Report report;
     check_variables(report);
     check_descriptors(report);
@@ -117,7 +117,7 @@ int examine(const Options& options) {
         if (submits) {
             submit::ServerFile(options.server).arrange();
         }
-        check_server(report, options.server.uri(), patience);
+        check_server(report, options.server.uri(), timeout);
     } catch (const std::runtime_error& error) {
         report.fail("URI", error.what());
     }
@@ -125,7 +125,7 @@ int examine(const Options& options) {
         return report.conclude();
     }
     // Jobs see the folder that they were submitted from, but not this host's temporary one.
-    TrialRunner runner(submits ? std::filesystem::current_path() : std::filesystem::temp_directory_path(), patience);
+    TrialRunner runner(submits ? std::filesystem::current_path() : std::filesystem::temp_directory_path(), timeout);
     const auto probes = options.no_mpi ? std::nullopt : check_mpi(report, runner, options.mpi);
     if (!submits) {
         return report.conclude();

@@ -16,7 +16,7 @@ public:
     void ok(const std::string& topic, const std::string& text) { add("ok", topic, text); }
     void warn(const std::string& topic, const std::string& text);
     void fail(const std::string& topic, const std::string& text);
-    /// What a program said, under the last finding.
+    /// Prints a program's output below the last finding.
     void quote(const std::string& output);
     /// Prints the totals and returns the exit status.
     [[nodiscard]] int conclude();
@@ -34,7 +34,7 @@ private:
 };
 
 /// The URI, each of its addresses, and the secret. `source` is what RDV_URI may hold.
-void check_server(Report& report, const std::string& source, std::chrono::milliseconds patience);
+void check_server(Report& report, const std::string& source, std::chrono::milliseconds timeout);
 
 struct MpiChoice {
     std::string compiler = "mpicc";
@@ -45,9 +45,9 @@ struct MpiChoice {
 /// probe.c, built in the runner's folder, and how to start it.
 struct Probes {
     std::string plain;
-    /// What any program of this MPI needs on top of the user's variables.
+    /// The variables that any program of this MPI needs on top of the user's.
     launch::Variables needed;
-    /// With the library; nothing if that way in has failed on this host.
+    /// The probe that is linked with librdvclient. There is none if that way in has failed on this host.
     std::optional<std::string> linked;
     std::string launcher;
     /// The whole environment in which `launcher` stays on its host and its ranks can connect.

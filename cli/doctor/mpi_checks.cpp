@@ -35,7 +35,7 @@ Variables without(Variables variables, const std::vector<std::string>& patterns)
     return variables;
 }
 
-/// The user's, less what would tie the trial to their server, their batch job or other hosts.
+/// The user's variables, without those that would tie the trial to their server, their batch job or other hosts.
 Variables detached_variables() {
     auto variables = without(launch::parse_variables(environ),
                              {"RDV_*", "SLURM_*", "PBS_*", "LSB_*", "LSF_*", "SGE_*", "PE_HOSTFILE", "FLUX_*",
@@ -70,7 +70,7 @@ std::string launcher_beside(fs::path compiler) {
 
 struct Trial {
     Outcome outcome;
-    /// What it needed on top of the user's variables.
+    /// The variables that the trial needed on top of the user's.
     Variables settings;
 };
 
@@ -174,8 +174,8 @@ private:
                 settings};
     }
 
-    /// With the user's own network settings, since they decide whether the address fits in a port's name.
-    /// A lone rank sends nothing.
+    /// Tries with the user's own network settings, since they decide whether the address fits in a port's name. They
+    /// cannot harm the trial, because a single rank sends nothing.
     bool opens_port(const Variables& settings) {
         const auto variables = overlaid(overlaid(variables_, settings), {{"HYDRA_IFACE", "lo"}});
         return runner_.run({{{launcher_, "-n", "1", in_trial_folder("plain"), "port"}, variables}}).succeeded;

@@ -40,7 +40,7 @@ public:
         if (const auto uri = server.named_uri(); !uri.empty()) {
             variables_["RDV_URI"] = launch::portable_uri(uri);
         }
-        // It would limit the wait in the queue.
+        // RDV_TIMEOUT would limit the jobs' wait in the queue, which may take any time.
         variables_.erase("RDV_TIMEOUT");
     }
     NodeCheck(const NodeCheck&) = delete;
@@ -50,7 +50,7 @@ public:
         try {
             if (submission_) {
                 static_cast<void>(rdv({is_complete_ ? "release" : "cancel", group_}));
-                // They write into the folder that is about to go.
+                // Wait for the jobs to end, since they write into the folder that is about to be removed.
                 submission_->await_running_jobs(between_questions_to_the_scheduler);
             }
         } catch (const std::exception& error) {
@@ -109,7 +109,7 @@ private:
         return true;
     }
 
-    /// A job may queue for any time. One that runs has the usual patience to come to the server.
+    /// A job may stay in the queue for any time. Once it runs, it must reach the server within the usual timeout.
     bool await_jobs() {
         using Clock = std::chrono::steady_clock;
         const auto wanted = static_cast<std::size_t>(choice_.jobs.value_or(0));

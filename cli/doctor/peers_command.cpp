@@ -16,7 +16,7 @@
 namespace rdv::doctor {
 namespace {
 
-constexpr timeval patience_for_a_connection{.tv_sec = 3, .tv_usec = 0};
+constexpr timeval peer_connect_timeout{.tv_sec = 3, .tv_usec = 0};
 constexpr int waiting_connections = 64;
 
 struct Listener {
@@ -35,7 +35,7 @@ Resolved numeric_address(const std::string& address, const std::string& port) {
     return {found, &::freeaddrinfo};
 }
 
-/// It accepts nobody: the kernel completes a connection by itself.
+/// The socket never calls accept, since the kernel completes a connection by itself.
 Listener listen_on(const std::string& address) {
     const auto own = numeric_address(address, "0");
     Descriptor socket(::socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -53,7 +53,7 @@ Listener listen_on(const std::string& address) {
 std::string try_connection(const std::string& address, const std::string& port) {
     const auto peer = numeric_address(address, port);
     const Descriptor socket(::socket(peer->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience_for_a_connection, sizeof(timeval));
+    ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &peer_connect_timeout, sizeof(timeval));
     if (::connect(socket.get(), peer->ai_addr, peer->ai_addrlen) == 0) {
         return "ok";
     }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t most_quoted_lines = 12;
 
-/// A program that fails may print its environment.
+/// Hides URIs, which hold the secret. A program that fails may print its whole environment.
 std::string without_uris(const std::string& text) {
     static const std::regex uri(R"((rdv://[^/\s]{0,4096}/)\S{1,8192})");
     return std::regex_replace(text, uri, "$1...");

@@ -14,8 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 using std::chrono::milliseconds;
 
-/// As long as a client ever waits for one address.
-constexpr milliseconds patience_for_an_address{8000};
+/// This is the longest that any client waits for one address.
+constexpr milliseconds address_timeout{8000};
 
 void no_server(Report& report, const std::string& topic, const std::string& text, bool can_autostart) {
     if (can_autostart && Autostart::is_enabled()) {
@@ -48,7 +48,7 @@ std::optional<Uri> read_uri_file(Report& report, const std::string& path) {
 }
 
 /// Tries all at once. Returns whether any leads to the server.
-bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
+bool check_addresses(Report& report, const Uri& uri, milliseconds timeout) {
     EventLoop loop;
     Transport transport(loop);
     std::vector<Dial::Result> results(uri.addresses.size());
@@ -57,7 +57,7 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
     for (std::size_t i = 0; i < results.size(); ++i) {
         auto single = uri;
         single.addresses = {uri.addresses[i]};
-        dials.push_back(std::make_unique<Dial>(transport, single, patience, [&, i](Dial::Result result) {
+        dials.push_back(std::make_unique<Dial>(transport, single, timeout, [&, i](Dial::Result result) {
             results[i] = std::move(result);
             dials[i].reset();
             ++answered;
@@ -77,8 +77,8 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds patience) {
     return std::ranges::any_of(results, [](const Dial::Result& result) { return result.wire != nullptr; });
 }
 
-void check_secret(Report& report, const Uri& uri, milliseconds patience) {
-    const auto reply = cli::Client(uri.text(), static_cast<std::uint64_t>(patience.count())).status("");
+void check_secret(Report& report, const Uri& uri, milliseconds timeout) {
+    const auto reply = cli::Client(uri.text(), static_cast<std::uint64_t>(timeout.count())).status("");
     if (reply.has_error()) {
         report.fail("secret", reply.error().message());
     } else {
@@ -88,7 +88,7 @@ void check_secret(Report& report, const Uri& uri, milliseconds patience) {
 
 } // namespace
 
-void check_server(Report& report, const std::string& source, milliseconds patience) {
+void check_server(Report& report, const std::string& source, milliseconds timeout) {
     const auto [literal, path] = parse_uri_source(source);
     if (literal) {
         report.ok("URI", "given in full");
@@ -97,14 +97,14 @@ void check_server(Report& report, const std::string& source, milliseconds patien
     if (!uri) {
         return;
     }
-    if (!check_addresses(report, *uri, std::min(patience, patience_for_an_address))) {
+    if (!check_addresses(report, *uri, std::min(timeout, address_timeout))) {
         no_server(report, "server", "no address leads to the server from this host", !literal);
         return;
     }
     if (std::ranges::all_of(uri->addresses, &Address::is_loopback)) {
         report.warn("address", "only loopback is advertised, which jobs on other hosts cannot reach; see --listen");
     }
-    check_secret(report, *uri, patience);
+    check_secret(report, *uri, timeout);
 }
 
 } // namespace rdv::doctor

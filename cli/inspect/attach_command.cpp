@@ -23,7 +23,7 @@ namespace {
 using launch::wire::DebuggerInput;
 
 /// The debugger's host shows every few seconds that it is there. This leaves room for a restart of the server.
-constexpr std::chrono::seconds patience_with_debugger{55};
+constexpr std::chrono::seconds debugger_timeout{55};
 
 struct AttachArguments {
     inspect::TargetArguments target;
@@ -88,7 +88,7 @@ public:
               [this] { pace_input(); }, [](const v1::Error& /*error*/) {}) {}
 
     int run(const AttachArguments& arguments) {
-        target_.ask(debugger_question(arguments, has_terminal_), patience_with_debugger,
+        target_.ask(debugger_question(arguments, has_terminal_), debugger_timeout,
                     [this](std::size_t /*step*/, const launch::wire::Answer& answer) { take(answer); });
         if (terminal_ && !last_.has_exit_status()) {
             write_all(STDOUT_FILENO, "\r\n");
@@ -126,7 +126,7 @@ private:
         }
     }
 
-    /// Not before the debugger runs: until then Ctrl-C must end this command, and stdin must keep what it has.
+    /// Call this only once the debugger runs. Until then Ctrl-C must end this command, and stdin must stay unread.
     void open_input() {
         if (has_terminal_) {
             terminal_.emplace();

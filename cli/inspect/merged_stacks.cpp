@@ -41,7 +41,7 @@ std::vector<Frame> frames_to_show(const launch::wire::Thread& thread, bool insid
     }
     std::vector<Frame> shown;
     bool is_in_mpi = false;
-    // What has called MPI. A frame of that module further in is a callback, such as an operation of the user's.
+    // This is the module that has called MPI. A deeper frame of that module is a callback, such as a user's reduction.
     std::optional<std::string> caller;
     for (auto frame = all.rbegin(); frame != all.rend(); ++frame) {
         if (is_in_mpi && frame->module() != caller) {
@@ -61,7 +61,8 @@ std::vector<Frame> frames_to_show(const launch::wire::Thread& thread, bool insid
     return {shown.rbegin(), shown.rend()};
 }
 
-/// A caller's place tells two calls of one function apart. The innermost frame's place changes all the time.
+/// The key includes a frame's offset, which tells two calls of one function apart. It leaves out that of the innermost
+/// frame, which changes all the time.
 std::string key_of(const Frame& frame, bool is_innermost) {
     const auto place = frame.source().empty() ? std::to_string(frame.offset()) : frame.source();
     return fmt::format("{}\n{}\n{}\n", frame.function(), frame.module(), is_innermost ? "" : place);

@@ -12,7 +12,8 @@ namespace rdv::inspect {
 
 class MergedStacks {
 public:
-    /// Ranks that wait in one MPI call are each somewhere else inside it, so those frames count only `inside_mpi`.
+    /// Ranks that wait in one MPI call are each somewhere else inside it, so the frames within MPI are compared only if
+    /// `inside_mpi` is set.
     MergedStacks(v1::StepStatus step, bool inside_mpi) : step_(std::move(step)), inside_mpi_(inside_mpi) {}
 
     void add(const launch::wire::Answer& answer);

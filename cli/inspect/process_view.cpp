@@ -62,7 +62,7 @@ std::string ps_text(const v1::GroupStatus& group, const Findings& findings) {
                         fmt::format("{:.0f}%", found.cpu_percent()), memory_text(found.resident_bytes()), found.cpus(),
                         found.wrapper_pid() == 0 ? "" : fmt::format("{} ({})", found.wrapper(), found.wrapper_pid())});
         } else if (finding != nullptr && process.state != "failed") {
-            // Nobody has seen the ranks of a lost job exit.
+            // The ranks of a lost job are not shown as exited, since nobody has seen them exit.
             row.back() = finding->trouble();
         }
         row.resize(rows.front().size());

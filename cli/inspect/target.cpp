@@ -12,8 +12,8 @@
 namespace rdv::inspect {
 namespace {
 
-/// A launcher that is well shows at once that it has the question.
-constexpr std::chrono::milliseconds patience_with_hosts{5000};
+/// A healthy launcher acknowledges a question at once, so this can be short.
+constexpr std::chrono::milliseconds default_host_timeout{5000};
 
 std::string step_numbers(const std::vector<v1::StepStatus>& steps) {
     RangeList numbers;
@@ -41,8 +41,8 @@ void TargetArguments::add_ranks_to(CommandLine& command, const std::string& help
 Target::Target(const TargetArguments& arguments)
     : ranks_(arguments.ranks ? cli::Value{"--rank", *arguments.ranks}.ranks() : RangeList{}),
       step_number_(arguments.step),
-      patience_(
-          std::min(patience_with_hosts, std::chrono::milliseconds(arguments.server.timeout_ms(patience_with_hosts)))),
+      timeout_(
+          std::min(default_host_timeout, std::chrono::milliseconds(arguments.server.timeout_ms(default_host_timeout)))),
       name_(cli::checked_name(arguments.group, "GROUP")),
       client_(arguments.server.uri(), arguments.server.timeout_ms(cli::patience_for_queries)) {
     const auto status = cli::expect_success(client_.status(name_)).status();
@@ -89,7 +89,7 @@ void Target::require_ranks(const std::string& what) const {
 }
 
 void Target::require_one_step() {
-    // The ranks that the user has started go before those that they have spawned.
+    // Prefer the ranks that the user has started to those that were spawned.
     if (std::ranges::count(steps_, 0U, &v1::StepStatus::parent) == 1) {
         std::erase_if(steps_, [](const v1::StepStatus& step) { return step.parent() != 0; });
     }
@@ -104,7 +104,7 @@ void Target::ask(launch::wire::Question question, std::chrono::seconds work, con
     std::list<launch::Inquiry> inquiries;
     for (std::size_t index = 0; index < steps_.size(); ++index) {
         inquiries.emplace_back(client_.loop(), client_.lease(), steps_[index], question,
-                               launch::Inquiry::Patience{patience_, patience_ + work},
+                               launch::Inquiry::Timeout{timeout_, timeout_ + work},
                                [&on_answer, index](const auto& answer) { on_answer(index, answer); });
     }
     client_.loop().run_until(

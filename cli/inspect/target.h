@@ -31,13 +31,13 @@ public:
     [[nodiscard]] const v1::GroupStatus& group() const { return group_; }
     /// Empty: all.
     [[nodiscard]] const RangeList& ranks() const { return ranks_; }
-    /// Those under way that the arguments choose, and that have one of the ranks.
+    /// The running steps that the arguments choose, and that have one of the chosen ranks.
     [[nodiscard]] const std::vector<v1::StepStatus>& steps() const { return steps_; }
 
     /// Throws std::runtime_error, saying why, unless there are such steps, and all the ranks are there.
     /// `what` completes "rdv cannot ...".
     void require_ranks(const std::string& what) const;
-    /// Leaves one step, for a command whose ranks must be beyond doubt. Throws std::runtime_error.
+    /// Narrows the choice to one step, for a command that must not hit the wrong ranks. Throws std::runtime_error.
     void require_one_step();
 
     /// Asks the launchers of all the steps. `on_answer` gets the step's place among them. `work` is how long a launcher
@@ -47,14 +47,14 @@ public:
 private:
     RangeList ranks_;
     std::optional<std::int64_t> step_number_;
-    std::chrono::milliseconds patience_;
+    std::chrono::milliseconds timeout_;
     std::string name_;
     cli::Client client_;
     v1::GroupStatus group_;
     std::vector<v1::StepStatus> steps_;
 };
 
-/// Its ranks were started by others than rdv's launchers of today.
+/// Whether the group's ranks were started by something other than rdv's launchers, which alone can inspect them.
 [[nodiscard]] inline bool is_out_of_reach(const v1::GroupStatus& group) {
     return !group.has_policy();
 }

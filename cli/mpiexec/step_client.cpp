@@ -23,8 +23,9 @@ namespace {
 using namespace std::chrono_literals;
 using namespace launch;
 
-/// For news of a step whose ranks must be dead by now, and for a reader of its output.
-constexpr auto patience_after_a_kill = 5s;
+/// Once the ranks must have been killed, this is how long to wait for the server to say so, and for the output to be
+/// read.
+constexpr auto timeout_after_kill = 5s;
 
 class StepClient {
 public:
@@ -40,8 +41,8 @@ public:
         // If the step is not over, this ends it.
         lease_.close();
         drain_output();
-        if (!last_words_.empty()) {
-            tell_user(last_words_);
+        if (!exit_message_.empty()) {
+            tell_user(exit_message_);
         }
         server_.drain();
         return status_.value_or(1);
@@ -186,18 +187,19 @@ private:
             return;
         }
         signal_step(signal, signal == SIGTSTP ? OnReply(stop) : OnReply());
-        // The launchers end the ranks. These limits are for a server that is away.
+        // It is the launchers that end the ranks. These timers only keep this command from waiting for ever for an
+        // absent server.
         if (signal == SIGINT && std::exchange(interrupted_, true)) {
-            end_limit_.start(patience_after_a_kill, give_up);
+            end_limit_.start(timeout_after_kill, give_up);
         } else if (signal == SIGTERM && !end_limit_.pending()) {
-            end_limit_.start(grace_of(step_options()) + patience_after_a_kill, give_up);
+            end_limit_.start(grace_of(step_options()) + timeout_after_kill, give_up);
         }
     }
 
     void end(int status, std::string words) {
         if (!status_) {
             status_ = status;
-            last_words_ = std::move(words);
+            exit_message_ = std::move(words);
         }
     }
 
@@ -212,7 +214,7 @@ private:
         output_.reset();
         if (error.value_or(0) != 0 && status_ == 0) {
             status_ = 1;
-            last_words_ = fmt::format("output was lost on {}: {}", host_name(), std::strerror(error.value_or(0)));
+            exit_message_ = fmt::format("output was lost on {}: {}", host_name(), std::strerror(error.value_or(0)));
         }
     }
 
@@ -234,7 +236,7 @@ private:
     bool is_unread_ = false;
     bool abandons_output_ = false;
     std::optional<int> status_;
-    std::string last_words_;
+    std::string exit_message_;
 };
 
 } // namespace

@@ -47,7 +47,7 @@ private:
         std::string host;
         bool is_new = false;
     };
-    /// The first case of something in words, and the number of all.
+    /// Counts the cases of one kind, and keeps the description of the first.
     struct Tally {
         std::string first;
         std::uint64_t count = 0;

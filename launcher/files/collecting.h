@@ -17,7 +17,7 @@ struct Collection {
     std::int64_t started_ns = 0;
 };
 
-/// Make it once the part's ranks have succeeded.
+/// Construct it only once the part's ranks have succeeded.
 class CollectSender : public TransferEnd {
 public:
     CollectSender(Transfer transfer, std::uint32_t part, std::uint32_t senders, Collection collection);

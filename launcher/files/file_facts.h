@@ -1,4 +1,4 @@
-// What the sender and the receiver of files must work out alike.
+// Facts about files, which the sender and the receiver must work out in the same way.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,7 @@ enum class Links { follow, keep };
 /// "." for a bare name.
 [[nodiscard]] std::filesystem::path folder_of(const std::filesystem::path& path);
 
-/// Starts from 0.
+/// The checksum of no bytes is 0.
 [[nodiscard]] std::uint32_t extend_checksum(std::uint32_t checksum, std::string_view bytes);
 
 } // namespace rdv::launch

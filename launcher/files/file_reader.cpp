@@ -193,7 +193,7 @@ void FileReader::list(std::uint32_t index) {
     if (folders_[index].message.holds_root()) {
         return;
     }
-    // It comes up again when the files are read.
+    // An error is ignored here, because it is reported when the folder's files are read.
     std::error_code ignored;
     const auto path = path_of(folders_[index]);
     for (const auto& name : names_in(folders_[index], ignored)) {

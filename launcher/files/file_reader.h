@@ -15,7 +15,8 @@ namespace rdv::launch {
 struct Selection {
     /// A link is followed here. Links below it are copied as links.
     std::filesystem::path root;
-    /// A shell pattern for each level below the root, which is then a folder and need not exist. Below those, all.
+    /// One shell pattern for each level below the root, which is then a folder and need not exist. Everything below the
+    /// last of these levels is selected.
     std::vector<std::string> patterns;
 
     /// For --stage.
@@ -36,17 +37,17 @@ public:
     /// Throws std::runtime_error, as check_stage_paths does.
     FileReader(std::vector<Selection> selections, Marks& marks);
 
-    /// Not after the chunk that is marked `listed`.
+    /// Do not call it again after it has returned the chunk that is marked `listed`.
     [[nodiscard]] wire::FileChunk next_folders();
     /// For a host that sends nothing: marks all folders, and returns how many files and links they hold.
     std::uint64_t mark_all();
 
-    /// Only the files of folders that one of these two has named are read.
+    /// One of these two functions chooses the folders whose files are read.
     void want(const wire::Wanted& wanted);
     /// All but the folders that another host had marked first.
     void want_own();
 
-    /// About `bytes` long. Not after the chunk that is marked `last`.
+    /// Returns a chunk of about `bytes`. Do not call it again after it has returned the one that is marked `last`.
     [[nodiscard]] wire::FileChunk next_files(std::size_t bytes);
 
 private:

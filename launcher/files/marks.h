@@ -31,10 +31,10 @@ public:
     /// If it is impossible, errno says why.
     Claim claim(const std::filesystem::path& folder, std::string_view key);
     [[nodiscard]] bool exists(const std::filesystem::path& folder, std::string_view key) const;
-    /// Those that this host has made.
+    /// Removes the marks that this host has made.
     void remove_all();
 
-    /// Of any transfer.
+    /// Whether this is the name of a mark, of this transfer or of another.
     [[nodiscard]] static bool is_mark(std::string_view name);
     /// The key for the folder at `below` under a root, or for the file that is the root and has this name.
     [[nodiscard]] static std::string key_of(std::uint32_t root, const std::filesystem::path& below);

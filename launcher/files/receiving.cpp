@@ -96,7 +96,8 @@ bool FolderMaker::open_up(const fs::path& path) {
 void FolderMaker::close_all() {
     for (; !opened_.empty(); opened_.pop_back()) {
         const auto& [path, mode] = opened_.back();
-        // A host that shares the folder could no longer remove its mark.
+        // Remove other hosts' marks too. Once the folder is read-only again, a host that shares it cannot remove its
+        // own.
         std::error_code error;
         for (fs::directory_iterator entry(path, error); !error && entry != fs::end(entry); entry.increment(error)) {
             if (std::error_code ignored; Marks::is_mark(entry->path().filename().string())) {

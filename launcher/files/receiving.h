@@ -46,9 +46,9 @@ public:
     FolderMaker& operator=(const FolderMaker&) = delete;
     ~FolderMaker() { close_all(); }
 
-    /// A folder that is there already keeps its own mode. A link to one will do only for a root.
+    /// A folder that exists already keeps its mode. A link to a folder is accepted only for a root.
     void make(const std::filesystem::path& path, const wire::Folder& folder);
-    /// Lets the owner write to a folder for now. False if that is not what forbids it.
+    /// Makes a folder writable for its owner until close_all. Returns false if its mode was not the obstacle.
     [[nodiscard]] bool open_up(const std::filesystem::path& path);
     void close_all();
 

@@ -7,7 +7,7 @@
 
 namespace rdv::launch {
 
-/// Trouble fails the step.
+/// Any error fails the step.
 class Results {
 public:
     /// `on_done` runs when the collector has this part's files. That may be before this returns.

@@ -14,7 +14,7 @@ std::string key_of_open_file(const fs::path& file) {
     return "open " + file.filename().string();
 }
 
-/// What is in a folder that may vanish or be closed to this user.
+/// Lists a folder without failing if it vanishes, or if this user may not read it.
 std::vector<fs::path> entries_of(const fs::path& folder) {
     std::vector<fs::path> entries;
     std::error_code error;
@@ -109,7 +109,7 @@ bool StageWriter::find_root(Folder& folder, const wire::Folder& message) {
     return error || !marks_.exists(target.parent_path(), Marks::key_of(folder.root, target.filename()));
 }
 
-/// The child of a folder that is another's may still be this host's own, if it is a mount point.
+/// Even if another host has marked the parent, the child may be this host's own, since it may be a mount point.
 bool StageWriter::find_child(Folder& folder, const wire::Folder& message) {
     auto& parent = folders_.at(message.parent());
     if (parent.path.empty()) {

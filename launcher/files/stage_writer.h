@@ -20,9 +20,9 @@ public:
     /// Every receiver must have had all folders, while the sender's marks stood, before any gets a file.
     /// Throws std::runtime_error.
     void write(const wire::FileChunk& chunk);
-    /// After the last of the folders.
+    /// Call it after the last of the folders has been written.
     [[nodiscard]] wire::Wanted wanted() const;
-    /// Those that were left as they are.
+    /// The files that were not replaced, because they were in use.
     [[nodiscard]] const std::vector<std::filesystem::path>& files_in_use() const { return files_in_use_; }
     /// For when all receivers have all files: removes the marks, and gives the last folders their modes.
     void finish();
@@ -36,7 +36,7 @@ private:
         bool holds_root = false;
         Marks::Claim claim = Marks::Claim::lost;
         std::int64_t claimed_ns = 0;
-        /// No mark tells, but it looks like the sender's own.
+        /// The sender could not mark its folder, and this one looks like the same.
         bool may_be_source = false;
     };
 
@@ -52,7 +52,7 @@ private:
     Marks& marks_;
     FolderMaker maker_;
     std::vector<Folder> folders_;
-    /// Nothing while a file passes that is not needed here.
+    /// It is empty while the pieces of a file arrive that this host does not need.
     std::optional<Draft> draft_;
     std::vector<std::filesystem::path> files_in_use_;
 };

@@ -66,7 +66,7 @@ private:
     ChunkReader in_;
 };
 
-/// What the marks of a step's transfer go by.
+/// The id from which the marks of a step's transfer get their names.
 [[nodiscard]] std::string transfer_id(std::uint64_t step_id, const std::string& name);
 
 /// A chunk is in the server's memory once for each part, so larger steps get smaller ones.

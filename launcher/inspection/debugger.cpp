@@ -21,7 +21,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto time_between_signs_of_life = 5s;
-/// To take its breakpoints out of the rank. The keeper waits a little longer for this process.
+/// The debugger gets this long to take its breakpoints out of the rank. The keeper waits a little longer for this
+/// process.
 constexpr auto time_to_detach = 6s;
 constexpr std::size_t most_unread_input = std::size_t{16} << 20;
 
@@ -104,7 +105,7 @@ public:
         to_debugger_.emplace(loop_, std::move(streams.near[0]));
         relay(std::move(streams.near[1]));
         relay(std::move(streams.near[2]));
-        input_.read([this](std::string_view bytes) { take_input(bytes); }, [this] { dismiss(); });
+        input_.read([this](std::string_view bytes) { take_input(bytes); }, [this] { shut_down(); });
         show_life();
     }
 
@@ -156,15 +157,15 @@ private:
             to_debugger_->write(input.text(), input.ended() ? Action([this] { end_input(); }) : Action());
             if (to_debugger_->unwritten_bytes() > most_unread_input) {
                 is_flooded_ = true;
-                dismiss();
+                shut_down();
             }
         }
     }
 
     /// A terminal's input ends only when it is hung up.
-    void end_input() { has_terminal_ ? dismiss() : to_debugger_.reset(); }
+    void end_input() { has_terminal_ ? shut_down() : to_debugger_.reset(); }
 
-    void dismiss() {
+    void shut_down() {
         if (!kill_.pending()) {
             ::kill(debugger_, SIGTERM);
             ::kill(debugger_, SIGCONT);

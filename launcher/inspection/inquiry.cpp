@@ -14,9 +14,9 @@ std::string trouble_of(const v1::Error& error) {
 
 } // namespace
 
-Inquiry::Inquiry(EventLoop& loop, Lease& lease, const v1::StepStatus& step, wire::Question question, Patience patience,
+Inquiry::Inquiry(EventLoop& loop, Lease& lease, const v1::StepStatus& step, wire::Question question, Timeout timeout,
                  std::function<void(const wire::Answer&)> on_answer)
-    : patience_(patience), on_answer_(std::move(on_answer)), limit_(loop),
+    : timeout_(timeout), on_answer_(std::move(on_answer)), limit_(loop),
       question_(
           lease, question_stream(step.id()), static_cast<std::uint32_t>(lease.id()), {.readers = step.part_count()},
           [] {}, [this](const v1::Error& error) { give_up_all(trouble_of(error)); }),
@@ -61,7 +61,7 @@ void Inquiry::receive(const v1::Chunk& chunk) {
 }
 
 void Inquiry::wait() {
-    limit_.start(busy_.empty() ? patience_.with_silent : patience_.with_busy, [this] { give_up_all(no_answer); });
+    limit_.start(busy_.empty() ? timeout_.if_silent : timeout_.if_busy, [this] { give_up_all(no_answer); });
 }
 
 void Inquiry::give_up(std::uint32_t part, const std::string& why) {

@@ -12,17 +12,17 @@ namespace rdv::launch {
 /// A lease can make one inquiry of each step. The launchers stop working on it when the lease ends.
 class Inquiry {
 public:
-    /// How long nothing may come.
-    struct Patience {
-        /// When only parts are left that have said nothing.
-        std::chrono::milliseconds with_silent{};
-        /// While some part is at work.
-        std::chrono::milliseconds with_busy{};
+    /// How long the launchers may be silent before the inquiry gives up on them.
+    struct Timeout {
+        /// This holds when none of the remaining parts has acknowledged the question.
+        std::chrono::milliseconds if_silent{};
+        /// This holds while some part has said that it is at work.
+        std::chrono::milliseconds if_busy{};
     };
 
     /// `step` has its parts. `on_answer` gets one answer that names each rank in question; where none has come, its
     /// trouble says why. It may run from within this call.
-    Inquiry(EventLoop& loop, Lease& lease, const v1::StepStatus& step, wire::Question question, Patience patience,
+    Inquiry(EventLoop& loop, Lease& lease, const v1::StepStatus& step, wire::Question question, Timeout timeout,
             std::function<void(const wire::Answer&)> on_answer);
 
     [[nodiscard]] bool is_over() const { return pending_.empty(); }
@@ -30,7 +30,7 @@ public:
 private:
     struct Pending {
         std::string unread;
-        /// Those in question of which nothing has been said.
+        /// The ranks that were asked about, and for which no answer has come yet.
         std::set<std::uint32_t> ranks;
     };
 
@@ -39,7 +39,7 @@ private:
     void give_up(std::uint32_t part, const std::string& why);
     void give_up_all(const std::string& why);
 
-    Patience patience_;
+    Timeout timeout_;
     std::function<void(const wire::Answer&)> on_answer_;
     std::map<std::uint32_t, Pending> pending_;
     std::set<std::uint32_t> busy_;

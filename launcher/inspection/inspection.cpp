@@ -43,11 +43,11 @@ void Inspection::stop() {
 }
 
 void Inspection::answer(const std::string& bytes) {
-    wire::Errand errand;
-    if (!errand.mutable_question()->ParseFromString(bytes)) {
+    wire::InspectorTask task;
+    if (!task.mutable_question()->ParseFromString(bytes)) {
         return;
     }
-    const auto& question = errand.question();
+    const auto& question = task.question();
     const auto chosen = RangeList::parse(question.ranks()).value_or(RangeList{});
     if (!chosen.chooses(link_.first_rank(), link_.ranks())) {
         return;
@@ -67,7 +67,7 @@ void Inspection::answer(const std::string& bytes) {
         } else if (question.has_signal()) {
             ranks_.signal(rank, question.signal() == SIGTSTP ? SIGSTOP : question.signal());
         } else {
-            (*errand.mutable_pids())[answer.rank()] = pid;
+            (*task.mutable_pids())[answer.rank()] = pid;
             continue;
         }
         frames += to_frame(answer);
@@ -75,14 +75,14 @@ void Inspection::answer(const std::string& bytes) {
 
     auto answers = make_pipe();
     auto input = make_pipe();
-    if (!errand.pids().empty()) {
+    if (!task.pids().empty()) {
         ChildDescriptors far_ends;
         far_ends.push_back(std::move(input.reader));
         far_ends.push_back(std::move(answers.writer));
         if (!question.has_processes() && yama_scope() == 1) {
-            far_ends.push_back(open_yama_line());
+            far_ends.push_back(open_yama_socket());
         }
-        keeper_.fork(run_inspector, errand.SerializeAsString(), far_ends);
+        keeper_.fork(run_inspector, task.SerializeAsString(), far_ends);
     }
     answers.writer.reset();
     auto& conversation = conversations_.emplace_back();
@@ -93,7 +93,7 @@ void Inspection::answer(const std::string& bytes) {
             sweep_.start({}, [this] { conversations_.remove_if([](const auto& other) { return other.is_over; }); });
         });
     conversation.answers->begin_with(std::move(frames));
-    if (!errand.pids().empty()) {
+    if (!task.pids().empty()) {
         std::vector<Descriptor> pipes;
         pipes.push_back(std::move(input.writer));
         conversation.input.emplace(loop_, std::move(pipes), link_.lease(), input_stream(link_.id(), question.asker()),

@@ -19,7 +19,7 @@ public:
     Inspection& operator=(const Inspection&) = delete;
     ~Inspection();
 
-    /// For when the keeper is dismissed: has the inspectors end.
+    /// Ends the inspectors. Call it when the keeper is shut down.
     void stop();
 
 private:

@@ -18,15 +18,15 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto time_to_measure_cpu = 200ms;
-/// Each reads the program's symbols, which can take a gigabyte.
+/// Each backtrace reads the program's symbols, which can take a gigabyte of memory.
 constexpr std::size_t most_backtraces_at_once = 4;
 
 class Inspector {
 public:
-    Inspector(const std::string& errand, ChildDescriptors descriptors)
+    Inspector(const std::string& task, ChildDescriptors descriptors)
         : input_(std::move(descriptors.at(0))), output_(std::move(descriptors.at(1))),
-          yama_line_(descriptors.size() > 2 ? std::move(descriptors[2]) : Descriptor()) {
-        static_cast<void>(errand_.ParseFromString(errand));
+          yama_socket_(descriptors.size() > 2 ? std::move(descriptors[2]) : Descriptor()) {
+        static_cast<void>(task_.ParseFromString(task));
     }
 
     void run() {
@@ -35,7 +35,7 @@ public:
             work();
         } catch (const std::exception& error) {
             // The asker takes only the first answer about each rank.
-            for (const auto& [rank, pid] : errand_.pids()) {
+            for (const auto& [rank, pid] : task_.pids()) {
                 send_trouble(rank, error.what());
             }
         }
@@ -44,7 +44,7 @@ public:
 private:
     void find_processes() {
         const ProcessTree tree;
-        for (const auto& [rank, pid] : errand_.pids()) {
+        for (const auto& [rank, pid] : task_.pids()) {
             auto& answer = answers_.emplace_back();
             answer.set_rank(rank);
             *answer.mutable_process() = tree.worker_behind(pid);
@@ -52,14 +52,14 @@ private:
     }
 
     void work() {
-        const auto& question = errand_.question();
+        const auto& question = task_.question();
         if (question.has_processes()) {
             measure();
         } else if (question.has_stacks()) {
             take_backtraces(question.stacks().all_threads());
         } else if (question.has_debugger()) {
             auto& last = answers_.at(0);
-            make_traceable(last.process(), yama_line_);
+            make_traceable(last.process(), yama_socket_);
             last.set_exit_status(run_debugger(question.debugger(), last.process(), std::move(input_),
                                               [this](const wire::Answer& answer) { send(answer); }));
             send(last);
@@ -90,11 +90,12 @@ private:
     void take_backtraces(bool all_threads) {
         std::atomic<std::size_t> next = 0;
         const auto take_some = [&] {
-            // One that is under way is finished: a tracer that is killed may leave its rank stopped.
+            // A backtrace that has begun is always finished, because a tracer that is killed may leave its rank
+            // stopped.
             for (auto index = next++; index < answers_.size() && !asker_has_gone(); index = next++) {
                 auto answer = std::move(answers_[index]);
                 try {
-                    make_traceable(answer.process(), yama_line_);
+                    make_traceable(answer.process(), yama_socket_);
                     for (auto& thread : backtrace_of(answer.process(), all_threads)) {
                         *answer.add_threads() = std::move(thread);
                     }
@@ -130,17 +131,17 @@ private:
 
     Descriptor input_;
     Descriptor output_;
-    Descriptor yama_line_;
+    Descriptor yama_socket_;
     std::mutex output_mutex_;
-    wire::Errand errand_;
+    wire::InspectorTask task_;
     std::vector<wire::Answer> answers_;
 };
 
 } // namespace
 
-void run_inspector(const std::string& errand, ChildDescriptors descriptors) {
+void run_inspector(const std::string& task, ChildDescriptors descriptors) {
     ::prctl(PR_SET_NAME, "rank-inspector");
-    Inspector(errand, std::move(descriptors)).run();
+    Inspector(task, std::move(descriptors)).run();
 }
 
 } // namespace rdv::launch

@@ -6,8 +6,8 @@
 
 namespace rdv::launch {
 
-/// A ChildMain. `errand` is a wire::Errand. The descriptors are those for the asker's input and for the answers,
-/// and perhaps one from open_yama_line. It ends early when the first is closed.
-void run_inspector(const std::string& errand, ChildDescriptors descriptors);
+/// A ChildMain. `task` is a wire::InspectorTask. The descriptors are those for the asker's input and for the answers,
+/// and perhaps one from open_yama_socket. It ends early when the first is closed.
+void run_inspector(const std::string& task, ChildDescriptors descriptors);
 
 } // namespace rdv::launch

@@ -64,7 +64,7 @@ std::string program_of(pid_t pid) {
     return name.size() >= 15 && file.starts_with(name) ? file : name;
 }
 
-/// It starts the program that matters, and waits. It may have an MPI loaded, through LD_PRELOAD.
+/// A wrapper starts the real program and waits for it. It may have an MPI loaded all the same, through LD_PRELOAD.
 bool is_wrapper(pid_t pid) {
     constexpr std::array<std::string_view, 19> wrappers{
         "sh",      "bash", "dash",   "zsh",    "ksh",   "csh",     "tcsh",         "busybox", "time", "timeout",
@@ -84,7 +84,7 @@ double cpu_seconds_of(pid_t pid) {
     return is_known ? static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) / 1e9 : 0;
 }
 
-/// A tracer would wait for as long as the kernel keeps the process.
+/// Throws if the process is blocked in the kernel, since a tracer would then wait for as long as that lasts.
 void require_unblocked(pid_t pid) {
     constexpr int looks = 100;
     for (int look = 0; state_of(pid) == "blocked"; ++look) {
@@ -97,7 +97,7 @@ void require_unblocked(pid_t pid) {
     }
 }
 
-/// The kernel asks for the same right here as for tracing. Sets errno.
+/// Tests with an operation for which the kernel demands the same right as for tracing. Sets errno.
 bool may_trace(pid_t pid) {
     return static_cast<bool>(Descriptor(::open(proc_path(pid, "mem").c_str(), O_RDONLY | O_CLOEXEC)));
 }
@@ -143,7 +143,7 @@ wire::Process ProcessTree::worker_behind(pid_t started) const {
     });
     pid_t worker = with_mpi == family.end() ? started : *with_mpi;
     for (auto children = children_of(worker); is_wrapper(worker) && !children.empty(); children = children_of(worker)) {
-        // Of `solver | tee log`, the solver.
+        // In a pipeline such as `solver | tee log`, this chooses the solver.
         worker = std::ranges::max(children, {}, [](pid_t pid) { return cpu_seconds_of(pid); });
     }
     wire::Process process;
@@ -192,7 +192,7 @@ void add_resources(wire::Process& process) {
     process.set_cpus(cpus.text());
 }
 
-void make_traceable(const wire::Process& process, const Descriptor& yama_line) {
+void make_traceable(const wire::Process& process, const Descriptor& yama_socket) {
     const auto pid = static_cast<pid_t>(process.pid());
     require_unblocked(pid);
     if (state_of(pid) == "exited") {
@@ -201,8 +201,8 @@ void make_traceable(const wire::Process& process, const Descriptor& yama_line) {
     if (const auto tracer = static_cast<pid_t>(status_number(read_proc(pid, "status"), "TracerPid")); tracer != 0) {
         throw std::runtime_error(program_of(tracer) + " is tracing it, and a process can have only one tracer");
     }
-    if (yama_line && !may_trace(pid)) {
-        have_keeper_named(yama_line, pid);
+    if (yama_socket && !may_trace(pid)) {
+        have_keeper_named(yama_socket, pid);
     }
     if (may_trace(pid)) {
         return;

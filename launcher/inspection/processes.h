@@ -40,7 +40,7 @@ private:
 void add_resources(wire::Process& process);
 
 /// Sees to it that a child of this process can trace it, or throws std::runtime_error with the reason why not.
-/// `yama_line` is from open_yama_line, or closed.
-void make_traceable(const wire::Process& process, const Descriptor& yama_line);
+/// `yama_socket` is from open_yama_socket, or closed.
+void make_traceable(const wire::Process& process, const Descriptor& yama_socket);
 
 } // namespace rdv::launch

@@ -102,7 +102,7 @@ std::vector<Mapping> parse_mappings(std::string_view text) {
             continue;
         }
         const auto offset = leading_number(take_word(line), 16);
-        // The device and the inode.
+        // Skip the device and the inode.
         take_word(line);
         take_word(line);
         line.remove_suffix(line.ends_with(deleted) ? deleted.size() : 0);
@@ -115,7 +115,7 @@ std::vector<Mapping> parse_mappings(std::string_view text) {
 void locate_frames(wire::Thread& thread, const std::vector<Mapping>& mappings) {
     std::uint64_t address = 0;
     for (auto& frame : *thread.mutable_frames()) {
-        // A frame without an address has had the one before it inlined.
+        // gdb prints no address for a frame into which the one before it was inlined. Both have the same address.
         address = frame.address() != 0 ? frame.address() : address;
         const auto found = std::ranges::upper_bound(mappings, address, {}, &Mapping::end);
         if (found != mappings.end() && found->begin <= address) {

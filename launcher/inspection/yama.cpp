@@ -58,7 +58,8 @@ public:
             ::ptrace(PTRACE_SETREGS, pid_, nullptr, &call);
             has_called = run_to_edge_of_call() && run_to_edge_of_call();
             ::ptrace(PTRACE_SETREGS, pid_, nullptr, &before);
-            // That brings it back to where the kernel delivers signals and restarts system calls.
+            // Stopping the process again brings it back to the point where the kernel delivers signals and restarts
+            // system calls.
             is_stopped = stop();
         }
     }
@@ -97,7 +98,7 @@ private:
         return is_stopped;
     }
 
-    /// The code that the kernel maps into every process has one.
+    /// Searches the code that the kernel maps into every process, which always has such an instruction.
     [[nodiscard]] std::optional<std::uint64_t> find_syscall_instruction() const {
         const auto mappings = parse_mappings(read_proc(pid_, "maps"));
         const auto vdso = std::ranges::find(mappings, "[vdso]", &Mapping::module);
@@ -146,9 +147,9 @@ int yama_scope() {
     }
 }
 
-Descriptor open_yama_line() {
+Descriptor open_yama_socket() {
     auto ends = make_socket_pair();
-    // A thread, because stopping a process takes for as long as the kernel keeps it.
+    // This runs on a thread, because a process that is blocked in the kernel cannot be stopped until it returns.
     std::thread([line = std::move(ends[0])] {
         for (NamingRequest request; receive_request(line, request); send_request(line, request)) {
             name_tracer(request);

@@ -12,9 +12,9 @@ namespace rdv::launch {
 /// 0 on a kernel without Yama.
 [[nodiscard]] int yama_scope();
 
-/// For the launcher: returns an inspector's end of a line, whose requests a thread serves until that end is closed.
+/// For the launcher: returns an inspector's end of a socket, whose requests a thread serves until that end is closed.
 /// Throws std::system_error.
-[[nodiscard]] Descriptor open_yama_line();
+[[nodiscard]] Descriptor open_yama_socket();
 
 /// For an inspector: has `pid` name this process's parent as its tracer. It may fail, and does on all but x86-64.
 /// Safe from any thread.

@@ -21,7 +21,8 @@ namespace rdv::launch {
 namespace {
 
 void check_descriptors(const Options& options) {
-    // A rank's stdout, stderr and PMI socket. A rank that is spawned, or of a held job, may be a step of its own.
+    // A rank needs three descriptors: stdout, stderr and its PMI socket. One that is spawned, or runs in a held job,
+    // may be a step of its own, which needs more.
     constexpr rlim_t for_a_step = 20;
     const rlim_t for_each_rank = options.policy.held() ? for_a_step : 3;
     constexpr rlim_t for_the_rest = 40;

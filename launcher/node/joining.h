@@ -9,7 +9,8 @@ namespace rdv::launch {
 /// Throws CannotStart or std::runtime_error for anything that would otherwise fail after the wait.
 void check_before_the_wait(const Options& options, const Variables& variables);
 
-/// Some schedulers set the thread count to a job's CPUs, with which each of its ranks would start that many.
+/// Divides the thread count among the ranks where the scheduler has set it to the job's CPUs. Each rank would otherwise
+/// start that many threads.
 void divide_schedulers_threads(const Options& options, Variables& variables);
 
 [[nodiscard]] v1::Request join_request(const Options& options);

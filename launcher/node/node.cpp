@@ -26,7 +26,7 @@ public:
         : options_(options), variables_(std::move(variables)), life_(host_name(), options),
           keeper_process_({scratch_.files, scratch_.shared_memory}),
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
-          keeper_(loop_, keeper_process_.take_line()), server_(loop_, options.uri),
+          keeper_(loop_, keeper_process_.take_connection()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
           context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_) {
         raise_descriptor_limit();

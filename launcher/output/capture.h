@@ -33,7 +33,7 @@ private:
     std::uint64_t step_id_;
     Call call_;
     Action on_delivered_;
-    /// Tells what `add` has posted to the loop whether this is still there.
+    /// An action that `add` has posted to the loop checks this to learn whether the object still exists.
     const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     Timer pause_;
     bool hurrying_ = false;

@@ -51,7 +51,7 @@ PipeReceiver::PipeReceiver(EventLoop& loop, std::vector<Descriptor> pipes, Lease
           [this](const v1::Error& /*error*/) { pipes_.clear(); }) {
     for (auto& pipe : pipes) {
         const auto source = static_cast<std::uint32_t>(pipes_.size());
-        // Nothing can be read from a pipe's writing end. Trying to tells when the other end is closed.
+        // Nothing can be read from a pipe's writing end, but the attempt reports when the other end is closed.
         pipes_.emplace_back(std::make_unique<Channel>(loop, std::move(pipe)))
             ->read([](std::string_view /*bytes*/) {},
                    [this, source] {

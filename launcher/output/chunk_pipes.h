@@ -13,8 +13,8 @@ namespace rdv::launch {
 inline constexpr const char* stdin_stream = "stdin";
 inline constexpr std::array output_streams{"stdout", "stderr"};
 
-/// A pipe that has what `input` has. The loop may neither block on stdin nor make it non-blocking, which the shell
-/// would see too.
+/// Returns a pipe that is fed from `input`. The loop must not block on stdin, and must not make it non-blocking either,
+/// since the shell shares that setting.
 [[nodiscard]] Descriptor pipe_from(Descriptor input);
 
 /// Sends what comes out of a pipe. If the reader has gone, the rest is dropped, so that the pipe's writers can end.

@@ -72,7 +72,7 @@ v1::Evidence LastLines::evidence(const std::string& host, const std::optional<v1
             *own.add_last_lines() =
                 excerpt_of(std::span(lines).last(std::min<std::size_t>(lines.size(), evidence::most_last_lines)));
         }
-        // An error that the rank has long outlived must not hide its last ones.
+        // Prefer the latest errors, so that an early one that the rank survived does not hide them.
         if (const auto last = std::find_if(lines.rbegin(), lines.rend(), is_error); last != lines.rend()) {
             const auto since = last->time - std::chrono::milliseconds(evidence::recent_ms);
             const std::span rest(

@@ -37,7 +37,7 @@ private:
         std::size_t bytes = 0;
     };
 
-    /// Those that are not blank, one in each piece.
+    /// Returns the lines that are not blank, each as a piece of its own.
     [[nodiscard]] static std::vector<Piece> lines_of(const Stream& stream);
 
     mutable std::mutex mutex_;

@@ -23,7 +23,7 @@ public:
 
     /// The lines that `bytes` completes.
     [[nodiscard]] std::string add(std::string_view bytes, Time now = {});
-    /// Gives up the unfinished line.
+    /// Returns the unfinished line, and forgets it.
     [[nodiscard]] std::string rest();
     /// When the unfinished line should be shown as it is, if ever. A terminal gets any, since it may be a prompt.
     /// A log gets only a progress bar: text with a carriage return, or that keeps growing bit by bit.
@@ -32,7 +32,7 @@ public:
 private:
     std::string unfinished_;
     Time held_since_;
-    // These two are about the whole line, with what has been given up of it.
+    // These two count over the whole line, including what rest() has already returned of it.
     std::size_t writes_ = 0;
     bool has_return_ = false;
 };

@@ -80,7 +80,7 @@ void Output::start() {
     add_pipes_for_lines();
     const auto messages = std::move(add_pipes()[1]);
     real_stderr_ = duplicate(STDERR_FILENO);
-    // One relay to a file keeps its lines whole.
+    // If both streams lead to one file, a single relay writes to it, so that their lines do not mix.
     if (stdout_is_stderr()) {
         std::ranges::move(sources_[1], std::back_inserter(sources_[0]));
         sources_[1].clear();

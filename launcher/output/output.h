@@ -55,14 +55,14 @@ private:
     Capture* capture_;
     LastLines last_lines_;
     std::array<std::vector<OutputRelay::Source>, 2> sources_;
-    /// Tells what the relays have posted to the loop whether this is still there.
+    /// An action that a relay has posted to the loop checks this to learn whether the object still exists.
     const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
     std::function<void(int)> on_finished_;
     std::function<void(Rank)> on_broken_pipe_;
     std::vector<std::unique_ptr<OutputRelay>> relays_;
     std::optional<Channel> messages_;
     std::array<std::optional<Channel>, 2> added_lines_;
-    /// Those of the ranks whose output is shown.
+    /// The labels of the ranks whose output is shown.
     std::map<Rank, std::string> labels_;
     OutputRelay::Callbacks callbacks_;
     Descriptor real_stderr_;

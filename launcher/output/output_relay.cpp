@@ -83,7 +83,8 @@ private:
             if (watched[source].revents != 0) {
                 relay(source);
             }
-            // A rank that keeps the pipe full is only held up by the reader, and its line will be finished soon.
+            // Do not show an unfinished line while its pipe has more. The rank is only held up by the reader, and the
+            // rest of the line is about to come.
             if (const auto due = splitters_[source].due(is_terminal_); due && *due <= now && !has_more(source)) {
                 emit(source, splitters_[source].rest());
             }
@@ -137,7 +138,7 @@ private:
         }
     }
 
-    /// Other launchers may write to the same pipe, so each write is whole lines that it takes at once.
+    /// Other launchers may write to the same pipe. So each write holds whole lines, and is small enough to be atomic.
     void write(std::string_view text) {
         while (!text.empty() && error_ == 0) {
             const auto piece = leading_lines(text, atomic_bytes_);

@@ -24,7 +24,7 @@ namespace rdv::launch {
 class OutputRelay {
 public:
     struct Source {
-        /// Or the master of a pseudo-terminal.
+        /// This may also be the master of a pseudo-terminal.
         Descriptor pipe;
         std::string label;
         /// Nothing for the launcher's own messages.

@@ -32,7 +32,7 @@ std::string program_of(const std::vector<std::string>& words) {
     std::string name;
     for (const auto& word : words) {
         if (name.empty() || !is_wrappers_argument(word)) {
-            // The text of `sh -c` begins with its program.
+            // For `sh -c TEXT`, the program is the first word of the text.
             const auto first = !name.empty() ? word.substr(0, word.find(' ')) : word;
             name = std::filesystem::path(first).filename();
             if (!runs_another_program(name)) {

@@ -35,7 +35,7 @@ CpuSet near_device(const JobCpus& job, const std::string& device) {
     return matches ? found->second : CpuSet{};
 }
 
-/// Their slots get GPUs as ranks do.
+/// The group's members on this machine, with the CPUs near each slot's GPU. Slots get GPUs in the same way as ranks.
 std::vector<Tenant> tenants_in(const v1::Assignment& assignment, const JobCpus& job) {
     std::vector<Tenant> tenants;
     std::vector<DeviceList> slots;
@@ -57,7 +57,7 @@ std::vector<Tenant> tenants_in(const v1::Assignment& assignment, const JobCpus& 
 
 std::uint32_t threads_in(const Variables& variables) {
     const auto found = variables.find("OMP_NUM_THREADS");
-    // A list has a count for each level of nesting.
+    // OMP_NUM_THREADS may be a list with a count for each level of nesting. The first counts.
     const auto count = found == variables.end() ? 1 : parse_integer(found->second.substr(0, found->second.find(',')));
     return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count.value_or(1), 1, Binding::most_cpus));
 }
@@ -96,7 +96,7 @@ Placement::Placement(JobCpus& job, const Binding& binding, const v1::Assignment&
                              ? fmt::format("the ranks on {} are not bound: hwloc cannot explore it", host_name())
                              : lack_of_cpus(binding, ranks, job.allowed));
     }
-    // Said once, and only in a batch job: on a workstation nobody has a choice.
+    // Only the first part warns of shared hosts, and only in a batch job. On a workstation the user has no other host.
     if (const auto& plan = assignment.plan();
         setting.part == 0 && !plan.has_order() && !scheduler_name(environment).empty()) {
         if (auto warning = shared_host_warning({plan.hosts().begin(), plan.hosts().end()})) {

@@ -21,7 +21,7 @@ std::optional<std::vector<std::size_t>> try_to_assign(const wire::StepOptions& o
         if (options.require_devices()) {
             throw std::runtime_error(fmt::format("{}; --require-devices asks for a GPU for each rank", error.what()));
         }
-        // GPUs that a machine merely has are no sign that the program wants them.
+        // Warn only if a variable names the GPUs. That a machine has some is no sign that the program wants them.
         if (may_warn && (environment("CUDA_VISIBLE_DEVICES") || environment("ROCR_VISIBLE_DEVICES") ||
                          environment("HIP_VISIBLE_DEVICES"))) {
             tell_user(fmt::format("{}; so none gets RDV_DEVICE. --share-devices lets ranks share, and "

@@ -11,7 +11,7 @@ namespace {
 struct Unit {
     CpuSet cpus;
     /// How many levels of the topology it has in common with the unit before it.
-    std::size_t kinship = 0;
+    std::size_t shared_levels = 0;
 };
 
 using Units = std::span<const Unit>;
@@ -27,7 +27,7 @@ std::vector<Unit> units_in(const Topology& topology, const CpuSet& pool, bool wh
             units.emplace_back();
         } else if (!whole_cores || cpu.core != last->core) {
             const auto common = std::ranges::mismatch(cpu.path, last->path).in1 - cpu.path.begin();
-            units.push_back({.kinship = static_cast<std::size_t>(common)});
+            units.push_back({.shared_levels = static_cast<std::size_t>(common)});
         }
         units.back().cpus.insert(cpu.number);
         last = &cpu;
@@ -55,7 +55,7 @@ void cut(Units units, std::size_t count, std::size_t least, std::vector<Units>& 
         return;
     }
     struct Cut {
-        std::size_t kinship = SIZE_MAX;
+        std::size_t shared_levels = SIZE_MAX;
         double shortfall = 0;
         std::size_t off_centre = 0;
         std::size_t at = 0;
@@ -70,7 +70,7 @@ void cut(Units units, std::size_t count, std::size_t least, std::vector<Units>& 
         for (const auto before : {count * at / units.size(), count * at / units.size() + 1}) {
             if (before > 0 && before < count && at >= before * least && rest >= (count - before) * least) {
                 const auto smallest = std::min(ratio(at, before), ratio(rest, count - before));
-                best = std::min(best, {units[at].kinship, -smallest, std::max(at, rest), at, before});
+                best = std::min(best, {units[at].shared_levels, -smallest, std::max(at, rest), at, before});
             }
         }
     }
@@ -86,7 +86,8 @@ std::vector<Units> divide(Units units, std::size_t count, std::size_t need) {
     return shares;
 }
 
-/// A share for each entry of `near`: one that lies mostly within it if one is left, and else the first that is.
+/// Returns a share for each entry of `near`. It prefers a free share that lies mostly within that entry's CPUs, and
+/// otherwise takes the first free one.
 std::vector<Units> hand_out(std::vector<Units> shares, const std::vector<CpuSet>& near) {
     std::vector<Units> given(near.size());
     for (const bool must_be_near : {true, false}) {
@@ -111,7 +112,8 @@ std::vector<Units> hand_out(std::vector<Units> shares, const std::vector<CpuSet>
 /// way that each ends up with about the same for what it wants.
 CpuSet pool_of(const Topology& topology, const std::map<CpuSet, std::uint64_t>& wanted, const CpuSet& own) {
     const std::vector<std::pair<CpuSet, std::uint64_t>> sets(wanted.begin(), wanted.end());
-    // By the number of owners first, so that what is not contested is counted before the rest is divided.
+    // The regions are sorted by their number of owners, so that CPUs with one owner are counted before the rest are
+    // divided.
     std::map<std::pair<std::size_t, std::vector<std::size_t>>, std::vector<unsigned>> regions;
     for (const auto& cpu : topology.cpus) {
         std::vector<std::size_t> owners;
@@ -224,7 +226,7 @@ CpuSet portion_of(const Topology& topology, const std::vector<Tenant>& tenants, 
 std::vector<RankCpus> place_ranks(const Topology& topology, const CpuSet& portion, const CpuSet& busy,
                                   const Demand& demand) {
     const std::size_t need = std::max(demand.binding.cpus_per_rank, 1U);
-    // A step of a few ranks with many threads is not to be held to the shares of as few slots.
+    // A step with fewer ranks than slots may take larger shares, so that its threads get a CPU each.
     const auto wish = std::min<std::size_t>(demand.threads, portion.size() / demand.ranks);
     if (demand.binding.unit() == BindTo::share && wish > need && demand.ranks < demand.slots) {
         if (auto ranks = try_to_place(topology, portion, busy, demand, wish); !ranks.empty()) {

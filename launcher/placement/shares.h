@@ -25,7 +25,7 @@ struct Tenant {
 struct Demand {
     Binding binding;
     std::uint32_t ranks = 1;
-    /// All the member's.
+    /// All the slots that the member has.
     std::uint32_t slots = 1;
     /// How many threads a rank will start. It gets a CPU for each if there is room.
     std::uint32_t threads = 1;
@@ -36,7 +36,8 @@ struct Demand {
 struct RankCpus {
     /// No other rank has these as its share.
     CpuSet share;
-    /// What it is bound to: its share, or for other units of binding a part of it, or more.
+    /// The CPUs that the rank is bound to. That is its share by default, and may be fewer or more with another
+    /// --bind-to.
     CpuSet bound;
 };
 

@@ -23,7 +23,7 @@ struct Cpu {
     std::vector<unsigned> path;
     unsigned core = 0;
     unsigned numa_node = 0;
-    /// Such indices again, by the two letters that PMIx has for their kinds.
+    /// The indexes of the objects that hold it, by PMIx's two-letter names for their kinds.
     std::map<std::string, unsigned> locality;
 };
 

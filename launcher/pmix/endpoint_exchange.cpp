@@ -7,7 +7,8 @@
 namespace rdv::launch {
 namespace {
 
-/// Hosts times ranks. docs/performance.md has the measurement.
+/// The limit on hosts times ranks, above which endpoints are fetched on demand. docs/performance.md has the
+/// measurement.
 constexpr std::uint64_t most_endpoints_sent = std::uint64_t{1} << 24U;
 
 } // namespace

@@ -91,15 +91,16 @@ void Endpoints::fence(const std::string& data, const OnData& done) {
         link_.gather_for_mpi(StepLink::Protocol::pmix, data, [done](const auto& entries) { done(joined(entries)); });
         return;
     }
-    // The library asks for whatever it has not got from a fence.
+    // The fence carries no endpoints. The library later asks for each one that a fence has not given it.
     const auto enter = [this, data, done] {
         link_.gather_for_mpi(StepLink::Protocol::pmix, {}, [this, data, done](const auto& entries) {
             std::erase_if(fetched_, [](const auto& entry) { return entry.second.waiting.empty(); });
             done(data + joined(entries));
         });
     };
-    // Publishing again comes before the fence, so that no peer reads stale endpoints. The first time, readers wait for
-    // the name, and the fence must not: the library never exports a rank that has no data.
+    // When endpoints are published again, that must end before the fence, so that no peer reads stale ones. The first
+    // time, peers wait for the name anyway. The fence must not wait then, because the library never exports a rank that
+    // has no data.
     if (is_published_) {
         publish_own(enter);
     } else {
@@ -139,7 +140,8 @@ void Endpoints::deliver(Part part) {
         done(endpoints && std::cmp_less(index, count) ? std::optional(endpoints->ranks(static_cast<int>(index)))
                                                       : std::nullopt);
     }
-    // Spawned worlds come and go, and a failure may pass.
+    // Do not cache other worlds, since spawned ones come and go. Do not cache a failure either, since a retry may
+    // succeed.
     if (part.step_id != link_.id() || count == 0) {
         fetched_.erase(part);
     }

@@ -32,7 +32,8 @@ NameAttributes attributes_in(const v1::Reply& reply) {
 
 } // namespace
 
-/// It reads what is there, and waits in between. A wait takes nothing, so it can be given up at any time.
+/// A lookup alternates between reading the names that exist and waiting for the others. Waiting takes no name, so it
+/// can be cancelled at any time.
 struct NameService::Lookup {
     using Clock = std::chrono::steady_clock;
 
@@ -211,7 +212,7 @@ void NameService::finalized(Rank rank) {
     withdraw(rank, /*only_with_process=*/true, [] {});
 }
 
-/// A name may have been taken or withdrawn since, and be another's by now.
+/// Each name is looked up first, and unpublished only if it is still this rank's. Another may have published it since.
 void NameService::withdraw(Rank rank, bool only_with_process, const Action& done) {
     std::vector<Service> services;
     std::erase_if(published_[rank], [&](const auto& entry) {

@@ -43,9 +43,9 @@ void start_library(const std::string& folder) {
             ::unsetenv(name.c_str());
         }
     }
-    // The one store that clients of every version share, and that needs no files.
+    // "hash" is the only store that clients of every version have, and it needs no files.
     ::setenv("PMIX_MCA_gds", "hash", 1);
-    // A step of one part is to report its wire-up too.
+    // The library must pass on a fence even if all ranks are local, so that a step of one part reports its wire-up too.
     ::setenv("PMIX_MCA_pmix_server_fence_localonly_opt", "0", 1);
     // The library crashes if the user has neither this nor an entry in passwd.
     ::setenv("HOME", folder.c_str(), /*replace=*/0);

@@ -70,7 +70,7 @@ public:
 /// Destroying it ends the process.
 class PmixServer {
 public:
-    /// Gets a clause. The server is of no use afterwards.
+    /// It gets the reason, as part of a sentence. The server cannot be used afterwards.
     using OnTrouble = std::function<void(const std::string&)>;
 
     /// The library's files go in `folder`. Throws std::system_error.

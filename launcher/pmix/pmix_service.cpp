@@ -71,7 +71,8 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
 
 void PmixService::group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
                         OnData done) {
-    // No counter could tell all members the same number without a further call. 63 random bits do not recur.
+    // The context id is random, because a counter would cost a further call to the server. With 63 bits, a clash is too
+    // unlikely to matter.
     wire::GroupShare drawn;
     drawn.add_context_ids((random_id() >> 1U) | 1U);
     meet({"run/group/" + fingerprint(name), "cannot make a communicator from a group", members,
@@ -140,7 +141,8 @@ void PmixService::fetch(const PmixProcess& process, OnData done) {
         if (known && rank != PmixProcess::whole_job) {
             endpoints_.fetch(worlds_.at(id), rank, done);
         } else {
-            // What holds for a whole world, the library has had since the world was learnt.
+            // The library was given the facts about the whole world when that was registered, so there is nothing to
+            // add.
             done(known ? std::optional<std::string>("") : std::nullopt);
         }
     });

@@ -16,7 +16,7 @@ void SpawnService::spawn(Rank rank, const std::string& request, const PmixHost::
                        if (step) {
                            done(ompi::namespace_of(*step));
                        } else if (is_open_mpi_4) {
-                           doomed_keys_.insert({port + ":accept", port + ":connect"});
+                           failed_spawn_keys_.insert({port + ":accept", port + ":connect"});
                            done("nothing");
                        } else {
                            done(std::nullopt);
@@ -25,7 +25,7 @@ void SpawnService::spawn(Rank rank, const std::string& request, const PmixHost::
 }
 
 bool SpawnService::answers_lookup(const std::string& key, const PmixHost::OnValue& done) {
-    const bool is_doomed = doomed_keys_.erase(key) > 0;
+    const bool is_doomed = failed_spawn_keys_.erase(key) > 0;
     if (is_doomed) {
         done(PmixValue{"nobody"});
     }

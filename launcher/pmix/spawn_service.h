@@ -20,12 +20,12 @@ public:
     void spawn(Rank rank, const std::string& request, const PmixHost::OnData& done);
 
     // These two are true for the keys of the accept after a failed spawn, and no other.
-    [[nodiscard]] bool drops_publish(const std::string& key) { return doomed_keys_.erase(key) > 0; }
+    [[nodiscard]] bool drops_publish(const std::string& key) { return failed_spawn_keys_.erase(key) > 0; }
     [[nodiscard]] bool answers_lookup(const std::string& key, const PmixHost::OnValue& done);
 
 private:
     Spawner& spawner_;
-    std::set<std::string> doomed_keys_;
+    std::set<std::string> failed_spawn_keys_;
 };
 
 } // namespace rdv::launch

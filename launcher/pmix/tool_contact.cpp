@@ -10,13 +10,14 @@
 namespace rdv::launch {
 namespace {
 
-/// Oldest first. Like the file's name, this belongs to the process.
+/// The folders of the running PMIx servers, oldest first. The list is global, because the contact file is named after
+/// the process.
 std::list<std::filesystem::path>& serving_folders() {
     static std::list<std::filesystem::path> folders;
     return folders;
 }
 
-/// A failure costs only the tools their way in.
+/// Errors are ignored. They only keep tools from connecting.
 void lead_to_oldest(const std::filesystem::path& job_folder) {
     const auto host = host_name();
     const auto file = job_folder / fmt::format("pmix.{}.tool.{}", host.substr(0, host.find('.')), ::getpid());

@@ -8,7 +8,7 @@
 namespace rdv::launch {
 namespace {
 
-/// The ranks may still be leaving a world that has just ended.
+/// This many ended worlds stay registered, because the ranks may still be disconnecting from one that has just ended.
 constexpr std::size_t kept_ended_worlds = 16;
 
 } // namespace
@@ -57,7 +57,7 @@ void Worlds::forget_after_its_end(std::uint64_t step_id, std::uint64_t known_rev
     request.mutable_follow_step()->set_step_id(step_id);
     request.mutable_follow_step()->set_known_revision(known_revision);
     link_.lease().send(std::move(request), [this, step_id](const v1::Reply& reply) {
-        // A step that the server has forgotten may be well.
+        // Keep the world. A step that the server has forgotten may still be running.
         if (!reply.has_step()) {
             return;
         }

@@ -14,7 +14,7 @@ namespace {
 constexpr ChildId forked_child = UINT32_MAX;
 
 /// Returns the launcher's ends, and puts the keeper's in `far_ends`.
-KeeperLine make_line(ChildDescriptors& far_ends) {
+KeeperConnection make_connection(ChildDescriptors& far_ends) {
     auto orders = make_socket_pair();
     auto reports = make_pipe();
     far_ends.push_back(std::move(orders[1]));
@@ -27,7 +27,7 @@ KeeperLine make_line(ChildDescriptors& far_ends) {
 FirstKeeper::FirstKeeper(std::vector<std::filesystem::path> temporary_paths)
     : temporary_paths_(std::move(temporary_paths)) {
     ChildDescriptors far_ends;
-    line_ = make_line(far_ends);
+    connection_ = make_connection(far_ends);
     // If it were inherited as ignored, no exit status could be collected.
     (void)std::signal(SIGCHLD, SIG_DFL);
     pid_ = ::fork();
@@ -35,25 +35,25 @@ FirstKeeper::FirstKeeper(std::vector<std::filesystem::path> temporary_paths)
         throw_errno("cannot start the process that keeps the ranks");
     }
     if (pid_ == 0) {
-        line_ = {};
+        connection_ = {};
         run_keeper("rank-keeper", std::move(far_ends));
         ::_exit(0);
     }
     for (const auto& path : temporary_paths_) {
-        send_order(line_.orders.get(), {KeeperOrder::Kind::remove_at_end}, path);
+        send_order(connection_.orders.get(), {KeeperOrder::Kind::remove_at_end}, path);
     }
 }
 
 FirstKeeper::~FirstKeeper() {
-    line_ = {};
+    connection_ = {};
     ::kill(pid_, SIGCONT);
     await_exit(pid_);
-    // The keeper has done this, unless it was killed.
+    // The keeper has removed these paths already, unless it was killed.
     remove_paths(temporary_paths_);
 }
 
-Keeper::Keeper(EventLoop& loop, KeeperLine line)
-    : orders_(std::move(line.orders)), reports_(loop, std::move(line.reports)) {
+Keeper::Keeper(EventLoop& loop, KeeperConnection connection)
+    : orders_(std::move(connection.orders)), reports_(loop, std::move(connection.reports)) {
     reports_.read([this](std::string_view bytes) { read_reports(bytes); },
                   [this] {
                       ended_ = true;
@@ -97,11 +97,11 @@ void Keeper::fork(ChildMain main, const std::string& argument, const ChildDescri
     order({.kind = KeeperOrder::Kind::fork, .child = forked_child, .main = main}, argument, descriptors);
 }
 
-KeeperLine Keeper::fork_keeper() {
+KeeperConnection Keeper::fork_keeper() {
     ChildDescriptors far_ends;
-    auto line = make_line(far_ends);
+    auto connection = make_connection(far_ends);
     fork(run_keeper, "step-keeper", far_ends);
-    return line;
+    return connection;
 }
 
 void Keeper::signal(ChildId child, int signal) {

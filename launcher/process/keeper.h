@@ -16,7 +16,7 @@ struct ProcessSpec {
     Variables variables;
     /// Empty: the launcher's.
     std::filesystem::path folder;
-    /// Likewise.
+    /// Empty: the launcher's.
     CpuSet cpus;
     ChildDescriptors descriptors;
     /// The variable that is to hold the number of the fourth descriptor, if there is one.
@@ -26,7 +26,7 @@ struct ProcessSpec {
 };
 
 /// The launcher's ends of what connects it to a keeper.
-struct KeeperLine {
+struct KeeperConnection {
     Descriptor orders;
     Descriptor reports;
 };
@@ -41,16 +41,16 @@ public:
     /// Returns when all processes and temporary paths are gone. Destroy every Keeper first.
     ~FirstKeeper();
 
-    /// For one caller.
-    [[nodiscard]] KeeperLine take_line() { return std::move(line_); }
+    /// It can be taken only once.
+    [[nodiscard]] KeeperConnection take_connection() { return std::move(connection_); }
 
 private:
     std::vector<std::filesystem::path> temporary_paths_;
-    KeeperLine line_;
+    KeeperConnection connection_;
     pid_t pid_ = 0;
 };
 
-/// Destroying it dismisses the keeper. Functions that start something throw std::system_error if the keeper has gone.
+/// Destroying it shuts the keeper down. Functions that start something throw std::system_error if the keeper has gone.
 class Keeper {
 public:
     struct Handlers {
@@ -60,7 +60,7 @@ public:
         Action ended;
     };
 
-    Keeper(EventLoop& loop, KeeperLine line);
+    Keeper(EventLoop& loop, KeeperConnection connection);
 
     void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
     [[nodiscard]] bool has_ended() const { return ended_; }
@@ -68,12 +68,12 @@ public:
     void start(ChildId child, const ProcessSpec& spec);
     /// The child must end by itself once the launcher has closed the other ends of `descriptors`.
     void fork(ChildMain main, const std::string& argument, const ChildDescriptors& descriptors);
-    [[nodiscard]] KeeperLine fork_keeper();
+    [[nodiscard]] KeeperConnection fork_keeper();
     /// Reaches the child's process group, unless the child has exited.
     void signal(ChildId child, int signal);
     void remove_at_end(const std::filesystem::path& path);
     /// Has the keeper end what is left, and exit.
-    void dismiss() { orders_.reset(); }
+    void shut_down() { orders_.reset(); }
 
 private:
     void order(const KeeperOrder& order, const std::string& payload, const ChildDescriptors& descriptors);

@@ -119,7 +119,8 @@ public:
             return;
         }
         signal_children(SIGTERM);
-        // Each death hands us the next generation. One that is stuck in the kernel is given up on.
+        // The children of each killed process become ours, so kill in rounds. Give up on a process that is stuck in the
+        // kernel.
         for (int round = 0; round < 200 && !reap_until(childless, round == 0 ? 200ms : 25ms); ++round) {
             signal_children(SIGKILL);
         }
@@ -227,7 +228,8 @@ private:
                 report({KeeperReport::Kind::exited, child.mapped(), status});
             }
             const bool was_fork = forks_.erase(pid) > 0;
-            // A keeper of keepers has other children only when one of those was killed, and left its own behind.
+            // The first keeper starts no programs. It has other children only if a step's keeper was killed and left
+            // orphans.
             if (!has_programs_ && (!was_fork || WIFSIGNALED(status))) {
                 signal_children(SIGKILL, forks_);
             }
@@ -235,8 +237,8 @@ private:
         childless_ = pid < 0;
     }
 
-    bool reap_until(const std::function<bool()>& condition, std::chrono::milliseconds patience) {
-        const auto deadline = std::chrono::steady_clock::now() + patience;
+    bool reap_until(const std::function<bool()>& condition, std::chrono::milliseconds timeout) {
+        const auto deadline = std::chrono::steady_clock::now() + timeout;
         for (reap(); !condition(); reap()) {
             const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
             pollfd watched{child_signals_.get(), POLLIN, 0};

@@ -36,7 +36,7 @@ struct KeeperOrder {
     ChildId child;
     int signal;
     std::uint32_t payload_bytes;
-    /// A keeper is a fork of the launcher, so the address holds there too.
+    /// The keeper is a fork of the launcher, so the function has the same address in both.
     ChildMain main;
 };
 

@@ -62,13 +62,13 @@ void LifeCycle::not_started(Rank rank, int error) {
     failure.set_program(processes_[rank].program);
     failure.set_detail(std::strerror(error));
     fail(std::move(failure));
-    dismiss_if_over();
+    shut_down_if_over();
 }
 
 void LifeCycle::exited(Rank rank, int wait_status) {
     processes_.at(rank).run = Run::exited;
     judge_exit(rank, wait_status);
-    dismiss_if_over();
+    shut_down_if_over();
 }
 
 void LifeCycle::judge_exit(Rank rank, int wait_status) {
@@ -88,7 +88,7 @@ void LifeCycle::judge_exit(Rank rank, int wait_status) {
 }
 
 void LifeCycle::keeper_ended() {
-    if (!std::exchange(dismissed_, true)) {
+    if (!std::exchange(is_shut_down_, true)) {
         // The ranks have died with it.
         for (auto& process : processes_) {
             process.run = Run::exited;
@@ -153,26 +153,27 @@ void LifeCycle::end() {
         if (processes_[rank].abort_status) {
             signal_running(rank, SIGKILL);
         } else if (processes_[rank].mpi != Mpi::finalized && !in_grace_) {
-            // One that has finalized is about to exit, and may still be writing. A stopped one must wake to obey.
+            // A rank that has finalized is spared, since it is about to exit and may still be writing. SIGCONT lets a
+            // stopped rank act on the SIGTERM.
             signal_running(rank, SIGTERM);
             signal_running(rank, SIGCONT);
         }
     }
     start_grace();
-    dismiss_if_over();
+    shut_down_if_over();
 }
 
 void LifeCycle::forward(int signal) {
     const bool insists = signal == SIGINT && std::exchange(interrupted_, true);
     if (insists || (is_ending_signal(signal) && any(Run::unstarted))) {
         fail(interruption(host_, signal));
-        dismiss();
+        shut_down();
         return;
     }
     // A second SIGTERM could kill a rank that is saving after the first.
     for (Rank rank = 0; rank < processes_.size() && !(signal == SIGTERM && in_grace_); ++rank) {
         signal_running(rank, signal == SIGTSTP ? SIGSTOP : signal);
-        // A stopped one must wake to obey, unless it is stopped because it has aborted.
+        // SIGCONT lets a stopped rank act on the signal. A rank that was stopped because it has aborted must stay so.
         if (is_ending_signal(signal) && !processes_[rank].abort_status) {
             signal_running(rank, SIGCONT);
         }
@@ -183,9 +184,9 @@ void LifeCycle::forward(int signal) {
 }
 
 void LifeCycle::ring(life::Alarm alarm) {
-    if (alarm == life::Alarm::grace && !dismissed_) {
+    if (alarm == life::Alarm::grace && !is_shut_down_) {
         fail(interruption(host_, SIGTERM));
-        dismiss();
+        shut_down();
     } else if (alarm == life::Alarm::abort && first_abort_) {
         fail(failure_of(*first_abort_, v1::Failure::RANK_ABORTED, processes_[*first_abort_].abort_status.value_or(1)));
     }
@@ -231,10 +232,10 @@ void LifeCycle::note_ready(Awaited reached) {
     }
 }
 
-void LifeCycle::dismiss_if_over() {
+void LifeCycle::shut_down_if_over() {
     if (!any(Run::running) && (ending_ || !any(Run::unstarted))) {
         note_exiting();
-        dismiss();
+        shut_down();
     }
 }
 
@@ -250,9 +251,9 @@ void LifeCycle::start_grace() {
     }
 }
 
-void LifeCycle::dismiss() {
-    if (!std::exchange(dismissed_, true)) {
-        effects_.emplace_back(life::Dismiss{});
+void LifeCycle::shut_down() {
+    if (!std::exchange(is_shut_down_, true)) {
+        effects_.emplace_back(life::ShutDown{});
     }
 }
 

@@ -43,11 +43,11 @@ struct SetAlarm {
     Alarm alarm;
 };
 /// Kill whatever is left. Answer with LifeCycle::keeper_ended.
-struct Dismiss {};
+struct ShutDown {};
 /// Nothing is left. Comes once, and last.
 struct Gone {};
 
-using Effect = std::variant<Signal, Tell, Started, Ready, Exiting, Failed, SetAlarm, Dismiss, Gone>;
+using Effect = std::variant<Signal, Tell, Started, Ready, Exiting, Failed, SetAlarm, ShutDown, Gone>;
 using Effects = std::vector<Effect>;
 
 } // namespace life
@@ -114,10 +114,10 @@ private:
     void judge_exit(Rank rank, int wait_status);
     void check_that_all_use_mpi();
     void note_ready(Awaited reached);
-    void dismiss_if_over();
+    void shut_down_if_over();
     void note_exiting();
     void start_grace();
-    void dismiss();
+    void shut_down();
 
     std::string host_;
     Rank first_rank_;
@@ -131,7 +131,7 @@ private:
     bool exiting_ = false;
     bool interrupted_ = false;
     bool in_grace_ = false;
-    bool dismissed_ = false;
+    bool is_shut_down_ = false;
 };
 
 } // namespace rdv::launch

@@ -22,7 +22,8 @@ std::string value_or_empty(const Variables& variables, const std::string& name) 
     return found == variables.end() ? "" : found->second;
 }
 
-/// Open MPI refuses to run with both of its settings, wherever each comes from.
+/// These files matter because Open MPI refuses to run with both an include list and an exclude list, wherever each is
+/// set.
 std::vector<fs::path> open_mpi_parameter_files(const Variables& variables, const fs::path& mpi_library) {
     constexpr auto site_file = "etc/openmpi-mca-params.conf";
     std::vector<fs::path> files{
@@ -103,7 +104,7 @@ std::optional<std::string> avoid_addresses(const std::vector<std::string>& ambig
             risky.push_back(fmt::format("{}={}", *own, list));
         }
     };
-    // Open MPI's default, which a setting replaces, is loopback.
+    // Open MPI excludes loopback by default. This setting replaces that default, so it must name loopback too.
     offer({open_mpi_exclude, open_mpi_include}, fmt::format("lo,{}", fmt::join(avoided, ",")));
     offer({"FI_TCP_IFACE", "I_MPI_HYDRA_IFACE"}, usable.front());
     offer({"FI_SOCKETS_IFACE"}, usable.front());

@@ -9,7 +9,8 @@ namespace rdv::launch {
 
 struct HostNetwork {
     std::vector<Interface> interfaces;
-    /// UCX can only be given all devices that it may use, so it is left alone where it has better ones than TCP's.
+    /// UCX takes only a complete list of the devices that it may use. So rdv sets none where there are RDMA devices,
+    /// which the list would shut out.
     bool has_rdma = false;
     /// What Open MPI's parameter files say about interfaces, as the variables that would say the same.
     Variables open_mpi_files;

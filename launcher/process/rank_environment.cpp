@@ -179,13 +179,15 @@ std::string portable_uri(const std::string& uri) {
 }
 
 void add_open_mpi_plugins(Variables& variables, const std::filesystem::path& folder) {
-    // The long name outranks the usual one, which Open MPI 5 would also pass to its PMIx, to be complained of.
+    // The long name overrides the usual one. Open MPI 5 would also pass the usual one to its PMIx, which complains
+    // about it.
     auto& path = variables["OMPI_MCA_opal_mca_base_component_path"];
     if (const auto usual = variables.find("OMPI_MCA_mca_base_component_path");
         path.empty() && usual != variables.end()) {
         path = usual->second;
     }
-    // Open MPI stops at the first folder that is missing, as the user's mostly is, and as this one is in a container.
+    // Open MPI stops searching at the first folder that is missing. The user's folder mostly is, and rdv's is inside a
+    // container, so these two come last.
     path = path.empty() ? "SYSTEM_DEFAULT:" + folder.string() + ":USER_DEFAULT" : path + ":" + folder.string();
 }
 

@@ -70,9 +70,9 @@ void Ranks::perform(const life::SetAlarm& order) {
     });
 }
 
-void Ranks::perform(const life::Dismiss& /*order*/) {
-    handlers_.dismissing();
-    keeper_.dismiss();
+void Ranks::perform(const life::ShutDown& /*order*/) {
+    handlers_.shutting_down();
+    keeper_.shut_down();
 }
 
 } // namespace rdv::launch

@@ -14,8 +14,8 @@ public:
     struct Handlers {
         std::function<void(v1::ReportStep)> report = [](const v1::ReportStep& /*news*/) {};
         std::function<void(std::string_view)> tell = tell_user;
-        /// The keeper is about to be dismissed, and its forks must end.
-        Action dismissing = [] {};
+        /// The keeper is about to be shut down, and its forks must end.
+        Action shutting_down = [] {};
         /// The step has failed here, and the ranks are being ended.
         std::function<void(const v1::Failure&)> failed;
         /// No rank runs, and the keeper has ended what they left behind.
@@ -58,7 +58,7 @@ private:
     void perform(const life::Exiting& news);
     void perform(const life::Failed& news) const { handlers_.failed(news.failure); }
     void perform(const life::SetAlarm& order);
-    void perform(const life::Dismiss& order);
+    void perform(const life::ShutDown& order);
     void perform(const life::Gone& /*news*/) const { handlers_.gone(); }
 
     Keeper& keeper_;

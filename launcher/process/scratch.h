@@ -16,7 +16,7 @@ struct Scratch {
     /// The folders of the job's step number `step`, inside these.
     [[nodiscard]] Scratch below(std::uint64_t step) const;
 
-    /// No other process has the same.
+    /// No other process has the same name.
     std::string name;
     std::filesystem::path files;
     std::filesystem::path shared_memory;

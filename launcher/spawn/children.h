@@ -13,8 +13,8 @@ namespace rdv::launch {
 /// As find_program. The folders of the `path` key come before PATH, and the app's and the parent's folders after it.
 [[nodiscard]] std::string find_spawned_program(const wire::Settings::Spawn& spawn, const App& app);
 
-/// `pmix` is what leads a rank to the PMIx server. A child is led only to its parent's protocol: with another MPI it
-/// could never connect, and so it must not pass for ready.
+/// `pmix` has the variables that lead a rank to the PMIx server. A child gets only those of its parent's protocol. One
+/// that uses another MPI could never connect to its parent, and must not count as ready.
 [[nodiscard]] Variables contact_variables(const wire::Contact& contact, Variables pmix);
 
 } // namespace rdv::launch

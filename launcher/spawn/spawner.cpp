@@ -63,7 +63,8 @@ v1::Order Spawner::order_for(Rank rank, const wire::SpawnRequest& request) const
         app.set_path(wish.path());
         *app.mutable_variables() = inherited.variables();
         for (const auto& variable : wish.variables()) {
-            // Open MPI passes on all its settings, and those that the rank was given are for its own host and step.
+            // Open MPI passes on all its settings. Drop those that the launcher gave the parent, which hold only for
+            // its host and step.
             const auto own = environment.find(variable.name());
             if (own == environment.end() || own->second != variable.value() || !own->first.starts_with("OMPI_MCA_")) {
                 *app.add_variables() = variable;

@@ -13,7 +13,7 @@ ompi::ServiceName name_of(const StepLink& link, const Service& service) {
     return {service.name, is_scoped ? service.scope : ompi::namespace_of(link.id()), is_scoped};
 }
 
-/// Nothing, and an answer, for a name that no rank may use.
+/// For a name that no rank may use, it answers the call with an error and returns nothing.
 std::optional<ompi::ServiceName> checked_service(const StepLink& link, const Service& service, const OnReply& done) {
     try {
         return name_of(link, service);

@@ -138,7 +138,8 @@ void Setup::stage(const std::vector<bool>& needs_files) {
     } else if (receivers + 1 == needs_files.size()) {
         attempt(begin);
     } else {
-        // Other parts have files too, and a newcomer must not put the sender's in the place of their results.
+        // Other parts have the files from an earlier step too. They guard their folders first, so that a new job that
+        // shares one does not overwrite their results.
         if (node_.has_files && !is_source) {
             attempt([this] { guard_.emplace(link_.id(), stage_, staging().on_mark); });
         }

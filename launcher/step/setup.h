@@ -17,7 +17,7 @@ struct Shared {
     std::vector<AppRun> apps{};
 };
 
-/// Trouble fails the step.
+/// Any error fails the step.
 class Setup {
 public:
     /// `on_ready` runs when every part has its files. That may be before this returns.

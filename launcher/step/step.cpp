@@ -34,7 +34,7 @@ public:
           ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), grace_of(spec_.options),
                  {.report = [this](v1::ReportStep news) { link_.report(std::move(news)); },
                   .tell = [this](std::string_view text) { tell(text); },
-                  .dismissing =
+                  .shutting_down =
                       [this] {
                           sandbox_->pmix.stop();
                           inspection_.stop();

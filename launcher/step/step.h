@@ -26,7 +26,7 @@ struct NodeContext {
     std::uint64_t group_id = 0;
     /// The job's staged paths are in place, from an earlier step.
     bool has_files = false;
-    /// The job's stderr. Descriptor 2 leads through a step's output while that lasts.
+    /// The job's real stderr. While a step runs, descriptor 2 is redirected through that step's output.
     Descriptor error_stream = duplicate(STDERR_FILENO);
 };
 

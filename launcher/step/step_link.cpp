@@ -38,7 +38,8 @@ void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, OnEntr
     const bool only_a_barrier = wired_up_ && data.empty();
     enter("mpi", own + data,
           [this, own, only_a_barrier, on_entries = std::move(on_entries)](const v1::Reply& reply, Entries entries) {
-              // A retired server will never answer, and MPI_Finalize does well enough without its barrier.
+              // A server that was stopped will never answer. That is no failure for MPI_Finalize, which can do without
+              // its barrier.
               if (reply.has_error() && !(only_a_barrier && reply.error().code() == v1::Error::STOPPED)) {
                   fail(reply.error().message(),
                        wired_up_ ? "the ranks wait in MPI in vain" : "the ranks wait in MPI_Init in vain");

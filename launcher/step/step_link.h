@@ -43,7 +43,8 @@ public:
     void fail(std::string_view cause, std::string_view what = "the launcher failed") const;
 
 private:
-    /// `on_reply` gets no entries with an error, and is not called if that is the step's failure.
+    /// With an error, `on_reply` gets no entries. If the error only says that the step has failed, `after_failure` runs
+    /// instead.
     void enter(
         const std::string& topic, std::string data, std::function<void(const v1::Reply&, Entries)> on_reply,
         std::function<void()> after_failure = [] {});

@@ -23,8 +23,8 @@ std::string effects_of(LifeCycle& life) {
             words.push_back(describe(news->failure));
         } else if (const auto* alarm = std::get_if<life::SetAlarm>(&effect)) {
             words.emplace_back(alarm->alarm == life::Alarm::grace ? "grace" : "abort delay");
-        } else if (std::holds_alternative<life::Dismiss>(effect)) {
-            words.emplace_back("dismiss");
+        } else if (std::holds_alternative<life::ShutDown>(effect)) {
+            words.emplace_back("shut down");
         } else if (std::holds_alternative<life::Gone>(effect)) {
             words.emplace_back("gone");
         }
@@ -51,7 +51,7 @@ TEST_CASE("ranks that succeed get no signal") {
     CHECK(effects_of(life).empty());
     life.exited(1, 0);
     life.keeper_ended();
-    CHECK(effects_of(life) == "dismiss; gone");
+    CHECK(effects_of(life) == "shut down; gone");
 }
 
 TEST_CASE("the first failure counts, and the other ranks get the grace") {
@@ -60,7 +60,7 @@ TEST_CASE("the first failure counts, and the other ranks get the grace") {
     CHECK(effects_of(life) == "rank 5 on node2 exited with status 42; SIGTERM to 0; SIGCONT to 0; grace");
     life.ring(life::Alarm::grace);
     life.exited(0, W_EXITCODE(0, SIGKILL));
-    CHECK(effects_of(life) == "dismiss");
+    CHECK(effects_of(life) == "shut down");
 }
 
 TEST_CASE("a rank that has finalized may finish writing") {
@@ -89,7 +89,7 @@ TEST_CASE("ranks get SIGTERM once, and are killed if they outlast its grace") {
     life.forward(SIGTERM);
     CHECK(effects_of(life) == "SIGTERM to 0; SIGCONT to 0; SIGTERM to 1; SIGCONT to 1; grace");
     life.ring(life::Alarm::grace);
-    CHECK(effects_of(life) == "the job on node2 was ended by SIGTERM (status 143); dismiss");
+    CHECK(effects_of(life) == "the job on node2 was ended by SIGTERM (status 143); shut down");
 }
 
 TEST_CASE("a second SIGINT ends ranks that ignore the first") {
@@ -98,13 +98,13 @@ TEST_CASE("a second SIGINT ends ranks that ignore the first") {
     CHECK(effects_of(life) == "SIGINT to 0; SIGCONT to 0; SIGINT to 1; SIGCONT to 1");
     life.forward(SIGINT);
     CHECK_THAT(effects_of(life),
-               Catch::StartsWith("the job on node2 was ended by SIGINT") && Catch::EndsWith("dismiss"));
+               Catch::StartsWith("the job on node2 was ended by SIGINT") && Catch::EndsWith("shut down"));
 }
 
 TEST_CASE("a step that ends before its ranks start has nothing to wait for") {
     LifeCycle life("node2", 0, 2);
     life.end();
-    CHECK_THAT(effects_of(life), Catch::EndsWith("dismiss") && !Catch::Contains("SIG"));
+    CHECK_THAT(effects_of(life), Catch::EndsWith("shut down") && !Catch::Contains("SIG"));
 }
 
 TEST_CASE("a keeper that is killed fails the step by its host") {

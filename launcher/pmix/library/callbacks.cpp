@@ -27,7 +27,7 @@ pmix_status_t on_finalized(const pmix_proc_t* process, void* /*object*/, pmix_op
     });
 }
 
-/// Is not answered: the rank is killed.
+/// The call is never answered, since the launcher kills the rank.
 pmix_status_t on_abort(const pmix_proc_t* process, void* /*object*/, int status, const char* message,
                        pmix_proc_t* /*targets*/, std::size_t /*count*/, pmix_op_cbfunc_t /*callback*/,
                        void* /*context*/) {
@@ -70,7 +70,7 @@ pmix_server_module_t host_functions() {
     functions.fence_nb = on_fence;
     functions.direct_modex = on_fetch;
     functions.connect = on_connect;
-    // Both are a barrier among processes that know each other.
+    // Connect and disconnect are both a barrier among processes that know each other.
     functions.disconnect = on_connect;
     serve_groups(functions);
     serve_queries(functions);

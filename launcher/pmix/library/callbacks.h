@@ -7,7 +7,7 @@ namespace rdv::launch::libpmix {
 
 [[nodiscard]] pmix_server_module_t host_functions();
 
-// The parts of it that have files of their own.
+// These add the callbacks that have files of their own.
 void serve_groups(pmix_server_module_t& functions);
 void serve_queries(pmix_server_module_t& functions);
 void serve_names(pmix_server_module_t& functions);

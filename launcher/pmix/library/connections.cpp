@@ -18,7 +18,7 @@ namespace rdv::launch::libpmix {
 namespace {
 
 /// A rank greets at once, but on a crowded host it may wait long for a processor.
-constexpr int patience_with_own_user_ms = 20'000;
+constexpr int greeting_timeout_ms = 20'000;
 
 /// The socket at the other end of a connection within this host, where the kernel tells.
 std::optional<inet_diag_msg> other_end(int socket) {
@@ -52,9 +52,9 @@ std::optional<inet_diag_msg> other_end(int socket) {
     return answered ? std::optional(answer.body) : std::nullopt;
 }
 
-bool greets_within(int socket, int patience_ms) {
+bool greets_within(int socket, int timeout_ms) {
     pollfd watched{socket, POLLIN, 0};
-    return ::poll(&watched, 1, patience_ms) > 0;
+    return ::poll(&watched, 1, timeout_ms) > 0;
 }
 
 std::atomic<bool>& met_unknown_user() {
@@ -70,7 +70,7 @@ Descriptor admit(Descriptor socket) {
     const auto peer = other_end(socket.get());
     // A socket that has been closed has no inode, and counts as root's.
     const bool is_foreign = peer && (peer->idiag_uid != ::geteuid() || peer->idiag_inode == 0);
-    if (is_foreign || !greets_within(socket.get(), patience_with_own_user_ms) ||
+    if (is_foreign || !greets_within(socket.get(), greeting_timeout_ms) ||
         hand_to_ranks_library(socket.get(), peer ? peer->idiag_inode : 0)) {
         return {};
     }

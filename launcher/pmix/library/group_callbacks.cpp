@@ -56,7 +56,7 @@ std::unique_ptr<InfoArray> results_of(const wire::GroupShare& whole, Members mem
     return results;
 }
 
-/// Answers by the callback: an error that is returned reaches only the last local participant.
+/// It reports errors through the callback too, because a returned error would reach only the last local participant.
 pmix_status_t on_group(pmix_group_operation_t operation, char* name, const pmix_proc_t* processes, std::size_t count,
                        const pmix_info_t* infos, std::size_t info_count, pmix_info_cbfunc_t callback, void* context) {
     const auto fail = [callback, context](pmix_status_t status) {

@@ -169,7 +169,8 @@ void on_log(const pmix_proc_t* process, const pmix_info_t* data, std::size_t cou
     });
 }
 
-/// The user id that a tool states proves nothing. The connection has been let in on the kernel's word.
+/// The user id that a tool states is not checked, since it proves nothing. connections.h has already asked the kernel
+/// who owns the connection.
 void on_tool(pmix_info_t* infos, std::size_t count, pmix_tool_connection_cbfunc_t callback, void* context) {
     static std::uint64_t tools = 0;
     const auto given = text_in(find({infos, count}, PMIX_NSPACE));

@@ -18,7 +18,8 @@ std::map<std::string, std::map<Rank, std::uint32_t>>& nodes_of_worlds() {
     return nodes;
 }
 
-/// Once it is given anything about single ranks, the library no longer works out their places by itself.
+/// Once the library is told anything about single ranks, it no longer works out their places by itself, so this gives
+/// those too.
 void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
     // Open MPI takes ranks with one node id for neighbours, so other worlds' ids lie beyond any of the own world.
     static std::uint32_t other_nodes = 1U << 24U;

@@ -6,10 +6,10 @@
 
 namespace rdv::launch::libpmix {
 
-/// Before the library starts. False if it will have to explore the hardware.
+/// Call it before the library starts. Returns false if the library will have to explore the hardware.
 [[nodiscard]] bool use_saved_topology(const std::filesystem::path& file);
 
-/// After it has started. A failure only costs the next server its time.
+/// Call it after the library has started. If it fails, the next server only takes longer to start.
 void save_topology(const std::filesystem::path& file);
 
 } // namespace rdv::launch::libpmix

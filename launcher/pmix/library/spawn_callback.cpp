@@ -7,7 +7,7 @@
 namespace rdv::launch::libpmix {
 namespace {
 
-/// A program's own key counts before the job's.
+/// A key that was given for one program overrides the same key for the whole job.
 std::string text_of(const char* key, Infos own, Infos job) {
     for (const auto infos : {own, job}) {
         if (const auto* value = find(infos, key);
