@@ -114,8 +114,7 @@ def test_a_host_that_does_not_answer_is_named_and_the_others_are_shown(cluster, 
 
 @on_mpis_by_tier(*ALL_MPIS)
 def test_stacks_name_the_one_rank_that_keeps_the_others_in_a_collective(cluster, mpi):
-    # Debian's MPICH may hang in MPI_Finalize between hosts.
-    hosts = [cluster.host()] * 2 if mpi.name == "mpich4" else cluster.hosts(2)
+    hosts = mpi.where_it_can_end(cluster.hosts(2))
     ranks, odd = ([8, 9], 11) if mpi.name == "openmpi4" else ([2, 2], 3)
     program = mpi.compile("one_rank_loops.c", "-g", rdv=False)
     jobs = start_group(hosts, *WRAPPER, program, odd, ranks=ranks, env=mpi.env)

@@ -18,12 +18,7 @@ def check_world(cluster, mpi, hosts, ranks):
         wait_until(lambda job=job, count=count: job.stdout.count("\n") >= count or not job.running, "output", 150)
         assert set(job.stdout.splitlines()) == expected
         first += count
-    for job in jobs:
-        # Over TCP, Debian's MPICH may never return from MPI_Finalize: see docs/mpi-support.md.
-        if mpi.name == "mpich4" and len(set(hosts)) > 1:
-            job.stop()
-        else:
-            job.succeeds()
+    mpi.expect_end(jobs, hosts)
 
 
 @on_mpis_by_tier(*ALL_MPIS)
@@ -35,7 +30,7 @@ def test_hosts_form_one_world(cluster, mpi, hosts, ranks):
 @on_mpis_by_tier(*ALL_MPIS)
 def test_two_launchers_share_a_host(cluster, mpi):
     shared, other = cluster.hosts(2)
-    check_world(cluster, mpi, [shared, shared] if mpi.name == "mpich4" else [shared, other, shared], [2, 1])
+    check_world(cluster, mpi, mpi.where_it_can_end([shared, other, shared]), [2, 1])
 
 
 @on_mpis_by_tier(*OPEN_MPIS)

@@ -110,11 +110,12 @@ def hosts_with_a_bridge(cluster, count):
 def test_mpi_is_kept_off_a_bridge_that_has_one_address_on_every_host(cluster, mpi):
     cluster.server()
     program = mpi.compile("plain_world.c", rdv=False)
-    for job in start_group(hosts_with_a_bridge(cluster, 2), program, ranks=[2], env=dict(mpi.env)):
+    hosts = hosts_with_a_bridge(cluster, 2)
+    jobs = start_group(hosts, program, ranks=[2], env=dict(mpi.env))
+    for job in jobs:
         job.wait_for(r"(4 ranks\n){2}")
-        # Debian's MPICH may hang in MPI_Finalize between hosts.
-        if mpi.name != "mpich4":
-            job.succeeds()
+    mpi.expect_end(jobs, hosts)
+    for job in jobs:
         assert job.stdout.count("4 ranks\n") == 2
         assert "docker0" not in job.stderr
 

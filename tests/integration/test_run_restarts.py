@@ -8,6 +8,8 @@ import pytest
 from harness import ALL_MPIS, on_mpis_by_tier, wait_until
 from harness.launch import start_group, start_job
 
+pytestmark = pytest.mark.short_lease
+
 SHOW = 'echo "attempt $RDV_RESTART_COUNT rank $RDV_RANK of $RDV_SIZE"'
 # The first attempt runs until it is ended.
 FIRST_WAITS = f'{SHOW}; [ "$RDV_RESTART_COUNT" != 0 ] || exec sleep 1000'
@@ -34,8 +36,7 @@ def newcomer(cluster, jobs, script=FIRST_WAITS, flags=ONCE):
 def test_a_crashed_program_starts_again_on_the_same_hosts(cluster, mpi):
     mishap, world = (mpi.compile(name, rdv=False) for name in ("run_mishap.c", "run_world.c"))
     script = f'[ "$RDV_RESTART_COUNT" = 2 ] || exec {mishap} crash; exec {world}'
-    # Debian's MPICH may hang in MPI_Finalize between hosts.
-    hosts = [cluster.host()] * 2 if mpi.name == "mpich4" else cluster.hosts(2)
+    hosts = mpi.where_it_can_end(cluster.hosts(2))
     jobs = start_group(hosts, "sh", "-c", script, ranks=[1, 2], flags=["--max-restarts", 2], env=mpi.env)
     places = [sorted(re.findall(r"^(\d) of 3 on", job.succeeds().stdout, re.MULTILINE)) for job in jobs]
     assert places == [["0"], ["1", "2"]]

@@ -90,8 +90,7 @@ def test_distinct_programs_are_numbered_in_rank_order(cluster, mpi):
     for name in ("ocean", "ice"):
         shutil.copy(mpi.compile("run_app.c", rdv=False), cluster.folder / name)
     commands = [["./ocean", "a"], ["env", "X=1", "./ice", "b"], [cluster.folder / "ocean", "c"]]
-    # Debian's MPICH may hang in MPI_Finalize between hosts.
-    hosts = [cluster.host()] * 3 if mpi.name == "mpich4" else cluster.hosts(3)
+    hosts = mpi.where_it_can_end(cluster.hosts(3))
     jobs = [
         start_job(host, *command, jobs=3, flags=["-n", 1 + index % 2], env={**mpi.env, "RDV_INDEX": index})
         for index, (host, command) in enumerate(zip(hosts, commands, strict=True))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
 from harness.launch import start_group, start_job
+from harness.mpis import GRAPH_MPIS
 
 
 @on_mpis("openmpi5")
@@ -13,7 +14,7 @@ def test_ranks_survive_a_death_under_open_mpis_fault_tolerance(cluster, mpi):
     program = mpi.compile("survive.c", rdv=False)
     job = cluster.host().start("rdv", "exec", "--", *mpi.launcher, "--with-ft", "ulfm", "-n", 3, program, env=mpi.env)
     wait_until(lambda: job.stdout.count("one of 2 survivors") == 2, "both survivors")
-    job.stop()  # After a death, Open MPI's MPI_Finalize sometimes hangs, without rdv too.
+    mpi.end_after_death(job)
 
 
 @on_mpis_by_tier(*OPEN_MPIS)
@@ -35,8 +36,7 @@ def test_a_singleton_spawns(cluster, mpi, way):
     )
 
 
-# On the device that can connect, MVAPICH 4.1 hangs in this call under its own mpiexec too.
-@on_mpis_by_tier(*OPEN_MPIS, "mpich5", "impi")
+@on_mpis_by_tier(*GRAPH_MPIS)
 @pytest.mark.parametrize("ranks", [(2, 2, 1), (1, 2)], ids=["3 jobs", "2 jobs"])
 def test_a_graph_is_reordered_on_a_merged_communicator(cluster, member, ranks):
     cluster.server()

@@ -1,6 +1,6 @@
 """The six MPIs: how each one compiles and launches, and the settings it needs on a small machine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class Mpi:
     link_flags: list[str] = field(default_factory=list)
     # None for Debian's.
     prefix: Path | None = None
+    # It may never return from MPI_Finalize in a world of several hosts, under its own launcher too.
+    hangs_at_end_between_hosts: bool = False
 
     def require(self) -> None:
         if not Path(self.launcher[0]).exists():
@@ -47,6 +49,23 @@ class Mpi:
         """One job under this MPI's own launcher, ready to connect. With `ranks=None`, a singleton."""
         launcher = [] if ranks is None else [*self.launcher, "-n", ranks]
         return host.start(*launcher, *command, env={**self.env, **self.connect_env, **(env or {})}, **options)
+
+    def where_it_can_end(self, hosts: Sequence[Host]) -> list[Host]:
+        """These hosts, or the first one as often, for a world that has to get through MPI_Finalize."""
+        return [hosts[0]] * len(hosts) if self.hangs_at_end_between_hosts else list(hosts)
+
+    def end_after_death(self, job: Process) -> None:
+        """Once a rank has died, Open MPI's MPI_Finalize may hang in the survivors, without rdv too."""
+        assert self.name in OPEN_MPIS
+        job.stop()
+
+    def expect_end(self, jobs: Sequence[Process], hosts: Sequence[Host]) -> None:
+        """The jobs of a world on `hosts` have done their work, and exit with 0 unless this MPI itself may hang."""
+        for job in jobs:
+            if self.hangs_at_end_between_hosts and len(set(hosts)) > 1:
+                job.stop()
+            else:
+                job.succeeds()
 
 
 _OPEN_MPI_FLAGS = ["--oversubscribe", "--bind-to", "none"]
@@ -95,7 +114,7 @@ MPIS = {
     for mpi in (
         _open_mpi("openmpi4"),
         _open_mpi("openmpi5"),
-        Mpi("mpich4", ["/usr/bin/mpicc.mpich"], ["/usr/bin/mpiexec.mpich"], {}),
+        Mpi("mpich4", ["/usr/bin/mpicc.mpich"], ["/usr/bin/mpiexec.mpich"], {}, hangs_at_end_between_hosts=True),
         _mpich_family(MPI_DIR / "mpich5"),
         _mpich_family(MPI_DIR / "mvapich"),
         _intel_mpi(MPI_DIR / "impi"),
@@ -104,6 +123,9 @@ MPIS = {
 ALL_MPIS = tuple(MPIS)
 OPEN_MPIS = ("openmpi4", "openmpi5")
 CONNECTING_MPIS = tuple(name for name in MPIS if name != "mpich4")
+
+# On the device that can connect, MVAPICH 4.1 hangs in reordering a graph under its own mpiexec too.
+GRAPH_MPIS = tuple(name for name in CONNECTING_MPIS if name != "mvapich")
 
 
 def on_mpis(*names: str) -> pytest.MarkDecorator:
