@@ -33,7 +33,7 @@ def read_folder(folder: Path) -> Iterator[Result]:
         details = folder / f"{whole.name}.xml"
         parts = list(read_cases(details)) if details.exists() else []
         yield from (part._replace(name=f"{whole.name} {part.name}") for part in parts)
-        if not parts or (whole.outcome == "failed" and all(part.outcome != "failed" for part in parts)):
+        if not details.exists() or (whole.outcome == "failed" and all(part.outcome != "failed" for part in parts)):
             yield whole
 
 

@@ -18,10 +18,13 @@ from harness.schedulers import Scheduler, Slurm, schedulers_mounted
 TIERS = ["default", "ci", "long"]
 # Not an option: pytest reads this file's options only after it has found the test paths, which it then may not.
 TIER = os.environ.get("RDV_TEST_TIER") or "default"
+# CTest sets this: "1" and "2" each take half of the tests with a short lease, and "ordinary" takes the others.
+LANE = os.environ.get("RDV_TEST_LANE")
 ALL_SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt
 
 cluster_key = pytest.StashKey[Cluster]()
 passed_key = pytest.StashKey[bool]()
+all_in_other_lanes_key = pytest.StashKey[bool]()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -45,6 +48,15 @@ def pytest_report_header() -> str:
     return f"tier: {TIER}; " + ("on test hosts" if isolation.isolated() else "on loopback")
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not LANE:
+        return
+    short = [item for item in items if item.get_closest_marker("short_lease")]
+    lanes = {"1": short[0::2], "2": short[1::2], "ordinary": [item for item in items if item not in short]}
+    config.stash[all_in_other_lanes_key] = bool(items) and not lanes[LANE]
+    items[:] = lanes[LANE]
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     for tier in reversed(TIERS[TIERS.index(TIER) + 1 :]):
         if item.get_closest_marker(tier):
@@ -63,7 +75,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
-    if session.exitstatus == 0 and session.config.option.xmlpath:
+    if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        if session.config.stash.get(all_in_other_lanes_key, False):
+            session.exitstatus = 0
+    elif session.exitstatus == 0 and session.config.option.xmlpath:
         if not any(item.stash.get(passed_key, False) for item in session.items):
             session.exitstatus = ALL_SKIPPED
 

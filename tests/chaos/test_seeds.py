@@ -36,11 +36,13 @@ def carry_out(cluster, record_property):
 
 
 @pytest.mark.parametrize("seed", seeds("0-5"))
+@pytest.mark.short_lease
 def test_faults(carry_out, seed):
     carry_out(plan_of_faults(seed))
 
 
 @pytest.mark.parametrize("seed", seeds("0-1"))
+@pytest.mark.short_lease
 def test_restarts(carry_out, seed):
     carry_out(plan_of_restart(seed))
 
@@ -66,6 +68,7 @@ def test_the_plans_cover_every_fault_at_every_way_in():
         ('RDV_RESTART_COUNT=1 exec "$@"', "counted twice"),
     ],
 )
+@pytest.mark.short_lease
 def test_a_broken_run_is_noticed(cluster, script, complaint):
     plan = replace(plan_of_faults(1), mpi="openmpi4", ranks=(1, 1), starts=(0, 0), faults=())
     plan = replace(plan, max_restarts=int(script.startswith("RDV_")))

@@ -32,6 +32,7 @@ def test_a_lost_name_is_noticed(cluster, start_on_frozen_state, store):
 
 
 @on_releases
+@pytest.mark.short_lease
 def test_names_and_groups_go_on_to_their_right_ends(cluster, start_on_frozen_state, release, store):
     def states_of_members(name):
         return [member["state"] for member in cluster.group(name)["members"]]

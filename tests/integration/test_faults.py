@@ -49,6 +49,7 @@ def test_a_waiting_job_that_is_killed_is_replaced(cluster, mpi, victim):
     expect_merged(jobs + [start_join(mpi, host, 3, env={"RDV_INDEX": i}) for i, host in ((1, spare), (2, last))])
 
 
+@pytest.mark.short_lease
 def test_a_roster_holds_no_job_that_was_cut_off_before_the_seal(cluster, mpi):
     cluster.server(*SHORT_CLOCKS)
     lost, *hosts = cluster.hosts(3)
@@ -154,6 +155,7 @@ def test_a_clean_exit_is_no_death(cluster, mpi):
     finish(cluster, [stayer, leaver])
 
 
+@pytest.mark.short_lease
 def test_a_rank_that_is_stopped_for_longer_than_the_lease_is_not_taken_for_dead(cluster, mpi):
     cluster.server(*SHORT_CLOCKS, "--death-after", LEASE)
     hosts = cluster.hosts(2)
@@ -179,6 +181,7 @@ def test_a_host_that_is_cut_off_for_less_than_the_lease_keeps_its_place(cluster,
     expect_merged([first, start_join(mpi, cluster.host(), 2)])
 
 
+@pytest.mark.short_lease
 def test_a_host_that_is_cut_off_for_longer_than_the_lease_joins_again(cluster, mpi):
     cluster.server(*SHORT_CLOCKS)
     host = cluster.host()
@@ -191,6 +194,7 @@ def test_a_host_that_is_cut_off_for_longer_than_the_lease_joins_again(cluster, m
     expect_merged([first, start_join(mpi, cluster.host(), 2)])
 
 
+@pytest.mark.short_lease
 def test_a_silent_member_is_only_unreachable_and_may_return(cluster, mpi):
     cluster.server(*SHORT_CLOCKS)
     hosts = cluster.hosts(3)
@@ -202,6 +206,7 @@ def test_a_silent_member_is_only_unreachable_and_may_return(cluster, mpi):
     finish(cluster, jobs)
 
 
+@pytest.mark.short_lease
 def test_a_member_that_stays_silent_counts_as_dead_and_hears_so_on_its_return(cluster, mpi):
     cluster.server(*SHORT_CLOCKS, "--death-after", LEASE)
     hosts = cluster.hosts(3)
@@ -213,6 +218,7 @@ def test_a_member_that_stays_silent_counts_as_dead_and_hears_so_on_its_return(cl
     assert silent.wait() != 0
 
 
+@pytest.mark.short_lease
 def test_a_rank_that_fails_while_a_host_is_cut_off_is_not_blamed_alone(cluster):
     cluster.server(*SHORT_CLOCKS)
     host, silent = cluster.hosts(2)
@@ -226,6 +232,7 @@ def test_a_rank_that_fails_while_a_host_is_cut_off_is_not_blamed_alone(cluster):
 
 
 @pytest.mark.parametrize("returns", [False, True], ids=["for good", "for a while"])
+@pytest.mark.short_lease
 def test_a_merged_program_is_unharmed_when_the_servers_host_is_cut_off(cluster, mpi, returns):
     server = cluster.server(*SHORT_CLOCKS, "--death-after", LEASE, host=cluster.host())
     jobs = start_merged(mpi, cluster.hosts(3))

@@ -28,6 +28,7 @@ def test_a_watch_stays_open_and_does_not_keep_the_server_from_ending(cluster):
 
 
 @pytest.mark.ci
+@pytest.mark.short_lease
 def test_a_connection_without_a_stream_is_closed_and_a_waiter_keeps_its_own(cluster):
     server = cluster.server("--lease", 6)
     waiter = cluster.head.start("rdv", "lookup", "--wait", "late")

@@ -8,6 +8,7 @@ from harness import compile_c
 pytestmark = pytest.mark.needs_hosts
 
 
+@pytest.mark.short_lease
 def test_names_return_with_their_job_unless_another_has_one(cluster):
     program = compile_c("publish_and_stay.c")
     cluster.server("--lease", 1)

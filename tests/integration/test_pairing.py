@@ -31,6 +31,7 @@ def start(cluster, mpi):
 
 
 @pytest.mark.needs_hosts
+@pytest.mark.short_lease
 def test_a_connector_that_was_paused_for_longer_than_its_lease_still_meets_the_acceptor(cluster, start):
     cluster.server("--lease", 2)
     host = cluster.host()

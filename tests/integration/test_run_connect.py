@@ -87,6 +87,7 @@ def test_a_job_manager_leaves_no_growth_in_the_server(cluster, program, env, rou
     assert f"served {3 * rounds + 1}" in master.succeeds().stdout
 
 
+@pytest.mark.short_lease
 def test_a_connector_that_died_in_the_queue_is_skipped(cluster, program, env):
     # For as long as a lease lasts, a new server expects every client that it does not know.
     cluster.server("--lease", 3, "--resume-grace", 0.1)

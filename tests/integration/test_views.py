@@ -104,6 +104,7 @@ def test_an_unknown_group_is_an_error(cluster, command):
     cluster.rdv(command, "oecan").fails('no group "oecan"', status=1)
 
 
+@pytest.mark.short_lease
 def test_events_misses_none_though_it_starts_late_and_stalls(cluster):
     cluster.server("--lease", 1)
     assert cluster.rdv("events", "--no-follow").succeeds().stdout == ""

@@ -32,6 +32,3 @@ endif()
 # Optimizing Catch2's macros costs far more time than the tests take to run.
 target_compile_options(rdv_unit_tests PRIVATE -O0)
 set_target_properties(rdv_unit_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-
-add_test(NAME unit COMMAND rdv_unit_tests)
-set_tests_properties(unit PROPERTIES TIMEOUT 600 LABELS unit)
