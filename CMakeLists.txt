@@ -23,9 +23,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 # Most of a file's compile time goes into protobuf's and the standard headers, so a target's files are
-# compiled a few at a time. Names that are private to a file must therefore differ within a target.
+# compiled many at a time. Names that are private to a file must therefore differ within a target.
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several source files as one")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

@@ -2,6 +2,27 @@ option(RDV_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
 
 add_custom_target(fuzzers)
 
+# Has a target, and the project's libraries that it links, tell libFuzzer which branches they take. The rest of the
+# build is spared that cost.
+function(rdv_add_coverage target)
+  get_target_property(imported ${target} IMPORTED)
+  get_target_property(type ${target} TYPE)
+  if(imported)
+    return()
+  elseif(NOT type STREQUAL INTERFACE_LIBRARY)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
+  get_target_property(own ${target} LINK_LIBRARIES)
+  get_target_property(passed_on ${target} INTERFACE_LINK_LIBRARIES)
+  set(libraries ${own} ${passed_on})
+  list(REMOVE_DUPLICATES libraries)
+  foreach(library IN LISTS libraries)
+    if(TARGET ${library})
+      rdv_add_coverage(${library})
+    endif()
+  endforeach()
+endfunction()
+
 # Without RDV_FUZZ a target is still compiled, so that it keeps up with its parser.
 function(rdv_add_fuzzer name)
   if(RDV_FUZZ)
@@ -11,6 +32,9 @@ function(rdv_add_fuzzer name)
     add_library(fuzz_${name} OBJECT ${name}.cpp)
   endif()
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  if(RDV_FUZZ)
+    rdv_add_coverage(fuzz_${name})
+  endif()
   add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
