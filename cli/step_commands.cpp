@@ -12,7 +12,7 @@
 namespace rdv::cli {
 namespace {
 
-int mpiexec(const LaunchArguments& arguments) {
+int order_step(const LaunchArguments& arguments) {
     const auto group = arguments.group ? arguments.group : environment("RDV_GROUP");
     if (!group) {
         throw UsageError("name the held group with --group or RDV_GROUP; `rdv status` lists the groups");
@@ -39,7 +39,7 @@ void add_mpiexec(CommandLine& rdv) {
             print(action == MpiexecArguments::Action::help ? command.help() : "mpiexec (rdv) " RDV_VERSION "\n");
             return 0;
         }
-        return mpiexec(arguments);
+        return order_step(arguments);
     });
 }
 

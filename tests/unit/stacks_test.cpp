@@ -7,7 +7,6 @@
 namespace rdv {
 namespace {
 
-
 struct GivenFrame {
     std::string function;
     std::string module;
