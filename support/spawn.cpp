@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,84 +13,100 @@
 namespace rdv {
 namespace {
 
-class SpawnSettings {
+/// All that a child does between vfork and exec. It shares the parent's memory then, so everything that allocates is
+/// done beforehand. posix_spawn could give it neither a parent-death signal nor, on glibc 2.28, another folder.
+class ChildSetup {
 public:
-    SpawnSettings() {
-        ::posix_spawn_file_actions_init(&files_);
-        ::posix_spawnattr_init(&attributes_);
-    }
-    SpawnSettings(const SpawnSettings&) = delete;
-    SpawnSettings& operator=(const SpawnSettings&) = delete;
-    ~SpawnSettings() {
-        ::posix_spawn_file_actions_destroy(&files_);
-        ::posix_spawnattr_destroy(&attributes_);
-    }
-
-    void hand_on(const std::vector<int>& descriptors) {
-        const int count = static_cast<int>(descriptors.size());
-        for (int target = 0; const int source : descriptors) {
-            if (source == null_device) {
-                ::posix_spawn_file_actions_addopen(&files_, target++, "/dev/null", O_RDWR, 0);
-            } else {
-                // One among the targets could be replaced before its turn.
-                ::posix_spawn_file_actions_adddup2(&files_, source < count ? copy_above(source, count) : source,
-                                                   target++);
+    explicit ChildSetup(SpawnPlan& plan)
+        : plan_(plan), words_(exec_array(plan.words)),
+          variables_(plan.variables ? exec_array(*plan.variables) : std::vector<char*>{}),
+          count_(static_cast<int>(plan.descriptors.size())) {
+        const Descriptor null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+        for (const int source : plan.descriptors) {
+            // A source whose number is among the targets could be replaced before its turn.
+            if (!sources_.emplace_back(::fcntl(source == null_device ? null.get() : source, F_DUPFD_CLOEXEC, count_))) {
+                throw_errno("cannot duplicate a descriptor");
             }
         }
-        close_from(count);
-    }
-
-    void set_signals_and_session(bool detached) {
-        sigset_t signals{};
-        ::sigemptyset(&signals);
-        ::posix_spawnattr_setsigmask(&attributes_, &signals);
-        detached ? ::sigfillset(&signals) : ::sigaddset(&signals, SIGPIPE);
-        ::posix_spawnattr_setsigdefault(&attributes_, &signals);
-        const int flags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | (detached ? POSIX_SPAWN_SETSID : 0);
-        ::posix_spawnattr_setflags(&attributes_, static_cast<short>(flags));
-    }
-
-    [[nodiscard]] pid_t start(char* const* words, char* const* variables) const {
-        pid_t child = 0;
-        if (const int cause = ::posix_spawnp(&child, words[0], &files_, &attributes_, words, variables); cause != 0) {
-            throw std::system_error(cause, std::generic_category(), "cannot run " + in_quotes(words[0]));
-        }
-        return child;
-    }
-
-private:
-    int copy_above(int source, int lowest) {
-        if (!copies_.emplace_back(::fcntl(source, F_DUPFD_CLOEXEC, lowest))) {
-            throw_errno("cannot duplicate a descriptor");
-        }
-        return copies_.back().get();
-    }
-
-    void close_from(int lowest) {
-#if __GLIBC_PREREQ(2, 34)
-        ::posix_spawn_file_actions_addclosefrom_np(&files_, lowest);
-#else
+#if !__GLIBC_PREREQ(2, 34)
         std::error_code ignored;
         for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
-            if (const auto number = parse_integer(entry.path().filename().string()); number >= lowest) {
-                ::posix_spawn_file_actions_addclose(&files_, static_cast<int>(*number));
+            if (const auto number = parse_integer(entry.path().filename().string()); number >= count_) {
+                others_.push_back(static_cast<int>(*number));
             }
         }
 #endif
     }
 
-    posix_spawn_file_actions_t files_{};
-    posix_spawnattr_t attributes_{};
-    std::vector<Descriptor> copies_;
+    /// Returns only if it fails, with errno set.
+    void exec() const {
+        reset_signals();
+        if (plan_.detached) {
+            ::setsid();
+        }
+        ::prctl(PR_SET_PDEATHSIG, plan_.parent_death_signal);
+        for (int target = 0; const auto& source : sources_) {
+            ::dup2(source.get(), target++);
+        }
+#if __GLIBC_PREREQ(2, 34)
+        ::closefrom(count_);
+#endif
+        for (const int other : others_) {
+            ::close(other);
+        }
+        if (plan_.folder.empty() || ::chdir(plan_.folder.c_str()) == 0) {
+            ::execvpe(words_[0], words_.data(), plan_.variables ? variables_.data() : environ);
+        }
+    }
+
+private:
+    /// The parent's handlers must go before signals are let through, or they would run on its memory.
+    void reset_signals() const {
+        const struct sigaction by_default {};
+        for (int signal = 1; signal < NSIG; ++signal) {
+            if (struct sigaction now{}; ::sigaction(signal, nullptr, &now) == 0 && now.sa_handler != SIG_DFL &&
+                                        (now.sa_handler != SIG_IGN || plan_.detached || signal == SIGPIPE)) {
+                ::sigaction(signal, &by_default, nullptr);
+            }
+        }
+        ::sigprocmask(SIG_SETMASK, &by_default.sa_mask, nullptr);
+    }
+
+    const SpawnPlan& plan_;
+    std::vector<char*> words_;
+    std::vector<char*> variables_;
+    int count_;
+    std::vector<Descriptor> sources_;
+    /// The descriptors to close one by one, where the C library cannot close them all.
+    std::vector<int> others_;
 };
 
 } // namespace
 
 pid_t spawn(SpawnPlan plan) {
-    SpawnSettings settings;
-    settings.hand_on(plan.descriptors);
-    settings.set_signals_and_session(plan.detached);
-    return settings.start(exec_array(plan.words).data(), plan.variables ? exec_array(*plan.variables).data() : environ);
+    const ChildSetup setup(plan);
+    sigset_t all{};
+    sigset_t blocked_before{};
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &blocked_before);
+    volatile int exec_error = 0;
+    const pid_t child = ::vfork();
+    if (child == 0) {
+        setup.exec();
+        exec_error = errno;
+        ::_exit(status_if_not_run);
+    }
+    const int cause = child < 0 ? errno : exec_error;
+    ::pthread_sigmask(SIG_SETMASK, &blocked_before, nullptr);
+    if (cause == 0) {
+        return child;
+    }
+    if (child > 0) {
+        await_exit(child);
+    }
+    throw std::system_error(cause, std::generic_category(),
+                            "cannot run " + in_quotes(plan.words[0]) +
+                                (plan.folder.empty() ? "" : " in " + in_quotes(plan.folder)));
 }
 
 std::optional<int> await_exit(pid_t child) {

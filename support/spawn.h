@@ -21,6 +21,10 @@ struct SpawnPlan {
     std::vector<int> descriptors;
     /// Gives the child a session of its own, and no ignored signal. Otherwise only SIGPIPE is restored.
     bool detached = false;
+    /// Where the child starts. Empty: in this process's folder.
+    std::string folder;
+    /// Not 0: the child gets this signal if the thread that has started it dies.
+    int parent_death_signal = 0;
 };
 
 /// Throws std::system_error.
@@ -28,6 +32,9 @@ struct SpawnPlan {
 
 /// A shell adds this to the number of the signal that ended a program.
 inline constexpr int status_after_signal = 128;
+
+/// What a shell gives for a program that it cannot start.
+inline constexpr int status_if_not_run = 127;
 
 /// The status as a shell gives it. Nothing if it has been collected elsewhere, as where SIGCHLD is ignored.
 std::optional<int> await_exit(pid_t child);

@@ -2,15 +2,11 @@
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
-#include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "launcher/process/program.h"
-#include "support/spawn.h"
+#include "support/subprocess.h"
 #include "support/text.h"
 
 namespace rdv::doctor {
@@ -36,64 +32,29 @@ fs::path make_folder(const fs::path& parent) {
 
 } // namespace
 
-/// Not made by spawn(), which can neither change the folder nor have the child end when the doctor is killed.
+/// Whatever it leaves behind ends with it.
 class TrialRunner::Child {
 public:
-    Child(Command command, fs::path log) : log_(std::move(log)) {
-        const auto path = fs::absolute(launch::find_program(command.words.front(), command.variables));
-        auto entries = launch::assignments(command.variables);
-        const auto arguments = exec_array(command.words);
-        const auto variables = exec_array(entries);
-        const auto folder = log_.parent_path();
-        const Descriptor input(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-        const Descriptor output(::open(log_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-        if (!input || !output || (pid_ = ::fork()) < 0) {
-            throw_errno("cannot start " + in_quotes(path.string()));
-        }
-        if (pid_ == 0) {
-            ::setsid();
-            std::signal(SIGPIPE, SIG_DFL);
-            std::signal(SIGTERM, SIG_DFL);
-            ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-            ::dup2(input.get(), STDIN_FILENO);
-            ::dup2(output.get(), STDOUT_FILENO);
-            ::dup2(output.get(), STDERR_FILENO);
-            if (::chdir(folder.c_str()) == 0) {
-                ::execve(path.c_str(), arguments.data(), variables.data());
-            }
-            write_all(STDERR_FILENO, "the program cannot be executed\n");
-            std::_Exit(126);
-        }
-    }
-    Child(const Child&) = delete;
-    Child& operator=(const Child&) = delete;
-
-    /// Until it is reaped here, no other process can have its id or its group's.
-    ~Child() {
-        if (::kill(-pid_, SIGTERM) != 0) {
-            ::kill(pid_, SIGTERM);
-        }
-        for (const auto deadline = Clock::now() + time_to_end; !succeeded().has_value() && Clock::now() < deadline;) {
-            std::this_thread::sleep_for(between_looks);
-        }
-        ::kill(-pid_, SIGKILL);
-        await_exit(pid_);
-    }
+    Child(Command command, const fs::path& folder) : process_(plan_for(std::move(command), folder)) {}
+    ~Child() { process_.terminate(time_to_end); }
 
     /// Nothing while it runs.
     [[nodiscard]] std::optional<bool> succeeded() const {
-        siginfo_t end{};
-        if (::waitid(P_PID, static_cast<id_t>(pid_), &end, WEXITED | WNOHANG | WNOWAIT) != 0) {
-            return false;
-        }
-        return end.si_pid == 0 ? std::nullopt : std::optional(end.si_code == CLD_EXITED && end.si_status == 0);
+        return process_.has_ended() ? std::optional(process_.result().succeeded()) : std::nullopt;
     }
-
-    [[nodiscard]] std::string output() const { return read_file(log_, most_output).value_or(""); }
+    [[nodiscard]] std::string output() const { return process_.result().output.substr(0, most_output); }
 
 private:
-    fs::path log_;
-    pid_t pid_ = 0;
+    static SubprocessPlan plan_for(Command command, const fs::path& folder) {
+        command.words.front() = fs::absolute(launch::find_program(command.words.front(), command.variables));
+        return {.words = std::move(command.words),
+                .variables = launch::assignments(command.variables),
+                .folder = folder,
+                .merges_streams = true,
+                .detached = true};
+    }
+
+    Subprocess process_;
 };
 
 TrialRunner::TrialRunner(const fs::path& parent, std::chrono::milliseconds patience)
@@ -110,7 +71,7 @@ TrialRunner::~TrialRunner() {
 }
 
 TrialRunner::Child& TrialRunner::start(std::list<Child>& among, const Command& command) {
-    return among.emplace_back(command, folder_ / (std::to_string(++started_) + ".log"));
+    return among.emplace_back(command, folder_);
 }
 
 void TrialRunner::pause(std::chrono::milliseconds length) {
@@ -138,6 +99,8 @@ Outcome TrialRunner::run(const std::vector<Command>& commands) {
             start(children, command);
         }
     } catch (const launch::CannotStart& error) {
+        return {false, error.what()};
+    } catch (const std::system_error& error) {
         return {false, error.what()};
     }
     const auto has_failed = [](const Child& child) { return child.succeeded() == false; };

@@ -47,7 +47,6 @@ private:
     bool interrupted_ = false;
     SignalWatch signals_;
     std::filesystem::path folder_;
-    unsigned started_ = 0;
     std::list<Child> servers_;
 };
 

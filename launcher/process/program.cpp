@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "status/failure.h"
-#include "support/descriptors.h"
+#include "support/subprocess.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -75,17 +75,9 @@ std::optional<std::string> loader_of(std::string_view head) {
 
 /// What the loader says when it is asked to map the program's libraries and do no more. Throws std::system_error.
 std::string ask_loader(const std::string& loader, const std::string& program, const Variables& variables) {
-    auto [reader, writer] = make_pipe();
-    const auto pid =
-        spawn({{loader, "--list", program}, assignments(variables), {null_device, writer.get(), writer.get()}});
-    writer.reset();
-    std::string said;
-    std::array<char, 4096> piece{};
-    for (ssize_t count = 0; (count = ::read(reader.get(), piece.data(), piece.size())) > 0;) {
-        said.append(piece.data(), static_cast<std::size_t>(count));
-    }
-    await_exit(pid);
-    return said;
+    return run_subprocess(
+               {.words = {loader, "--list", program}, .variables = assignments(variables), .merges_streams = true})
+        .output;
 }
 
 std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
