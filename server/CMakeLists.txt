@@ -32,6 +32,8 @@ add_library(rdv_core STATIC
   core/steps/spawns.cpp
   core/groups/host_time.cpp
   core/groups/withdrawals.cpp
+  core/submissions/submissions.cpp
+  core/submissions/supervision.cpp
 )
 target_link_libraries(rdv_core PUBLIC rdv_packing rdv_records rdv_status)
 

@@ -1,4 +1,4 @@
-add_library(rdv_status STATIC attendance.cpp failure.cpp summary.cpp timing.cpp evidence.cpp)
+add_library(rdv_status STATIC attendance.cpp failure.cpp submission.cpp summary.cpp timing.cpp evidence.cpp)
 target_link_libraries(rdv_status PUBLIC rdv_proto)
 
 add_library(rdv_diagnosis STATIC cause.cpp diagnosis.cpp outlook.cpp)

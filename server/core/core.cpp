@@ -65,9 +65,16 @@ struct Core::Parts {
           members(context, leases, calls, history, fences, groups, steps),
           detector(context, leases, calls, history, groups, members, steps,
                    [this](const std::string& name) { return admissions.standing_by(name); }),
-          admissions(context, leases, calls, history, groups, members, detector),
+          submissions(
+              context, leases, calls, history, groups,
+              {.is_active = [this](const std::string& name) { return admissions.is_active(name); },
+               .cancel_group = [this](const v1::Submission& submission,
+                                      const v1::Failure& cause) { admissions.cancel_group_of(submission, cause); },
+               .ended = [this](const std::string& name) { held_groups.submission_ended(name); }}),
+          admissions(context, leases, calls, history, groups, members, detector, submissions),
           restarts(context, leases, history, groups, members, steps, admissions),
-          held_groups(context, leases, calls, groups, members, steps, admissions), output(calls, groups, admissions) {}
+          held_groups(context, leases, calls, groups, members, steps, admissions, submissions),
+          output(calls, groups, admissions) {}
 
     void lease_ended(LeaseId lease, const std::string& how) {
         // Groups first, so that a member's fences end with the group's failure, which says who died.
@@ -75,6 +82,7 @@ struct Core::Parts {
         steps.lease_ended(lease, how);
         calls.lease_ended(lease, how);
         names.lease_ended(lease, how);
+        submissions.lease_ended(lease);
     }
 
     /// Does whatever the state of a running group calls for. It is safe at any time, so a restarted
@@ -104,6 +112,7 @@ struct Core::Parts {
         let_go(group);
         output.wake_readers(group.name);
         held_groups.group_ended(group);
+        submissions.group_ended(group);
         admissions.group_ended(group);
     }
 
@@ -115,6 +124,7 @@ struct Core::Parts {
 
     void restore(const store::Records& records) {
         std::map<std::uint64_t, Group> stored_groups;
+        std::vector<v1::Submission> stored_submissions;
         for (const auto& [key, bytes] : records) {
             stored::Record record;
             const bool is_readable = record.ParseFromString(bytes);
@@ -124,6 +134,8 @@ struct Core::Parts {
                 calls.restore(record.answer());
             } else if (is_readable && record.has_withdrawals()) {
                 admissions.restore(record.withdrawals());
+            } else if (is_readable && record.has_submission()) {
+                stored_submissions.push_back(record.submission());
             } else if (!is_readable || (!record.has_server() && !load(stored_groups, record))) {
                 throw std::runtime_error("its record " + in_quotes(key) + " is damaged");
             }
@@ -135,6 +147,9 @@ struct Core::Parts {
                 detector.watch(group);
             }
         });
+        for (const auto& submission : stored_submissions) {
+            submissions.restore(submission);
+        }
     }
 
     void open_lease(StreamId stream, const v1::Request& request) {
@@ -254,6 +269,19 @@ struct Core::Parts {
         case v1::Request::kReleaseGroup:
             check_name(request.release_group().name());
             return held_groups.release(request);
+        case v1::Request::kCreateSubmission: {
+            const auto& submission = request.create_submission().submission();
+            check_labels({&submission.id(), &submission.scheduler()});
+            check_limit("the recipe's size in bytes", submission.recipe().size(), limits::value_bytes);
+            check_new(submission.group(), request);
+            return submissions.create(request);
+        }
+        case v1::Request::kUpdateSubmission:
+            check_limit("the ledger's size in bytes", request.update_submission().ledger().ByteSizeLong(),
+                        limits::value_bytes);
+            return submissions.update(request);
+        case v1::Request::kSupervise:
+            return submissions.supervise(request);
         case v1::Request::kAwaitLateJobs:
             return admissions.await_late_jobs(request);
         case v1::Request::kAdmitLateJobs:
@@ -278,6 +306,9 @@ struct Core::Parts {
             return calls.answer(id_of(request), to_body(reply), Delivery::Kind::immediate);
         }
         case v1::Request::kStop:
+            if (!request.stop().force()) {
+                submissions.check_none_is_queued();
+            }
             context.effects.stop_requested = true;
             return calls.answer(id_of(request), success_body(), Delivery::Kind::farewell);
         default:
@@ -294,7 +325,9 @@ struct Core::Parts {
         status.set_leases(static_cast<std::uint32_t>(leases.clients()));
         status.set_waiting_calls(static_cast<std::uint32_t>(calls.waiting()));
         status.set_held_bytes(context.budget.held());
+        status.set_autostarted(context.settings.autostarted);
         admissions.report(status, only_group);
+        submissions.report(status, only_group);
         if (only_group.empty()) {
             names.report(status);
             fences.report(status);
@@ -317,6 +350,7 @@ struct Core::Parts {
     Steps steps;
     Members members;
     FailureDetector detector;
+    Submissions submissions;
     Admissions admissions;
     Restarts restarts;
     HeldGroups held_groups;

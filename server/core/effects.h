@@ -32,6 +32,10 @@ struct Settings {
     /// The silence that counts as the death of a running member, while most others are heard.
     Duration death_after = std::chrono::minutes(10);
     std::size_t memory_bytes = limits::default_memory_bytes;
+    /// What the core stores outlasts a restart.
+    bool keeps_state = true;
+    /// rdv has started this server itself.
+    bool autostarted = false;
     /// Where the last server ran, if it has most likely been killed together with the job that started it.
     std::string killed_host;
     std::string killed_job;

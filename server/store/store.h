@@ -10,7 +10,7 @@
 namespace rdv::store {
 
 /// The version of records.proto and of how a store lays records out.
-inline constexpr int state_format_version = 2;
+inline constexpr int state_format_version = 3;
 
 using Records = std::map<std::string, std::string>;
 /// A key without a value is erased.

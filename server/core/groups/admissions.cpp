@@ -157,6 +157,8 @@ void Admissions::route(Applicant applicant) {
                            fmt::format("this job comes too late: the group that its submission was part of {} {} ago{}",
                                        missed->failure ? "failed" : "finished", ago,
                                        missed->failure ? " (" + rdv::describe(*missed->failure) + ")" : "")});
+    } else if (const auto too_late = submissions_.job_arrived(applicant.member.job)) {
+        refuse(applicant, *too_late);
     } else if (auto* group = groups_.running(name)) {
         route_to_running(std::move(applicant), *group);
     } else if (applicant.terms.policy.held() && !is_gathering(name)) {
@@ -286,12 +288,39 @@ void Admissions::group_ended(const Group& group) {
 void Admissions::cancel(const v1::Request& request) {
     const auto& cancel = request.cancel_group();
     const auto& name = cancel.name();
-    const auto cause =
-        failure_of(v1::Failure::CANCELLED,
-                   fmt::format("it was cancelled by {}{}{}", describe(leases_.client(request.lease())),
-                               cancel.reason().empty() ? "" : ": ", utf8_prefix(cancel.reason(), limits::label_bytes)));
+    const auto* open = submissions_.open_for(name);
+    const bool is_queued = open != nullptr && !has_own_group(*open);
     v1::Reply reply;
-    auto& before = *reply.mutable_status()->add_groups();
+    if (is_active(name) || is_queued || !cancel.submission().empty()) {
+        *reply.mutable_status()->add_groups() =
+            fail_group(name, {cancel.submission(), open != nullptr ? open->id() : ""},
+                       cancellation_by(leases_.client(request.lease()), cancel.reason()));
+    }
+    if (!submissions_.cancel_all(name) && !reply.has_status()) {
+        throw Refusal(v1::Error::NOT_FOUND, fmt::format("no group {} is queued, gathers or runs", in_quotes(name)));
+    }
+    calls_.answer_once(id_of(request), to_body(reply), Delivery::Kind::acknowledgement);
+}
+
+void Admissions::cancel_group_of(const v1::Submission& submission, const v1::Failure& cause) {
+    // A group of its own that has ended keeps its cause.
+    if (is_active(submission.group()) == has_own_group(submission)) {
+        fail_group(submission.group(), {submission.id()}, cause);
+    }
+}
+
+bool Admissions::has_own_group(const v1::Submission& submission) const {
+    const auto& name = submission.group();
+    if (is_gathering(name)) {
+        return std::ranges::any_of(waiters_.at(name).room.in_rank_order(),
+                                   [&](const Member* member) { return member->job.submission() == submission.id(); });
+    }
+    return !groups_.named(name).empty() && groups_.named(name).back()->has_submission(submission.id());
+}
+
+v1::GroupStatus Admissions::fail_group(const std::string& name, const std::vector<std::string>& submissions,
+                                       const v1::Failure& cause) {
+    v1::GroupStatus before;
     auto* group = groups_.running(name);
     if (group != nullptr) {
         before = status_of(*group, true);
@@ -303,16 +332,15 @@ void Admissions::cancel(const v1::Request& request) {
         for (const auto* member : room.in_rank_order()) {
             group->add_submission(member->job.submission());
         }
-        group->add_submission(cancel.submission());
-    } else if (!cancel.submission().empty()) {
+    } else {
         before.set_name(name);
         group = &groups_.create(name, {});
-        group->add_submission(cancel.submission());
-    } else {
-        throw Refusal(v1::Error::NOT_FOUND, fmt::format("no group {} gathers or runs", in_quotes(name)));
+    }
+    for (const auto& submission : submissions) {
+        group->add_submission(submission);
     }
     groups_.fail(*group, cause);
-    calls_.answer_once(id_of(request), to_body(reply), Delivery::Kind::acknowledgement);
+    return before;
 }
 
 std::string Admissions::progress(const std::string& name, CallId call, bool in_detail) const {

@@ -5,20 +5,23 @@
 
 #include "server/core/groups/failure_detector.h"
 #include "server/core/groups/withdrawals.h"
+#include "server/core/submissions/submissions.h"
 
 namespace rdv::core {
 
 class Admissions {
 public:
     Admissions(Context& context, Leases& leases, Calls& calls, History& history, Groups& groups, Members& members,
-               const FailureDetector& detector)
+               const FailureDetector& detector, Submissions& submissions)
         : context_(context), leases_(leases), calls_(calls), history_(history), groups_(groups), members_(members),
-          detector_(detector), withdrawals_(context) {}
+          detector_(detector), submissions_(submissions), withdrawals_(context) {}
 
     void join(const v1::Request& request);
     void await_late_jobs(const v1::Request& request);
     void admit_late_jobs(const v1::Request& request);
     void cancel(const v1::Request& request);
+    /// Fails the submission's own group. It leaves alone one that other jobs have formed under the same name.
+    void cancel_group_of(const v1::Submission& submission, const v1::Failure& cause);
     /// Seats those who wait for a group of this name, as far as it is time to.
     void review(const std::string& name);
     void group_ended(const Group& group);
@@ -27,6 +30,10 @@ public:
     /// Adds every group, or with a name only that one, with its ranks.
     void report(v1::Status& status, const std::string& only) const;
     [[nodiscard]] bool is_gathering(const std::string& name) const;
+    /// A group of this name gathers or runs.
+    [[nodiscard]] bool is_active(const std::string& name) const {
+        return standing_by(name) > 0 || groups_.running(name) != nullptr;
+    }
     /// How many jobs wait for a place in the running group of this name.
     [[nodiscard]] std::size_t standing_by(const std::string& name) const;
     /// A job is about to get a place in this group of launchers, once it has answered the roll call.
@@ -58,6 +65,12 @@ private:
     void reroute_all(Waiters& waiters);
     /// Answers the calls that count or admit late jobs.
     void answer_members(Waiters& waiters, const Body& body);
+    /// Fails the group that gathers or runs, or else makes a failed one, so that the cause is on record. Returns it as
+    /// it was. The jobs of `submissions` are refused from then on.
+    v1::GroupStatus fail_group(const std::string& name, const std::vector<std::string>& submissions,
+                               const v1::Failure& cause);
+    /// Whether the newest group of the submission's name, gathering or sealed, has had one of its jobs.
+    [[nodiscard]] bool has_own_group(const v1::Submission& submission) const;
     void refuse(const Applicant& applicant, const Refusal& refusal);
     void withdraw(const std::string& name, CallId call, const std::string& how);
     /// Adds the wait of a job that gets no place to the cost of its group. False if that is not sealed.
@@ -80,6 +93,7 @@ private:
     Groups& groups_;
     Members& members_;
     const FailureDetector& detector_;
+    Submissions& submissions_;
     Withdrawals withdrawals_;
     std::map<std::string, Waiters> waiters_;
 };

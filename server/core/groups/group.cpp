@@ -129,6 +129,12 @@ v1::Failure failure_of(v1::Failure::Kind kind, const std::string& detail, const 
     return failure;
 }
 
+v1::Failure cancellation_by(const v1::Client& client, const std::string& reason) {
+    return failure_of(v1::Failure::CANCELLED,
+                      fmt::format("it was cancelled by {}{}{}", describe(client), reason.empty() ? "" : ": ",
+                                  utf8_prefix(reason, limits::label_bytes)));
+}
+
 v1::Failure as_reported(v1::Failure failure) {
     for (auto* text : {failure.mutable_host(), failure.mutable_program(), failure.mutable_detail()}) {
         text->resize(utf8_prefix(*text, limits::label_bytes).size());

@@ -239,6 +239,8 @@ struct Group {
 [[nodiscard]] std::string title_of(const Group& group, const Step& step);
 
 [[nodiscard]] v1::Failure failure_of(v1::Failure::Kind kind, const std::string& detail, const std::string& host = "");
+/// `reason` may be empty.
+[[nodiscard]] v1::Failure cancellation_by(const v1::Client& client, const std::string& reason);
 /// What a client has reported, cut to the limits, and without what only the server may add.
 [[nodiscard]] v1::Failure as_reported(v1::Failure failure);
 [[nodiscard]] v1::Failure interruption_of(const Member& member);

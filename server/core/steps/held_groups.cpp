@@ -24,19 +24,6 @@ std::uint64_t room_on(const std::vector<Member*>& members, const v1::Order& orde
     return room;
 }
 
-/// Why the order could not run even on the complete, idle group; empty if it could. The slots of jobs
-/// that have never come are not known.
-std::string why_never(const Group& group, const v1::Order& order) {
-    const auto unknown_jobs = group.terms.jobs - group.places.size();
-    const auto room = room_on(group.places, order) + unknown_jobs * most_on_one_member(order);
-    if (ranks_in(order) <= room) {
-        return "";
-    }
-    return fmt::format("the step needs {}, and {} has only {}{}; ask for fewer ranks, or hold more slots",
-                       counted(ranks_in(order), "slot"), title_of(group), room,
-                       order.ranks_per_member() == 0 ? "" : fmt::format(" at {} a job", order.ranks_per_member()));
-}
-
 /// Takes free slots from the members in their order. Empty if there are too few.
 std::vector<Share> find_room(const std::vector<Member*>& members, const v1::Order& order, std::uint64_t ranks) {
     std::vector<Share> room;
@@ -73,6 +60,27 @@ Refusal not_held(const std::string& name) {
 
 } // namespace
 
+std::string HeldGroups::why_never(const std::string& name, const Group* group, const v1::Order& order) const {
+    // Only a submission tells the slots of jobs that have never come.
+    const auto* submission = submissions_.open_for(name);
+    const bool is_told = submission != nullptr && submission->slots_per_member() != 0 &&
+                         (group == nullptr || group->has_submission(submission->id()));
+    if (group == nullptr && !is_told) {
+        return "";
+    }
+    const std::uint64_t unknown_jobs =
+        group != nullptr ? group->terms.jobs - group->places.size() : submission->members();
+    const auto room =
+        (group != nullptr ? room_on(group->places, order) : 0) +
+        unknown_jobs * std::min(is_told ? submission->slots_per_member() : UINT32_MAX, most_on_one_member(order));
+    if (ranks_in(order) <= room) {
+        return "";
+    }
+    return fmt::format("the step needs {}, and group {} has only {}{}; ask for fewer ranks, or hold more slots",
+                       counted(ranks_in(order), "slot"), in_quotes(name), room,
+                       order.ranks_per_member() == 0 ? "" : fmt::format(" at {} a job", order.ranks_per_member()));
+}
+
 void HeldGroups::start_step(const v1::Request& request) {
     const auto& start = request.start_step();
     const auto& name = start.group();
@@ -85,8 +93,15 @@ void HeldGroups::start_step(const v1::Request& request) {
         take_order(*group, id_of(request), start.order());
         return;
     }
+    const auto* submission = submissions_.open_for(name);
+    if (submission != nullptr && !submission->held()) {
+        throw not_held(name);
+    }
+    if (const auto reason = why_never(name, nullptr, start.order()); !reason.empty()) {
+        throw Refusal(v1::Error::LIMIT, reason);
+    }
     if (const auto& earlier = groups_.named(name);
-        !start.await_next() && !earlier.empty() && earlier.back()->is_held()) {
+        !start.await_next() && submission == nullptr && !earlier.empty() && earlier.back()->is_held()) {
         const auto& last = *earlier.back();
         throw last.failure ? refusal_for(title_of(last), *last.failure)
                            : Refusal(v1::Error::GROUP_ENDED,
@@ -113,10 +128,19 @@ void HeldGroups::take_early_orders(Group& group) {
 }
 
 void HeldGroups::group_ended(const Group& group) {
-    for (auto next = early_orders_.lower_bound({group.name, Time::min(), {}});
-         group.failure && next != early_orders_.end() && std::get<std::string>(next->first) == group.name;
-         next = early_orders_.erase(next)) {
-        calls_.answer_once(std::get<CallId>(next->first), refusal_for(title_of(group), *group.failure).body());
+    if (group.failure) {
+        refuse_early_orders(group.name, refusal_for(title_of(group), *group.failure));
+    }
+}
+
+void HeldGroups::submission_ended(const std::string& name) {
+    refuse_early_orders(name, {v1::Error::GROUP_ENDED, fmt::format("no job is left for group {}", in_quotes(name))});
+}
+
+void HeldGroups::refuse_early_orders(const std::string& name, const Refusal& refusal) {
+    for (auto next = early_orders_.lower_bound({name, Time::min(), {}});
+         next != early_orders_.end() && std::get<std::string>(next->first) == name; next = early_orders_.erase(next)) {
+        calls_.answer_once(std::get<CallId>(next->first), refusal.body());
     }
 }
 
@@ -127,7 +151,7 @@ void HeldGroups::take_order(Group& group, CallId call, const v1::Order& order) {
     if (group.released) {
         throw Refusal(v1::Error::GROUP_ENDED, title_of(group) + " has been released, and takes no more steps");
     }
-    if (const auto reason = why_never(group, order); !reason.empty()) {
+    if (const auto reason = why_never(group.name, &group, order); !reason.empty()) {
         throw Refusal(v1::Error::LIMIT, reason);
     }
     group.idle_since_ms = 0;
@@ -139,6 +163,15 @@ void HeldGroups::take_order(Group& group, CallId call, const v1::Order& order) {
 void HeldGroups::release(const v1::Request& request) {
     const auto& name = request.release_group().name();
     auto* group = groups_.running(name);
+    if (const auto* submission = submissions_.open_for(name);
+        submission != nullptr && submission->held() && !admissions_.is_active(name)) {
+        admissions_.cancel_group_of(
+            v1::Submission(*submission),
+            cancellation_by(leases_.client(request.lease()), "it was released before any of its jobs had come"));
+        submissions_.cancel_all(name);
+        calls_.answer_once(id_of(request), success_body(), Delivery::Kind::acknowledgement);
+        return;
+    }
     if (group == nullptr && !admissions_.is_gathering(name)) {
         throw Refusal(v1::Error::NOT_FOUND, fmt::format("no group {} is held", in_quotes(name)));
     }
@@ -189,14 +222,19 @@ std::vector<Member*> HeldGroups::usable_members(const Group& group) const {
 void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
     const auto members = usable_members(group);
     const bool has_all = is_complete && members.size() == group.active && !admissions_.is_seating(group);
+    const bool is_deserted = group.released && group.active == 0 && !admissions_.is_seating(group);
     for (auto next = group.queued_steps.begin(); next != group.queued_steps.end();) {
         auto& step = group.steps.at(*next++);
         const auto& order = step.plan.order();
         const auto room = room_on(members, order);
         const std::uint64_t ranks = step.ranks == 0 ? room : step.ranks;
+        if (is_deserted) {
+            steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, "its group was released with no job left"));
+            continue;
+        }
         // A step that waits for jobs to come holds nobody up. One that waits for slots to be freed does.
         if (step.ranks == 0 ? !has_all : ranks > room) {
-            if (const auto reason = why_never(group, order); !reason.empty()) {
+            if (const auto reason = why_never(group.name, &group, order); !reason.empty()) {
                 steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, reason));
             }
         } else if (const auto shares = find_room(members, order, ranks); shares.empty()) {

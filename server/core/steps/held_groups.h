@@ -9,9 +9,9 @@ namespace rdv::core {
 class HeldGroups {
 public:
     HeldGroups(Context& context, Leases& leases, Calls& calls, Groups& groups, Members& members, Steps& steps,
-               const Admissions& admissions)
+               Admissions& admissions, Submissions& submissions)
         : context_(context), leases_(leases), calls_(calls), groups_(groups), members_(members), steps_(steps),
-          admissions_(admissions) {}
+          admissions_(admissions), submissions_(submissions) {}
 
     void start_step(const v1::Request& request);
     void release(const v1::Request& request);
@@ -20,8 +20,13 @@ public:
     void review(Group& group);
     /// Refuses the orders that wait for a group which has been cancelled before it came.
     void group_ended(const Group& group);
+    /// Refuses the orders that wait for jobs which will now never come.
+    void submission_ended(const std::string& name);
 
 private:
+    void refuse_early_orders(const std::string& name, const Refusal& refusal);
+    /// Why the order could not run even on the complete, idle group; empty if it could. `group` may be null.
+    [[nodiscard]] std::string why_never(const std::string& name, const Group* group, const v1::Order& order) const;
     void take_order(Group& group, CallId call, const v1::Order& order);
     /// The members that can be given ranks now, in rank order.
     [[nodiscard]] std::vector<Member*> usable_members(const Group& group) const;
@@ -34,7 +39,8 @@ private:
     Groups& groups_;
     Members& members_;
     Steps& steps_;
-    const Admissions& admissions_;
+    Admissions& admissions_;
+    Submissions& submissions_;
     /// By the group's name, when the call was made, and the call.
     std::map<std::tuple<std::string, Time, CallId>, v1::Order> early_orders_;
 };

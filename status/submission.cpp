@@ -1,0 +1,89 @@
+#include "status/submission.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include <fmt/core.h>
+
+#include "support/text.h"
+
+namespace rdv {
+
+bool has_ended(const v1::GroupStatus& group) {
+    return group.state() == v1::GroupStatus::FINISHED || group.state() == v1::GroupStatus::FAILED;
+}
+
+bool may_form_again(const v1::GroupStatus& group) {
+    if (group.state() == v1::GroupStatus::FINISHED) {
+        return std::ranges::count(group.members(), 0, &v1::Member::interrupted_by) == 0;
+    }
+    // The scheduler's signal may reach a rank before it reaches the launcher.
+    const auto& cause = group.cause();
+    return group.state() == v1::GroupStatus::FAILED &&
+           (cause.kind() == v1::Failure::INTERRUPTED || cause.kind() == v1::Failure::MEMBER_LOST ||
+            cause.signal() == SIGTERM || cause.signal() == SIGKILL);
+}
+
+bool is_present(const v1::Member& job) {
+    return job.state() != v1::Member::LEFT && job.state() != v1::Member::FAILED;
+}
+
+std::uint32_t jobs_present(const v1::GroupStatus& group) {
+    return static_cast<std::uint32_t>(std::ranges::count_if(group.members(), is_present) + group.late_jobs_size());
+}
+
+bool is_part_of(const std::string& submission, const v1::GroupStatus& group) {
+    const auto is_its = [&](const v1::Member& member) { return member.job().submission() == submission; };
+    return std::ranges::count(group.submissions(), submission) > 0 || std::ranges::any_of(group.members(), is_its) ||
+           std::ranges::any_of(group.late_jobs(), is_its);
+}
+
+const v1::Submission* open_submission(const v1::Status& status, const std::string& group) {
+    const auto found = std::ranges::find_if(status.submissions(), [&](const v1::Submission& submission) {
+        return submission.group() == group && submission.ended_ms() == 0;
+    });
+    return found == status.submissions().end() ? nullptr : &*found;
+}
+
+bool is_queued(const v1::Submission& submission, const v1::Status& status) {
+    if (submission.ended_ms() != 0) {
+        return false;
+    }
+    const auto newest = std::ranges::find(status.groups(), submission.group(), &v1::GroupStatus::name);
+    return newest == status.groups().end() || (has_ended(*newest) && !is_part_of(submission.id(), *newest));
+}
+
+const v1::Submission* queued_submission(const v1::Status& status, const std::string& group) {
+    const auto* open = open_submission(status, group);
+    return open != nullptr && is_queued(*open, status) ? open : nullptr;
+}
+
+std::vector<std::string> scheduler_ids(const v1::Submission& submission, std::uint32_t first_offset) {
+    std::vector<std::string> ids;
+    for (const auto& batch : submission.ledger().batches()) {
+        if (batch.offset() >= first_offset) {
+            ids.insert(ids.end(), batch.ids().begin(), batch.ids().end());
+        }
+    }
+    return ids;
+}
+
+std::string title_of(const v1::Submission& submission, std::uint32_t first_offset) {
+    const auto ids = scheduler_ids(submission, first_offset);
+    if (ids.empty()) {
+        return "submission " + submission.id();
+    }
+    return ids.size() == 1 ? fmt::format("{} job {}", submission.scheduler(), ids.front())
+                           : fmt::format("{} jobs {} to {}", submission.scheduler(), ids.front(), ids.back());
+}
+
+const char* absence_of_jobs(const v1::Submission& submission) {
+    return submission.has_started() ? "those of its jobs that started have left" : "none of its jobs has come";
+}
+
+std::string nobody_has_come(const v1::Submission& submission) {
+    return fmt::format("group {} is submitted as {}, but {}", in_quotes(submission.group()), title_of(submission),
+                       absence_of_jobs(submission));
+}
+
+} // namespace rdv
