@@ -93,6 +93,9 @@ void choose_files(const RawFlags& flags, Options& options) {
     if (options.autostart && (!is_file || options.state.empty())) {
         throw UsageError("--autostart needs a URI file and a state");
     }
+    if (options.revive && !options.autostart) {
+        throw UsageError("--revive needs --autostart");
+    }
 }
 
 std::optional<etcd::Settings> choose_etcd(const Options& options, etcd::Settings settings) {
@@ -214,6 +217,8 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
                    "The most that clients may make it hold (default: 2048)");
     command.flag("--autostart", options.autostart,
                  "Do as RDV_AUTOSTART does: exit quietly if another serves FILE, or after 60 idle seconds");
+    command.flag("--revive", options.revive,
+                 "With --autostart: serve only if the last server of FILE was started so too, and has ended");
     command.option("--etcd-cacert", "FILE", flags->etcd.ca_file, "Speak TLS to etcd, and trust this authority");
     command.option("--etcd-cert", "FILE", flags->etcd.certificate_file, "Show etcd this client certificate");
     command.option("--etcd-key", "FILE", flags->etcd.key_file, "The key of that certificate");

@@ -32,6 +32,7 @@ struct Options {
     core::Settings settings;
     std::optional<core::Duration> idle_exit;
     bool autostart = false;
+    bool revive = false;
     bool daemonize = false;
     bool debug = false;
     /// Empty: stderr.

@@ -114,7 +114,8 @@ std::optional<Uri> Resources::open_state() {
         killed_server_ = killed_with_its_job(earlier);
     };
     const auto has_gone = [](const std::string& uri) { return refuses_connections(parse_uri(uri).addresses.front()); };
-    store_ = store::open_file_store({options_.state, answers, options_.autostart, on_claimed, has_gone});
+    const auto revives = options_.revive ? std::optional(uri_in_file().value_or(Uri{}).text()) : std::nullopt;
+    store_ = store::open_file_store({options_.state, answers, options_.autostart, on_claimed, has_gone, revives});
     return load_state();
 }
 

@@ -24,6 +24,8 @@ constexpr std::uint64_t descriptors_for_most_jobs = 1024;
 
 core::Settings settings_for(const Options& options, const Resources& resources) {
     auto settings = options.settings;
+    settings.keeps_state = !options.state.empty();
+    settings.autostarted = options.autostart;
     if (const auto& killed = resources.killed_server()) {
         settings.killed_host = killed->host;
         settings.killed_job = killed->job;
@@ -190,6 +192,8 @@ int serve(const Options& options) {
         return (options.etcd ? serve_in_turns : serve_alone)(loop, options, resources, daemon);
     } catch (const EndlessTakeovers& error) {
         write_all(STDERR_FILENO, std::string(error.what()) + "\n");
+        return Autostart::hopeless_status;
+    } catch (const store::NotRevivable&) {
         return Autostart::hopeless_status;
     } catch (const store::InUse&) {
         if (!options.autostart) {

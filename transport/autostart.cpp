@@ -6,8 +6,6 @@
 #include <strings.h>
 
 #include "host/installation.h"
-#include "support/descriptors.h"
-#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -18,37 +16,53 @@ bool Autostart::is_enabled() {
                                 [&](const char* no) { return ::strcasecmp(value.c_str(), no) == 0; });
 }
 
+bool Autostart::is_forbidden() {
+    return environment("RDV_AUTOSTART") && !is_enabled();
+}
+
+bool Autostart::may_revive(const std::string& uri_path) {
+    std::error_code ignored;
+    return !is_forbidden() && std::filesystem::exists(uri_path, ignored) &&
+           std::filesystem::exists(uri_path + ".state.servers", ignored);
+}
+
+SubprocessPlan Autostart::plan_for(const std::string& uri_path, Purpose purpose) {
+    // The command exits with 0 once the server serves, or has lost the election.
+    SubprocessPlan plan{.words = {server_program(), "--autostart", "--daemonize", "--report-uri", "file:" + uri_path},
+                        .time_limit = std::chrono::minutes(10)};
+    if (purpose != Purpose::job) {
+        plan.words.emplace_back("--idle-exit=1h");
+    }
+    if (purpose == Purpose::revival) {
+        plan.words.emplace_back("--revive");
+    }
+    return plan;
+}
+
 Autostart::Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure)
     : loop_(loop), uri_path_(std::move(uri_path)), on_failure_(std::move(on_failure)), pause_(loop) {}
 
-void Autostart::try_to_start() {
-    if (server_stderr_ || pause_.pending()) {
-        return;
+bool Autostart::try_to_start(Purpose purpose) {
+    if (purpose == Purpose::revival && (cannot_revive_ || !may_revive(uri_path_))) {
+        return false;
     }
     try {
-        start_server();
-    } catch (const std::exception& error) {
+        if (!attempt_ && !pause_.pending()) {
+            attempt_.emplace(loop_, plan_for(uri_path_, purpose), [this](const SubprocessResult& result) {
+                end_attempt(result.status, std::string(trim(result.errors)));
+            });
+        }
+    } catch (const std::system_error& error) {
         end_attempt(1, error.what());
     }
-}
-
-void Autostart::start_server() {
-    auto pipe = make_pipe();
-    const auto pid =
-        spawn({.words = {server_program(), "--autostart", "--daemonize", "--report-uri", "file:" + uri_path_},
-               .descriptors = {null_device, null_device, pipe.writer.get()}});
-    const auto said = std::make_shared<std::string>();
-    // A server that loses the election, or that serves, closes its stderr and has the command exit with 0.
-    server_stderr_ = std::make_unique<Channel>(loop_, std::move(pipe.reader));
-    server_stderr_->read(
-        [said](std::string_view text) { *said += text; },
-        [this, pid, said] { end_attempt(await_exit(pid).value_or(said->empty() ? 0 : 1), std::string(trim(*said))); });
+    return true;
 }
 
 void Autostart::end_attempt(int status, const std::string& cause) {
     constexpr int usage_status = 2;
     const bool has_failed = status != 0 && !cause.empty();
-    server_stderr_.reset();
+    cannot_revive_ = status == hopeless_status;
+    attempt_.reset();
     pause_.start(std::chrono::seconds(has_failed ? 10 : 1), [] {});
     if (has_failed) {
         on_failure_(cause, status == hopeless_status || status == usage_status);

@@ -1,35 +1,48 @@
-// Starts an rdv-server for a URI file whose server does not answer. Many agents may do so at once:
+// Starts an rdv-server for a URI file whose server does not answer. Many processes may do so at once:
 // the servers elect one among themselves, and the others exit.
 #pragma once
 
-#include "support/event_loop.h"
+#include "support/subprocess_watch.h"
 
 namespace rdv {
 
 class Autostart {
 public:
-    /// RDV_AUTOSTART.
+    enum class Purpose {
+        /// RDV_AUTOSTART asks for one.
+        job,
+        /// `rdv submit` needs one that waits a good while for its jobs.
+        submission,
+        /// Any command brings back a server that rdv itself has started. It starts none in the place of another.
+        revival,
+    };
+
+    /// These two are about RDV_AUTOSTART. If that is not set, neither holds.
     [[nodiscard]] static bool is_enabled();
+    [[nodiscard]] static bool is_forbidden();
+    /// False if a revival is sure to start nothing.
+    [[nodiscard]] static bool may_revive(const std::string& uri_path);
+    [[nodiscard]] static SubprocessPlan plan_for(const std::string& uri_path, Purpose purpose);
 
     /// The exit status of an autostarted server after which trying again is no use. So is that of a usage error.
+    /// A server that is not to be revived gives it without a word.
     static constexpr int hopeless_status = 3;
     using OnFailure = std::function<void(const std::string& cause, bool is_hopeless)>;
 
     Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure);
 
-    /// Does nothing while the last attempt is under way, or has only just ended.
-    void try_to_start();
+    /// Does nothing while the last attempt is under way, or has only just ended. Returns whether a server may come.
+    bool try_to_start(Purpose purpose);
 
 private:
-    void start_server();
     void end_attempt(int status, const std::string& cause);
 
     EventLoop& loop_;
     std::string uri_path_;
     OnFailure on_failure_;
-    /// Open while an attempt is under way.
-    std::unique_ptr<Channel> server_stderr_;
+    std::optional<SubprocessWatch> attempt_;
     Timer pause_;
+    bool cannot_revive_ = false;
 };
 
 } // namespace rdv

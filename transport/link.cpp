@@ -46,7 +46,9 @@ std::optional<std::string> find_bad_text(const google::protobuf::Message& messag
 }
 
 bool is_query_or_stop(const v1::Request& request) {
-    return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output();
+    return request.has_get_status() || request.has_stop() || request.has_watch() || request.has_read_output() ||
+           request.has_cancel_group() || request.has_release_group() || request.has_update_submission() ||
+           request.has_supervise();
 }
 
 std::chrono::milliseconds bounded(std::uint64_t ms) {

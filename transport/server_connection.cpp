@@ -137,17 +137,23 @@ void ServerConnection::dial(const Uri& uri) {
     });
 }
 
+bool ServerConnection::try_to_start_server() {
+    const bool is_asked_for = Autostart::is_enabled() && handlers_.needs_server();
+    // A server that goes away under a client may be being restarted by its owner, so only a new client revives one.
+    if (uri_path_.empty() || (!is_asked_for && !identity_.empty())) {
+        return false;
+    }
+    if (!autostart_) {
+        autostart_ = std::make_unique<Autostart>(
+            transport_.loop(), uri_path_,
+            [this](const std::string& cause, bool is_hopeless) { autostart_failed(cause, is_hopeless); });
+    }
+    return autostart_->try_to_start(is_asked_for ? Autostart::Purpose::job : Autostart::Purpose::revival);
+}
+
 void ServerConnection::search_failed(const std::string& waiting_for, bool worth_telling_now) {
     waiting_for_ = waiting_for;
-    const bool starts_server = !uri_path_.empty() && Autostart::is_enabled() && handlers_.needs_server();
-    if (starts_server) {
-        if (!autostart_) {
-            autostart_ = std::make_unique<Autostart>(
-                transport_.loop(), uri_path_,
-                [this](const std::string& cause, bool is_hopeless) { autostart_failed(cause, is_hopeless); });
-        }
-        autostart_->try_to_start();
-    }
+    const bool starts_server = try_to_start_server();
     const bool has_lasted = searching_since_ && Clock::now() - *searching_since_ >= quiet_outage;
     const bool has_changed =
         wait_notice_ != "waiting for " + waiting_for_ && Clock::now() - last_notice_at_ >= notice_interval;

@@ -40,6 +40,8 @@ private:
     /// signals.
     [[nodiscard]] std::string read_uri_pipe();
     void dial(const Uri& uri);
+    /// Returns whether a server may come of it.
+    bool try_to_start_server();
     void search_failed(const std::string& waiting_for, bool worth_telling_now);
     void autostart_failed(const std::string& cause, bool is_hopeless);
     void stop_searching();

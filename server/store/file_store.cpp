@@ -74,16 +74,19 @@ public:
         const std::int64_t last = claims.empty() ? 0 : *claims.rbegin();
         const auto predecessor = await_announcement(last);
         const auto uri = predecessor.get("uri");
+        if (options.revives && !may_revive(*options.revives, claims)) {
+            throw NotRevivable();
+        }
         if (!predecessor.has_ended() && !uri.empty() && options.answers(uri)) {
             throw in_use(last, "");
         }
         const auto source = current_file();
         const bool is_held = !source.empty() && !lock_unless_held(source);
-        if (is_held && !options.autostarted) {
+        if (is_held && (!options.autostarted || options.revives)) {
             throw in_use(last, ", which lives but does not answer");
         }
         if (options.autostarted && !predecessor.has_ended() && !uri.empty() && !options.has_gone(uri) &&
-            answers_ping(last)) {
+            answers_ping(last, options.revives ? alive_ping_path(last) : ping_path(last))) {
             throw in_use(last, ", which other hosts can reach");
         }
         if (!source.empty() && fs::is_empty(source) && has_been_served(claims)) {
@@ -130,7 +133,8 @@ public:
         if (::access(claim_path(generation_).c_str(), F_OK) != 0 && errno == ENOENT) {
             throw Deposed(fmt::format("{} has been removed", in_quotes(folder_.string())));
         }
-        if (refuses_takeover_ && ::unlink(ping_path(generation_).c_str()) == 0) {
+        if (::unlink(alive_ping_path(generation_).c_str()) == 0 ||
+            (refuses_takeover_ && ::unlink(ping_path(generation_).c_str()) == 0)) {
             const Descriptor answer(::open(answer_path(generation_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
             write_all(answer.get(), to_hex(random_bytes(answer_bytes / 2)));
         }
@@ -154,15 +158,28 @@ private:
     [[nodiscard]] fs::path claim_path(std::int64_t number) const { return folder_ / std::to_string(number); }
     [[nodiscard]] fs::path copy_path(std::int64_t number) const { return folder_ / fmt::format("{}.db", number); }
     [[nodiscard]] fs::path ping_path(std::int64_t number) const { return folder_ / fmt::format("{}.knock", number); }
+    [[nodiscard]] fs::path alive_ping_path(std::int64_t number) const {
+        return folder_ / fmt::format("{}.alive", number);
+    }
     [[nodiscard]] fs::path answer_path(std::int64_t number) const { return folder_ / fmt::format("{}.answer", number); }
 
-    [[nodiscard]] bool answers_ping(std::int64_t number) const {
+    [[nodiscard]] bool may_revive(const std::string& uri, const std::set<std::int64_t>& claims) const {
+        for (auto number = claims.rbegin(); number != claims.rend(); ++number) {
+            if (const auto claim = read_claim(*number); !claim.get("uri").empty()) {
+                // The claims of format 1 do not say how their server was started.
+                return claim.get("uri") == uri && claim.get("autostarted") != "0";
+            }
+        }
+        return false;
+    }
+
+    [[nodiscard]] bool answers_ping(std::int64_t number, const fs::path& ping) const {
         const auto answer = [&] {
             refresh_folder_of(answer_path(number));
             return read_file(answer_path(number), answer_bytes);
         };
         const auto before = answer();
-        static_cast<void>(create_file(ping_path(number), ""));
+        static_cast<void>(create_file(ping, ""));
         const auto deadline = std::chrono::steady_clock::now() + ping_timeout;
         while (answer() == before && std::chrono::steady_clock::now() < deadline) {
             std::this_thread::sleep_for(200ms);
@@ -317,6 +334,7 @@ private:
         for (const auto number : numbered("")) {
             if (number < generation_) {
                 fs::remove(ping_path(number), ignored);
+                fs::remove(alive_ping_path(number), ignored);
                 fs::remove(answer_path(number), ignored);
             }
             if (number <= generation_ - kept_claims) {

@@ -8,6 +8,7 @@
 // A job that cannot reach the server may itself be the one that is cut off. So an autostarted server first pings server
 // N through the file system, by creating STATE.servers/N.knock, and exits if that server answers by rewriting N.answer.
 // Running servers of every release watch these two names.
+// A command that would only revive a server must harm none that lives, so its ping, N.alive, is always answered.
 #pragma once
 
 #include <chrono>
@@ -23,6 +24,12 @@ namespace rdv::store {
 class InUse : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
+};
+
+/// The last server of the state is not one that FileStoreOptions::revives may bring back.
+class NotRevivable : public std::runtime_error {
+public:
+    NotRevivable() : std::runtime_error("the last server was not started by rdv") {}
 };
 
 /// "the rdv-server on HOST (pid N)".
@@ -50,9 +57,12 @@ struct FileStoreOptions {
     std::function<void(const std::vector<EarlierServer>&)> on_claimed = {};
     /// Whether the server that announced this URI has certainly gone, so that there is no need to ping it.
     std::function<bool(const std::string& uri)> has_gone = [](const std::string&) { return false; };
+    /// If set, this server is only to bring back the one that announced this URI. It starts only if that is the last
+    /// to have served, was not started by hand, and is no longer alive.
+    std::optional<std::string> revives = {};
 };
 
-/// Throws InUse, Deposed, or std::runtime_error for a file that cannot be used.
+/// Throws InUse, NotRevivable, Deposed, or std::runtime_error for a file that cannot be used.
 [[nodiscard]] std::unique_ptr<Store> open_file_store(const FileStoreOptions& options);
 
 } // namespace rdv::store

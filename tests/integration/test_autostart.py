@@ -45,6 +45,27 @@ def test_another_job_takes_over_when_the_one_that_started_the_server_is_killed(c
     cluster.rdv("stop").succeeds()
 
 
+def test_why_answers_after_the_server_that_a_job_started_has_exited(cluster):
+    job = cluster.rdv("run", "--group", "g", "--jobs", 1, "--", "sh", "-c", "echo bad mesh; exit 3", env=AUTOSTART)
+    job.fails("rdv why g", 3)
+    the_only_server(cluster).signal(signal.SIGTERM)
+    wait_until(lambda: not cluster.processes("rdv-server"), "the server to exit")
+    cluster.rdv("why", "g", "--timeout", 0.2, env={"RDV_AUTOSTART": 0}).fails("timed out", 1)
+    assert "bad mesh" in cluster.rdv("why", "g").stdout
+    cluster.rdv("stop").succeeds()
+
+
+@pytest.mark.ci
+def test_a_command_that_cannot_reach_a_living_server_does_not_replace_it(cluster):
+    starter, outsider = cluster.hosts(2)
+    starter.run("rdv", "publish", "name", "value", env=AUTOSTART).succeeds()
+    uri = cluster.uri_file.read_text()
+    outsider.cut_off()
+    outsider.run("rdv", "status", "--timeout", 8).fails("timed out", 1)
+    assert cluster.uri_file.read_text() == uri
+    cluster.rdv("stop").succeeds()
+
+
 def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster):
     old_host, new_host = cluster.hosts(2)
     old_host.run("rdv", "publish", "before", "kept", env=AUTOSTART).succeeds()
