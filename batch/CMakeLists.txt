@@ -1,3 +1,4 @@
-add_library(rdv_batch STATIC allocation.cpp job.cpp job_output.cpp scheduler_queries.cpp)
+file(GLOB schedulers CONFIGURE_DEPENDS schedulers/*.cpp)
+add_library(rdv_batch STATIC command.cpp job.cpp job_output.cpp options.cpp scheduler.cpp ${schedulers})
 set_target_properties(rdv_batch PROPERTIES IN_CLIENT_LIBRARY ON)
 target_link_libraries(rdv_batch PUBLIC rdv_support)

@@ -1,91 +1,36 @@
 #include "batch/job.h"
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
-#include <system_error>
 
 #include <fmt/core.h>
 
-#include "batch/allocation.h"
-#include "support/system.h"
+#include "batch/scheduler.h"
+#include "support/duration.h"
 #include "support/text.h"
 
 namespace rdv {
 namespace {
 
-constexpr std::size_t largest_job_ad = 1 << 20;
+using std::chrono::milliseconds;
+using std::chrono::steady_clock;
 
-/// The names of a scheduler's variables; null where it has none.
-struct Variables {
-    const char* scheduler = nullptr;
-    const char* job = nullptr;
-    /// Tells apart the jobs that share `job`.
-    const char* task = nullptr;
-    const char* index = nullptr;
-    const char* first_index = nullptr;
-    /// A lower index stands for "not in an array".
-    std::int64_t least_index = 0;
-    /// What an array's elements share. Without it, that is `job` up to one of `index_marks`, or all of it.
-    const char* array = nullptr;
-    const char* index_marks = nullptr;
-    /// A count, or any word for "at least once".
-    const char* restarts = nullptr;
-    std::int64_t restarts_at_first = 0;
-    /// Without this or `index`, `job` is some other tool's variable of the same name.
-    const char* proof = nullptr;
-    /// The other names are no variables, but attributes in the file that this variable names.
-    const char* ad_file = nullptr;
-};
-
-/// A job sees the variables of the jobs around it too, so those that run inside others come first.
-constexpr std::array schedulers{
-    Variables{.scheduler = "flux", .job = "FLUX_JOB_ID", .index = "FLUX_JOB_CC", .array = "RDV_SUBMISSION"},
-    Variables{.scheduler = "htcondor",
-              .job = "ClusterId",
-              .task = "ProcId",
-              .index = "RdvIndex",
-              .restarts = "NumJobStarts",
-              .ad_file = "_CONDOR_JOB_AD"},
-    Variables{.scheduler = "slurm",
-              .job = "SLURM_JOB_ID",
-              .index = "SLURM_ARRAY_TASK_ID",
-              .first_index = "SLURM_ARRAY_TASK_MIN",
-              .array = "SLURM_ARRAY_JOB_ID",
-              .restarts = "SLURM_RESTART_COUNT"},
-    Variables{
-        .scheduler = "lsf", .job = "LSB_JOBID", .index = "LSB_JOBINDEX", .least_index = 1, .restarts = "LSB_RESTART"},
-    Variables{
-        .scheduler = "torque", .job = "PBS_JOBID", .index = "PBS_ARRAYID", .index_marks = "[-", .proof = "PBS_VERSION"},
-    Variables{.scheduler = "pbs", .job = "PBS_JOBID", .index = "PBS_ARRAY_INDEX", .index_marks = "["},
-    Variables{.scheduler = "sge",
-              .job = "JOB_ID",
-              .index = "SGE_TASK_ID",
-              .first_index = "SGE_TASK_FIRST",
-              .restarts = "RESTARTED",
-              .proof = "SGE_JOB_SPOOL_DIR"},
-    Variables{.scheduler = "aws-batch",
-              .job = "AWS_BATCH_JOB_ID",
-              .index = "AWS_BATCH_JOB_ARRAY_INDEX",
-              .index_marks = ":",
-              .restarts = "AWS_BATCH_JOB_ATTEMPT",
-              .restarts_at_first = 1},
-    Variables{.scheduler = "azure-batch", .job = "AZ_BATCH_JOB_ID", .task = "AZ_BATCH_TASK_ID"},
-    Variables{.scheduler = "kubernetes", .index = "JOB_COMPLETION_INDEX"},
-};
+const auto process_began = steady_clock::now();
 
 std::uint32_t count_restarts(const std::string& text, std::int64_t at_first) {
     const auto count = text.empty() ? at_first : parse_integer(text).value_or(at_first + 1);
     return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, at_first, UINT32_MAX) - at_first);
 }
 
-std::optional<JobIdentity> read_identity(const Variables& names, const Environment& variable) {
+std::optional<JobIdentity> read_identity(const batch::Scheduler& scheduler, const Environment& variables) {
+    const auto names = scheduler.job_variables();
+    const auto variable = names.ad_file != nullptr ? batch::attributes_in(variables(names.ad_file)) : variables;
     const auto text = [&](const char* name) { return name != nullptr ? printable(variable(name).value_or("")) : ""; };
     const auto id = text(names.job);
     if (text(names.index).empty() && (id.empty() || (names.proof != nullptr && text(names.proof).empty()))) {
         return std::nullopt;
     }
-    JobIdentity job{.scheduler = names.scheduler,
+    JobIdentity job{.scheduler = std::string(scheduler.name()),
                     .scheduler_job = id,
                     .restarts = count_restarts(text(names.restarts), names.restarts_at_first)};
     if (const auto index = parse_integer(text(names.index)); index && *index >= names.least_index) {
@@ -107,33 +52,19 @@ std::optional<JobIdentity> read_identity(const Variables& names, const Environme
 }
 
 JobIdentity innermost_job(const Environment& variable) {
-    for (const auto& names : schedulers) {
-        const auto source = names.ad_file != nullptr ? attributes_in(variable(names.ad_file)) : variable;
-        if (const auto job = read_identity(names, source)) {
+    for (const auto* scheduler : batch::all_schedulers()) {
+        if (const auto job = read_identity(*scheduler, variable)) {
             return *job;
         }
     }
     return {};
 }
 
-} // namespace
-
-Environment attributes_in(const std::optional<std::string>& path) {
-    std::string ad;
-    try {
-        ad = path ? read_file(*path, largest_job_ad).value_or("") : "";
-    } catch (const std::system_error&) {
-        ad.clear();
-    }
-    return [ad](const char* name) -> std::optional<std::string> {
-        for (const auto line : split(ad, '\n')) {
-            if (const auto sides = split(line, '='); sides.size() == 2 && trim(sides[0]) == name) {
-                return std::string(trim(sides[1]));
-            }
-        }
-        return std::nullopt;
-    };
+const batch::Scheduler& own_scheduler(const Environment& variable) {
+    return batch::scheduler_named(scheduler_name(variable));
 }
+
+} // namespace
 
 JobIdentity identify_job(const Environment& variable) {
     auto job = innermost_job(variable);
@@ -172,13 +103,71 @@ std::string scheduler_name(const Environment& variable) {
 
 bool identifies_job(std::string_view variable) {
     const auto is_it = [&](const char* name) { return name != nullptr && name == variable; };
-    const auto is_among = [&](const Variables& names) {
-        const std::array all{names.job,   names.task,     names.index, names.first_index,
-                             names.array, names.restarts, names.proof};
-        return names.ad_file != nullptr ? is_it(names.ad_file) : std::ranges::any_of(all, is_it);
+    const auto is_of = [&](const batch::Scheduler* scheduler) {
+        const auto names = scheduler->job_variables();
+        const auto own = {names.job,   names.task,     names.index, names.first_index,
+                          names.array, names.restarts, names.proof};
+        return names.ad_file != nullptr
+                   ? is_it(names.ad_file)
+                   : std::ranges::any_of(own, is_it) || std::ranges::any_of(names.not_inherited, is_it);
     };
-    return is_it("RDV_INDEX") || is_it("RDV_SUBMISSION") || is_it("RDV_ARRAY_OFFSET") || is_it("SLURM_JOB_END_TIME") ||
-           is_it("SLURM_STEP_ID") || std::ranges::any_of(schedulers, is_among);
+    return is_it("RDV_INDEX") || is_it("RDV_SUBMISSION") || is_it("RDV_ARRAY_OFFSET") ||
+           std::ranges::any_of(batch::all_schedulers(), is_of);
+}
+
+Words scheduler_variable_patterns() {
+    Words patterns;
+    for (const auto* scheduler : batch::all_schedulers()) {
+        patterns = batch::followed_by(std::move(patterns), scheduler->job_variables().patterns);
+    }
+    return patterns;
+}
+
+Allocation allocation_of(const Environment& variable, std::string_view host) {
+    return own_scheduler(variable).allocation(variable, host);
+}
+
+std::optional<std::int64_t> schedulers_thread_count(const Environment& variable, const batch::RunCommand& run) {
+    const auto threads = variable("OMP_NUM_THREADS");
+    return threads && own_scheduler(variable).has_set_thread_count(variable, run) ? parse_integer(*threads)
+                                                                                  : std::nullopt;
+}
+
+std::optional<milliseconds> time_left(const Environment& variable, const batch::RunCommand& run) {
+    const auto text = variable("RDV_TIME_LEFT");
+    if (!text) {
+        return own_scheduler(variable).time_left(variable, run);
+    }
+    const auto given = parse_duration(*text);
+    if (!given) {
+        throw std::invalid_argument(why_no_duration("RDV_TIME_LEFT", *text));
+    }
+    return *given - std::chrono::floor<milliseconds>(steady_clock::now() - process_began);
+}
+
+std::optional<milliseconds> time_left() {
+    static const auto first_answer = time_left(environment, batch::run_briefly);
+    static const auto answered = steady_clock::now();
+    if (!first_answer) {
+        return std::nullopt;
+    }
+    return std::max(*first_answer - std::chrono::floor<milliseconds>(steady_clock::now() - answered), milliseconds{1});
+}
+
+std::optional<std::string> why_array_cannot_gather(std::uint32_t least_jobs, std::uint32_t most_jobs,
+                                                   const Environment& variable, const batch::RunCommand& run) {
+    const auto& scheduler = own_scheduler(variable);
+    // An array of another size shares the group with other jobs, or feeds several groups. `rdv submit` checks its own.
+    if (const auto size = scheduler.array_size(variable);
+        least_jobs < 2 || size < least_jobs || size > most_jobs || variable("RDV_ARRAY_OFFSET")) {
+        return std::nullopt;
+    }
+    const auto throttle = scheduler.array_throttle(variable, run);
+    if (!throttle || throttle->jobs_at_once >= least_jobs) {
+        return std::nullopt;
+    }
+    return fmt::format("the group needs {} jobs at once, but this array may run only {}; submit it without {}",
+                       least_jobs, throttle->jobs_at_once, throttle->source);
 }
 
 } // namespace rdv

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "support/system.h"
+#include "batch/scheduler.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -51,29 +51,12 @@ std::vector<OutputFile> own_output_files() {
     return files;
 }
 
-std::string notice_in(std::string_view text, const std::string& job) {
-    constexpr std::size_t longest_notice = 200;
-    const auto line_from = [text](std::size_t start) {
-        const auto line = text.substr(start, text.find('\n', start) - start);
-        return printable(utf8_prefix(trim(line.substr(0, line.find("***"))), longest_notice));
-    };
-    if (const auto step = text.rfind(fmt::format(" in StepId={}.", job)); step != std::string_view::npos) {
-        const auto start = text.rfind("Detected ", step);
-        if (start != std::string_view::npos && text.find('\n', start) > step && text.find("oom", start) < step) {
-            return line_from(start);
-        }
-    }
-    constexpr std::string_view stars = "*** ";
-    const auto start = text.rfind(fmt::format("{}JOB {} ON ", stars, job));
-    return start == std::string_view::npos ? "" : line_from(start + stars.size());
-}
-
-std::string notice_in_files(const std::vector<OutputFile>& files, const std::string& job) {
+std::string notice_in_files(const std::vector<OutputFile>& files, std::string_view scheduler, const std::string& job) {
     std::string text;
     for (const auto& file : files) {
         text += job.empty() ? "" : end_of_file(file) + "\n";
     }
-    return notice_in(text, job);
+    return batch::scheduler_named(scheduler).notice_in(text, job);
 }
 
 } // namespace rdv

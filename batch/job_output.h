@@ -18,11 +18,9 @@ struct OutputFile {
 /// that RDV_OUTPUT_FILE names.
 [[nodiscard]] std::vector<OutputFile> own_output_files();
 
-/// The last that Slurm has written about the end of `job` in `text`, such as "JOB 17 ON node2 CANCELLED AT
-/// 2031-03-04T14:03:22 DUE TO TIME LIMIT". Empty if there is none.
-[[nodiscard]] std::string notice_in(std::string_view text, const std::string& job);
-
-/// The same for the ends of those of the files that can be read.
-[[nodiscard]] std::string notice_in_files(const std::vector<OutputFile>& files, const std::string& job);
+/// The last that the scheduler has written about the end of `job`, near the ends of those files that can be read.
+/// Empty if there is nothing.
+[[nodiscard]] std::string notice_in_files(const std::vector<OutputFile>& files, std::string_view scheduler,
+                                          const std::string& job);
 
 } // namespace rdv

@@ -34,6 +34,7 @@ struct Options {
     /// Room for ranks, spawned ones included. Never less than `ranks`.
     std::uint32_t slots = 1;
     /// As in v1::Job.
+    bool is_submitted = false;
     std::uint32_t shape = 0;
     std::uint32_t shape_places = 0;
     /// The program, or a held group's script if it has one.

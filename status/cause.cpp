@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <ctime>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "batch/scheduler.h"
 #include "status/attendance.h"
 #include "status/evidence.h"
 #include "status/failure.h"
@@ -18,7 +18,7 @@
 namespace rdv {
 namespace {
 
-using Ending = SchedulerWord::Ending;
+using Ending = batch::JobEnd::Cause;
 
 /// A scheduler's signal reaches a job's processes one after another, and its clock is not the server's.
 constexpr std::int64_t signal_slack_ms = 5000;
@@ -29,18 +29,15 @@ struct EndingNames {
     Ending ending;
     const char* kind;
     const char* words;
-    /// One of these is in what Slurm says.
-    std::array<const char*, 2> marks;
 };
 
-/// Every notice has "CANCELLED" in it, so that comes last.
 constexpr std::array ending_names{
-    EndingNames{Ending::time_limit, "time_limit", "reached its time limit", {"TIME LIMIT", "TIMEOUT"}},
-    EndingNames{Ending::preempted, "preempted", "was preempted", {"PREEMPTION", "PREEMPTED"}},
-    EndingNames{Ending::node_failure, "node_failure", "was ended because a host failed", {"NODE FAILURE", "NODE_FAIL"}},
-    EndingNames{Ending::requeued, "requeued", "was requeued", {"JOB REQUEUE", "REQUEUED"}},
-    EndingNames{Ending::out_of_memory, "out_of_memory", "ran out of memory", {" oom", "OUT_OF_MEMORY"}},
-    EndingNames{Ending::job_cancelled, "job_cancelled", "was cancelled in the scheduler", {"CANCELLED", "CANCELLED"}},
+    EndingNames{Ending::time_limit, "time_limit", "reached its time limit"},
+    EndingNames{Ending::preempted, "preempted", "was preempted"},
+    EndingNames{Ending::node_failure, "node_failure", "was ended because a host failed"},
+    EndingNames{Ending::requeued, "requeued", "was requeued"},
+    EndingNames{Ending::out_of_memory, "out_of_memory", "ran out of memory"},
+    EndingNames{Ending::job_cancelled, "job_cancelled", "was cancelled in the scheduler"},
 };
 
 std::vector<const v1::Member*> all_members(const v1::GroupStatus& group) {
@@ -115,25 +112,13 @@ std::string hosts_of(const std::vector<const v1::Member*>& jobs) {
 
 } // namespace
 
-SchedulerWord read_scheduler_word(const std::string& text) {
-    SchedulerWord word{printable(text)};
-    const auto is_said = [&text](const char* mark) { return text.find(mark) != std::string::npos; };
-    const auto* found = std::ranges::find_if(
-        ending_names, [&](const EndingNames& names) { return std::ranges::any_of(names.marks, is_said); });
-    word.ending = found == ending_names.end() ? Ending::unknown : found->ending;
-    std::tm parts{.tm_isdst = -1};
-    if (const auto at = text.find(" AT ");
-        at != std::string::npos && ::strptime(&text[at], " AT %Y-%m-%dT%H:%M:%S", &parts) != nullptr) {
-        word.time_ms = std::int64_t{std::mktime(&parts)} * 1000;
-    }
-    return word;
-}
-
 Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
     const bool is_own = !job.notice().empty();
-    const auto word = is_own ? read_scheduler_word(job.notice()) : ask ? ask(job) : SchedulerWord{};
+    const auto word = is_own ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
+                      : ask  ? ask(job)
+                             : batch::JobEnd{};
     // What the scheduler did later is no cause.
-    auto ending = is_own || word.time_ms <= time_ms + signal_slack_ms ? word.ending : Ending::unknown;
+    auto ending = is_own || word.time_ms <= time_ms + signal_slack_ms ? word.cause : Ending::unknown;
     // With --grace a job ends itself ahead of its limit.
     const auto early_ms = job.interrupted_by() == SIGTERM ? static_cast<std::int64_t>(group.policy().grace_ms()) : 0;
     if (ending == Ending::unknown && job.deadline_ms() != 0 &&

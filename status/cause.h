@@ -6,29 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "batch/listing.h"
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv {
 
-/// What a scheduler says about a job.
-struct SchedulerWord {
-    enum class Ending { unknown, time_limit, preempted, requeued, job_cancelled, node_failure, out_of_memory };
-
-    std::string text;
-    Ending ending = Ending::unknown;
-    /// When the job was ended. 0: not known.
-    std::int64_t time_ms = 0;
-};
-
-/// Reads a notice from a job's output, or a state such as "TIMEOUT".
-[[nodiscard]] SchedulerWord read_scheduler_word(const std::string& text);
-
 /// May be empty. Then only the notices that jobs have passed on count.
-using AskAboutJob = std::function<SchedulerWord(const v1::Member&)>;
+using AskAboutJob = std::function<batch::JobEnd(const v1::Member&)>;
 
 /// Points into the group.
 struct Cause {
-    /// The name of a SchedulerWord::Ending or a Failure.Kind, "out_of_contact" or "printed_error".
+    /// The name of a batch::JobEnd::Cause or a Failure.Kind, "out_of_contact" or "printed_error".
     std::string kind;
     /// Printable clauses. The first names the cause.
     std::vector<std::string> lines;

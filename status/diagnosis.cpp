@@ -6,6 +6,7 @@
 
 #include "status/attendance.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "status/timing.h"
 #include "support/text.h"
@@ -18,14 +19,14 @@ public:
     Examiner(const std::string& name, const v1::Status& status, const Inquiries& inquiries)
         : status_(status), now_ms_(status.now_ms()), inquiries_(inquiries), found_{.group = name} {}
 
-    Diagnosis of_queued(const QueuedSubmission& queued) {
+    Diagnosis of_queued(const v1::Submission& queued) {
         found_.state = "queued";
         found_.waiting_host_ms = status_.withdrawals().waited_ms();
         say(printable(fmt::format("submitted {} as {}; none of its jobs is at the server",
-                                  ago(queued.submitted_ms, now_ms_), queued.title)));
-        look_ahead({}, queued.least_jobs);
+                                  ago(queued.submitted_ms(), now_ms_), title_of(queued))));
+        look_ahead({}, queued.least_jobs());
         if (const auto& gone = status_.withdrawals().last();
-            !gone.empty() && gone.rbegin()->job().left_ms() >= queued.submitted_ms) {
+            !gone.empty() && gone.rbegin()->job().left_ms() >= queued.submitted_ms()) {
             add_withdrawals();
         } else {
             found_.waiting_host_ms = 0;
@@ -191,7 +192,7 @@ private:
         found_.outlook = outlook_of(group, needed, inquiries_.listing(), now_ms_);
         if (found_.outlook.is_blocked) {
             found_.kind = "cannot_be_scheduled";
-            found_.scheduler_says = printable(found_.outlook.absentees.front().reason);
+            found_.scheduler_says = printable(found_.outlook.absentees.front().job.reason);
         } else if (found_.kind.empty()) {
             found_.kind = "waiting";
         }
@@ -249,10 +250,9 @@ private:
 
 } // namespace
 
-std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status,
-                                  const std::optional<QueuedSubmission>& queued, const Inquiries& inquiries) {
+std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status, const Inquiries& inquiries) {
     Examiner examiner(name, status, inquiries);
-    if (queued) {
+    if (const auto* queued = queued_submission(status, name)) {
         return examiner.of_queued(*queued);
     }
     const auto* group = status.groups().empty() ? nullptr : &status.groups(0);

@@ -6,18 +6,10 @@
 
 namespace rdv {
 
-/// The record of `rdv submit`, for a group that none of its jobs is at.
-struct QueuedSubmission {
-    /// "slurm job 17".
-    std::string title;
-    std::int64_t submitted_ms = 0;
-    std::uint32_t least_jobs = 0;
-};
-
 struct Inquiries {
     AskAboutJob about_job;
     /// The scheduler's list of the group's jobs; nothing if there is none to be had.
-    std::function<std::optional<std::vector<ListedJob>>()> listing;
+    std::function<std::optional<batch::Listing>()> listing;
 };
 
 struct FileToRead {
@@ -48,7 +40,6 @@ struct Diagnosis {
 
 /// `status` is that of the one group, with its predecessor. Nothing if the server knows nothing of the name.
 [[nodiscard]] std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status,
-                                                const std::optional<QueuedSubmission>& queued,
                                                 const Inquiries& inquiries);
 
 } // namespace rdv

@@ -1,7 +1,6 @@
 #include "status/outlook.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <span>
 
@@ -9,97 +8,78 @@
 #include <fmt/ranges.h>
 
 #include "status/cause.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "support/text.h"
 
 namespace rdv {
 namespace {
 
-using Stage = ListedJob::Stage;
-
-struct Reason {
-    /// Is in Slurm's reason.
-    const char* mark;
-    const char* meaning;
-    bool blocks = true;
-};
-
-constexpr std::array known_reasons{
-    Reason{"PartitionTimeLimit", "the time limit is above the partition's"},
-    Reason{"PartitionNodeLimit", "the partition does not allow that many nodes"},
-    Reason{"PartitionConfig", "the partition does not allow what is asked for"},
-    Reason{"PartitionDown", "the partition is down"},
-    Reason{"PartitionInactive", "the partition is inactive"},
-    Reason{"BadConstraints", "no node has what is asked for"},
-    Reason{"DependencyNeverSatisfied", "a job that it depends on has failed"},
-    Reason{"Invalid", "the account or QOS may not be used"},
-    Reason{"NotAllowed", "the account or QOS may not be used in this partition"},
-    Reason{"JobHeld", "`scontrol release` lifts the hold"},
-    Reason{"requeued held", "`scontrol release` lifts the hold"},
-    Reason{"PerJob", "one job asks for more than its account or QOS allows"},
-    Reason{"JobArrayTaskLimit", "the array may not run that many jobs at once"},
-    Reason{"MaxJobs", "no more jobs may run at once, and those that wait for the group count", false},
-    Reason{"ReqNodeNotAvail", "a node that is asked for is down, drained or reserved", false},
-    Reason{"Resources", "no host is free", false},
-    Reason{"Priority", "other jobs come first", false},
-    Reason{"BeginTime", "the earliest start is still ahead, as after a requeue", false},
-};
-
-const Reason* find_reason(const std::string& said) {
-    const auto* found = std::ranges::find_if(
-        known_reasons, [&](const Reason& reason) { return said.find(reason.mark) != std::string::npos; });
-    return found == known_reasons.end() ? nullptr : found;
-}
-
-bool is_blocked(const ListedJob& job) {
-    const auto* reason = find_reason(job.reason);
-    return job.stage == Stage::queued && reason != nullptr && reason->blocks;
-}
+using batch::JobState;
 
 std::vector<const v1::Member*> waiters_of(const v1::GroupStatus& group) {
     std::vector<const v1::Member*> jobs(group.members().pointer_begin(), group.members().pointer_end());
     jobs.insert(jobs.end(), group.late_jobs().pointer_begin(), group.late_jobs().pointer_end());
-    std::erase_if(jobs, [](const v1::Member* job) {
-        return job->state() == v1::Member::FAILED || job->state() == v1::Member::LEFT;
+    std::erase_if(jobs, [](const v1::Member* job) { return !is_present(*job); });
+    return jobs;
+}
+
+/// The listed jobs that are not at the server.
+batch::Listing absent_jobs(const v1::GroupStatus& group, batch::Listing jobs) {
+    std::set<std::string> present;
+    for (const auto* job : waiters_of(group)) {
+        present.insert(job->job().scheduler_job());
+    }
+    std::erase_if(jobs,
+                  [&](const auto& job) { return job.state == JobState::running && present.erase(job.own_name) > 0; });
+    // A listing may spell a job's name otherwise than the job itself does, so those that remain are only counted.
+    for (const auto& job : jobs) {
+        present.erase(job.own_name);
+    }
+    present.erase("");
+    std::erase_if(jobs, [unmatched = present.size()](const auto& job) mutable {
+        return job.state == JobState::running && unmatched > 0 && unmatched-- > 0;
     });
     return jobs;
 }
 
-void add_absentee(std::vector<Absentees>& all, const ListedJob& job) {
-    auto alike = std::ranges::find_if(
-        all, [&](const Absentees& some) { return some.state == job.state && some.reason == job.reason; });
+void add_absentee(std::vector<Absentees>& all, const batch::ListedJob& job) {
+    auto alike = std::ranges::find_if(all, [&](const Absentees& some) {
+        return some.job.state_name == job.state_name && some.job.reason == job.reason;
+    });
     if (alike == all.end()) {
-        alike = all.insert(alike, {job.stage, job.state, job.reason, is_blocked(job), 0, {}, job.start_ms});
+        alike = all.insert(alike, {job, {}, job.start_ms});
     }
-    ++alike->count;
-    if (!job.id.empty()) {
-        alike->ids.push_back(job.id);
-    }
-    const bool has_estimate = job.stage == Stage::queued && job.start_ms != 0 && alike->start_ms != 0;
+    alike->ids.push_back(job.id);
+    const bool has_estimate = job.is_pending() && job.start_ms != 0 && alike->start_ms != 0;
     alike->start_ms = has_estimate ? std::max(alike->start_ms, job.start_ms) : 0;
+}
+
+const char* what_they_do(JobState state, bool is_one) {
+    switch (state) {
+    case JobState::blocked:
+        return "cannot be scheduled";
+    case JobState::queued:
+        return is_one ? "is queued" : "are queued";
+    case JobState::running:
+        return is_one ? "has started, but is not at the server" : "have started, but are not at the server";
+    default:
+        return is_one ? "has ended" : "have ended";
+    }
 }
 
 std::string line_about(const Absentees& some, std::int64_t now_ms) {
     constexpr std::size_t most_ids = 4;
-    const auto& ids = some.ids;
-    const bool is_one = some.count == 1;
-    const char* what = some.is_blocked                ? "cannot be scheduled"
-                       : some.stage == Stage::queued  ? (is_one ? "is queued" : "are queued")
-                       : some.stage == Stage::running ? (is_one ? "has started, but is not at the server"
-                                                                : "have started, but are not at the server")
-                                                      : (is_one ? "has ended" : "have ended");
-    const auto named = fmt::format("{}", fmt::join(std::span(ids).first(std::min(ids.size(), most_ids)), ", "));
-    auto line =
-        fmt::format("{}{} {}", counted(some.count, "job"),
-                    ids.empty() ? "" : fmt::format(" ({}{})", named, ids.size() > most_ids ? ", ..." : ""), what);
-    if (const auto& said = some.stage == Stage::queued ? some.reason : some.state;
-        !said.empty() && some.stage != Stage::running) {
-        const auto* reason = find_reason(said);
-        line += fmt::format("; the scheduler says: {}{}", said,
-                            reason != nullptr ? fmt::format(" ({})", reason->meaning) : "");
+    const auto& [job, ids, start_ms] = some;
+    auto line = fmt::format("{} ({}{}) {}", counted(ids.size(), "job"),
+                            fmt::join(std::span(ids).first(std::min(ids.size(), most_ids)), ", "),
+                            ids.size() > most_ids ? ", ..." : "", what_they_do(job.state, ids.size() == 1));
+    const bool has_reason = job.state == JobState::queued || (job.state == JobState::blocked && !job.reason.empty());
+    if (const auto& said = has_reason ? job.reason : job.state_name; !said.empty() && job.state != JobState::running) {
+        line += fmt::format("; the scheduler says: {}{}", said, job.meaning.empty() ? "" : " (" + job.meaning + ")");
     }
-    if (some.start_ms != 0 && !some.is_blocked) {
-        line += "; expected to start in " + time_between(now_ms, some.start_ms);
+    if (start_ms != 0 && job.state != JobState::blocked) {
+        line += "; expected to start in " + time_between(now_ms, start_ms);
     }
     return printable(line);
 }
@@ -135,31 +115,26 @@ void judge_time(Outlook& outlook, const v1::GroupStatus& group, std::int64_t now
 
 } // namespace
 
-Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed,
-                   const std::optional<std::vector<ListedJob>>& listing, std::int64_t now_ms) {
+Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed, const std::optional<batch::Listing>& listing,
+                   std::int64_t now_ms) {
     Outlook outlook;
     if (listing) {
-        std::set<std::string> present;
-        for (const auto* job : waiters_of(group)) {
-            present.insert(job->job().scheduler_job());
-        }
         std::vector<std::int64_t> starts;
-        for (const auto& job : *listing) {
-            if (job.stage == Stage::running && present.contains(job.job)) {
-                continue;
-            }
+        for (const auto& job : absent_jobs(group, *listing)) {
             add_absentee(outlook.absentees, job);
-            if (job.stage != Stage::ended && !is_blocked(job)) {
+            if (job.state == JobState::queued || job.state == JobState::running) {
                 const auto estimate = job.start_ms == 0 ? INT64_MAX : std::max(job.start_ms, now_ms);
-                starts.insert(starts.end(), group.members().empty() ? 1 : std::min<std::size_t>(job.nodes, needed),
-                              job.stage == Stage::running ? now_ms : estimate);
+                const auto members = std::min<std::size_t>(std::max(job.nodes, 1U), needed);
+                starts.insert(starts.end(), group.members().empty() ? 1 : members,
+                              job.state == JobState::running ? now_ms : estimate);
             }
         }
+        const auto is_blocked = [](const Absentees& some) { return some.job.state == JobState::blocked; };
         std::ranges::stable_sort(outlook.absentees, {},
-                                 [](const Absentees& some) { return std::pair(!some.is_blocked, some.stage); });
+                                 [&](const Absentees& some) { return std::pair(!is_blocked(some), some.job.state); });
         std::ranges::sort(starts);
         if (starts.size() < needed) {
-            outlook.is_blocked = std::ranges::any_of(outlook.absentees, &Absentees::is_blocked);
+            outlook.is_blocked = std::ranges::any_of(outlook.absentees, is_blocked);
         } else if (needed > 0 && starts[needed - 1] != INT64_MAX) {
             outlook.start_ms = starts[needed - 1];
         }

@@ -5,37 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "batch/listing.h"
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv {
 
-/// A job as its scheduler lists it.
-struct ListedJob {
-    enum class Stage { queued, running, ended };
-
-    /// As in Job.scheduler_job, and as the scheduler's commands take it. They differ for an element of a Slurm array.
-    std::string job;
-    std::string id;
-    Stage stage = Stage::queued;
-    /// In the scheduler's words.
-    std::string state;
-    std::string reason;
-    std::uint32_t restarts = 0;
-    std::uint32_t nodes = 1;
-    /// For a queued job, the estimate. 0: not known.
-    std::int64_t start_ms = 0;
-    std::int64_t end_ms = 0;
-};
-
 /// Jobs that are not at the server, and of which the scheduler says the same.
 struct Absentees {
-    ListedJob::Stage stage = ListedJob::Stage::queued;
-    std::string state;
-    std::string reason;
-    /// They will not start until somebody changes something.
-    bool is_blocked = false;
-    std::size_t count = 0;
-    /// Of those that the scheduler names.
+    /// The first of them.
+    batch::ListedJob job;
     std::vector<std::string> ids;
     /// The latest estimate. 0: one of them has none.
     std::int64_t start_ms = 0;
@@ -57,6 +35,6 @@ struct Outlook {
 /// `needed` more members must come, or jobs if the group has no member yet.
 /// `listing` has the group's jobs, and is nothing if no scheduler has answered.
 [[nodiscard]] Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed,
-                                 const std::optional<std::vector<ListedJob>>& listing, std::int64_t now_ms);
+                                 const std::optional<batch::Listing>& listing, std::int64_t now_ms);
 
 } // namespace rdv

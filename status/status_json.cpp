@@ -5,10 +5,10 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "proto/submissions.h"
 #include "status/attendance.h"
 #include "status/diagnosis.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "status/timing.h"
 
@@ -155,21 +155,35 @@ Json phase_json(const v1::GroupStatus& group, const Phase& phase) {
             {"slowest", phase.slowest == nullptr ? Json() : member_json(group, *phase.slowest)}};
 }
 
-/// The record of a submission is a name, and is written anew with each further job.
 Json queued_groups_json(const v1::Status& status) {
-    std::map<std::string, std::int64_t> ends;
-    for (const auto& group : status.groups()) {
-        ends[group.name()] = group.ended_ms() != 0 ? group.ended_ms() : INT64_MAX;
-    }
     auto json = Json::array();
-    for (const auto& name : status.names()) {
-        if (name.name().starts_with(submission_prefix)) {
-            if (const auto group = name.name().substr(submission_prefix.size()); ends[group] < name.published_ms()) {
-                json.push_back({{"name", group}, {"submitted_ms", name.published_ms()}});
-            }
+    for (const auto& submission : status.submissions()) {
+        if (is_queued(submission, status)) {
+            json.push_back({{"name", submission.group()}, {"submitted_ms", submission.submitted_ms()}});
         }
     }
     return json;
+}
+
+Json batch_json(const v1::Batch& batch) {
+    return {{"jobs", batch.jobs()},
+            {"confirmed", batch.state() == v1::Batch::SUBMITTED},
+            {"ids", list(batch.ids(), as_text)},
+            {"submitted_ms", batch.stored_ms()}};
+}
+
+Json submission_json(const v1::Submission& submission) {
+    return {{"id", submission.id()},
+            {"group", submission.group()},
+            {"scheduler", or_null(submission.scheduler())},
+            {"state", submission.withdrawn()       ? "withdrawn"
+                      : submission.ended_ms() != 0 ? "ended"
+                                                   : "open"},
+            {"submitted_ms", submission.submitted_ms()},
+            {"ended_ms", or_null(submission.ended_ms())},
+            {"batches", list(submission.ledger().batches(), batch_json)},
+            {"replacements", submission.ledger().replacements()},
+            {"supervisor", submission.has_supervisor() ? client_json(submission.supervisor()) : Json()}};
 }
 
 Json excerpt_json(const v1::Excerpt& excerpt) {
@@ -181,9 +195,12 @@ Json excerpt_json(const v1::Excerpt& excerpt) {
 }
 
 Json absentees_json(const Absentees& some) {
-    return {{"count", some.count},        {"ids", some.ids},
-            {"state", some.state},        {"reason", or_null(some.reason)},
-            {"blocked", some.is_blocked}, {"expected_start_ms", or_null(some.start_ms)}};
+    return {{"count", some.ids.size()},
+            {"ids", some.ids},
+            {"state", some.job.state_name},
+            {"reason", or_null(some.job.reason)},
+            {"blocked", some.job.state == batch::JobState::blocked},
+            {"expected_start_ms", or_null(some.start_ms)}};
 }
 
 } // namespace
@@ -198,7 +215,8 @@ std::string status_json(const v1::Status& status) {
          {"groups", list(status.groups(), [&](const auto& group) { return group_json(group, status.now_ms()); })},
          {"names", list(status.names(), name_json)},
          {"fences", list(status.fences(), fence_json)},
-         {"queued_groups", queued_groups_json(status)}});
+         {"queued_groups", queued_groups_json(status)},
+         {"submissions", list(status.submissions(), submission_json)}});
 }
 
 std::string processes_json(const v1::GroupStatus& group) {

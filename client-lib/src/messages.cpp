@@ -57,6 +57,7 @@ Json describe_job(const JoinRequest& request) {
     // The request has the index already, from the options or else from the variable.
     const auto identity = identify_job_without_index();
     Json job{{"ranks", request.ranks},
+             {"scheduler", identity.scheduler},
              {"schedulerJob", label(identity.scheduler_job)},
              {"submission", label(identity.submission)},
              {"restarts", identity.restarts},

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include "batch/allocation.h"
 #include "batch/job.h"
 #include "host/boot_id.h"
 #include "host/devices.h"
@@ -99,7 +98,7 @@ void check_before_the_wait(const Options& options, const Variables& variables) {
 
 void divide_schedulers_threads(const Options& options, Variables& variables) {
     const bool would_change = options.slots > 1 || options.step.cpus_per_rank() != 0;
-    const auto cpus = would_change ? schedulers_thread_count(environment, ask_scheduler) : std::nullopt;
+    const auto cpus = would_change ? schedulers_thread_count(environment) : std::nullopt;
     if (!cpus) {
         return;
     }
@@ -133,6 +132,7 @@ v1::Request join_request(const Options& options) {
         job.set_node(given.task);
         job.set_nodes(given.tasks);
     }
+    job.set_submitted(options.is_submitted);
     job.set_shape(options.shape);
     job.set_shape_places(options.shape_places);
     job.set_cpus(to_mask(allowed_cpus()));

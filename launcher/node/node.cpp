@@ -97,8 +97,8 @@ private:
             lease_.send(std::move(request), [this](const v1::Reply& /*reply*/) { apply(&NodeLife::left); });
         } else {
             if (request.has_report_member()) {
-                request.mutable_report_member()->set_notice(
-                    notice_in_files(output_files_, identify_job_without_index().scheduler_job));
+                request.mutable_report_member()->set_notice(notice_in_files(
+                    output_files_, scheduler_name(environment), identify_job_without_index().scheduler_job));
             }
             lease_.send(std::move(request));
         }

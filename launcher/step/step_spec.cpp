@@ -2,20 +2,19 @@
 
 #include <algorithm>
 
+#include "batch/job.h"
 #include "launcher/spawn/children.h"
 
 namespace rdv::launch {
 namespace {
 
 /// These describe a job or its host, so each member keeps its own.
-const std::vector<std::string> variables_of_a_job{
-    // Schedulers.
-    "SLURM_*", "SLURMD_*", "SRUN_*", "PBS_*", "LSB_*", "LSF_*", "LS_*PID", "SGE_*", "JOB_ID", "JOB_NAME", "JOB_SCRIPT",
-    "NSLOTS", "NHOSTS", "PE_HOSTFILE", "FLUX_*", "_CONDOR_*", "AZ_BATCH_*", "AWS_BATCH_*", "JOB_COMPLETION_INDEX",
-    // GPUs.
-    "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
-    // The host.
-    "HOSTNAME", "HOST", "TMPDIR", "TMP", "XDG_RUNTIME_DIR", "KRB5CCNAME", "RDV_INDEX", "RDV_SUBMISSION"};
+const auto variables_of_a_job =
+    batch::followed_by(scheduler_variable_patterns(), {// GPUs.
+                                                       "*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
+                                                       // The host.
+                                                       "HOSTNAME", "HOST", "TMPDIR", "TMP", "XDG_RUNTIME_DIR",
+                                                       "KRB5CCNAME", "RDV_INDEX", "RDV_SUBMISSION"});
 
 void set_from(Variables& variables, const google::protobuf::RepeatedPtrField<wire::Variable>& given) {
     for (const auto& variable : given) {

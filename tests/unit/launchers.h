@@ -70,8 +70,9 @@ inline std::deque<FakeLauncher> launchers(World& world, int count, const std::st
                                           const std::string& job = "") {
     std::deque<FakeLauncher> all;
     for (int i = 0; i < count; ++i) {
-        all.emplace_back(world, fmt::format("node{}", i), terms,
-                         fmt::format("array_index: {0} scheduler_job: '9_{0}' submission: '9' {1}", i, job));
+        all.emplace_back(
+            world, fmt::format("node{}", i), terms,
+            fmt::format("array_index: {0} scheduler: 'slurm' scheduler_job: '9_{0}' submission: '9' {1}", i, job));
     }
     return all;
 }

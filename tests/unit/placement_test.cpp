@@ -2,7 +2,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "batch/allocation.h"
+#include "batch/job.h"
 #include "host/devices.h"
 #include "launcher/placement/hardware.h"
 #include "launcher/placement/shares.h"
@@ -213,7 +213,7 @@ TEST_CASE("allocation: a launcher knows which of its job's nodes it is on, and w
 TEST_CASE("allocation: a thread count is the scheduler's only if the user has asked for none") {
     const auto under_pbs = [](const std::string& threads, const std::string& request) {
         return schedulers_thread_count(made_up({{"PBS_JOBID", "7"}, {"NCPUS", "8"}, {"OMP_NUM_THREADS", threads}}),
-                                       [&](const auto& /*command*/) { return request; });
+                                       [&](const auto& /*command*/) { return SubprocessResult{.output = request}; });
     };
     CHECK(under_pbs("8", "    Resource_List.select = 1:ncpus=8\n") == 8);
     CHECK(!under_pbs("2", "    Resource_List.select = 1:ncpus=8\n"));

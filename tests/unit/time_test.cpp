@@ -19,10 +19,10 @@ Environment environment_of(const TextByName& variables) {
         [=](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; };
 }
 
-SchedulerQuery answering(const TextByName& answers) {
-    return [=](const std::vector<std::string>& command) {
-        const auto found = answers.find(fmt::format("{}", fmt::join(command, " ")));
-        return found != answers.end() ? found->second : "";
+batch::RunCommand answering(const TextByName& answers) {
+    return [=](const batch::Command& command) {
+        const auto found = answers.find(fmt::format("{}", fmt::join(command.words, " ")));
+        return found != answers.end() ? SubprocessResult{.output = found->second} : SubprocessResult{.status = 1};
     };
 }
 

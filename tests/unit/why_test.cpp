@@ -1,6 +1,5 @@
-#include "batch/job_output.h"
+#include "batch/scheduler.h"
 #include "cli/views/why_view.h"
-#include "cli/why/slurm.h"
 #include "launcher/output/last_lines.h"
 #include "status/evidence.h"
 #include "tests/unit/launchers.h"
@@ -10,12 +9,12 @@ namespace {
 
 using Catch::Contains;
 
-const Inquiries no_scheduler{[](const v1::Member&) { return SchedulerWord{}; }, [] { return std::nullopt; }};
+const Inquiries no_scheduler{[](const v1::Member&) { return batch::JobEnd{}; }, [] { return std::nullopt; }};
 
 /// The diagnosis's kind, and its text.
 std::pair<std::string, std::string> why_in(const World& world, const Inquiries& inquiries = no_scheduler) {
     const auto status = world.core->status("g");
-    const auto diagnosis = diagnose("g", status, std::nullopt, inquiries);
+    const auto diagnosis = diagnose("g", status, inquiries);
     return diagnosis ? std::pair(diagnosis->kind, views::why_text(*diagnosis)) : std::pair("", "");
 }
 
@@ -127,19 +126,25 @@ TEST_CASE("why: a rank that fails while a host is silent is not blamed first") {
     CHECK(why_in(world).first == "out_of_contact");
 }
 
+/// What Slurm's `squeue` and `sacct` print.
+batch::RunCommand slurm_saying(const std::string& queue, const std::string& accounts = "") {
+    return [=](const batch::Command& command) {
+        return SubprocessResult{.output = command.words[0] == "squeue" ? queue : accounts};
+    };
+}
+
 TEST_CASE("why: Slurm's notices, lists and accounts") {
-    CHECK(notice_in("x\nslurmstepd: error: *** JOB 17 ON a CANCELLED AT t ***\n*** JOB 171 ON b FAILED ***\n", "17") ==
-          "JOB 17 ON a CANCELLED AT t");
-    const auto oom = notice_in("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=17.batch. Some\n", "17");
-    CHECK(read_scheduler_word(oom).ending == SchedulerWord::Ending::out_of_memory);
-    v1::Job job;
-    job.set_scheduler_job("17");
-    CHECK(slurm::word_on(job, slurm::read_jobs("17|16_1|PENDING|1|N/A|N/A|1|BeginTime\n")).text == "REQUEUED");
-    CHECK(slurm::word_on(job, slurm::read_jobs("18|16_2|TIMEOUT|0|1|2|1|None\nrubbish\n")).text.empty());
-    const auto accounts = slurm::read_accounts("17|16_1|NODE_FAIL|100\n17|16_1|CANCELLED by 1000|200\n");
-    CHECK(slurm::word_on(job, accounts).ending == SchedulerWord::Ending::node_failure);
-    job.set_restarts(1);
-    CHECK(slurm::word_on(job, accounts).time_ms == 200'000);
+    const auto& slurm = batch::scheduler_named("slurm");
+    CHECK(slurm.notice_in("x\nslurmstepd: error: *** JOB 17 ON a CANCELLED AT t ***\n*** JOB 171 ON b FAILED ***\n",
+                          "17") == "JOB 17 ON a CANCELLED AT t");
+    const auto oom =
+        slurm.notice_in("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=17.batch. Some\n", "17");
+    CHECK(slurm.read_notice(oom).cause == batch::JobEnd::Cause::out_of_memory);
+    CHECK(slurm.end_of("17", 0, {}, slurm_saying("17|16_1|PENDING|N/A|1|N/A|1|BeginTime\n")).text == "REQUEUED");
+    CHECK(slurm.end_of("17", 0, {}, slurm_saying("18|16_2|TIMEOUT|2|0|1|1|None\nrubbish\n")).text.empty());
+    const auto accounts = slurm_saying("", "17|16_1|NODE_FAIL|100\n17|16_1|CANCELLED by 1000|200\n");
+    CHECK(slurm.end_of("17", 0, {}, accounts).cause == batch::JobEnd::Cause::node_failure);
+    CHECK(slurm.end_of("17", 1, {}, accounts).time_ms == 200'000);
 }
 
 TEST_CASE("why: the start is that of the last job that is needed") {
@@ -147,10 +152,10 @@ TEST_CASE("why: the start is that of the last job that is needed") {
     const auto jobs = launchers(world, 1, "jobs: 3 policy {spares: 1 need_ms: 600000}", "time_left_ms: 3600000");
     const auto now = core::to_ms(world.now) / 1000;
     const auto second = GENERATE(2900, 3100);
-    const auto listing =
-        slurm::read_jobs(fmt::format("9_0|9_0|RUNNING|0|1|2|1|None\n9|9_1|PENDING|0|{}|0|1|Resources\n"
-                                     "9|9_2|PENDING|0|{}|0|1|Priority\n9|9_3|PENDING|0|N/A|0|1|Priority\n",
-                                     now + 60, now + second));
+    const auto listing = batch::scheduler_named("slurm").list(
+        {"9"}, slurm_saying(fmt::format("9_0|9_0|RUNNING|2|0|1|1|None\n9|9_1|PENDING|0|0|{}|1|Resources\n"
+                                        "9|9_2|PENDING|0|0|{}|1|Priority\n9|9_3|PENDING|0|0|N/A|1|Priority\n",
+                                        now + 60, now + second)));
     const auto outlook = outlook_of(group_in(world), 2, listing, now * 1000);
     CHECK(outlook.absentees.size() == 2);
     CHECK(outlook.start_ms == (now + second) * 1000);

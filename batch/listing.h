@@ -1,0 +1,57 @@
+// What a scheduler says about its jobs, in one form for all schedulers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rdv::batch {
+
+enum class JobState {
+    queued,
+    /// Queued, and unable to start until somebody changes something.
+    blocked,
+    running,
+    /// Being ended. The scheduler may yet requeue it.
+    ending,
+    ended,
+};
+
+/// One job, or one element of an array.
+struct ListedJob {
+    /// As the scheduler's commands take it.
+    std::string id;
+    /// The id that submitting printed, which the elements of an array share.
+    std::string submitted_as;
+    /// As the job sees itself, and shows in Job.scheduler_job.
+    std::string own_name;
+    JobState state = JobState::queued;
+    /// These two are in the scheduler's words. `meaning` explains the reason, where rdv knows it.
+    std::string state_name;
+    std::string reason;
+    std::string meaning;
+    std::uint32_t restarts = 0;
+    /// 0: not listed.
+    std::uint32_t nodes = 0;
+    /// For a queued job, the estimate. 0: not known.
+    std::int64_t start_ms = 0;
+    std::int64_t end_ms = 0;
+
+    [[nodiscard]] bool is_pending() const { return state == JobState::queued || state == JobState::blocked; }
+    [[nodiscard]] bool is_live() const { return state != JobState::ended; }
+};
+
+using Listing = std::vector<ListedJob>;
+
+/// Why a scheduler has ended a job.
+struct JobEnd {
+    enum class Cause { unknown, time_limit, preempted, requeued, job_cancelled, node_failure, out_of_memory };
+
+    /// In the scheduler's words. Empty if it says nothing.
+    std::string text;
+    Cause cause = Cause::unknown;
+    /// 0: not known.
+    std::int64_t time_ms = 0;
+};
+
+} // namespace rdv::batch

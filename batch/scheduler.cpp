@@ -1,0 +1,103 @@
+#include "batch/scheduler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "support/duration.h"
+#include "support/text.h"
+
+namespace rdv::batch {
+
+const Scheduler *flux(), *slurm(), *lsf(), *grid_engine(), *pbs(), *torque(), *htcondor();
+const Scheduler *aws_batch(), *azure_batch(), *kubernetes();
+
+std::span<const Scheduler* const> submit_schedulers() {
+    // Flux runs inside the jobs of others, and HTCondor often stands in front of one of them.
+    static const std::array all{flux(), slurm(), lsf(), grid_engine(), pbs(), torque(), htcondor()};
+    return all;
+}
+
+std::span<const Scheduler* const> all_schedulers() {
+    // Those whose jobs run inside the jobs of others come first.
+    static const std::array all{flux(), htcondor(),    slurm(),     lsf(),         torque(),
+                                pbs(),  grid_engine(), aws_batch(), azure_batch(), kubernetes()};
+    return all;
+}
+
+std::string submit_scheduler_names() {
+    std::string names;
+    for (const auto* scheduler : submit_schedulers()) {
+        names.append(names.empty() ? "" : ", ").append(scheduler->name());
+    }
+    return names;
+}
+
+const Scheduler& scheduler_named(std::string_view name) {
+    static const struct Unknown : Scheduler {
+        [[nodiscard]] std::string_view name() const override { return ""; }
+    } unknown;
+    const auto all = all_schedulers();
+    const auto found = std::ranges::find(all, name, &Scheduler::name);
+    return found != all.end() ? **found : unknown;
+}
+
+JobEnd Scheduler::read_notice(const std::string& notice) const {
+    return {printable(notice)};
+}
+
+TimeLimit remainder_since_writing(TimeLimit limit, const std::string& file) {
+    std::error_code error;
+    const auto began = std::filesystem::last_write_time(file, error);
+    if (!limit || error) {
+        return std::nullopt;
+    }
+    const auto used = std::chrono::ceil<std::chrono::milliseconds>(decltype(began)::clock::now() - began);
+    return *limit - std::max(used, {});
+}
+
+TimeLimit remainder_of(std::string_view limit, std::string_view used) {
+    const auto whole = parse_duration(limit);
+    return whole ? TimeLimit(*whole - parse_duration(used).value_or(std::chrono::milliseconds{})) : std::nullopt;
+}
+
+std::uint32_t count_in(const std::optional<std::string>& text, std::uint32_t otherwise) {
+    const auto number = parse_integer(text.value_or("")).value_or(-1);
+    return number >= 0 && number < INT32_MAX ? static_cast<std::uint32_t>(number) : otherwise;
+}
+
+Allocation among_hosts(const Words& hosts, std::string_view own_host, bool is_task) {
+    const auto without_domain = [](std::string_view host) { return host.substr(0, host.find('.')); };
+    std::vector<std::string_view> different;
+    for (const auto& host : hosts) {
+        if (std::ranges::count(different, without_domain(host)) == 0) {
+            different.push_back(without_domain(host));
+        }
+    }
+    const auto nodes = std::max<std::uint32_t>(static_cast<std::uint32_t>(different.size()), 1);
+    const auto position =
+        static_cast<std::uint32_t>(std::ranges::find(different, without_domain(own_host)) - different.begin());
+    if (position == different.size() || (position == 0 && !is_task)) {
+        return {.nodes = nodes};
+    }
+    return {.nodes = nodes, .nodes_in_use = nodes, .task = position, .tasks = nodes};
+}
+
+Environment attributes_in(const std::optional<std::string>& path) {
+    constexpr std::size_t largest_file = 1 << 20;
+    std::string text;
+    try {
+        text = path ? read_file(*path, largest_file).value_or("") : "";
+    } catch (const std::system_error&) {
+        text.clear();
+    }
+    return [text](const char* name) -> std::optional<std::string> {
+        for (const auto line : split(text, '\n')) {
+            if (const auto sides = split(line, '='); sides.size() == 2 && trim(sides[0]) == name) {
+                return std::string(trim(sides[1]));
+            }
+        }
+        return std::nullopt;
+    };
+}
+
+} // namespace rdv::batch

@@ -1,0 +1,200 @@
+// The one interface to all batch schedulers. Each has a file in schedulers/, and a line in the lists of scheduler.cpp.
+//
+// A scheduler has no state and starts no process. It is handed a function that runs its commands, so its caller
+// chooses the time limit and how to wait. The defaults here are those of a scheduler that cannot tell.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "batch/command.h"
+#include "batch/job.h"
+#include "batch/listing.h"
+#include "batch/options.h"
+
+namespace rdv::batch {
+
+using TimeLimit = std::optional<std::chrono::milliseconds>;
+
+/// The names of the variables in which a scheduler describes a job to itself; null where it has none.
+struct JobVariables {
+    const char* job = nullptr;
+    /// Tells apart the jobs that share `job`.
+    const char* task = nullptr;
+    const char* index = nullptr;
+    const char* first_index = nullptr;
+    /// A lower index stands for "not in an array".
+    std::int64_t least_index = 0;
+    /// What an array's elements share. Without it, that is `job` up to one of `index_marks`, or all of it.
+    const char* array = nullptr;
+    const char* index_marks = nullptr;
+    /// A count, or any word for "at least once".
+    const char* restarts = nullptr;
+    std::int64_t restarts_at_first = 0;
+    /// Without this or `index`, `job` is some other tool's variable of the same name.
+    const char* proof = nullptr;
+    /// The names above are no variables, but attributes in the file that this variable names.
+    const char* ad_file = nullptr;
+    /// Further variables that would mislead a job which this one submits.
+    std::vector<const char*> not_inherited;
+    /// Patterns for all that describes the job or its host. A rank on another job must not get these.
+    Words patterns;
+};
+
+/// One array of jobs that are alike, or a single job.
+struct JobRequest {
+    /// In letters that every scheduler takes.
+    std::string name;
+    /// Unique to this request. `find` recognizes its jobs by it.
+    std::string tag;
+    std::uint32_t jobs = 1;
+    /// How many jobs have been submitted for the group before these.
+    std::uint32_t offset = 0;
+    std::uint32_t nodes = 1;
+    /// On each node.
+    std::uint32_t ranks = 1;
+    /// 0: not asked for.
+    std::uint32_t cpus_per_rank = 0;
+    std::uint32_t threads = 1;
+    bool exclusive = false;
+    /// The user's. They come last, and so override rdv's.
+    Words options;
+    /// Where the job script is saved, if it does not go to the command's stdin.
+    std::string script_file;
+
+    [[nodiscard]] std::uint64_t cpus() const { return std::uint64_t{ranks} * std::max(cpus_per_rank, 1U); }
+};
+
+/// What the user's options ask of a scheduler, as far as that decides whether a group can run.
+struct OptionsRead {
+    std::optional<Throttle> throttle;
+    TimeLimit time_limit;
+    /// The least number of nodes for each job.
+    std::int64_t nodes = 1;
+    /// What may be a mistake, in sentences for the user.
+    Words warnings;
+};
+
+enum class ScriptDelivery {
+    on_stdin,
+    /// The scheduler copies the file when it takes the job. The file's name holds the tag.
+    temporary_file,
+    /// The job reads the file when it starts.
+    shared_file,
+};
+
+class Scheduler {
+public:
+    virtual ~Scheduler() = default;
+
+    /// As --scheduler takes it and Job.scheduler shows it.
+    [[nodiscard]] virtual std::string_view name() const = 0;
+
+    // A job, seen from inside.
+
+    [[nodiscard]] virtual JobVariables job_variables() const { return {}; }
+    [[nodiscard]] virtual Allocation allocation(const Environment& /*job*/, std::string_view /*host*/) const {
+        return {};
+    }
+    /// May be negative.
+    [[nodiscard]] virtual TimeLimit time_left(const Environment& /*job*/, const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// 0 if the job is in no array, or the scheduler does not tell.
+    [[nodiscard]] virtual std::int64_t array_size(const Environment& /*job*/) const { return 0; }
+    [[nodiscard]] virtual std::optional<Throttle> array_throttle(const Environment& /*job*/,
+                                                                 const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// Whether OMP_NUM_THREADS is the scheduler's count of the job's CPUs, and not the user's choice.
+    [[nodiscard]] virtual bool has_set_thread_count(const Environment& /*job*/, const RunCommand& /*run*/) const {
+        return false;
+    }
+    /// The last line that the scheduler has written into a job's output about ending it.
+    [[nodiscard]] virtual std::string notice_in(std::string_view /*output*/, const std::string& /*job*/) const {
+        return "";
+    }
+    [[nodiscard]] virtual JobEnd read_notice(const std::string& notice) const;
+
+    // A request.
+
+    /// Whether this is the scheduler to submit to when the user names none.
+    [[nodiscard]] virtual bool is_available(const RunCommand& /*run*/) const { return false; }
+    /// `submitter` has the variables that count as options. Throws std::invalid_argument for what cannot work.
+    [[nodiscard]] virtual OptionsRead read_options(const JobRequest& /*request*/,
+                                                   const Environment& /*submitter*/) const {
+        return {};
+    }
+    /// What a job gets that asks for no limit.
+    [[nodiscard]] virtual TimeLimit default_time_limit(const Words& /*options*/, const Environment& /*submitter*/,
+                                                       const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// The option with which users name an array themselves.
+    [[nodiscard]] virtual OptionNames array_option() const { return {}; }
+    /// The most jobs in one array. 0: no limit.
+    [[nodiscard]] virtual std::uint32_t largest_array(const RunCommand& /*run*/) const { return 0; }
+    /// The lines for the top of the job script.
+    [[nodiscard]] virtual Words directives(const JobRequest& /*request*/) const { return {}; }
+    /// In the job script, starts the command that follows it on each of the job's nodes. Empty if rdv knows no way.
+    [[nodiscard]] virtual std::string node_launcher(const JobRequest& /*request*/) const { return ""; }
+    [[nodiscard]] virtual bool can_ask_for_whole_hosts() const { return true; }
+
+    // Commands. Those that return an optional give nothing if the scheduler does not answer.
+
+    [[nodiscard]] virtual ScriptDelivery script_delivery() const { return ScriptDelivery::on_stdin; }
+    /// Each is run with the tag in its variables, and with a script that has the tag in its second line.
+    [[nodiscard]] virtual std::vector<Command> submit_commands(const JobRequest& /*request*/) const { return {}; }
+    /// From what one of those commands has printed.
+    [[nodiscard]] virtual Words submitted_ids(std::string_view /*output*/) const { return {}; }
+    /// The ids that submitting the request would have printed, for as long as its jobs have not ended. One may
+    /// stand there several times.
+    [[nodiscard]] virtual std::optional<Words> find(const JobRequest& /*request*/, const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// The jobs that were submitted as these ids. Those that have ended may be missing.
+    [[nodiscard]] virtual std::optional<Listing> list(const Words& /*ids*/, const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// For ids of single jobs and of whole arrays.
+    [[nodiscard]] virtual std::vector<Command> cancel_commands(const Words& /*ids*/) const { return {}; }
+
+    // For `rdv why`.
+
+    /// The runs of these jobs that have ended, from a record that lasts longer than the queue's.
+    [[nodiscard]] virtual Listing history(const Words& /*ids*/, const RunCommand& /*run*/) const { return {}; }
+    /// About the run of `job` after so many requeues. `ids` are those of its submission, if they are known.
+    [[nodiscard]] virtual JobEnd end_of(const std::string& /*job*/, std::uint32_t /*restarts*/, const Words& /*ids*/,
+                                        const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// Whether `list` takes this Job.submission, of jobs that the user has submitted.
+    [[nodiscard]] virtual bool can_list_array(const std::string& /*submission*/) const { return false; }
+};
+
+/// Those that `rdv submit` knows, in the order in which it tries them.
+[[nodiscard]] std::span<const Scheduler* const> submit_schedulers();
+/// "flux, slurm, ...".
+[[nodiscard]] std::string submit_scheduler_names();
+/// All, in the order in which their variables count. A job also sees the variables of the jobs around it.
+[[nodiscard]] std::span<const Scheduler* const> all_schedulers();
+/// For a name that is none of theirs, one that cannot tell anything, and whose own name is empty.
+[[nodiscard]] const Scheduler& scheduler_named(std::string_view name);
+/// Submits through the template of --submit-command, and can do nothing else.
+[[nodiscard]] std::unique_ptr<Scheduler> scheduler_from_template(std::string command);
+
+// For the schedulers' own files.
+
+/// What is left of `limit`, for a job that started when `file` was written.
+[[nodiscard]] TimeLimit remainder_since_writing(TimeLimit limit, const std::string& file);
+/// What is left of `limit` after `used`, which are both TIMEs.
+[[nodiscard]] TimeLimit remainder_of(std::string_view limit, std::string_view used);
+/// `otherwise` unless `text` is a number that can count something.
+[[nodiscard]] std::uint32_t count_in(const std::optional<std::string>& text, std::uint32_t otherwise);
+/// For a scheduler that lists a job's hosts, first the one that runs its script. `is_task`: the scheduler's own
+/// launcher has started this process.
+[[nodiscard]] Allocation among_hosts(const Words& hosts, std::string_view own_host, bool is_task);
+/// Reads the lines "NAME = VALUE" of a file. One that cannot be read has none.
+[[nodiscard]] Environment attributes_in(const std::optional<std::string>& path);
+
+} // namespace rdv::batch
