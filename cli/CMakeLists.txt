@@ -3,10 +3,9 @@ target_link_libraries(rdv_views PUBLIC rdv_status_json)
 
 add_library(rdv_options STATIC
   options/launcher_options.cpp options/parsing.cpp options/table.cpp options/values.cpp submit/arguments.cpp)
-target_link_libraries(rdv_options PUBLIC rdv_command_line rdv_launch_logic rdv_submit_logic)
+target_link_libraries(rdv_options PUBLIC rdv_command_line rdv_launch_logic rdv_recipe_messages)
 
 add_executable(rdv
-  client.cpp
   command.cpp
   doctor/command.cpp
   doctor/mpi_checks.cpp
@@ -25,6 +24,7 @@ add_executable(rdv
   status_commands.cpp
   step_commands.cpp
   web_command.cpp
+  why_command.cpp
 )
 target_link_libraries(rdv PRIVATE
   rdv_agent
@@ -39,7 +39,6 @@ target_link_libraries(rdv PRIVATE
 )
 add_subdirectory(submit)
 add_subdirectory(inspect)
-add_subdirectory(why)
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH headers_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 target_compile_definitions(rdv PRIVATE

@@ -3,10 +3,8 @@
 #include <csignal>
 
 #include <fmt/core.h>
-#include <strings.h>
 #include <unistd.h>
 
-#include "cli/submit/server_file.h"
 #include "status/failure.h"
 #include "support/duration.h"
 #include "support/text.h"
@@ -25,17 +23,15 @@ std::string ServerOptions::named_uri() const {
 
 std::string ServerOptions::uri() const {
     if (has_uri()) {
-        submit::revive_if_started_by_submit(named_uri());
         return named_uri();
     }
     std::error_code ignored;
-    if (!std::filesystem::exists(default_uri_file().value_or(""), ignored)) {
+    const auto file = default_uri_file().value_or("");
+    if (!std::filesystem::exists(file, ignored)) {
         throw std::runtime_error("RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
                                  "file's path or pass --uri FILE");
     }
-    const submit::ServerFile file(*this);
-    file.arrange();
-    return file.path();
+    return file;
 }
 
 bool ServerOptions::has_uri() const {
@@ -106,17 +102,6 @@ std::chrono::milliseconds checked_duration(const std::string& text, const std::s
         throw UsageError(why_no_duration(what, text));
     }
     return *duration;
-}
-
-int checked_signal(const std::string& text, const std::string& what) {
-    for (int signal = 1; signal < NSIG; ++signal) {
-        const auto name = signal_name(signal);
-        const auto is = [&](const std::string& typed) { return ::strcasecmp(typed.c_str(), name.c_str()) == 0; };
-        if (is(text) || is("SIG" + text) || parse_integer(text) == signal) {
-            return signal;
-        }
-    }
-    throw UsageError(fmt::format("{} takes a signal, such as USR1, SIGTERM or 10, not {}", what, in_quotes(text)));
 }
 
 void print(std::string_view text) {

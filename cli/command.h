@@ -22,9 +22,8 @@ public:
 
     void add_to(CommandLine& command);
 
-    /// The server that the user names. Failing that, the default one of `rdv submit`. Any that `rdv submit` started
-    /// comes back from its state if it has exited for want of clients. Throws std::runtime_error, saying what to set,
-    /// if there is neither.
+    /// The server that the user names. Failing that, the default one of `rdv submit`.
+    /// Throws std::runtime_error, saying what to set, if there is neither.
     [[nodiscard]] std::string uri() const;
     /// Empty if the user names none.
     [[nodiscard]] std::string named_uri() const;
@@ -44,7 +43,7 @@ private:
 [[nodiscard]] std::optional<std::filesystem::path> default_uri_file();
 
 /// How long a command that only looks at the server, or stops it, waits for one by default.
-inline constexpr std::chrono::seconds patience_for_queries{10};
+inline constexpr std::chrono::seconds query_timeout{10};
 
 /// Throws std::runtime_error with the message of an error reply.
 v1::Reply expect_success(v1::Reply reply);
@@ -57,9 +56,6 @@ const std::string& checked_name(const std::string& text, const std::string& what
 
 /// Throws UsageError unless `text`, which is the command's `what`, is a TIME.
 [[nodiscard]] std::chrono::milliseconds checked_duration(const std::string& text, const std::string& what);
-
-/// The signal that `text` names, as USR1, SIGUSR1 or 10 do. Throws UsageError, naming the command's `what`.
-[[nodiscard]] int checked_signal(const std::string& text, const std::string& what);
 
 /// Writes to stdout. Throws if that fails, as on a full disk.
 void print(std::string_view text);

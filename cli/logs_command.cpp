@@ -4,14 +4,14 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "cli/client.h"
 #include "cli/command.h"
-#include "cli/submit/registry.h"
 #include "launcher/output/lines.h"
 #include "proto/limits.h"
 #include "status/attendance.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "support/text.h"
+#include "transport/blocking_client.h"
 
 namespace rdv::cli {
 namespace {
@@ -35,7 +35,7 @@ std::string printable_line(std::string_view text) {
 /// Tells the attempts of a group apart.
 class StepHeadings {
 public:
-    StepHeadings(Client& client, std::string group) : client_(client), group_(std::move(group)) {}
+    StepHeadings(BlockingClient& client, std::string group) : client_(client), group_(std::move(group)) {}
 
     /// What to say before a line of this step, if anything.
     std::optional<std::string> before(std::uint64_t step_id) {
@@ -54,7 +54,7 @@ public:
     }
 
 private:
-    Client& client_;
+    BlockingClient& client_;
     std::string group_;
     std::uint64_t step_id_ = 0;
 };
@@ -81,19 +81,18 @@ bool show_output(const v1::Output& output, const std::optional<std::int64_t>& ra
 }
 
 /// Waits until a job of a queued submission has come. Until then, the output under this name is an earlier group's.
-void await_submitted_jobs(Client& client, const std::string& group, bool may_wait) {
-    submit::Registry registry(client);
+void await_submitted_jobs(BlockingClient& client, const std::string& group, bool may_wait) {
     for (bool is_first = true;; is_first = false) {
         const auto status = expect_success(client.status(group)).status();
-        const auto queued = registry.queued(group, status);
-        if (!queued) {
+        const auto* queued = queued_submission(status, group);
+        if (queued == nullptr) {
             return;
         }
         if (!may_wait) {
-            throw std::runtime_error(queued->nobody_has_come(group));
+            throw std::runtime_error(nobody_has_come(*queued));
         }
         if (is_first) {
-            tell_user(queued->nobody_has_come(group));
+            tell_user(nobody_has_come(*queued));
         }
         if (auto reply = client.changes_after(status.revision()); reply.error().code() != v1::Error::HISTORY_DROPPED) {
             expect_success(std::move(reply));
@@ -107,9 +106,8 @@ int show_logs(const LogsArguments& arguments) {
     auto& read = *request.mutable_read_output();
     read.set_group(checked_name(arguments.group, "GROUP"));
     read.set_wait(arguments.follow);
-    const auto timeout_ms =
-        arguments.server.timeout_ms(arguments.follow ? std::chrono::seconds{} : patience_for_queries);
-    Client client(arguments.server.uri(), timeout_ms);
+    const auto timeout_ms = arguments.server.timeout_ms(arguments.follow ? std::chrono::seconds{} : query_timeout);
+    BlockingClient client(arguments.server.uri(), timeout_ms);
     await_submitted_jobs(client, arguments.group, arguments.follow);
     StepHeadings headings(client, arguments.group);
     v1::Output output;

@@ -5,16 +5,15 @@
 
 #include <unistd.h>
 
-#include "batch/allocation.h"
 #include "batch/job.h"
 #include "cli/command.h"
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
+#include "cli/submit/supervisor_process.h"
 #include "host/installation.h"
 #include "launcher/node/node.h"
 #include "launcher/process/program.h"
 #include "status/failure.h"
-#include "supervisor/job_supervisor.h"
 #include "support/spawn.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -69,7 +68,10 @@ int run_launcher(const LaunchArguments& arguments) {
     options.step.set_run_limit_ms(options.policy.held() ? 0 : run_limit_ms());
     options.client_library = client_library();
     submit::end_before_time_limit(options.time_left, early_end(options));
-    const submit::JobSupervisor supervisor(options.group);
+    // A rank or a script may run groups of its own, which are not part of the submission.
+    options.is_submitted = environment("RDV_SUPERVISE").has_value();
+    ::unsetenv("RDV_SUPERVISE");
+    const auto supervisor = options.is_submitted ? submit::supervise_in_job(options.group) : nullptr;
     return launch::run(options);
 }
 

@@ -6,6 +6,7 @@
 
 #include "agent/relay.h"
 #include "cli/command.h"
+#include "cli/submit/ending.h"
 #include "proto/local_socket.h"
 
 namespace rdv::cli {
@@ -41,12 +42,20 @@ int run_agent() {
 void add_service_commands(CommandLine& rdv) {
     auto& stop = rdv.subcommand("stop", "Stop the server for good, and remove its state and URI file");
     const auto server = std::make_shared<ServerOptions>();
+    const auto force = std::make_shared<bool>();
+    stop.flag("--force", *force, "Do not withdraw the queued jobs of `rdv submit` first");
     server->add_to(stop);
     stop.examples({"rdv stop --uri ~/rdv.uri"});
-    stop.action([server] {
+    stop.action([server, force] {
+        BlockingClient client(server->uri(), server->timeout_ms(query_timeout));
         v1::Request request;
-        request.mutable_stop();
-        call_server(*server, request, patience_for_queries);
+        request.mutable_stop()->set_force(*force);
+        auto reply = client.call(request);
+        if (reply.error().code() == v1::Error::EXISTS) {
+            submit::withdraw_all_queued_jobs(client, submit::limits_for(*server));
+            reply = client.call(request);
+        }
+        expect_success(std::move(reply));
         return 0;
     });
 

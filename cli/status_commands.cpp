@@ -5,13 +5,13 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/client.h"
 #include "cli/command.h"
-#include "cli/submit/registry.h"
 #include "cli/views/terminal.h"
 #include "cli/views/views.h"
 #include "status/status_json.h"
+#include "status/submission.h"
 #include "support/text.h"
+#include "transport/blocking_client.h"
 
 namespace rdv::cli {
 namespace {
@@ -32,15 +32,9 @@ struct ViewOptions {
     [[nodiscard]] std::string name() const { return subject ? checked_name(*subject, "the name") : ""; }
 };
 
-/// A status, and the submissions that it does not show because none of their jobs has come.
-struct Picture {
-    v1::Status status;
-    std::map<std::string, submit::Submission> queued;
-};
-
 /// Waits only briefly for the server at first.
-Client connect_to(const ServerOptions& server) {
-    const auto timeout_ms = server.timeout_ms(patience_for_queries);
+BlockingClient connect_to(const ServerOptions& server) {
+    const auto timeout_ms = server.timeout_ms(query_timeout);
     return {server.uri(), timeout_ms};
 }
 
@@ -53,70 +47,62 @@ bool has_stopped(const v1::Reply& reply) {
 }
 
 /// For a command that follows the server, through restarts from here on. Nothing if the server has been stopped.
-std::optional<v1::Status> follow_status(Client& client, const std::string& group, const ServerOptions& server) {
+std::optional<v1::Status> follow_status(BlockingClient& client, const std::string& group, const ServerOptions& server) {
     auto reply = client.status(group);
     client.set_timeout(server.timeout_ms());
     return has_stopped(reply) ? std::nullopt : std::optional(expect_success(std::move(reply)).status());
 }
 
-Picture picture_of(v1::Status status, Client& client, const ViewOptions& options) {
-    submit::Registry registry(client);
-    Picture picture{std::move(status)};
-    if (!options.subject) {
-        picture.queued = options.json ? picture.queued : registry.all_queued(picture.status);
-    } else if (const auto submission = registry.queued(*options.subject, picture.status)) {
-        picture.queued.emplace(*options.subject, *submission);
-        // An earlier group of that name would pass for this one.
-        picture.status.clear_groups();
-    }
-    return picture;
+bool is_queued(const v1::Status& status, const ViewOptions& options) {
+    return options.subject && queued_submission(status, *options.subject) != nullptr;
 }
 
-Picture fetch_picture(const ViewOptions& options) {
-    const auto group = options.name();
-    auto client = connect_to(options.server);
-    auto picture = picture_of(expect_success(client.status(group)).status(), client, options);
-    if (options.subject && picture.status.groups().empty() && picture.queued.empty()) {
-        throw std::runtime_error(
-            fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(group)));
-    }
-    return picture;
-}
-
-/// Has exactly one group.
-v1::Status fetch_group(const ViewOptions& options) {
-    auto [status, queued] = fetch_picture(options);
-    if (!queued.empty()) {
-        throw std::runtime_error(queued.begin()->second.nobody_has_come(options.name()));
+/// An earlier group of the same name would pass for one that is still queued.
+v1::Status without_namesake(v1::Status status, const ViewOptions& options) {
+    if (is_queued(status, options)) {
+        status.clear_groups();
     }
     return status;
 }
 
-std::string render(const Picture& picture, const ViewOptions& options) {
-    if (options.json) {
-        return status_json(picture.status);
+v1::Status fetch_status(const ViewOptions& options) {
+    const auto group = options.name();
+    auto status = without_namesake(expect_success(connect_to(options.server).status(group)).status(), options);
+    if (options.subject && status.groups().empty() && status.submissions().empty()) {
+        throw std::runtime_error(
+            fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(group)));
     }
-    if (options.subject && picture.status.groups().empty() && picture.queued.empty()) {
+    return status;
+}
+
+/// Has exactly one group.
+v1::Status fetch_group(const ViewOptions& options) {
+    auto status = fetch_status(options);
+    if (status.groups().empty()) {
+        throw std::runtime_error(nobody_has_come(*status.submissions().rbegin()));
+    }
+    return status;
+}
+
+std::string render(const v1::Status& status, const ViewOptions& options) {
+    if (options.json) {
+        return status_json(status);
+    }
+    if (options.subject && status.groups().empty() && !is_queued(status, options)) {
         return fmt::format("Group {}: no job has come yet\n", printable(*options.subject));
     }
-    std::vector<views::QueuedGroup> queued;
-    queued.reserve(picture.queued.size());
-    for (const auto& [group, submission] : picture.queued) {
-        queued.push_back({group, submission.describe(), submission.submitted_ms, submission.has_started});
-    }
-    return views::status_text(picture.status, {.all = options.all || options.subject, .progress_bars = options.watch},
-                              queued);
+    return views::status_text(status, {.all = options.all || options.subject, .progress_bars = options.watch});
 }
 
 /// Repaints a terminal. Anything else gets a frame only when it has news.
-void show_frame(const Picture& picture, const ViewOptions& options, std::optional<std::string>& last_shown) {
-    const auto text = render(picture, options);
+void show_frame(const v1::Status& shown, const ViewOptions& options, std::optional<std::string>& last_shown) {
+    const auto text = render(shown, options);
     winsize size{};
     if (!options.json && environment("TERM") != "dumb" && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0) {
         print(views::repaint(text, size.ws_row == 0 ? 24 : size.ws_row));
         return;
     }
-    auto status = picture.status;
+    auto status = shown;
     status.set_now_ms(0);
     status.clear_started_ms();
     status.clear_revision();
@@ -127,7 +113,7 @@ void show_frame(const Picture& picture, const ViewOptions& options, std::optiona
         group.clear_waiting_host_ms();
         group.clear_running_host_ms();
     }
-    if (auto news = status.SerializeAsString() + std::to_string(picture.queued.size()); news != last_shown) {
+    if (auto news = status.SerializeAsString(); news != last_shown) {
         print(last_shown && !options.json ? "\n" + text : text);
         last_shown = std::move(news);
     }
@@ -138,13 +124,13 @@ int watch_status(const ViewOptions& options) {
     auto client = connect_to(options.server);
     std::optional<std::string> last_shown;
     while (auto status = follow_status(client, group, options.server)) {
-        const auto picture = picture_of(std::move(*status), client, options);
-        show_frame(picture, options, last_shown);
-        const auto& groups = picture.status.groups();
-        if (options.subject && !groups.empty() && submit::has_ended(groups[0])) {
+        const auto shown = without_namesake(std::move(*status), options);
+        show_frame(shown, options, last_shown);
+        const auto& groups = shown.groups();
+        if (options.subject && !groups.empty() && has_ended(groups[0])) {
             return groups[0].state() == v1::GroupStatus::FAILED ? 1 : 0;
         }
-        if (has_stopped(client.changes_after(picture.status.revision(), refresh_ms))) {
+        if (has_stopped(client.changes_after(shown.revision(), refresh_ms))) {
             break;
         }
         client.pause();
@@ -156,7 +142,7 @@ int show_status(const ViewOptions& options) {
     if (options.watch) {
         return watch_status(options);
     }
-    print(render(fetch_picture(options), options));
+    print(render(fetch_status(options), options));
     return 0;
 }
 

@@ -1,13 +1,13 @@
 // `rdv mpiexec` and `rdv release`, which act on a held group.
 #include <fmt/core.h>
 
-#include "cli/client.h"
 #include "cli/command.h"
 #include "cli/mpiexec/step_client.h"
 #include "cli/options/parsing.h"
-#include "cli/submit/registry.h"
+#include "cli/submit/ending.h"
 #include "support/system.h"
 #include "support/text.h"
+#include "transport/blocking_client.h"
 
 namespace rdv::cli {
 namespace {
@@ -21,10 +21,7 @@ int order_step(const LaunchArguments& arguments) {
     StepClientOptions options{
         .group = checked_name(*group, "--group"), .timeout_ms = server.timeout_ms(), .step = make_order(arguments)};
     options.uri = server.uri();
-    options.expects_next_group = [uri = options.uri, name = options.group, is_bounded = arguments.timeout.has_value()] {
-        Client client(uri, std::chrono::milliseconds(patience_for_queries).count());
-        return is_bounded || submit::Registry(client).queued(name, expect_success(client.status(name)).status());
-    };
+    options.awaits_next_group = arguments.timeout.has_value();
     return run_step(std::move(options));
 }
 
@@ -53,11 +50,11 @@ void add_release(CommandLine& rdv) {
     command.action([server, group] {
         v1::Request request;
         request.mutable_release_group()->set_name(checked_name(*group, "GROUP"));
-        Client client(server->uri(), server->timeout_ms(patience_for_queries));
-        if (const auto queued = submit::Registry(client).withdraw_queued_hold(*group)) {
-            tell_user(fmt::format("none of its jobs had come; cancelled {}", queued->describe()));
-        } else {
-            expect_success(client.call(std::move(request)));
+        BlockingClient client(server->uri(), server->timeout_ms(query_timeout));
+        // The server returns no group if none of its jobs had come.
+        if (!expect_success(client.call(std::move(request))).has_status()) {
+            tell_user("none of its jobs had come, so it is cancelled");
+            submit::withdraw_jobs(client, *group, submit::limits_for(*server));
         }
         return 0;
     });

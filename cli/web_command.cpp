@@ -3,11 +3,11 @@
 
 #include <fmt/core.h>
 
-#include "cli/client.h"
 #include "cli/command.h"
 #include "server/front/http/site.h"
 #include "server/network.h"
 #include "support/text.h"
+#include "transport/blocking_client.h"
 
 namespace rdv::cli {
 namespace {
@@ -57,7 +57,7 @@ public:
 
 private:
     const ServerOptions& server_;
-    std::optional<Client> client_;
+    std::optional<BlockingClient> client_;
     Timer idle_;
 };
 
@@ -69,7 +69,7 @@ int serve_page(const WebOptions& options) {
     auto socket = server::listen_on({"127.0.0.1", static_cast<std::uint16_t>(options.port.value_or(0))});
     v1::Request trial;
     trial.mutable_get_status()->set_group("rdv/");
-    call_server(options.server, trial, patience_for_queries);
+    call_server(options.server, trial, query_timeout);
     const auto secret = secret_of(options.server.uri());
 
     EventLoop loop;

@@ -1,238 +1,279 @@
 #include "supervisor/planner.h"
 
 #include <algorithm>
-#include <csignal>
-#include <set>
-#include <utility>
 
 #include <fmt/core.h>
 
-#include "cli/submit/script.h"
+#include "status/submission.h"
+#include "supervisor/delays.h"
 #include "support/text.h"
 
 namespace rdv::submit {
 namespace {
 
-constexpr std::int64_t shortest_listing_pause_ms = 1'000;
-constexpr std::int64_t longest_listing_pause_ms = 60'000;
-/// Time limits draw near without an event.
-constexpr std::int64_t longest_idle_ms = 5'000;
-/// How long a job that the scheduler counts as running may stay away from the server before it is replaced.
-constexpr std::int64_t patience_with_absentee_ms = 120'000;
-constexpr std::int64_t patience_with_absentee_at_restart_ms = 20'000;
-constexpr std::int64_t patience_with_refusals_ms = 60'000;
-constexpr std::int64_t usual_start_of_job_ms = 120'000;
+using std::chrono::milliseconds;
 
-bool is_present(const v1::Member& job) {
-    return job.state() != v1::Member::LEFT && job.state() != v1::Member::FAILED;
+v1::UpdateSubmission& update_in(Orders& orders, const View& view) {
+    if (!orders.update) {
+        orders.update.emplace().set_id(view.submission.id());
+        orders.update->set_revision(view.submission.revision());
+    }
+    return *orders.update;
 }
 
-bool has_step(const v1::GroupStatus& group, v1::StepStatus::State state) {
-    return std::ranges::count(group.steps(), state, &v1::StepStatus::state) > 0;
+/// From then on the jobs of a submission that has ended have had all the time that they need to leave.
+std::int64_t overdue_ms(const v1::Submission& submission) {
+    return std::max(submission.ended_ms(), submission.grace_over_ms()) + delay::job_exit.count();
 }
 
 } // namespace
 
-bool has_ended(const v1::GroupStatus& group) {
-    return group.state() == v1::GroupStatus::FINISHED || group.state() == v1::GroupStatus::FAILED;
-}
-
-bool may_form_again(const v1::GroupStatus& group) {
-    if (group.state() == v1::GroupStatus::FINISHED) {
-        return std::ranges::count(group.members(), 0, &v1::Member::interrupted_by) == 0;
+void Planner::observe(const View& view) {
+    now_ms_ = view.now_ms;
+    starts_ = starts_of(view.group);
+    const auto& ledger = view.submission.ledger();
+    const auto last_stored_ms = ledger.batches().empty() ? now_ms_ : ledger.batches().rbegin()->stored_ms();
+    bool has_news = std::exchange(phase_, phase_of(view.group)) != phase_of(view.group);
+    has_news |= !std::exchange(has_ended_, view.submission.ended_ms() != 0) && has_ended_;
+    has_news |= !std::exchange(is_cancelled_, view.submission.cancelled()) && is_cancelled_;
+    // Jobs that somebody adds during the last attempt are to be withdrawn as well.
+    has_news |= std::exchange(jobs_submitted_, ledger.jobs()) != ledger.jobs() && next_listing_ms_ == INT64_MAX;
+    for (auto number = static_cast<std::uint32_t>(shapes_.size()); number < count_shapes(view.recipe); ++number) {
+        shapes_.push_back({of_shape(view.recipe, number)});
     }
-    // The scheduler's signal may reach a rank before it reaches the launcher.
-    const auto& cause = group.cause();
-    return group.state() == v1::GroupStatus::FAILED &&
-           (cause.kind() == v1::Failure::INTERRUPTED || cause.kind() == v1::Failure::MEMBER_LOST ||
-            cause.signal() == SIGTERM || cause.signal() == SIGKILL);
-}
-
-std::uint32_t jobs_present(const v1::GroupStatus& group) {
-    return static_cast<std::uint32_t>(std::ranges::count_if(group.members(), is_present) + group.late_jobs_size());
-}
-
-Upkeep::Phase Upkeep::phase_of(const v1::GroupStatus& group) {
-    if (has_ended(group)) {
-        return may_form_again(group) ? Phase::ending : Phase::over;
-    }
-    if (group.state() == v1::GroupStatus::GATHERING) {
-        return Phase::waiting;
-    }
-    const auto is_done = [](const v1::Member& job) {
-        return job.state() == v1::Member::LEFT && job.interrupted_by() == 0;
-    };
-    if (std::ranges::any_of(group.members(), is_done)) {
-        return Phase::ending;
-    }
-    const bool runs = has_step(group, v1::StepStatus::RUNNING);
-    if (group.policy().held()) {
-        // Between two steps its script may be at work, and may never need the missing hosts.
-        const bool needs_hosts = group.steps().empty() || has_step(group, v1::StepStatus::QUEUED);
-        return !runs && needs_hosts && group.vacancies() > 0 ? Phase::waiting : Phase::open;
-    }
-    if (group.policy().max_restarts() == 0 || (runs && group.restarts() >= group.policy().max_restarts())) {
-        return Phase::closed;
-    }
-    return !runs && group.vacancies() > 0 ? Phase::waiting : Phase::open;
-}
-
-/// A successor should start when its predecessor stops being of use. One that comes early spends its own time
-/// standing by, so the lead is the wait that the queue has last shown, and at most half a job's life.
-bool Upkeep::is_expiring(const v1::Member& job, std::int64_t margin_ms) const {
-    const auto end_of_use = job.deadline_ms() - margin_ms;
-    const auto life = std::max<std::int64_t>(end_of_use - job.arrived_ms(), 0);
-    const auto lead = std::clamp(queue_wait_ms_, std::min(usual_start_of_job_ms, life / 4), life / 2);
-    return job.deadline_ms() != 0 && now_ms_ >= end_of_use - lead;
-}
-
-void Upkeep::observe(const Recipe& recipe, const v1::GroupStatus& group, std::int64_t now_ms) {
-    now_ms_ = now_ms;
-    Census census{.phase = phase_of(group), .starts = group.id() == 0 ? 0 : group.restarts() + 1};
-    const auto& policy = group.policy();
-    const auto idle_margin = std::max(static_cast<std::int64_t>(policy.need_ms()), recipe.early_end_ms());
-    const auto busy_margin = std::max(static_cast<std::int64_t>(policy.warn_ms()), recipe.early_end_ms());
-    std::int64_t last_arrival_ms = 0;
-    std::set<std::string_view> with_sound_node;
-    std::set<std::string_view> with_lost_node;
-    const auto count = [&](const v1::Member& job, bool is_busy) {
-        const bool is_ours = job.job().submission() == recipe.submission();
-        const bool is_sound = is_present(job) && job.state() != v1::Member::UNREACHABLE && job.interrupted_by() == 0;
-        census.has_any |= is_ours && is_sound;
-        if (job.job().shape() != recipe.shape()) {
-            return;
+    for (auto& shape : shapes_) {
+        const auto before = shape.at_server;
+        const auto& now = shape.at_server = count_at_server(shape.recipe, view.group, now_ms_, shape.queue_wait_ms);
+        if (now.last_arrival_ms > last_stored_ms) {
+            shape.queue_wait_ms = now.last_arrival_ms - last_stored_ms;
         }
-        if (is_ours && job.job().nodes() > 1 && (is_sound || !is_present(job))) {
-            (is_sound ? with_sound_node : with_lost_node).insert(job.job().scheduler_job());
-        }
-        if (!is_sound) {
-            (is_ours ? census.doubtful : census.foreign) += is_present(job) ? 1 : 0;
-            return;
-        }
-        ++(is_ours ? census.sound : census.foreign);
-        census.expiring +=
-            census.phase != Phase::closed && is_expiring(job, is_busy ? busy_margin : idle_margin) ? 1 : 0;
-        last_arrival_ms = std::max(last_arrival_ms, is_ours ? job.arrived_ms() : 0);
-    };
-    for (const auto& job : group.members()) {
-        count(job, census.phase != Phase::waiting);
+        has_news |= now.lasting() < before.lasting() || (now.has_any && !before.has_any);
     }
-    for (const auto& job : group.late_jobs()) {
-        count(job, false);
+    if (has_news) {
+        next_listing_ms_ = now_ms_;
+        listing_pause_ = {};
+        is_settled_ = false;
     }
-    const auto nodes = nodes_of(recipe);
-    census.doubtful = (census.sound % nodes + census.doubtful + nodes - 1) / nodes;
-    census.sound /= nodes;
-    census.foreign /= nodes;
-    census.expiring = std::min((census.expiring + nodes - 1) / nodes, census.sound + census.foreign);
-    census.maimed = static_cast<std::uint32_t>(
-        std::ranges::count_if(with_lost_node, [&](auto job) { return with_sound_node.contains(job); }));
-    if (last_arrival_ms > recipe.last_submitted_ms()) {
-        queue_wait_ms_ = last_arrival_ms - recipe.last_submitted_ms();
-    }
-    const auto lasting = [](const Census& counts) { return counts.sound + counts.foreign - counts.expiring; };
-    const bool is_first_arrival = !census_.has_any && census.has_any;
-    if (census.phase != census_.phase || lasting(census) < lasting(census_) || is_first_arrival) {
-        next_listing_ms_ = now_ms;
-        listing_pause_ms_ = 0;
-    }
-    census_ = census;
 }
 
-std::int64_t Upkeep::idle_ms() const {
-    return std::clamp(next_listing_ms_ - now_ms_, shortest_listing_pause_ms, longest_idle_ms);
+milliseconds Planner::longest_sleep() const {
+    return std::clamp(milliseconds(next_listing_ms_ - now_ms_), milliseconds(1), delay::longest_sleep);
 }
 
-std::uint32_t Upkeep::replacements_left(const Recipe& recipe) const {
-    const auto used = census_.starts > recipe.starts() ? 0 : recipe.replacements();
-    return recipe.most_replacements() - std::min(used, recipe.most_replacements());
+void Planner::schedule_listing(bool is_busy, milliseconds longest_pause) {
+    const bool is_over = has_ended_ || phase_ == GroupPhase::ending;
+    const auto shortest = is_over ? delay::shortest_ending_pause : delay::shortest_listing_pause;
+    listing_pause_ = std::clamp(is_busy ? shortest : listing_pause_ * 3 / 2, shortest, longest_pause);
+    next_listing_ms_ = now_ms_ + listing_pause_.count();
 }
 
-void Upkeep::count_replacements(Recipe& recipe, std::uint32_t jobs) {
-    recipe.set_replacements(recipe.most_replacements() - replacements_left(recipe) + jobs);
-    recipe.set_starts(std::max(recipe.starts(), census_.starts));
-    refused_since_ms_.reset();
-}
-
-void Upkeep::note_refusal(const std::string& why) {
+void Planner::note_outcome(const SubmitOutcome& outcome) {
+    if (outcome.kind == SubmitOutcome::Kind::submitted) {
+        refused_since_ms_.reset();
+        return;
+    }
     refused_since_ms_ = refused_since_ms_.value_or(now_ms_);
-    refusal_ = why;
-    next_listing_ms_ =
-        now_ms_ + std::clamp(now_ms_ - *refused_since_ms_, shortest_listing_pause_ms, longest_listing_pause_ms);
+    refusal_ = outcome.complaint;
+    next_listing_ms_ = now_ms_ + std::clamp(milliseconds(now_ms_ - *refused_since_ms_), delay::shortest_listing_pause,
+                                            delay::longest_listing_pause)
+                                     .count();
 }
 
-/// A job on a host that hangs, or that the group has cast out, may count as running for long.
-bool Upkeep::absentees_are_overdue(const Queue& queue) {
-    if (const std::pair counts(queue.running, census_.sound); std::exchange(running_counts_, counts) != counts) {
-        counts_changed_ms_ = now_ms_;
+Orders Planner::plan(const View& view, const std::optional<Queue>& queue) {
+    using Kind = Proposal::Kind;
+    if (!queue) {
+        return plan_without_answer(view);
     }
-    const bool restarts = census_.phase == Phase::waiting && census_.starts > 0;
-    return now_ms_ - counts_changed_ms_ >=
-           (restarts ? patience_with_absentee_at_restart_ms : patience_with_absentee_ms);
+    Orders orders;
+    auto ledger = view.submission.ledger();
+    if (enter_findings(ledger, *queue, now_ms_)) {
+        *update_in(orders, view).mutable_ledger() = ledger;
+    }
+    const auto jobs = count_at_scheduler(ledger, *queue);
+    is_settled_ = false;
+    const auto proposal = has_ended_ ? plan_ended(view, jobs, orders) : plan_open(view, ledger, *queue, orders);
+    ledger = without_ended_batches(std::move(ledger), *queue);
+    // A listing that shows any of the jobs is not one of a scheduler that has lost sight of them for a moment.
+    const bool is_confirmed =
+        proposal.kind == last_proposal_ || (proposal.kind == Kind::withdrawn && jobs.listed() > 0);
+    last_proposal_ = is_confirmed && proposal.kind == Kind::submit ? Kind::nothing : proposal.kind;
+    switch (is_confirmed ? proposal.kind : Kind::nothing) {
+    case Kind::submit:
+        add_batch(ledger, proposal.shape, batch_size(shapes_[proposal.shape].recipe, ledger.jobs(), proposal.jobs));
+        count_as_replacements(ledger, starts_);
+        *update_in(orders, view).mutable_ledger() = ledger;
+        orders.submits = true;
+        orders.why = proposal.why;
+        break;
+    case Kind::end:
+        update_in(orders, view).set_end(proposal.why);
+        break;
+    case Kind::withdrawn:
+        update_in(orders, view).set_withdrawn(true);
+        break;
+    case Kind::close:
+        update_in(orders, view).set_close(true);
+        break;
+    case Kind::settle:
+        is_settled_ = true;
+        break;
+    case Kind::nothing:
+        break;
+    }
+
+    // While a job may yet turn up or be left over, the queue is looked at as often as in an outage.
+    const bool is_awaiting = has_ended_ || phase_ == GroupPhase::ending || jobs.unconfirmed > 0;
+    schedule_listing(proposal.kind != Kind::nothing && !is_settled_,
+                     is_awaiting ? delay::longest_outage_pause : delay::longest_listing_pause);
+    if (has_ended_ && now_ms_ < overdue_ms(view.submission)) {
+        next_listing_ms_ = std::min(next_listing_ms_, overdue_ms(view.submission));
+    } else if (!has_ended_ && phase_ == GroupPhase::last_attempt && jobs.expected() == 0 && !orders.update &&
+               shapes_.front().at_server.has_any) {
+        // Nothing that the scheduler could say would matter before the group changes.
+        next_listing_ms_ = INT64_MAX;
+    }
+    return orders;
 }
 
-std::optional<std::string> Upkeep::why_hopeless(const Recipe& recipe, const Queue& queue) const {
-    const auto left = queue.queued.size() + queue.in_transit + census_.foreign +
-                      std::max<std::size_t>(queue.running, census_.sound + census_.doubtful);
-    if (left >= recipe.least_jobs() || (census_.phase != Phase::waiting && (left > 0 || census_.has_any))) {
+Orders Planner::plan_without_answer(const View& view) {
+    last_proposal_ = Proposal::Kind::nothing;
+    schedule_listing(false, delay::longest_outage_pause);
+    // Not every scheduler that takes jobs can list them. Its jobs are then cancelled whole, once no rank is saving.
+    Orders orders;
+    const auto& submission = view.submission;
+    if (submission.cancelled() && !submission.withdrawn() &&
+        (submission.grace_over_ms() == 0 || now_ms_ >= overdue_ms(submission))) {
+        orders.cancel = scheduler_ids(submission);
+        orders.cancels_unseen = std::ranges::none_of(submission.ledger().batches(), is_unconfirmed);
+    }
+    if (orders.cancels_unseen) {
+        update_in(orders, view).set_close(true);
+    }
+    return orders;
+}
+
+Planner::Proposal Planner::plan_ended(const View& view, const JobsAtScheduler& jobs, Orders& orders) {
+    using Kind = Proposal::Kind;
+    const bool is_overdue = now_ms_ >= overdue_ms(view.submission);
+    orders.cancel = jobs.pending;
+    if (is_overdue && is_cancelled_) {
+        orders.cancel.insert(orders.cancel.end(), jobs.running.begin(), jobs.running.end());
+    }
+    if (jobs.listed() == 0) {
+        return {jobs.unconfirmed == 0 ? Kind::close : Kind::settle};
+    }
+    if (!view.submission.withdrawn() && jobs.pending.empty() && jobs.unconfirmed == 0) {
+        return {Kind::withdrawn};
+    }
+    is_settled_ = is_overdue && orders.cancel.empty();
+    return {};
+}
+
+Planner::Proposal Planner::plan_open(const View& view, const v1::Ledger& ledger, const Queue& queue, Orders& orders) {
+    using Kind = Proposal::Kind;
+    const auto all = count_at_scheduler(ledger, queue);
+    if (has_ended(view.group)) {
+        // The submission has outlasted its group, so jobs that were requeued may come to form that again.
+        const auto grace = milliseconds(view.group.policy().grace_ms()) + delay::job_exit;
+        const bool is_empty = all.listed() + all.unconfirmed == 0;
+        is_settled_ =
+            !is_empty && (all.running.size() + all.ending == 0 || now_ms_ >= view.group.ended_ms() + grace.count());
+        return is_empty ? Proposal{.kind = Kind::end, .why = "none of its jobs is left"} : Proposal{};
+    }
+    Proposal proposal;
+    const auto most = view.recipe.most_replacements();
+    const auto allowance = most - std::min(replacements_in(ledger, starts_), most);
+    for (std::uint32_t number = 0; number < shapes_.size(); ++number) {
+        auto& shape = shapes_[number];
+        const auto jobs = count_at_scheduler(ledger, queue, number);
+        if (const auto why = why_hopeless(shape, jobs, allowance)) {
+            return {.kind = Kind::end,
+                    .why = shapes_.size() == 1 ? *why : fmt::format("of shape {} {}", number + 1, *why)};
+        }
+        // If fewer run than the server counts, a queued job may be a member that the scheduler has just requeued.
+        if (phase_ == GroupPhase::last_attempt &&
+            jobs.running.size() >= shape.at_server.healthy + shape.at_server.unhealthy) {
+            orders.cancel.insert(orders.cancel.end(), jobs.pending.begin(), jobs.pending.end());
+        }
+        if (phase_ != GroupPhase::waiting && phase_ != GroupPhase::open) {
+            continue;
+        }
+        if (auto more = propose_jobs(shape, jobs, allowance); more.jobs > 0 && proposal.jobs == 0) {
+            proposal = std::move(more);
+            proposal.shape = number;
+        }
+    }
+    if (proposal.jobs == 0 && all.unconfirmed == 0) {
+        refused_since_ms_.reset();
+    }
+    return proposal;
+}
+
+std::optional<std::string> Planner::why_hopeless(const Shape& shape, const JobsAtScheduler& jobs,
+                                                 std::uint32_t allowance) const {
+    const auto& at_server = shape.at_server;
+    // A submission of format 1 does not say how many jobs it needs.
+    const auto least = std::max(shape.recipe.least_jobs(), 1U);
+    const auto left =
+        jobs.expected() + at_server.foreign +
+        std::max<std::size_t>(jobs.running.size(), at_server.healthy + at_server.unhealthy - at_server.unreachable);
+    if (left >= least || (phase_ != GroupPhase::waiting && (left > 0 || at_server.has_any))) {
         return std::nullopt;
     }
-    const auto shortage =
-        fmt::format("it needs {}, but the scheduler has only {} left", counted(recipe.least_jobs(), "job"), left);
-    if (refused_since_ms_ && now_ms_ - *refused_since_ms_ >= patience_with_refusals_ms) {
+    const auto shortage = fmt::format("it needs {}, but the scheduler has only {} left", counted(least, "job"), left);
+    if (refused_since_ms_ && now_ms_ - *refused_since_ms_ >= delay::refusals.count()) {
         return fmt::format("{}, and takes no more: {}", shortage, refusal_);
     }
-    if (left == 0 && !census_.has_any) {
+    if (left == 0 && !at_server.has_any) {
         return shortage + "; their output should say why";
     }
-    if (left + replacements_left(recipe) < recipe.least_jobs()) {
+    if (left + allowance < least) {
         return fmt::format("{}, and --max-replacements allows only {}; their output should say why", shortage,
-                           recipe.most_replacements());
+                           shape.recipe.most_replacements());
     }
     return std::nullopt;
 }
 
-Decision Upkeep::propose(const Recipe& recipe, const Queue& queue) {
-    using Kind = Decision::Kind;
-    if (census_.phase == Phase::ending) {
-        return {};
+Planner::Proposal Planner::propose_jobs(Shape& shape, const JobsAtScheduler& jobs, std::uint32_t allowance) {
+    const auto& at_server = shape.at_server;
+    // A job on a host that hangs, or one that the group has cast out, may count as running for long. So when the
+    // scheduler and the server have disagreed for a while, the server is believed.
+    if (const std::pair counts(jobs.running.size(), at_server.healthy);
+        std::exchange(shape.running_counts, counts) != counts) {
+        shape.counts_changed_ms = now_ms_;
     }
-    if (census_.phase == Phase::over || census_.phase == Phase::closed) {
-        // The scheduler may have requeued a member that the server has not yet missed.
-        const bool is_whole = census_.phase == Phase::over || queue.running >= census_.sound + census_.doubtful;
-        return {.kind = is_whole && !queue.queued.empty() ? Kind::withdraw_queued : Kind::nothing};
-    }
-    if (const auto why = why_hopeless(recipe, queue)) {
-        return {.kind = Kind::give_up, .why = *why};
-    }
-    const auto whole = queue.running - std::min<std::size_t>(queue.running, census_.maimed);
-    const auto running = std::max<std::size_t>(census_.sound, absentees_are_overdue(queue) ? 0 : whole);
-    const auto at_hand = queue.queued.size() + queue.in_transit + running + census_.foreign;
-    const std::size_t wanted = recipe.jobs() + recipe.spares();
-    const auto missing = wanted - std::min(wanted, at_hand - census_.expiring);
-    const auto jobs = static_cast<std::uint32_t>(std::min<std::size_t>(missing, replacements_left(recipe)));
+    const auto limit = phase_ == GroupPhase::waiting && starts_ > 0 ? delay::absence_at_restart : delay::absence;
+    const auto whole = jobs.running.size() - std::min<std::size_t>(jobs.running.size(), at_server.incomplete);
+    const auto running =
+        std::max<std::size_t>(at_server.healthy, now_ms_ - shape.counts_changed_ms >= limit.count() ? 0 : whole);
+
+    const auto at_hand = jobs.expected() + running + at_server.foreign;
+    const std::size_t wanted = shape.recipe.jobs() + shape.recipe.spares();
+    const auto missing = wanted - std::min(wanted, at_hand - at_server.expiring);
     // With no job at the server, either all were cancelled on purpose or new ones would fail as the first did.
-    if (jobs == 0 || !census_.has_any) {
-        refused_since_ms_.reset();
+    if (missing == 0 || allowance == 0 || !at_server.has_any) {
         return {};
     }
-    return {.kind = Kind::submit,
-            .jobs = jobs,
+    return {.kind = Proposal::Kind::submit,
+            .jobs = static_cast<std::uint32_t>(std::min<std::size_t>(missing, allowance)),
             .why = at_hand < wanted ? fmt::format("only {} of its {} jobs are left", at_hand, wanted)
-                                    : fmt::format("the time limit of {} is near", counted(census_.expiring, "job"))};
+                                    : fmt::format("the time limit of {} is near", counted(at_server.expiring, "job"))};
 }
 
-Decision Upkeep::decide(const Recipe& recipe, const std::optional<Queue>& queue) {
-    using Kind = Decision::Kind;
-    auto decision = queue ? propose(recipe, *queue) : Decision{};
-    const bool is_confirmed = decision.kind == Kind::withdraw_queued || decision.kind == proposed_;
-    proposed_ = is_confirmed ? Kind::nothing : decision.kind;
-    listing_pause_ms_ = std::clamp(decision.kind != Kind::nothing ? 0 : listing_pause_ms_ * 3 / 2,
-                                   shortest_listing_pause_ms, longest_listing_pause_ms);
-    const bool is_settled =
-        queue && queue->queued.empty() && (census_.phase == Phase::closed || census_.phase == Phase::over);
-    next_listing_ms_ = is_settled ? INT64_MAX : now_ms_ + listing_pause_ms_;
-    return is_confirmed ? decision : Decision{};
+/// A long run would otherwise ask about every job that it has ever had.
+v1::Ledger Planner::without_ended_batches(v1::Ledger ledger, const Queue& queue) {
+    const auto ended_before = std::exchange(ended_batches_, {});
+    const auto has_gone = [&](const v1::Batch& batch) {
+        if (is_unconfirmed(batch) || batch.ids().empty() ||
+            std::ranges::any_of(jobs_of(batch, queue), &batch::ListedJob::is_live)) {
+            return false;
+        }
+        ended_batches_.insert(batch.ids(0));
+        return ended_before.contains(batch.ids(0));
+    };
+    auto& batches = *ledger.mutable_batches();
+    batches.erase(std::remove_if(batches.begin(), batches.end(), has_gone), batches.end());
+    return ledger;
 }
 
 } // namespace rdv::submit

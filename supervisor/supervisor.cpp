@@ -1,133 +1,282 @@
 #include "supervisor/supervisor.h"
 
-#include <fmt/core.h>
+#include <algorithm>
 
-#include "cli/submit/shapes.h"
+#include <fmt/format.h>
+
+#include "status/submission.h"
+#include "supervisor/delays.h"
 #include "support/text.h"
 
 namespace rdv::submit {
-namespace {
 
-/// Many sites let only some hosts talk to the scheduler.
-constexpr int most_tries_of_silent_scheduler = 5;
+Supervisor::Supervisor(std::string group, std::string submission, std::uint64_t lease, Turn turn, Tell tell)
+    : group_(std::move(group)), submission_(std::move(submission)), lease_(lease), turn_(turn), tell_(std::move(tell)) {
+}
 
-} // namespace
+void Supervisor::request_end(const std::string& reason, bool keep_group) {
+    requested_.clear();
+    requested_end_.emplace().set_end(std::string(utf8_prefix(printable(reason), 2048)));
+    requested_end_->set_keep_group(keep_group);
+}
 
-Supervisor::Supervisor(cli::Client& client, Recipe recipe, Submission submission)
-    : registry_(client), recipe_(std::move(recipe)), submission_(std::move(submission)),
-      upkeeps_(static_cast<std::size_t>(count_shapes(recipe_))), token_(std::to_string(random_id())),
-      can_ask_scheduler_(!submission_.scheduler_ids.empty()) {}
+void Supervisor::leave() {
+    is_leaving_ = true;
+    // A batch that is stored must still get its outcome. `next` gives that one up, and stores as much.
+    std::erase_if(tasks_, [](const Task& task) { return !std::holds_alternative<SubmitBatch>(task); });
+}
 
-bool Supervisor::leads() {
-    const bool is_leader = can_ask_scheduler_ && registry_.lead(submission_, token_);
-    if (is_leader && !has_led_) {
-        reload();
+bool Supervisor::has_no_requests() const {
+    const bool is_submitting = !tasks_.empty() && std::holds_alternative<SubmitBatch>(tasks_.front());
+    return requested_.empty() && !requested_end_ && !submitted_ && !is_submitting;
+}
+
+bool Supervisor::has_orders() const {
+    return std::ranges::any_of(tasks_, [](const Task& task) { return !std::holds_alternative<Sleep>(task); });
+}
+
+bool Supervisor::is_done() const {
+    // Nobody waits for a job's supervisor, so that stays for as long as a job may still be queued.
+    const bool has_settled = planner_.is_settled() && (turn_ != Turn::awaited || view_.submission.withdrawn());
+    return has_no_requests() && !has_orders() && (is_closed_ || may_go_ || has_settled);
+}
+
+Task Supervisor::next(std::chrono::milliseconds now) {
+    if (!tasks_.empty() && std::holds_alternative<SubmitBatch>(tasks_.front()) &&
+        (is_leaving_ || now - batch_sent_ > delay::store_limit)) {
+        tasks_.pop_front();
+        on_submitted({.kind = SubmitOutcome::Kind::not_asked,
+                      .complaint = is_leaving_ ? "this job is ending" : "the server took too long to store them"});
     }
-    has_led_ = is_leader;
-    return is_leader;
-}
-
-void Supervisor::resign() {
-    if (std::exchange(has_led_, false)) {
-        registry_.resign(submission_);
+    if (tasks_.empty() && turn_ == Turn::awaited && !has_turn_ && !submitted_) {
+        // The status of a large group is large, so of its jobs only the one whose turn it is asks for it.
+        ask_for_turn();
+    } else if (tasks_.empty()) {
+        v1::Request request;
+        request.mutable_get_status()->set_group(group_);
+        ask(Purpose::look, std::move(request));
     }
-}
-
-bool Supervisor::reload() {
-    auto recipe = registry_.recipe(recipe_.group());
-    auto submission = registry_.recorded(recipe_.group());
-    if (!recipe || !submission || recipe->submission() != submission_.id || submission->id != submission_.id) {
-        return false;
+    auto task = std::move(tasks_.front());
+    tasks_.pop_front();
+    if (std::holds_alternative<CallServer>(task) && purpose_ == Purpose::store_batch) {
+        batch_sent_ = now;
     }
-    recipe_ = std::move(*recipe);
-    submission_ = std::move(*submission);
-    return true;
+    return task;
 }
 
-const Submission& Supervisor::current_submission() {
-    reload();
-    return submission_;
+void Supervisor::ask(Purpose purpose, v1::Request request) {
+    purpose_ = purpose;
+    tasks_.emplace_back(CallServer{std::move(request)});
 }
 
-void Supervisor::submit_more(int shape, const Decision& decision, const Queue& queue, std::int64_t now_ms) {
-    auto& upkeep = upkeeps_.at(static_cast<std::size_t>(shape));
-    const auto submitted_before = recipe_.submitted_jobs();
-    if (!registry_.lock(recipe_.group())) {
+void Supervisor::ask_for_turn() {
+    v1::Request request;
+    auto& supervise = *request.mutable_supervise();
+    supervise.set_group(group_);
+    supervise.set_id(submission_);
+    // A job that leaves waits only once it knows that there are jobs to withdraw.
+    supervise.set_no_wait(turn_ == Turn::preferred || (is_leaving_ && view_.submission.ended_ms() == 0));
+    supervise.set_preferred(turn_ == Turn::preferred && unanswered_listings_ == 0);
+    ask(Purpose::take_turn, std::move(request));
+}
+
+v1::UpdateSubmission Supervisor::new_update() const {
+    v1::UpdateSubmission update;
+    update.set_id(submission_);
+    update.set_revision(view_.submission.revision());
+    return update;
+}
+
+void Supervisor::store(Purpose purpose, v1::UpdateSubmission update) {
+    if (purpose == Purpose::store_batch) {
+        batch_.batch = *update.ledger().batches().rbegin();
+    }
+    v1::Request request;
+    *request.mutable_update_submission() = std::move(update);
+    ask(purpose, std::move(request));
+}
+
+void Supervisor::on_reply(const v1::Reply& reply) {
+    const auto code = reply.error().code();
+    if (reply.has_error() && code != v1::Error::MISMATCH && code != v1::Error::NOT_FOUND) {
+        // Nobody knows whether a write took effect. The next view tells, and a batch that it shows is sought by its
+        // tag.
+        sleep(is_leaving_ ? delay::shortest_ending_pause : delay::shortest_listing_pause);
         return;
     }
-    // `rdv submit --add` or `rdv cancel` may have come in between.
-    if (reload() && recipe_.submitted_jobs() == submitted_before) {
-        // A long run would otherwise ask about every job that it has ever had.
-        const auto listed = submission_.of_shape(recipe_, shape).scheduler_ids;
-        const auto is_over = [&](const std::string& id) {
-            return !queue.live_ids.empty() && !queue.live_ids.contains(id) && std::ranges::count(listed, id) > 0;
-        };
-        std::erase_if(submission_.scheduler_ids, is_over);
-        for (auto& each : *recipe_.mutable_shapes()) {
-            auto& ids = *each.mutable_shape_ids();
-            ids.erase(std::remove_if(ids.begin(), ids.end(), is_over), ids.end());
+    switch (purpose_) {
+    case Purpose::look:
+        take_view(reply.status());
+        act_on_view();
+        break;
+    case Purpose::take_turn:
+        take_turn(reply);
+        break;
+    case Purpose::store_batch:
+        if (!reply.has_error()) {
+            tasks_.emplace_back(batch_);
         }
-        const auto known = submission_.scheduler_ids.size();
-        const auto refusal = submission_.extend(recipe_, shape, decision.jobs, now_ms, Variables::submitters);
-        if (!refusal) {
-            upkeep.count_replacements(recipe_, decision.jobs);
-            tell_user(fmt::format("group {}: submitted {} more as {}, because {}", in_quotes(recipe_.group()),
-                                  decision.jobs, submission_.describe(known), decision.why));
-        } else if (upkeep.note_refusal(*refusal); std::exchange(last_refusal_, *refusal) != *refusal) {
-            tell_user(fmt::format("group {}: cannot submit more jobs, and will try again: {}",
-                                  in_quotes(recipe_.group()), *refusal));
+        break;
+    case Purpose::store_outcome:
+        if (!reply.has_error()) {
+            submitted_.reset();
         }
-        registry_.record(recipe_, submission_);
+        break;
+    case Purpose::store:
+        break;
     }
-    registry_.unlock(recipe_.group());
 }
 
-std::uint64_t Supervisor::idle_ms() const {
-    return static_cast<std::uint64_t>(std::ranges::min_element(upkeeps_, {}, &Upkeep::idle_ms)->idle_ms());
+void Supervisor::take_view(const v1::Status& status) {
+    status_revision_ = status.revision();
+    view_.now_ms = status.now_ms();
+    const auto own = std::ranges::find(status.submissions(), submission_, &v1::Submission::id);
+    is_closed_ = own == status.submissions().end();
+    if (!is_closed_) {
+        view_.submission = *own;
+        view_.recipe = recipe_of(*own);
+    }
+    has_turn_ = !is_closed_ && own->supervisor_lease() == lease_;
+    const auto& groups = status.groups();
+    view_.group = !groups.empty() && is_part_of(submission_, groups[0]) ? groups[0] : v1::GroupStatus{};
 }
 
-std::optional<std::string> Supervisor::tend(const v1::GroupStatus& group, std::int64_t now_ms) {
-    for (int shape = 0; shape < count_shapes(recipe_); ++shape) {
-        if (const auto why = tend_shape(shape, group, now_ms)) {
-            return recipe_.shapes().empty() ? *why : fmt::format("of shape {} {}", shape + 1, *why);
+void Supervisor::take_turn(const v1::Reply& reply) {
+    is_closed_ = reply.has_error();
+    const auto& submission = reply.submission();
+    has_turn_ = !is_closed_ && submission.supervisor_lease() == lease_;
+    if (turn_ == Turn::awaited && !is_closed_) {
+        view_.submission.set_ended_ms(submission.ended_ms());
+        may_go_ = submission.scheduler().empty() || (submission.withdrawn() && (is_leaving_ || !has_turn_)) ||
+                  (is_leaving_ && submission.ended_ms() == 0);
+    }
+    if (!has_turn_ && (turn_ == Turn::preferred || is_closed_)) {
+        sleep(delay::longest_sleep);
+    }
+}
+
+void Supervisor::act_on_view() {
+    const auto& submission = view_.submission;
+    const bool is_open = !is_closed_ && submission.ended_ms() == 0;
+    if (!is_open) {
+        requested_end_.reset();
+    }
+    if (!is_open && !requested_.empty()) {
+        fail_request(fmt::format("group {} was ended meanwhile", in_quotes(group_)));
+    }
+    may_go_ = is_leaving_ && (is_open || submission.withdrawn());
+    if (submitted_) {
+        store_outcome(*submitted_);
+    } else if (requested_end_) {
+        auto update = new_update();
+        update.MergeFrom(*requested_end_);
+        store(Purpose::store, std::move(update));
+    } else if (!requested_.empty()) {
+        store_requested_batch();
+    } else if (is_closed_ || may_go_ || submission.scheduler().empty()) {
+        sleep(delay::longest_sleep);
+    } else if (!has_turn_ &&
+               (turn_ == Turn::awaited || (turn_ == Turn::preferred && is_open && !has_ended(view_.group)))) {
+        // Once its group has ended, a command must see for itself when the jobs have gone.
+        ask_for_turn();
+    } else if (planner_.observe(view_); planner_.wants_listing()) {
+        tasks_.emplace_back(ListJobs{});
+    } else {
+        sleep(planner_.longest_sleep());
+    }
+}
+
+void Supervisor::store_requested_batch() {
+    const auto [shape, jobs] = requested_.front();
+    auto update = new_update();
+    auto& ledger = *update.mutable_ledger() = view_.submission.ledger();
+    add_batch(ledger, shape, batch_size(of_shape(view_.recipe, shape), ledger.jobs(), jobs));
+    batch_.is_requested = true;
+    store(Purpose::store_batch, std::move(update));
+}
+
+void Supervisor::on_listing(const std::optional<Queue>& queue) {
+    auto orders = planner_.plan(view_, queue);
+    const bool has_ledger = orders.update && orders.update->has_ledger();
+    last_listing_.reset();
+    if (queue) {
+        last_listing_ = count_at_scheduler(has_ledger ? orders.update->ledger() : view_.submission.ledger(), *queue);
+    }
+    unanswered_listings_ = queue ? 0 : unanswered_listings_ + 1;
+
+    if (!orders.cancel.empty()) {
+        if (view_.submission.ended_ms() == 0) {
+            tell_user_once(
+                fmt::format("withdrawing {} that it cannot need", counted(orders.cancel.size(), "queued job")));
         }
+        tasks_.emplace_back(CancelJobs{std::move(orders.cancel)});
     }
-    return std::nullopt;
+    if (orders.cancels_unseen && !tasks_.empty()) {
+        after_cancelling_ = std::move(orders.update);
+    } else if (orders.submits && orders.update && turn_ != Turn::ignored) {
+        batch_.is_requested = false;
+        why_ = orders.why;
+        store(Purpose::store_batch, std::move(*orders.update));
+    } else if (orders.update && !orders.submits) {
+        store(Purpose::store, std::move(*orders.update));
+    }
+    if (tasks_.empty() && has_turn_ && turn_ != Turn::ignored && !is_leaving_ && !queue &&
+        unanswered_listings_ % delay::unanswered_listings_in_a_turn == 0) {
+        tell_user_once(view_.submission.scheduler() +
+                       " does not answer this host; the group's jobs take turns to ask it");
+        ask_for_turn();
+    }
 }
 
-std::optional<std::string> Supervisor::tend_shape(int shape, const v1::GroupStatus& group, std::int64_t now_ms) {
-    auto& upkeep = upkeeps_.at(static_cast<std::size_t>(shape));
-    upkeep.observe(of_shape(recipe_, shape), group, now_ms);
-    if (!upkeep.wants_listing()) {
-        return std::nullopt;
+void Supervisor::on_cancelled(bool has_succeeded) {
+    if (auto update = std::exchange(after_cancelling_, std::nullopt); update && has_succeeded) {
+        store(Purpose::store, std::move(*update));
     }
-    reload();
-    const auto queue = submission_.of_shape(recipe_, shape).queue();
-    scheduler_has_answered_ |= queue.has_value();
-    if (!scheduler_has_answered_ && ++unanswered_listings_ == most_tries_of_silent_scheduler) {
-        tell_user(
-            fmt::format("{} does not answer this host, so no lost job is replaced from here", recipe_.scheduler()));
-        can_ask_scheduler_ = false;
-        resign();
-    }
-    const auto decision = upkeep.decide(of_shape(recipe_, shape), queue);
-    if (decision.kind == Decision::Kind::submit && queue) {
-        submit_more(shape, decision, *queue, now_ms);
-    } else if (decision.kind == Decision::Kind::withdraw_queued && queue) {
-        submission_.withdraw_queued(*queue);
-        tell_user(fmt::format("group {}: withdrew {} that it cannot need", in_quotes(recipe_.group()),
-                              counted(queue->queued.size(), "queued job")));
-    }
-    return decision.kind == Decision::Kind::give_up ? std::optional(decision.why) : std::nullopt;
 }
 
-void Supervisor::clear_up_after(const v1::GroupStatus& group) {
-    if (may_form_again(group)) {
+void Supervisor::on_submitted(const SubmitOutcome& outcome) {
+    submitted_ = {batch_.batch, outcome};
+    const bool has_failed = outcome.kind != SubmitOutcome::Kind::submitted;
+    // Where jobs can be listed they must have ids, so those that came without are sought by their tag.
+    if (!has_failed && outcome.ids.empty() && !view_.submission.scheduler().empty()) {
+        submitted_->outcome.kind = SubmitOutcome::Kind::uncertain;
+    }
+    if (batch_.is_requested && has_failed) {
+        fail_request(outcome.complaint);
+    } else if (batch_.is_requested) {
+        if (!requested_.empty() && (requested_.front().second -= batch_.batch.jobs()) == 0) {
+            requested_.pop_front();
+        }
+    } else if (planner_.note_outcome(outcome); !has_failed) {
+        tell_(fmt::format("group {}: submitted {} more as {} job {}, because {}", in_quotes(group_),
+                          batch_.batch.jobs(), view_.submission.scheduler(), fmt::join(outcome.ids, ", "), why_));
+    } else if (!is_leaving_) {
+        tell_user_once("cannot submit more jobs, and will try again: " + outcome.complaint);
+    }
+}
+
+void Supervisor::store_outcome(const Submitted& submitted) {
+    auto update = new_update();
+    *update.mutable_ledger() = view_.submission.ledger();
+    if (!is_closed_ && enter_outcome(*update.mutable_ledger(), submitted.batch.offset(), submitted.outcome)) {
+        store(Purpose::store_outcome, std::move(update));
         return;
     }
-    if (const auto queue = current_submission().queue()) {
-        submission_.withdraw_queued(*queue);
-        registry_.forget(recipe_.group(), submission_);
+    // The batch has been given up while this supervisor was held up, so nobody else will ever look for its jobs.
+    if (!submitted.outcome.ids.empty()) {
+        tasks_.emplace_back(CancelJobs{submitted.outcome.ids});
+    }
+    submitted_.reset();
+}
+
+void Supervisor::fail_request(const std::string& why) {
+    requested_.clear();
+    request_failure_ = why;
+}
+
+void Supervisor::tell_user_once(const std::string& clause) {
+    if (std::exchange(last_told_, clause) != clause) {
+        tell_(fmt::format("group {}: {}", in_quotes(group_), clause));
     }
 }
 

@@ -163,4 +163,4 @@ def scheduler(
     made = getattr(request, "param", Slurm)(cluster)
     yield made
     made.shut_down()
-    cluster.rdv("stop", "--timeout", 1)
+    cluster.rdv("stop", "--force", "--timeout", 1)

@@ -116,6 +116,8 @@ int examine(const Options& options) {
     try {
         if (submits) {
             submit::ServerFile(options.server).arrange();
+        } else if (const auto uri = options.server.uri(); uri.find(Uri::scheme) == std::string::npos) {
+            submit::ServerFile(options.server).revive();
         }
         check_server(report, options.server.uri(), timeout);
     } catch (const std::runtime_error& error) {

@@ -37,9 +37,9 @@ Variables without(Variables variables, const std::vector<std::string>& patterns)
 
 /// The user's variables, without those that would tie the trial to their server, their batch job or other hosts.
 Variables detached_variables() {
-    auto variables = without(launch::parse_variables(environ),
-                             {"RDV_*", "SLURM_*", "PBS_*", "LSB_*", "LSF_*", "SGE_*", "PE_HOSTFILE", "FLUX_*",
-                              "COBALT_*", "LOADL_*", "*HYDRA_HOST_FILE", "*HYDRA_BOOTSTRAP*", "HYDRA_LAUNCHER*"});
+    const Words patterns{"RDV_*", "COBALT_*", "LOADL_*", "*HYDRA_HOST_FILE", "*HYDRA_BOOTSTRAP*", "HYDRA_LAUNCHER*"};
+    auto variables =
+        without(launch::parse_variables(environ), batch::followed_by(patterns, scheduler_variable_patterns()));
     std::erase_if(variables, [](const auto& variable) {
         return launch::belongs_to_a_launcher(variable.first) || identifies_job(variable.first);
     });

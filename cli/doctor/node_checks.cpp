@@ -7,17 +7,16 @@
 #include <unistd.h>
 
 #include "cli/doctor/doctor.h"
-#include "cli/submit/registry.h"
-#include "cli/submit/shell.h"
+#include "cli/submit/ending.h"
 #include "host/installation.h"
 #include "launcher/process/program.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::doctor {
 namespace {
 
 using namespace std::chrono_literals;
-using Words = std::vector<std::string>;
 
 constexpr auto between_questions_to_the_scheduler = 5s;
 constexpr std::size_t most_job_output = 65536;
@@ -51,7 +50,8 @@ public:
             if (submission_) {
                 static_cast<void>(rdv({is_complete_ ? "release" : "cancel", group_}));
                 // Wait for the jobs to end, since they write into the folder that is about to be removed.
-                submission_->await_running_jobs(between_questions_to_the_scheduler);
+                BlockingClient client(server_.uri(), static_cast<std::uint64_t>(runner_.timeout().count()));
+                submit::await_jobs(client, group_, submission_->id(), 1min);
             }
         } catch (const std::exception& error) {
             tell_user(fmt::format("{}; end the jobs with `rdv cancel {}`", error.what(), group_));
@@ -91,7 +91,7 @@ private:
 
     bool submit() {
         Words words{"submit", "--hold", "--group", group_, "--jobs", std::to_string(choice_.jobs.value_or(0))};
-        words.insert(words.end(), {"--max-replacements", "0", "--idle-exit", "5m"});
+        words.insert(words.end(), {"--max-replacements", "0", "--idle-exit", "5m", "--grace", "1"});
         if (choice_.scheduler) {
             words.push_back("--scheduler=" + *choice_.scheduler);
         }
@@ -103,9 +103,10 @@ private:
             report_.quote(outcome.output);
             return false;
         }
-        cli::Client client(server_.uri(), static_cast<std::uint64_t>(runner_.patience().count()));
-        submission_ = submit::Registry(client).recorded(group_).value_or(submit::Submission{});
-        tell_user(fmt::format("waiting for {}; Ctrl-C withdraws it", submission_->describe()));
+        BlockingClient client(server_.uri(), static_cast<std::uint64_t>(runner_.timeout().count()));
+        const auto status = client.status(group_).status();
+        submission_ = status.submissions().empty() ? v1::Submission{} : *status.submissions().rbegin();
+        tell_user(fmt::format("waiting for {}; Ctrl-C withdraws it", title_of(*submission_)));
         return true;
     }
 
@@ -113,7 +114,7 @@ private:
     bool await_jobs() {
         using Clock = std::chrono::steady_clock;
         const auto wanted = static_cast<std::size_t>(choice_.jobs.value_or(0));
-        cli::Client client(server_.uri(), static_cast<std::uint64_t>(runner_.patience().count()));
+        BlockingClient client(server_.uri(), static_cast<std::uint64_t>(runner_.timeout().count()));
         auto all_accounted_for = Clock::now();
         for (auto next_question = Clock::now();; runner_.pause(250ms)) {
             const auto status = client.status(group_).status();
@@ -130,16 +131,16 @@ private:
                 continue;
             }
             next_question = Clock::now() + between_questions_to_the_scheduler;
-            const auto queue = submission_->queue();
-            if (queue && queue->size() < wanted) {
+            const auto queue = submit::SchedulerCommands(client).count(*submission_, status.now_ms());
+            if (queue && queue->listed() + queue->unconfirmed < wanted) {
                 return give_up("jobs", "one has ended before all had come to the server");
             }
-            if (!queue || queue->running <= hosts.size()) {
+            if (!queue || queue->running.size() <= hosts.size()) {
                 all_accounted_for = Clock::now();
-            } else if (Clock::now() - all_accounted_for >= runner_.patience()) {
+            } else if (Clock::now() - all_accounted_for >= runner_.timeout()) {
                 return give_up("server", fmt::format("a job has run for {} without reaching it; a firewall may be in "
                                                      "the way, or the URI's file may not be shared",
-                                                     format_duration(runner_.patience())));
+                                                     format_duration(runner_.timeout())));
             }
         }
     }
@@ -199,7 +200,7 @@ private:
         words.insert(words.end(), {probes.launcher, "-n", "1", *probes.linked, "speed", group_ + "-library",
                                    std::to_string(choice_.jobs.value_or(0))});
         const auto script = runner_.folder() / "library.sh";
-        replace_file(script, fmt::format("exec env -i RDV_URI=\"$RDV_URI\" {}\n", submit::shell_words(words)));
+        replace_file(script, fmt::format("exec env -i RDV_URI=\"$RDV_URI\" {}\n", shell_words(words)));
         return step({"sh", script});
     }
 
@@ -229,7 +230,7 @@ private:
     const cli::ServerOptions& server_;
     const std::string group_ = "doctor-" + to_hex(random_bytes(3));
     launch::Variables variables_ = launch::parse_variables(environ);
-    std::optional<submit::Submission> submission_;
+    std::optional<v1::Submission> submission_;
     bool is_complete_ = false;
 };
 

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "cli/client.h"
 #include "cli/doctor/doctor.h"
 #include "support/text.h"
 #include "transport/autostart.h"
+#include "transport/blocking_client.h"
 #include "transport/dial.h"
 
 namespace rdv::doctor {
@@ -78,7 +78,7 @@ bool check_addresses(Report& report, const Uri& uri, milliseconds timeout) {
 }
 
 void check_secret(Report& report, const Uri& uri, milliseconds timeout) {
-    const auto reply = cli::Client(uri.text(), static_cast<std::uint64_t>(timeout.count())).status("");
+    const auto reply = BlockingClient(uri.text(), static_cast<std::uint64_t>(timeout.count())).status("");
     if (reply.has_error()) {
         report.fail("secret", reply.error().message());
     } else {

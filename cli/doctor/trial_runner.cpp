@@ -57,8 +57,8 @@ private:
     Subprocess process_;
 };
 
-TrialRunner::TrialRunner(const fs::path& parent, std::chrono::milliseconds patience)
-    : patience_(patience), signals_(loop_, {SIGINT, SIGTERM, SIGHUP}, [this](int) { interrupted_ = true; }),
+TrialRunner::TrialRunner(const fs::path& parent, std::chrono::milliseconds timeout)
+    : timeout_(timeout), signals_(loop_, {SIGINT, SIGTERM, SIGHUP}, [this](int) { interrupted_ = true; }),
       folder_(make_folder(parent)) {
     // Where the caller ignores it, exit statuses would be lost.
     std::signal(SIGCHLD, SIG_DFL);
@@ -84,7 +84,7 @@ void TrialRunner::pause(std::chrono::milliseconds length) {
 }
 
 bool TrialRunner::wait_until(const std::function<bool()>& condition) {
-    for (const auto deadline = Clock::now() + patience_; !condition(); pause(between_looks)) {
+    for (const auto deadline = Clock::now() + timeout_; !condition(); pause(between_looks)) {
         if (Clock::now() >= deadline) {
             return false;
         }
@@ -108,7 +108,7 @@ Outcome TrialRunner::run(const std::vector<Command>& commands) {
     if (!wait_until([&] {
             return std::ranges::any_of(children, has_failed) || std::ranges::all_of(children, has_succeeded);
         })) {
-        return {false, "no end after " + format_duration(patience_) + " (see --timeout)\n" + children.front().output()};
+        return {false, "no end after " + format_duration(timeout_) + " (see --timeout)\n" + children.front().output()};
     }
     const auto failed = std::ranges::find_if(children, has_failed);
     return failed == children.end() ? Outcome{true, children.front().output()} : Outcome{false, failed->output()};

@@ -22,15 +22,15 @@ struct Outcome {
 /// Waiting throws std::runtime_error on SIGINT, SIGTERM or SIGHUP.
 class TrialRunner {
 public:
-    TrialRunner(const std::filesystem::path& parent, std::chrono::milliseconds patience);
+    TrialRunner(const std::filesystem::path& parent, std::chrono::milliseconds timeout);
     ~TrialRunner();
 
     [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
-    [[nodiscard]] std::chrono::milliseconds patience() const { return patience_; }
+    [[nodiscard]] std::chrono::milliseconds timeout() const { return timeout_; }
 
     void pause(std::chrono::milliseconds length);
 
-    /// Runs them side by side, until all have succeeded, one has failed, or patience runs out.
+    /// Runs them side by side, until all have succeeded, one has failed, or the timeout is reached.
     [[nodiscard]] Outcome run(const std::vector<Command>& commands);
     /// Leaves it running, and returns once it has written `file`.
     [[nodiscard]] Outcome serve(const Command& command, const std::filesystem::path& file);
@@ -38,11 +38,11 @@ public:
 private:
     class Child;
 
-    /// False if patience ran out.
+    /// False at the timeout.
     bool wait_until(const std::function<bool()>& condition);
     Child& start(std::list<Child>& among, const Command& command);
 
-    std::chrono::milliseconds patience_;
+    std::chrono::milliseconds timeout_;
     EventLoop loop_;
     bool interrupted_ = false;
     SignalWatch signals_;

@@ -172,7 +172,7 @@ private:
     }
 
     inspect::Target& target_;
-    Client& client_;
+    BlockingClient& client_;
     bool has_terminal_;
     SignalWatch signals_;
     ChunkWriter writer_;

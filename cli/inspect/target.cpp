@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include "cli/options/values.h"
-#include "cli/submit/registry.h"
 #include "status/attendance.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::inspect {
@@ -44,10 +44,10 @@ Target::Target(const TargetArguments& arguments)
       timeout_(
           std::min(default_host_timeout, std::chrono::milliseconds(arguments.server.timeout_ms(default_host_timeout)))),
       name_(cli::checked_name(arguments.group, "GROUP")),
-      client_(arguments.server.uri(), arguments.server.timeout_ms(cli::patience_for_queries)) {
+      client_(arguments.server.uri(), arguments.server.timeout_ms(cli::query_timeout)) {
     const auto status = cli::expect_success(client_.status(name_)).status();
-    if (const auto queued = submit::Registry(client_).queued(name_, status)) {
-        throw std::runtime_error(queued->nobody_has_come(name_));
+    if (const auto* queued = queued_submission(status, name_)) {
+        throw std::runtime_error(nobody_has_come(*queued));
     }
     if (status.groups().empty()) {
         throw std::runtime_error(

@@ -1,10 +1,10 @@
 // The ranks that `rdv ps`, `stacks`, `signal` or `attach` is about, and the way to their launchers.
 #pragma once
 
-#include "cli/client.h"
 #include "cli/command.h"
 #include "launcher/inspection/inquiry.h"
 #include "support/range_list.h"
+#include "transport/blocking_client.h"
 
 namespace rdv::inspect {
 
@@ -27,7 +27,7 @@ public:
     /// Asks the server for the group. Throws if it has none.
     explicit Target(const TargetArguments& arguments);
 
-    [[nodiscard]] cli::Client& client() { return client_; }
+    [[nodiscard]] BlockingClient& client() { return client_; }
     [[nodiscard]] const v1::GroupStatus& group() const { return group_; }
     /// Empty: all.
     [[nodiscard]] const RangeList& ranks() const { return ranks_; }
@@ -49,7 +49,7 @@ private:
     std::optional<std::int64_t> step_number_;
     std::chrono::milliseconds timeout_;
     std::string name_;
-    cli::Client client_;
+    BlockingClient client_;
     v1::GroupStatus group_;
     std::vector<v1::StepStatus> steps_;
 };

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "cli/submit/supervisor_process.h"
 #include "launcher/files/collecting.h"
 #include "launcher/files/staging.h"
 #include "launcher/output/chunk_pipes.h"
@@ -36,10 +37,12 @@ public:
     }
 
     int run() {
-        order(/*await_next=*/false);
+        order();
+        supervisor_.emplace(loop_, server_, options_.uri, options_.group);
         loop_.run_until([this] { return status_.has_value(); });
         // If the step is not over, this ends it.
         lease_.close();
+        supervisor_.reset();
         drain_output();
         if (!exit_message_.empty()) {
             tell_user(exit_message_);
@@ -51,23 +54,20 @@ public:
 private:
     [[nodiscard]] const wire::StepOptions& step_options() const { return options_.step.settings.options(); }
 
-    void order(bool await_next) {
+    void order() {
         options_.step.settings.set_caller_lease(lease_.id());
         v1::Request request;
         request.set_report_progress(true);
         request.mutable_start_step()->set_group(options_.group);
         (*request.mutable_start_step()->mutable_order() = options_.step.order)
             .set_settings(options_.step.settings.SerializeAsString());
-        request.mutable_start_step()->set_await_next(await_next);
+        request.mutable_start_step()->set_await_next(options_.awaits_next_group);
         request.set_timeout_ms(options_.timeout_ms);
         const auto began = std::chrono::steady_clock::now();
-        lease_.send(std::move(request), [this, began, await_next](const v1::Reply& reply) {
+        lease_.send(std::move(request), [this, began](const v1::Reply& reply) {
             if (const auto code = reply.error().code();
-                !await_next && (code == v1::Error::GROUP_ENDED || code == v1::Error::GROUP_FAILED)) {
-                options_.expects_next_group()
-                    ? order(/*await_next=*/true)
-                    : end(1,
-                          reply.error().message() + "; to wait for the next group of this name, give --timeout TIME");
+                !options_.awaits_next_group && (code == v1::Error::GROUP_ENDED || code == v1::Error::GROUP_FAILED)) {
+                end(1, reply.error().message() + "; to wait for the next group of this name, give --timeout TIME");
                 return;
             }
             if (const std::chrono::milliseconds limit(options_.timeout_ms); limit != 0ms) {
@@ -107,6 +107,7 @@ private:
         try {
             if (step_.state() != v1::StepStatus::QUEUED && !output_) {
                 start_limit_.cancel();
+                supervisor_.reset();
                 connect_streams();
             }
         } catch (const std::exception& error) {
@@ -223,6 +224,7 @@ private:
     SignalWatch signals_;
     ServerLink server_;
     Lease lease_;
+    std::optional<submit::StandbySupervisor> supervisor_;
     v1::StepStatus step_;
     std::optional<Output> output_;
     std::list<PipeReceiver> receivers_;

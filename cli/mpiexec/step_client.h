@@ -2,8 +2,6 @@
 // carries their files, stdin, output and signals, and exits with their status.
 #pragma once
 
-#include <functional>
-
 #include "cli/mpiexec/order.h"
 
 namespace rdv::cli {
@@ -14,8 +12,8 @@ struct StepClientOptions {
     /// Bounds the wait until the step starts. 0: no limit.
     std::uint64_t timeout_ms = 0;
     StepOrder step;
-    /// Asked if the group of this name has ended: whether to wait for the next one.
-    std::function<bool()> expects_next_group;
+    /// If the group of this name has ended, it waits for the next one even if that has not been submitted.
+    bool awaits_next_group = false;
 };
 
 /// Returns the exit status. A process can call it only once.

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/submit/schedulers.h"
+#include "batch/scheduler.h"
 #include "proto/limits.h"
 
 namespace rdv::cli {
@@ -64,7 +64,7 @@ std::vector<Option> job_options() {
         {submit, "--exclusive", "", "Ask for whole hosts, so that no two jobs share one",
          [](In in) { in.to.submit.exclusive = true; }},
         {submit, "--scheduler", "NAME",
-         fmt::format("One of {} (default: the one on PATH)", rdv::submit::scheduler_names()),
+         fmt::format("One of {} (default: the one on PATH)", batch::submit_scheduler_names()),
          [](In in) { in.to.submit.scheduler = in.text; }},
         {submit, "--submit-command", "TEMPLATE",
          "Submit each job with this shell command, in which {script} is the job script",

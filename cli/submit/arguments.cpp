@@ -4,9 +4,9 @@
 
 #include <fmt/core.h>
 
+#include "batch/scheduler.h"
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
-#include "cli/submit/script.h"
 #include "proto/limits.h"
 #include "support/text.h"
 
@@ -157,19 +157,13 @@ void read_scheduler(const cli::SubmitArguments& given, Recipe& recipe) {
         if (given.scheduler || trim(*given.submit_command).empty()) {
             throw UsageError("--submit-command takes a command, and does not go with --scheduler");
         }
-        const auto has_options = [](const Recipe& part) { return !part.scheduler_options().empty(); };
-        if ((has_options(recipe) || std::ranges::any_of(recipe.shapes(), has_options)) &&
-            given.submit_command->find("{options}") == std::string::npos) {
-            throw UsageError("-o needs a place in --submit-command: write {options} there");
-        }
         recipe.set_submit_command(*given.submit_command);
     } else if (given.scheduler) {
-        const auto* named = find_scheduler(*given.scheduler);
-        if (named == nullptr) {
+        if (std::ranges::count(batch::submit_schedulers(), *given.scheduler, &batch::Scheduler::name) == 0) {
             throw UsageError(fmt::format("--scheduler takes one of {}, not {}; --submit-command serves any other",
-                                         scheduler_names(), in_quotes(*given.scheduler)));
+                                         batch::submit_scheduler_names(), in_quotes(*given.scheduler)));
         }
-        recipe.set_scheduler(std::string(named->name));
+        recipe.set_scheduler(*given.scheduler);
     }
 }
 
@@ -191,10 +185,10 @@ void add_arguments(CommandLine& command, LaunchArguments& arguments) {
                       "rdv submit --jobs 8 --submit-command 'nc run -r CORES/{ranks} -- {script}' -- ./solver"});
 }
 
-JobRequest read_request(const LaunchArguments& arguments, const std::optional<std::string>& timeout_seconds) {
+Request read_request(const LaunchArguments& arguments, const std::optional<std::string>& timeout_seconds) {
     const auto shapes = read_shapes(arguments);
     const auto all = count_all_members(shapes);
-    JobRequest request;
+    Request request;
     auto& recipe = request.recipe;
     std::uint32_t jobs = 0;
     for (const auto& shape : shapes) {

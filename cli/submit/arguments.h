@@ -11,7 +11,7 @@ namespace rdv::submit {
 void add_arguments(CommandLine& command, cli::LaunchArguments& arguments);
 
 /// The jobs that a command line asks for.
-struct JobRequest {
+struct Request {
     /// It has only what the command line says. With neither `scheduler` nor `submit_command`, the scheduler is still
     /// to be found.
     Recipe recipe;
@@ -21,8 +21,8 @@ struct JobRequest {
 
 /// For a command line without --add. `timeout_seconds` is for the launchers' --timeout.
 /// Throws UsageError, and warns of a likely mistake.
-[[nodiscard]] JobRequest read_request(const cli::LaunchArguments& arguments,
-                                      const std::optional<std::string>& timeout_seconds);
+[[nodiscard]] Request read_request(const cli::LaunchArguments& arguments,
+                                   const std::optional<std::string>& timeout_seconds);
 
 /// For a command line with --add: the group to add to. Throws UsageError if an option describes the jobs.
 [[nodiscard]] std::string group_to_add_to(const cli::LaunchArguments& arguments);

@@ -4,41 +4,34 @@
 #include <fmt/core.h>
 
 #include "cli/command.h"
-#include "cli/submit/registry.h"
-#include "cli/submit/server_file.h"
+#include "cli/submit/ending.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::cli {
 namespace {
 
 int cancel_jobs(const ServerOptions& options, const std::string& group) {
-    const auto timeout_ms = options.timeout_ms(patience_for_queries);
-    Client client(submit::server_with_records(options), timeout_ms);
-    submit::Registry registry(client);
-    const auto newest = registry.newest_group(group);
-    const auto submission = registry.recorded(group);
-    const auto live = submission ? submission->live_jobs() : 0;
-    const bool is_due = submission && live != 0 &&
-                        !(newest && submit::has_ended(*newest) && submit::is_part_of(submission->id, *newest));
-    const bool is_active = newest && !submit::has_ended(*newest);
-    if (is_active || is_due) {
-        const auto present = registry.cancel(group, is_due ? submission->id : "", "");
-        tell_user(fmt::format("cancelled group {} and released {}", in_quotes(group), counted(present, "job")));
+    BlockingClient client(options.uri(), options.timeout_ms(query_timeout));
+    v1::Request request;
+    request.mutable_cancel_group()->set_name(group);
+    const auto reply = expect_success(client.call(std::move(request)));
+    const bool was_active = !reply.status().groups().empty();
+    const bool can_see_queue = !expect_success(client.status(group)).status().submissions().empty();
+    if (was_active) {
+        const auto& before = reply.status().groups(0);
+        tell_user(
+            fmt::format("cancelled group {} and released {}", in_quotes(group), counted(jobs_present(before), "job")));
+        if (before.state() == v1::GroupStatus::RUNNING && can_see_queue) {
+            tell_user(fmt::format("its ranks have {} to end; Ctrl-C ends only this wait",
+                                  format_duration(std::chrono::milliseconds(before.policy().grace_ms()))));
+        }
     }
-    if (submission) {
-        registry.forget(group, *submission);
-    }
-    const std::chrono::milliseconds grace(newest ? newest->policy().grace_ms() : 0);
-    if (is_active && live > 0U && newest->state() == v1::GroupStatus::RUNNING) {
-        tell_user(fmt::format("its ranks have {} to end; Ctrl-C ends only this wait", format_duration(grace)));
-    }
-    const bool withdrew = submission && (is_due || live > 0U) && submission->withdraw(grace);
-    if (withdrew) {
-        tell_user("withdrew " + submission->describe());
-    } else if (is_active || is_due) {
-        tell_user("jobs that are still queued for it stay so; those of its submission leave as soon as they start");
-    } else {
+    if (!submit::withdraw_jobs(client, group, submit::limits_for(options)) && !was_active) {
         throw std::runtime_error(fmt::format("no group {} is queued, gathers or runs", in_quotes(group)));
+    }
+    if (!can_see_queue) {
+        tell_user("jobs that are still queued for it stay so; those of its submission leave as soon as they start");
     }
     return 0;
 }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "launcher/options.h"
-#include "recipe.pb.h"
+#include "supervisor/recipe.h"
 
 namespace rdv::submit {
 
-/// Throws if the group could never run, and warns of what may be a mistake.
-void check_before_submitting(const Recipe& recipe, const launch::Options& run);
+/// Throws if the group could never run, and warns of what may be a mistake. `launchers` has one for each shape.
+void check_before_submitting(const Recipe& recipe, const std::vector<launch::Options>& launchers,
+                             const batch::RunCommand& run);
 
 } // namespace rdv::submit

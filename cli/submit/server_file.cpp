@@ -2,19 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "cli/submit/script.h"
-#include "cli/submit/shell.h"
-#include "host/installation.h"
+#include "support/shell_words.h"
 #include "support/text.h"
-#include "transport/autostart.h"
 
 namespace rdv::submit {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// It comes back with the first job, or the next command, that needs it.
-constexpr auto server_idle_seconds = "3600";
 
 fs::path own_file(const std::optional<Uri>& literal) {
     auto path = cli::default_uri_file();
@@ -24,20 +18,6 @@ fs::path own_file(const std::optional<Uri>& literal) {
     return literal ? path->replace_filename(literal->identity + ".uri") : *path;
 }
 
-/// Holds the identity of the server that `rdv submit` has started in a file that the user named.
-std::string mark_of(const std::string& uri_file) {
-    return uri_file + ".submit";
-}
-
-/// Empty if the file holds no URI.
-std::string identity_in(const std::string& uri_file) {
-    try {
-        return parse_uri(read_file(uri_file, Uri::largest_file).value_or("")).identity;
-    } catch (const UriError&) {
-        return "";
-    }
-}
-
 } // namespace
 
 ServerFile::ServerFile(const cli::ServerOptions& server)
@@ -45,8 +25,8 @@ ServerFile::ServerFile(const cli::ServerOptions& server)
       is_ours_(source_.literal || !server.has_uri()),
       path_(is_ours_ ? own_file(source_.literal) : fs::absolute(source_.path)) {}
 
-bool ServerFile::autostart() const {
-    return !source_.literal && (!environment("RDV_AUTOSTART") || Autostart::is_enabled());
+bool ServerFile::may_autostart() const {
+    return !source_.literal && !Autostart::is_forbidden();
 }
 
 void ServerFile::arrange() const {
@@ -55,48 +35,35 @@ void ServerFile::arrange() const {
     }
     if (source_.literal) {
         replace_file(path_, source_.literal->text() + "\n");
-    } else if (autostart()) {
-        const bool is_new = !fs::exists(path_);
-        ensure_server(path_);
-        if (is_new && !is_ours_) {
-            replace_file(mark_of(path_), identity_in(path_));
-        }
+    } else if (may_autostart() && (!fs::exists(path_) || Autostart::is_enabled())) {
+        start_server(path_, Autostart::Purpose::submission);
+    } else {
+        revive();
     }
 }
 
-void revive_if_started_by_submit(const std::string& uri) {
-    // With RDV_AUTOSTART the link starts one itself, or must not.
-    if (uri.find(Uri::scheme) != std::string::npos || environment("RDV_AUTOSTART")) {
-        return;
-    }
-    const std::string path(without_file_scheme(uri));
-    std::error_code ignored;
-    if (fs::exists(mark_of(path), ignored) && read_file(mark_of(path), Uri::identity_digits) == identity_in(path)) {
-        ensure_server(path);
+void ServerFile::revive() const {
+    if (!source_.literal && Autostart::may_revive(path_)) {
+        start_server(path_, Autostart::Purpose::revival);
     }
 }
 
-void ensure_server(const std::string& uri_file) {
-    const auto command = shell_words(
-        {server_program(), "--autostart", "--daemonize", "--idle-exit", server_idle_seconds, "--report-uri", uri_file});
-    if (const auto outcome = run_shell(command); outcome.status != 0) {
-        throw std::runtime_error("cannot start a server: " + describe_failure(command, outcome));
+bool ServerFile::lets_jobs_autostart(const v1::Reply& status) const {
+    if (status.error().code() == v1::Error::TIMED_OUT && may_autostart()) {
+        throw std::runtime_error(fmt::format("{}; rdv did not start that server, so it starts none in its place: start "
+                                             "it again, or remove {} to have a new one",
+                                             status.error().message(), in_quotes(path())));
     }
+    return cli::expect_success(status).status().autostarted() ? may_autostart()
+                                                              : may_autostart() && Autostart::is_enabled();
 }
 
-std::string server_with_records(const cli::ServerOptions& options) {
-    if (!options.has_uri()) {
-        return options.uri();
+void start_server(const std::string& uri_file, Autostart::Purpose purpose) {
+    const auto plan = Autostart::plan_for(uri_file, purpose);
+    if (const auto result = run_subprocess(plan);
+        !result.succeeded() && (result.status != Autostart::hopeless_status || !result.errors.empty())) {
+        throw std::runtime_error("cannot start a server: " + describe_failure(shell_words(plan.words), result));
     }
-    if (const ServerFile server(options); server.autostart()) {
-        if (!fs::exists(server.path())) {
-            throw std::runtime_error(
-                fmt::format("there is no server in {}; give --uri or RDV_URI as when the jobs were submitted",
-                            in_quotes(server.path())));
-        }
-        server.arrange();
-    }
-    return options.uri();
 }
 
 } // namespace rdv::submit

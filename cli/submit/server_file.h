@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "proto/uri.h"
+#include "transport/autostart.h"
 
 namespace rdv::submit {
 
@@ -14,9 +15,13 @@ public:
     explicit ServerFile(const cli::ServerOptions& server);
 
     [[nodiscard]] std::string path() const { return path_; }
-    [[nodiscard]] bool autostart() const;
-    /// Saves a literal URI in the file, or else sees to it that a server runs.
+    [[nodiscard]] bool may_autostart() const;
+    /// Saves a literal URI in the file, or else starts a server if the file is new or was rdv's to start.
     void arrange() const;
+    /// Brings back a server that rdv itself has started.
+    void revive() const;
+    /// From the server's answer to a GetStatus. Throws std::runtime_error, with the way out, if that is an error.
+    [[nodiscard]] bool lets_jobs_autostart(const v1::Reply& status) const;
 
 private:
     UriSource source_;
@@ -24,14 +29,7 @@ private:
     std::filesystem::path path_;
 };
 
-/// Starts a server on this host, unless the one in `uri_file` answers.
-void ensure_server(const std::string& uri_file);
-
-/// Brings back the server that `uri` names, if `rdv submit` started it and it has exited for want of clients.
-void revive_if_started_by_submit(const std::string& uri);
-
-/// Like ServerOptions::uri, but brings back any server in a named file. Queued jobs may outlast a server that exits
-/// when idle, and its state has their record.
-[[nodiscard]] std::string server_with_records(const cli::ServerOptions& options);
+/// Starts a server on this host, unless the one in `uri_file` answers. Throws std::runtime_error.
+void start_server(const std::string& uri_file, Autostart::Purpose purpose);
 
 } // namespace rdv::submit

@@ -1,5 +1,6 @@
 // `rdv submit`.
 #include <algorithm>
+#include <csignal>
 #include <filesystem>
 
 #include <fmt/core.h>
@@ -8,38 +9,43 @@
 #include "cli/command.h"
 #include "cli/submit/arguments.h"
 #include "cli/submit/checks.h"
+#include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
-#include "cli/submit/shapes.h"
-#include "cli/submit/shell.h"
 #include "cli/submit/wait.h"
 #include "host/installation.h"
+#include "status/failure.h"
+#include "status/submission.h"
+#include "supervisor/job_script.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using submit::Recipe;
-using submit::Registry;
 using submit::ServerFile;
-using submit::Submission;
 
 constexpr std::size_t submission_id_bytes = 6;
-constexpr std::chrono::seconds patience_with_server{30};
+constexpr std::chrono::seconds server_timeout{30};
 
 ServerOptions server_of(const LaunchArguments& arguments) {
     return {arguments.uri, arguments.timeout};
 }
 
+/// For the questions that come before there is a server, when no loop has to go on.
+SubprocessResult ask_scheduler(const batch::Command& command) {
+    return batch::run_blocking(command, submit::delay::command_limit);
+}
+
 std::string_view detect_scheduler() {
-    for (const auto& scheduler : submit::schedulers()) {
-        if (submit::run_shell(std::string(scheduler.detect)).status == 0) {
-            return scheduler.name;
+    for (const auto* scheduler : batch::submit_schedulers()) {
+        if (scheduler->is_available(ask_scheduler)) {
+            return scheduler->name();
         }
     }
     throw std::runtime_error(fmt::format("found the commands of no scheduler ({}) on PATH; name one with --scheduler, "
                                          "or use --submit-command",
-                                         submit::scheduler_names()));
+                                         batch::submit_scheduler_names()));
 }
 
 void read_environment(Recipe& recipe) {
@@ -55,59 +61,128 @@ void read_environment(Recipe& recipe) {
     }
 }
 
-/// Adds what the command line does not say.
-void complete_recipe(Recipe& recipe, const ServerFile& server) {
+/// Adds what the command line does not say, and checks the whole.
+Recipe checked_recipe(submit::Request request, const ServerFile& server) try {
+    auto recipe = std::move(request.recipe);
+    checked_name(recipe.group(), "--group");
     if (recipe.scheduler().empty() && recipe.submit_command().empty()) {
         recipe.set_scheduler(std::string(detect_scheduler()));
     }
     read_environment(recipe);
     recipe.set_submission(to_hex(random_bytes(submission_id_bytes)));
-    recipe.set_folder(fs::current_path());
+    recipe.set_folder(std::filesystem::current_path());
     recipe.set_uri_file(server.path());
-    recipe.set_autostart(server.autostart());
+    recipe.set_autostart(server.may_autostart());
     recipe.set_port_range(environment("RDV_PORT_RANGE").value_or(""));
     recipe.set_rdv(own_program());
+    submit::check_before_submitting(recipe, request.launchers, ask_scheduler);
+    recipe.set_largest_array(submit::scheduler_of(recipe)->largest_array(ask_scheduler));
+    return recipe;
+} catch (const std::invalid_argument& error) {
+    throw UsageError(error.what());
 }
 
-void claim_group(Registry& registry, Recipe& recipe, bool is_named) {
+/// How many jobs of a shape to submit: those of --add, or all.
+std::uint32_t jobs_to_submit(const Recipe& shape, const LaunchArguments& arguments) {
+    return arguments.submit.add.value_or(shape.jobs() + shape.spares());
+}
+
+int show_scripts(const Recipe& recipe, std::uint32_t offset, const LaunchArguments& arguments) {
+    for (std::uint32_t number = 0; number < submit::count_shapes(recipe); ++number) {
+        const auto shape = submit::of_shape(recipe, number);
+        for (auto jobs = jobs_to_submit(shape, arguments); jobs > 0;) {
+            const auto request =
+                submit::job_request(shape, offset, submit::batch_size(shape, offset, jobs), submit::temporary_folder());
+            const auto commands = submit::scheduler_of(shape)->submit_commands(request);
+            tell_user(fmt::format("would hand this script to `{}`{}", batch::text_of(commands.front()),
+                                  commands.size() > 1 ? fmt::format(" and {} more", commands.size() - 1) : ""));
+            print(submit::job_script(shape, request));
+            offset += request.jobs;
+            jobs -= request.jobs;
+        }
+    }
+    return 0;
+}
+
+/// False if the name is in use.
+bool create_submission(BlockingClient& client, const Recipe& recipe) {
+    v1::Request request;
+    auto& submission = *request.mutable_create_submission()->mutable_submission();
+    submission.set_id(recipe.submission());
+    submission.set_group(recipe.group());
+    submission.set_scheduler(recipe.scheduler());
+    submission.set_recipe(recipe.SerializeAsString());
+    submission.set_held(recipe.held());
+    submission.set_least_jobs(recipe.least_jobs());
+    submission.set_members(submit::count_members(recipe));
+    submission.set_slots_per_member(recipe.held() ? recipe.ranks() : 0);
+    auto reply = client.call(request);
+    if (reply.error().code() == v1::Error::EXISTS && submit::end_if_deserted(client, recipe.group())) {
+        reply = client.call(request);
+    }
+    return reply.error().code() != v1::Error::EXISTS && !expect_success(std::move(reply)).has_error();
+}
+
+void create_under_free_name(BlockingClient& client, Recipe& recipe, bool is_named) {
     const auto first = recipe.group();
-    for (int number = 2; !registry.claim(recipe.group()); ++number) {
+    for (int number = 2; !create_submission(client, recipe); ++number) {
         if (is_named) {
             throw std::runtime_error(fmt::format("group {} is queued or runs already; use another name, or end it with "
                                                  "`rdv cancel {}`",
-                                                 in_quotes(first), submit::shell_words({first})));
+                                                 in_quotes(first), shell_words({first})));
         }
         recipe.set_group(fmt::format("{}-{}", first, number));
     }
 }
 
-/// How many jobs of a shape to submit: those of --add, or all.
-std::uint32_t jobs_to_submit(const Recipe& shape, std::optional<std::uint32_t> added) {
-    return added.value_or(shape.jobs() + shape.spares());
+/// Jobs that the scheduler has taken would wait for ever for the others, so a first submission is taken back whole.
+void take_back(submit::Driver& driver, const std::string& reason) try {
+    driver.supervisor().request_end(reason);
+    submit::carry_out_end(driver, {});
+} catch (const std::runtime_error& error) {
+    tell_user(error.what());
 }
 
-std::optional<std::string> submit_each_shape(Submission& submission, Recipe& recipe, std::int64_t now_ms,
-                                             std::optional<std::uint32_t> added = {}) {
-    std::optional<std::string> refusal;
-    for (int shape = 0; !refusal && shape < submit::count_shapes(recipe); ++shape) {
-        const auto jobs = jobs_to_submit(submit::of_shape(recipe, shape), added);
-        refusal = submission.extend(recipe, shape, jobs, now_ms, submit::Variables::all);
+/// Returns the submission as it then is. Throws if not all jobs were submitted.
+v1::Submission submit_jobs(BlockingClient& client, const Recipe& recipe, const LaunchArguments& arguments) {
+    submit::Driver driver(client, recipe.group(), recipe.submission(), submit::Supervisor::Turn::ignored);
+    auto& supervisor = driver.supervisor();
+    for (std::uint32_t shape = 0; shape < submit::count_shapes(recipe); ++shape) {
+        supervisor.request_jobs(shape, jobs_to_submit(submit::of_shape(recipe, shape), arguments));
     }
-    return refusal;
-}
-
-Submission hand_to_scheduler(Registry& registry, Recipe& recipe, std::int64_t now_ms) {
-    Submission submission{.id = recipe.submission(), .submitted_ms = now_ms, .scheduler = recipe.scheduler()};
-    if (const auto refusal = submit_each_shape(submission, recipe, now_ms)) {
-        // Jobs that were accepted before this would wait for ever.
-        registry.cancel(recipe.group(), submission.id, "not all its jobs could be submitted");
-        static_cast<void>(submission.withdraw({}));
-        throw std::runtime_error("cannot submit: " + *refusal);
+    int caught = 0;
+    {
+        const SignalWatch signals(client.loop(), {SIGINT, SIGTERM, SIGHUP}, [&](int signal) {
+            caught = signal;
+            client.interrupt();
+        });
+        while (!supervisor.has_no_requests() && caught == 0) {
+            driver.step_or_throw();
+        }
     }
-    return submission;
+    client.resume();
+    if (caught == 0 && supervisor.request_failure().empty()) {
+        // The next task is a look at the server, which now has the ids.
+        driver.step_or_throw();
+        if (!supervisor.view().submission.cancelled()) {
+            return supervisor.view().submission;
+        }
+        // Whoever has cancelled it could not yet see these jobs.
+        take_back(driver, "");
+        throw std::runtime_error(fmt::format("group {} was cancelled meanwhile", in_quotes(recipe.group())));
+    }
+    const auto failure = caught != 0 ? "interrupted by " + signal_name(caught) : supervisor.request_failure();
+    if (!arguments.submit.add) {
+        take_back(driver, "not all its jobs could be submitted");
+    }
+    if (caught != 0) {
+        tell_user(failure);
+        std::raise(caught);
+    }
+    throw std::runtime_error("cannot submit: " + failure);
 }
 
-void announce(const Recipe& recipe, const Submission& submission, bool needs_uri_option) {
+void announce(const Recipe& recipe, const v1::Submission& submission, bool needs_uri_option) {
     const auto command = [&](const std::string& name) {
         Words words{"rdv", name};
         if (needs_uri_option) {
@@ -117,120 +192,72 @@ void announce(const Recipe& recipe, const Submission& submission, bool needs_uri
             words.emplace_back("--");
         }
         words.push_back(recipe.group());
-        return submit::shell_words(words);
+        return shell_words(words);
     };
     tell_user(fmt::format("submitted {} as {}; `{}` shows them, and `{}` ends them",
-                          counted(recipe.submitted_jobs(), "job"), submission.describe(), command("status"),
+                          counted(submission.ledger().jobs(), "job"), title_of(submission), command("status"),
                           command(recipe.held() ? "release" : "cancel")));
 }
 
-void show_script(const Recipe& recipe, std::uint32_t jobs) {
-    const auto commands = submit::submit_commands(recipe, jobs);
-    tell_user(fmt::format("would hand this script to `{}`{}", commands.front(),
-                          commands.size() > 1 ? fmt::format(" and {} more", commands.size() - 1) : ""));
-    print(submit::job_script(recipe, jobs));
-}
-
-int show_scripts(Recipe recipe, std::optional<std::uint32_t> added = {}) {
-    for (int number = 0; number < submit::count_shapes(recipe); ++number) {
-        const auto shape = submit::of_shape(recipe, number);
-        for (const auto size : submit::array_sizes(shape, jobs_to_submit(shape, added))) {
-            show_script(submit::of_shape(recipe, number), size);
-            recipe.set_submitted_jobs(recipe.submitted_jobs() + size);
-        }
-    }
-    return 0;
-}
-
-Recipe checked_recipe(submit::JobRequest request, const ServerFile& server) try {
-    auto recipe = std::move(request.recipe);
-    checked_name(recipe.group(), "--group");
-    complete_recipe(recipe, server);
-    for (int shape = 0; const auto& launcher : request.launchers) {
-        submit::check_before_submitting(submit::of_shape(recipe, shape++), launcher);
-    }
-    if (const auto scheduler = submit::scheduler_of(recipe); !scheduler.ask_largest_array.empty()) {
-        const auto limits = submit::run_shell(std::string(scheduler.ask_largest_array));
-        recipe.set_largest_array(submit::largest_array(scheduler, limits.output));
-    }
-    return recipe;
-} catch (const std::invalid_argument& error) {
-    throw UsageError(error.what());
-}
-
-int conclude(const LaunchArguments& arguments, Client& client, const Recipe& recipe, const Submission& submission) {
+int conclude(const LaunchArguments& arguments, BlockingClient& client, const Recipe& recipe) {
     print(recipe.group() + "\n");
     const std::chrono::milliseconds timeout(server_of(arguments).timeout_ms());
-    return arguments.submit.wait ? submit::wait_for_group(client, recipe, submission, timeout) : 0;
+    return arguments.submit.wait ? submit::wait_for_group(client, recipe, timeout) : 0;
 }
 
 int submit_group(const LaunchArguments& arguments) {
     const ServerFile server(server_of(arguments));
     auto recipe = checked_recipe(submit::read_request(arguments, server_of(arguments).timeout_seconds()), server);
     if (arguments.submit.dry_run) {
-        return show_scripts(recipe);
+        return show_scripts(recipe, 0, arguments);
     }
     server.arrange();
-    Client client(server.path(), server_of(arguments).timeout_ms(patience_with_server));
-    Registry registry(client);
-    claim_group(registry, recipe, arguments.group.has_value());
-    const auto now_ms = expect_success(client.status(recipe.group())).status().now_ms();
-    const auto submission = hand_to_scheduler(registry, recipe, now_ms);
-    announce(recipe, submission, server_of(arguments).has_uri_option());
-    registry.record(recipe, submission);
-    registry.unlock(recipe.group());
-    return conclude(arguments, client, recipe, submission);
+    BlockingClient client(server.path(), server_of(arguments).timeout_ms(server_timeout));
+    recipe.set_autostart(server.lets_jobs_autostart(client.status(recipe.group())));
+    create_under_free_name(client, recipe, arguments.group.has_value());
+    announce(recipe, submit_jobs(client, recipe, arguments), server_of(arguments).has_uri_option());
+    return conclude(arguments, client, recipe);
 }
 
-/// Throws if a further job of the submission could never get a place.
-void check_room(const std::string& group, const Submission& submission, const v1::Status& status) {
-    if (status.groups().empty() || !submit::is_part_of(submission.id, status.groups(0))) {
-        return;
-    }
-    const auto& now = status.groups(0);
-    if (submit::has_ended(now)) {
+/// Throws if there is none, or if a further job of it could never get a place.
+const v1::Submission& submission_with_room(const v1::Status& status, const std::string& group) {
+    const auto* open = open_submission(status, group);
+    const auto* newest = status.groups().empty() ? nullptr : &status.groups(0);
+    const bool is_current = newest != nullptr && (open == nullptr || is_part_of(open->id(), *newest));
+    if (is_current && has_ended(*newest)) {
         throw std::runtime_error(fmt::format("group {} has ended; submit it again", in_quotes(group)));
     }
-    if (now.state() == v1::GroupStatus::RUNNING && !now.policy().held() && now.policy().max_restarts() == 0) {
-        throw std::runtime_error(
-            fmt::format("group {} runs, and without --max-restarts it can take no further job", in_quotes(group)));
-    }
-}
-
-int add_jobs(const LaunchArguments& arguments, std::uint32_t jobs) {
-    const auto group = checked_name(submit::group_to_add_to(arguments), "--group");
-    Client client(submit::server_with_records(server_of(arguments)),
-                  server_of(arguments).timeout_ms(patience_with_server));
-    Registry registry(client);
-    for (const auto limit = std::chrono::steady_clock::now() + patience_with_server; !registry.lock(group);) {
-        if (std::chrono::steady_clock::now() > limit) {
-            throw std::runtime_error(
-                fmt::format("another process is submitting jobs for group {}; try again later", in_quotes(group)));
-        }
-        client.pause();
-    }
-    auto recipe = registry.recipe(group);
-    auto submission = registry.recorded(group);
-    if (!recipe || !submission || recipe->submission() != submission->id) {
+    if (open == nullptr) {
         throw std::runtime_error(
             fmt::format("no group {} of `rdv submit` is queued, gathers or runs", in_quotes(group)));
     }
+    if (open->recipe().empty()) {
+        throw std::runtime_error(fmt::format(
+            "the release of rdv that submitted group {} did not store how; submit it again", in_quotes(group)));
+    }
+    if (is_current && newest->state() == v1::GroupStatus::RUNNING && !newest->policy().held() &&
+        newest->policy().max_restarts() == 0) {
+        throw std::runtime_error(
+            fmt::format("group {} runs, and without --max-restarts it can take no further job", in_quotes(group)));
+    }
+    return *open;
+}
+
+int add_jobs(const LaunchArguments& arguments) {
+    const auto group = checked_name(submit::group_to_add_to(arguments), "--group");
+    BlockingClient client(server_of(arguments).uri(), server_of(arguments).timeout_ms(server_timeout));
     const auto status = expect_success(client.status(group)).status();
-    check_room(group, *submission, status);
+    const auto& before = submission_with_room(status, group);
+    const auto recipe = submit::recipe_of(before);
     if (arguments.submit.dry_run) {
-        return show_scripts(*recipe, jobs);
+        return show_scripts(recipe, before.ledger().jobs(), arguments);
     }
-    const auto known = submission->scheduler_ids.size();
-    const auto before = recipe->submitted_jobs();
-    const auto refusal = submit_each_shape(*submission, *recipe, status.now_ms(), jobs);
-    registry.record(*recipe, *submission);
-    registry.unlock(group);
-    if (refusal) {
-        throw std::runtime_error("cannot submit: " + *refusal);
-    }
+    const auto after = submit_jobs(client, recipe, arguments);
     tell_user(
-        fmt::format("added {} as {}", counted(recipe->submitted_jobs() - before, "job"), submission->describe(known)));
-    return conclude(arguments, client, *recipe, *submission);
+        fmt::format("added {} as {}",
+                    counted(std::uint64_t{arguments.submit.add.value_or(0)} * submit::count_shapes(recipe), "job"),
+                    title_of(after, before.ledger().jobs())));
+    return conclude(arguments, client, recipe);
 }
 
 } // namespace
@@ -239,9 +266,7 @@ void add_submit_command(CommandLine& rdv) {
     auto& command = rdv.subcommand("submit", "Submit separate batch jobs that gather and run one MPI program");
     const auto arguments = std::make_shared<LaunchArguments>();
     submit::add_arguments(command, *arguments);
-    command.action([arguments] {
-        return arguments->submit.add ? add_jobs(*arguments, *arguments->submit.add) : submit_group(*arguments);
-    });
+    command.action([arguments] { return arguments->submit.add ? add_jobs(*arguments) : submit_group(*arguments); });
 }
 
 } // namespace rdv::cli

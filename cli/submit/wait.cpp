@@ -4,12 +4,11 @@
 
 #include <fmt/core.h>
 
-#include "cli/command.h"
+#include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
-#include "cli/submit/shapes.h"
 #include "launcher/placement/layout.h"
 #include "status/failure.h"
-#include "supervisor/supervisor.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -22,25 +21,19 @@ constexpr std::chrono::milliseconds longest_pause_without_server = 60s;
 
 class Waiter {
 public:
-    Waiter(cli::Client& client, const Recipe& recipe, const Submission& submission)
-        : client_(client), registry_(client), supervisor_(client, recipe, submission), recipe_(recipe),
-          submission_id_(submission.id), title_("group " + in_quotes(recipe.group())) {}
+    Waiter(BlockingClient& client, const Recipe& recipe)
+        : client_(client), driver_(client, recipe.group(), recipe.submission(), Supervisor::Turn::preferred),
+          view_(driver_.supervisor().view()), recipe_(recipe), title_("group " + in_quotes(recipe.group())) {}
 
     int run(std::chrono::milliseconds timeout) {
         const auto began = Clock::now();
-        for (look(); !has_ended(group_); look()) {
+        // A server that is away, as when it moves from one job's host to another's, is then noticed soon.
+        client_.set_timeout(delay::longest_sleep.count());
+        for (step(); !has_ended(group_); step()) {
             report();
             report_shared_hosts();
             if (timeout.count() != 0 && !has_started_ && Clock::now() - began >= timeout) {
                 give_up("it has not started after " + format_duration(timeout));
-            }
-            if (!server_answers_) {
-                revive_server();
-            } else if (const auto why = tend()) {
-                give_up(*why);
-            }
-            if (unless_away(client_.changes_after(revision_, supervisor_.idle_ms())).has_events()) {
-                client_.pause();
             }
         }
         report_shared_hosts();
@@ -49,35 +42,24 @@ public:
 
 private:
     [[nodiscard]] bool is_gathering() const { return group_.state() == v1::GroupStatus::GATHERING; }
-    [[nodiscard]] std::chrono::milliseconds grace() const {
-        return std::chrono::milliseconds(group_.policy().grace_ms());
-    }
 
-    /// An empty reply if the server is away, as when it moves from one job's host to another's.
-    static v1::Reply unless_away(v1::Reply reply) {
-        const auto code = reply.error().code();
-        const bool passes = code == v1::Error::TIMED_OUT || code == v1::Error::HISTORY_DROPPED;
-        return passes ? v1::Reply{} : cli::expect_success(std::move(reply));
-    }
-
-    void look() {
-        const auto reply = unless_away(client_.status(recipe_.group(), supervisor_.idle_ms()));
-        server_answers_ = reply.has_status();
-        if (!server_answers_) {
-            return;
+    void step() {
+        if (const auto error = driver_.step(); error && error->code() == v1::Error::TIMED_OUT) {
+            revive_server();
+        } else if (error && error->code() == v1::Error::STORAGE) {
+            tell_user(error->message());
+        } else if (error) {
+            throw std::runtime_error(error->message());
         }
-        revision_ = reply.status().revision();
-        now_ms_ = reply.status().now_ms();
-        const auto& groups = reply.status().groups();
-        const bool is_ours = !groups.empty() && is_part_of(submission_id_, groups[0]);
-        name_is_taken_ = !groups.empty() && !is_ours && !has_ended(groups[0]);
-        if (is_ours) {
-            group_ = groups[0];
-        } else if (is_gathering()) {
-            group_.Clear();
-        } else {
+        const bool is_there = !view_.group.name().empty();
+        if (!is_there && !is_gathering()) {
             throw std::runtime_error(title_ + " has ended, but the server no longer knows how; see the jobs' output");
         }
+        if (!is_there && (driver_.supervisor().is_closed() || view_.submission.ended_ms() != 0)) {
+            await_jobs_quietly();
+            throw std::runtime_error(fmt::format("the submission of {} has ended, or its server has lost it", title_));
+        }
+        group_ = view_.group;
         has_started_ |= !is_gathering() && (!recipe_.held() || group_.vacancies() == 0 || !group_.steps().empty());
     }
 
@@ -119,51 +101,32 @@ private:
         }
     }
 
-    std::optional<std::string> tend() {
-        try {
-            return supervisor_.leads() ? supervisor_.tend(group_, now_ms_) : std::nullopt;
-        } catch (const std::runtime_error& error) {
-            // The next look tells a server that is away from one that has gone for good.
-            tell_user(error.what());
-            return std::nullopt;
-        }
-    }
-
-    /// Once no job is left to do it. The state has how the group ended.
+    /// While a job runs, that starts the server, on a host that the other jobs can reach.
     void revive_server() {
         if (!recipe_.autostart() || Clock::now() < next_revival_) {
             return;
         }
-        if (supervisor_.last_known_submission().live_jobs().value_or(0) == 0) {
-            ensure_server(recipe_.uri_file());
+        if (const auto jobs = driver_.commands().count(view_.submission, view_.now_ms);
+            !jobs || jobs->running.empty()) {
+            start_server(recipe_.uri_file(), Autostart::Purpose::revival);
         }
         revival_pause_ = std::min(revival_pause_ * 3 / 2, longest_pause_without_server);
         next_revival_ = Clock::now() + revival_pause_;
     }
 
+    /// The jobs' output is complete only when they have gone. A failure here does not change the group's status.
+    void await_jobs_quietly() try { carry_out_end(driver_, {}); } catch (const std::runtime_error& error) {
+        tell_user(error.what());
+    }
+
     [[noreturn]] void give_up(const std::string& why) {
-        const auto submission = supervisor_.current_submission();
-        if (!name_is_taken_) {
-            registry_.cancel(recipe_.group(), submission.id, why);
-        }
-        registry_.forget(recipe_.group(), submission);
-        static_cast<void>(submission.withdraw(grace()));
+        driver_.supervisor().request_end(why);
+        await_jobs_quietly();
         throw std::runtime_error(fmt::format("cancelled {}: {}", title_, why));
     }
 
     int conclude() {
-        try {
-            const auto submission = supervisor_.current_submission();
-            supervisor_.resign();
-            supervisor_.clear_up_after(group_);
-            // Their output is complete only then.
-            submission.await_running_jobs(grace());
-            if (submission.live_jobs().value_or(0) == 0) {
-                registry_.forget(recipe_.group(), submission);
-            }
-        } catch (const std::runtime_error& error) {
-            tell_user(error.what());
-        }
+        await_jobs_quietly();
         if (group_.state() == v1::GroupStatus::FAILED) {
             tell_user(fmt::format("{} failed: {}", title_, group_.failure()));
             tell_user(pointer_to_why(recipe_.group()));
@@ -179,21 +142,15 @@ private:
         return 0;
     }
 
-    cli::Client& client_;
-    Registry registry_;
-    Supervisor supervisor_;
+    BlockingClient& client_;
+    Driver driver_;
+    const View& view_;
     const Recipe& recipe_;
-    std::string submission_id_;
     std::string title_;
-    /// Empty, which counts as gathering, while none of the jobs is there.
+    /// As in the view, but it stays as it was when it ended.
     v1::GroupStatus group_;
-    std::uint64_t revision_ = 0;
-    std::int64_t now_ms_ = 0;
-    bool server_answers_ = false;
     bool has_started_ = false;
     bool has_looked_at_hosts_ = false;
-    /// By other jobs than the submission's, which are not ours to cancel.
-    bool name_is_taken_ = false;
     std::string last_report_;
     std::chrono::milliseconds revival_pause_ = 1s;
     Clock::time_point next_revival_;
@@ -201,9 +158,8 @@ private:
 
 } // namespace
 
-int wait_for_group(cli::Client& client, const Recipe& recipe, const Submission& submission,
-                   std::chrono::milliseconds timeout) {
-    return Waiter(client, recipe, submission).run(timeout);
+int wait_for_group(BlockingClient& client, const Recipe& recipe, std::chrono::milliseconds timeout) {
+    return Waiter(client, recipe).run(timeout);
 }
 
 } // namespace rdv::submit

@@ -8,6 +8,7 @@
 #include "proto/reserved_names.h"
 #include "status/attendance.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "support/text.h"
 
@@ -108,19 +109,45 @@ Row row_of(const v1::FenceStatus& fence, std::int64_t now_ms) {
             ago(fence.opened_ms(), now_ms)};
 }
 
+/// What follows "submitted".
+std::string submission_text(const v1::Submission& submission, std::int64_t now_ms) {
+    auto text = fmt::format("{} as {}", ago(submission.submitted_ms(), now_ms), title_of(submission));
+    const auto& ledger = submission.ledger();
+    if (const auto& batches = ledger.batches();
+        std::ranges::count(batches, v1::Batch::SUBMITTED, &v1::Batch::state) < batches.size()) {
+        text += "; the scheduler has not confirmed all its jobs";
+    }
+    if (ledger.replacements() > 0) {
+        text += fmt::format("; {} since the last start", counted(ledger.replacements(), "replacement"));
+    }
+    if (submission.has_supervisor() && !submission.scheduler().empty()) {
+        text += "; supervised from " + submission.supervisor().host();
+    }
+    return printable(text);
+}
+
 } // namespace
 
-std::string status_text(const v1::Status& status, Detail detail, const std::vector<QueuedGroup>& queued) {
+std::string status_text(const v1::Status& status, Detail detail) {
     std::string text;
     const auto add_section = [&](const std::string& section) { text += text.empty() ? section : "\n" + section; };
-    for (const auto& group : queued) {
-        add_section(
-            fmt::format("Group {}: submitted {} as {}; {}\n", printable(group.name),
-                        ago(group.submitted_ms, status.now_ms()), printable(group.submission),
-                        group.has_started ? "those of its jobs that started have left" : "none of its jobs has come"));
+    for (const auto& submission : status.submissions()) {
+        if (is_queued(submission, status)) {
+            add_section(fmt::format("Group {}: submitted {}; {}\n", printable(submission.group()),
+                                    submission_text(submission, status.now_ms()), absence_of_jobs(submission)));
+        } else if (submission.ended_ms() != 0 && !submission.withdrawn()) {
+            add_section(
+                fmt::format("Group {}: {} may still be queued, but is no longer needed; `rdv cancel` withdraws it\n",
+                            printable(submission.group()), printable(title_of(submission))));
+        }
     }
     for (const auto& group : status.groups()) {
-        add_section(group_text(group, status.now_ms(), detail));
+        auto section = group_text(group, status.now_ms(), detail);
+        if (const auto* open = open_submission(status, group.name());
+            open != nullptr && is_part_of(open->id(), group)) {
+            section += fmt::format("  submitted {}\n", submission_text(*open, status.now_ms()));
+        }
+        add_section(section);
     }
     std::size_t hidden = 0;
     const auto add_table = [&](const auto& entries, const Row& heading) {

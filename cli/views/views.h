@@ -14,18 +14,7 @@ struct Detail {
     bool progress_bars = false;
 };
 
-/// Submitted, but unknown to the status, since none of its jobs is there.
-struct QueuedGroup {
-    std::string name;
-    /// "slurm job 17".
-    std::string submission;
-    std::int64_t submitted_ms = 0;
-    /// Some have started, and left again.
-    bool has_started = false;
-};
-
-[[nodiscard]] std::string status_text(const v1::Status& status, Detail detail,
-                                      const std::vector<QueuedGroup>& queued = {});
+[[nodiscard]] std::string status_text(const v1::Status& status, Detail detail);
 [[nodiscard]] std::string timing_text(const v1::GroupStatus& group, std::int64_t now_ms);
 [[nodiscard]] std::string event_text(const v1::Event& event);
 

@@ -46,3 +46,58 @@ def test_names_and_groups_go_on_to_their_right_ends(cluster, start_on_frozen_sta
         assert "cancelled" in cluster.group(name)["failure"]
         start_job(cluster.head, "true", group=name).succeeds()
     assert cluster.rdv("lookup", "kept").succeeds().stdout == "välue\n"
+
+
+def scheduler_with_queue(cluster, *ids):
+    """Stand-ins for a Slurm in which each of these arrays has one job queued."""
+    rows = "".join(f"{each}|{each}_1|PENDING|N/A|0|N/A|1|None\\n" for each in ids)
+    commands = {
+        "squeue": f'printf "{rows}" | grep -vFf cancelled; true',
+        "scancel": 'printf "%s\\n" "$@" >>cancelled',
+        "sbatch": 'for last; do :; done; cp "$last" added.sh; echo 200',
+    }
+    (cluster.folder / "cancelled").touch()
+    for name, text in commands.items():
+        (cluster.folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (cluster.folder / name).chmod(0o755)
+    cluster.env["PATH"] = f"{cluster.folder}:{cluster.env['PATH']}"
+
+
+def ids_of_submissions(cluster):
+    submissions = cluster.status()["submissions"]
+    return {each["group"]: [job for batch in each["batches"] for job in batch["ids"]] for each in submissions}
+
+
+@on_releases
+def test_the_queued_jobs_of_a_release_gather_and_run(cluster, start_on_frozen_state, release, store):
+    start_on_frozen_state(release.number, store, *PATIENT)
+    scheduler_with_queue(cluster)
+    assert ids_of_submissions(cluster)["queued"] == ["101"]
+    jobs = [host.start("sh", "queued/101.sh") for host in cluster.hosts(2)]
+    assert sum(job.succeeds().stdout.count("two words") for job in jobs) == 6
+    assert cluster.group("queued")["state"] == "finished"
+
+
+@on_releases
+def test_the_queued_jobs_of_a_release_are_withdrawn(cluster, start_on_frozen_state, release, store):
+    start_on_frozen_state(release.number, store, *PATIENT)
+    scheduler_with_queue(cluster, 101, 999)
+    cluster.rdv("cancel", "queued").succeeds()
+    assert (cluster.folder / "cancelled").read_text() == "101_1\n"
+    assert "queued" not in ids_of_submissions(cluster)
+
+
+def test_submissions_of_format_2_keep_their_batches_and_their_recipes(cluster, start_on_frozen_state, store):
+    start_on_frozen_state(2, store, *PATIENT)
+    scheduler_with_queue(cluster)
+    assert ids_of_submissions(cluster) == {
+        "queued": ["101"],
+        "shaped": ["102", "103"],
+        "queued-hold": ["104"],
+        "batches": ["105", "106", "107"],
+    }
+    assert not [name for name in cluster.status()["names"] if name["name"].startswith(("rdv/sub", "rdv/rec"))]
+    cluster.rdv("mpiexec", "--group", "queued-hold", "-n", 3, "true").fails("has only 2", 1)
+    cluster.rdv("submit", "--add", 1, "--group", "shaped").succeeds()
+    added = (cluster.folder / "added.sh").read_text()
+    assert "RDV_ARRAY_OFFSET=4 RDV_SHAPE=2:2" in added and added.endswith("-- echo two\n")

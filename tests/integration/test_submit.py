@@ -106,6 +106,28 @@ def test_a_server_that_submit_started_in_a_named_file_comes_back_too(cluster):
     cluster.rdv("status", "--timeout", 0.2).fails("timed out", 1)
 
 
+@pytest.mark.parametrize("state", ["uri.state", "elsewhere"])
+def test_no_command_and_no_job_starts_a_server_in_the_place_of_one_that_was_started_by_hand(cluster, state):
+    cluster.rdv("submit", "--jobs", 1, *QUEUE, "--", "true").succeeds()
+    cluster.processes("rdv-server")[0].signal(signal.SIGTERM)
+    wait_until(lambda: not cluster.processes("rdv-server"), "the server to exit")
+    server = cluster.server("--state", state)
+    cluster.rdv("submit", "--jobs", 1, "--group", "g", *QUEUE, "--", "true").succeeds()
+    assert "RDV_AUTOSTART=0" in (cluster.folder / "job.1").read_text()
+    server.stop()
+    for words in (["cancel", "g"], ["why", "g"], ["submit", "--add", 1, "--group", "g"]):
+        cluster.rdv(*words, "--timeout", 0.2).fails("timed out", 1)
+    cluster.rdv("submit", "--jobs", 1, *QUEUE, "--timeout", 0.2, "--", "true").fails("start it again, or remove", 1)
+    assert cluster.uri_file.read_text().strip() == server.uri
+
+
+def test_a_job_that_starts_after_its_server_was_stopped_leaves(cluster):
+    cluster.rdv("submit", "--jobs", 2, *QUEUE, "--", "true").succeeds()
+    cluster.rdv("stop").succeeds()
+    start_job(cluster, 1, cluster.head).fails("too late.*stopped since")
+    cluster.rdv("stop").succeeds()
+
+
 def test_an_earlier_group_does_not_pass_for_one_that_is_still_queued(cluster):
     cluster.server()
     by_hand = ["run", "--group", "g", "--jobs", 1, "--capture", "--", "echo", "by hand"]
@@ -174,7 +196,6 @@ def test_status_tells_jobs_that_left_from_jobs_that_never_came(cluster):
     cluster.rdv("submit", "--jobs", 2, "--group", "g", *QUEUE, "--", "true").succeeds()
     job = start_job(cluster, 1)
     cluster.wait_for_jobs("g", 1)
-    wait_until(lambda: cluster.rdv("lookup", "rdv/started/g").returncode == 0, "the job's note")
     job.signal(signal.SIGTERM)
     job.wait()
     assert "that started have left" in cluster.rdv("status", "g").succeeds().stdout

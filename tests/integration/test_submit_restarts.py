@@ -139,6 +139,7 @@ def test_wait_gives_the_status_of_a_held_groups_script(scheduler, cluster):
 
 
 @pytest.mark.long
+@pytest.mark.short_lease
 def test_a_job_whose_host_falls_silent_is_replaced(scheduler, cluster):
     server = cluster.server("--lease", 3)
     submit(scheduler, "--jobs", 2, "--max-restarts", 1, "--death-after", 1).succeeds()

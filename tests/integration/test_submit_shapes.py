@@ -128,8 +128,9 @@ def test_jobs_on_another_cluster_are_listed_and_cancelled_there(cluster):
     """Slurm's -M needs its accounting database, so these commands only answer as sbatch(1) and squeue(1) say."""
     commands = {
         "sbatch": "cat >/dev/null; echo '12;far'",
-        "squeue": '[ -e cancelled ] || printf "CLUSTER: $SLURM_CLUSTERS\\n12 12_1 PENDING\\n12 12_2 PENDING\\n"',
-        "scancel": 'echo "$SLURM_CLUSTERS $*" >>cancelled',
+        "squeue": 'case "$SLURM_CLUSTERS $*" in " "*--clusters=far*) ;; *) exit 1;; esac; [ -e cancelled ] || '
+        'printf "CLUSTER: far\\n12|12_1|PENDING|N/A|0|N/A|1|None\\n12|12_2|PENDING|N/A|0|N/A|1|None\\n"',
+        "scancel": 'echo "$SLURM_CLUSTERS$*" >>cancelled',
     }
     for name, text in commands.items():
         (cluster.folder / name).write_text(f"#!/bin/sh\n{text}\n")
@@ -138,4 +139,4 @@ def test_jobs_on_another_cluster_are_listed_and_cancelled_there(cluster):
     cluster.server()
     cluster.rdv("submit", "--group", "g", "--jobs", 2, "-o", "-M far", "--", "true").succeeds()
     cluster.rdv("cancel", "g", env={"SLURM_CLUSTERS": "near"}).succeeds()
-    assert (cluster.folder / "cancelled").read_text() == "far 12_1 12_2\nfar 12\n"
+    assert (cluster.folder / "cancelled").read_text() == "--clusters=far 12_1 12_2\n"

@@ -17,11 +17,10 @@ target_link_libraries(rdv_unit_tests PRIVATE
   rdv_proto
   rdv_launch_logic
   rdv_options
-  rdv_slurm_answers
   rdv_stage
   rdv_views
   rdv_inspect_views
-  rdv_submit_logic
+  rdv_planner
   rdv_link
   gRPC::grpc++
 )

@@ -6,8 +6,8 @@
 #include "cli/options/parsing.h"
 #include "cli/options/table.h"
 #include "cli/submit/arguments.h"
-#include "cli/submit/script.h"
 #include "support/manual.h"
+#include "support/shell_words.h"
 #include "support/text.h"
 
 namespace rdv::cli {
@@ -25,8 +25,8 @@ LaunchArguments arguments_of(Commands command, Words words) {
     return arguments;
 }
 
-submit::JobRequest request_of(const std::string& line) {
-    return submit::read_request(arguments_of(for_command::submit, submit::split_words(line)), std::nullopt);
+submit::Request request_of(const std::string& line) {
+    return submit::read_request(arguments_of(for_command::submit, split_words(line)), std::nullopt);
 }
 
 Words launcher_words_in(const submit::Recipe& recipe) {
@@ -57,12 +57,12 @@ TEST_CASE("options: no command has two options of one name") {
 
 TEST_CASE("options: run, mpiexec and the jobs of submit describe a step alike") {
     const auto line = std::string(options_for_any_step) + options_for_one_step + " -- ./app";
-    const auto step = arguments_of(for_command::run, submit::split_words(line)).launcher.step;
+    const auto step = arguments_of(for_command::run, split_words(line)).launcher.step;
     CHECK(step.ShortDebugString() ==
           R"(stage: "a" stage: "b c" collect: "c*" exports: "E*" torch: true bind_to: "numa" cpus_per_rank: 2 )"
           R"(report_bindings: true share_devices: true require_devices: true label: true label_host: true )"
           R"(output_from: "0-1" capture: true stdin_rank: 1 start_stopped: true grace_ms: 5000)");
-    CHECK(parse_mpiexec(submit::split_words(line)).launcher.step.DebugString() == step.DebugString());
+    CHECK(parse_mpiexec(split_words(line)).launcher.step.DebugString() == step.DebugString());
     const auto job = arguments_of(for_command::run, launcher_words_in(request_of("--jobs 2 " + line).recipe));
     CHECK(job.launcher.step.DebugString() == step.DebugString());
     CHECK(job.launcher.command == Words{"./app"});
@@ -71,7 +71,7 @@ TEST_CASE("options: run, mpiexec and the jobs of submit describe a step alike") 
 TEST_CASE("options: submit --hold hands on the defaults for steps, and refuses what is about one step") {
     const auto recipe = request_of(std::string("--jobs 2 --hold ") + options_for_any_step).recipe;
     CHECK(arguments_of(for_command::hold, launcher_words_in(recipe)).launcher.step.DebugString() ==
-          arguments_of(for_command::run, submit::split_words(options_for_any_step)).launcher.step.DebugString());
+          arguments_of(for_command::run, split_words(options_for_any_step)).launcher.step.DebugString());
     CHECK_THROWS_WITH(request_of("--jobs 2 --hold --stage a"), Catch::Contains("give it to `rdv mpiexec`"));
     CHECK_THROWS_WITH(request_of("--jobs 2 --hold --slots 2"), "--slots does not go with --hold");
     CHECK_THROWS_WITH(request_of("--jobs 2 --keep-mpirun -- a"), Catch::Contains("needs --hold"));
@@ -82,7 +82,7 @@ TEST_CASE("options: a launcher of submit counts nodes where the user counts jobs
         request_of("--jobs 2:3 --nodes-per-job 4 --spares 1 --group g --uri u --wait --need 1m --cpus-per-rank 2 -- a")
             .recipe;
     CHECK(launcher_words_in(recipe) ==
-          submit::split_words("--jobs 8:12 --ranks 1 --spares=4 --bind-to=share --cpus-per-rank=2 --need=1m -- a"));
+          split_words("--jobs 8:12 --ranks 1 --spares=4 --bind-to=share --cpus-per-rank=2 --need=1m -- a"));
     CHECK((recipe.least_jobs() == 2 && recipe.jobs() == 3 && recipe.spares() == 1 && recipe.most_replacements() == 8));
 }
 
@@ -93,9 +93,9 @@ TEST_CASE("options: a shape has its own options on top of those for all") {
             .recipe;
     REQUIRE(recipe.shapes_size() == 2);
     CHECK(recipe.jobs() == 9);
-    CHECK(launcher_words_in(recipe.shapes(0)) == submit::split_words("--jobs 17 --ranks 3 --bind-to=core -- a"));
+    CHECK(launcher_words_in(recipe.shapes(0)) == split_words("--jobs 17 --ranks 3 --bind-to=core -- a"));
     CHECK(launcher_words_in(recipe.shapes(1)) ==
-          submit::split_words("--jobs 17 --ranks 4 --bind-to=none --require-devices -- b 'c d' --"));
+          split_words("--jobs 17 --ranks 4 --bind-to=none --require-devices -- b 'c d' --"));
     CHECK((recipe.scheduler_options_size() == 1 && recipe.shapes(1).scheduler_options_size() == 3));
     CHECK_THROWS_WITH(request_of("--shape '-n 4' -- a"), Catch::Contains("needs --jobs"));
     CHECK_THROWS_WITH(request_of("--shape '--jobs 2:4' -- a"), Catch::Contains("has a range"));

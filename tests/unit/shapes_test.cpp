@@ -1,4 +1,4 @@
-#include "cli/submit/shapes.h"
+#include "supervisor/job_script.h"
 
 #include "tests/unit/launchers.h"
 
@@ -50,7 +50,9 @@ TEST_CASE("shapes: each scheduler is asked for the nodes and the CPUs, and start
         recipe.set_nodes(3);
         recipe.set_ranks(2);
         recipe.set_cpus_per_rank(4);
-        return submit::submit_commands(recipe, 5).at(0) + submit::job_script(recipe, 5);
+        const auto request = submit::job_request(recipe, 0, 5);
+        return batch::text_of(submit::scheduler_of(recipe)->submit_commands(request).at(0)) +
+               submit::job_script(recipe, request);
     };
     using Catch::Contains;
     CHECK_THAT(request_to("slurm"), Contains("--nodes=3 --ntasks=6 ") && Contains("\n#SBATCH --cpus-per-task=4\n") &&

@@ -92,6 +92,9 @@ public:
     void check_memory_is_back();
 
     [[nodiscard]] v1::Status status(const std::string& group = "") const { return core_->status(group); }
+    [[nodiscard]] core::Time now() const { return agenda_.now(); }
+    /// A crash of the server would lose nothing.
+    [[nodiscard]] bool is_stored() const { return !core_->has_changes(); }
     [[nodiscard]] const std::string& transcript() const { return transcript_; }
 
     /// Sees every final reply that leaves the server, also one that is then lost.

@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "support/descriptors.h"
+#include "support/subprocess_watch.h"
 
 namespace rdv {
 namespace {
@@ -35,6 +36,26 @@ TEST_CASE("a child's end is told as a shell tells it, and a missing program is n
     CHECK(await_exit(spawn({.words = {"sh", "-c", "exit 7"}})) == 7);
     CHECK(await_exit(spawn({.words = {"sh", "-c", "kill -KILL $$"}})) == 137);
     CHECK_THROWS_WITH(spawn({.words = {"/no/such program"}}), Catch::Contains("\"/no/such program\": No such file"));
+}
+
+TEST_CASE("a subprocess gets its input and its folder, and its streams and status come back") {
+    const auto result =
+        run_subprocess({.words = {"sh", "-c", "cat; pwd >&2; exit 3"}, .folder = "/", .input = "given"});
+    CHECK((result.status == 3 && result.output == "given" && result.errors == "/\n" && !result.timed_out));
+    CHECK_THROWS_WITH(run_subprocess({.words = {"true"}, .folder = "/no/such"}), Catch::Contains("in \"/no/such\""));
+}
+
+TEST_CASE("a subprocess that outlasts its limit is killed, and the loop goes on meanwhile") {
+    EventLoop loop;
+    Timer timer(loop);
+    bool has_timer_run = false;
+    timer.start({}, [&] { has_timer_run = true; });
+    std::optional<SubprocessResult> result;
+    const SubprocessWatch watch(loop, {.words = {"sleep", "1000"}, .time_limit = std::chrono::milliseconds(50)},
+                                [&](const SubprocessResult& ended) { result = ended; });
+    loop.run_until([&] { return result.has_value(); });
+    CHECK(has_timer_run);
+    CHECK(describe_failure("sleep", result.value_or(SubprocessResult{})) == "`sleep` did not end in time");
 }
 
 } // namespace

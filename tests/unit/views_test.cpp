@@ -121,7 +121,12 @@ TEST_CASE("rdv's own names are hidden unless asked for, but not those of hydra c
 TEST_CASE("a group whose jobs are all queued shows as submitted, and its record stays text") {
     v1::Status status;
     status.set_now_ms(90'000);
-    CHECK_THAT(views::status_text(status, {}, {{"oc\033ean", "slurm job\03317", 30'000}}),
+    auto& submission = *status.add_submissions();
+    submission.set_group("oc\033ean");
+    submission.set_scheduler("slurm");
+    submission.set_submitted_ms(30'000);
+    submission.mutable_ledger()->add_batches()->add_ids("\03317");
+    CHECK_THAT(views::status_text(status, {}),
                Contains("submitted 60s ago as slurm job") && !Contains("\033") && !Contains("No groups"));
 }
 
@@ -301,6 +306,6 @@ TEST_CASE("the status JSON is exactly as promised") {
           R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0}],)"
           R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
           R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
-          R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[]})"
+          R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[],"submissions":[]})"
           "\n");
 }

@@ -7,18 +7,18 @@
 
 #include "transport/client.h"
 
-namespace rdv::cli {
+namespace rdv {
 
 /// Replies may be errors; a call waits through restarts of the server.
-class Client {
+class BlockingClient {
 public:
     /// `timeout_ms` bounds each call that has no limit of its own. 0: no limit.
-    Client(const std::string& uri, std::uint64_t timeout_ms)
+    BlockingClient(const std::string& uri, std::uint64_t timeout_ms)
         : link_(loop_, uri), lease_(link_), timeout_ms_(timeout_ms) {}
-    Client(const Client&) = delete;
-    Client& operator=(const Client&) = delete;
+    BlockingClient(const BlockingClient&) = delete;
+    BlockingClient& operator=(const BlockingClient&) = delete;
     /// Gives up what its lease owns at once.
-    ~Client() {
+    ~BlockingClient() {
         lease_.close();
         link_.drain();
     }
@@ -51,4 +51,4 @@ private:
     bool is_interrupted_ = false;
 };
 
-} // namespace rdv::cli
+} // namespace rdv

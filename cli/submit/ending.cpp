@@ -1,0 +1,123 @@
+#include "cli/submit/ending.h"
+
+#include <fmt/core.h>
+
+#include "status/submission.h"
+#include "support/text.h"
+
+namespace rdv::submit {
+namespace {
+
+/// `advice` ends the error's text.
+void step_while_scheduler_works(Driver& driver, std::chrono::milliseconds longest_failure, const std::string& advice) {
+    driver.step_or_throw();
+    // After a listing has failed, cancelling without one is still to be tried.
+    if (driver.failing_for() >= longest_failure && !driver.supervisor().has_orders()) {
+        throw std::runtime_error(fmt::format("cannot withdraw {}: {}; {}",
+                                             title_of(driver.supervisor().view().submission),
+                                             driver.commands().last_failure(), advice));
+    }
+}
+
+} // namespace
+
+SchedulerLimits limits_for(const cli::ServerOptions& server) {
+    return {std::chrono::milliseconds(server.timeout_ms(delay::command_limit)),
+            std::chrono::milliseconds(server.timeout_ms(cli::query_timeout))};
+}
+
+bool carry_out_end(Driver& driver, std::chrono::milliseconds longest_failure) {
+    const auto& supervisor = driver.supervisor();
+    bool had_jobs = false;
+    while (!supervisor.is_done()) {
+        step_while_scheduler_works(
+            driver, longest_failure,
+            "repeat `rdv cancel` when the scheduler answers this host. Until then, a job that starts leaves at once");
+        had_jobs |=
+            supervisor.last_listing() ? supervisor.last_listing()->listed() > 0 : driver.failing_for().has_value();
+    }
+    if (const auto& jobs = supervisor.last_listing(); jobs && jobs->unconfirmed > 0) {
+        tell_user(fmt::format("the scheduler shows nothing of {} that it may have been asked for; any that turn up "
+                              "leave as soon as they start",
+                              counted(jobs->unconfirmed, "job")));
+    }
+    return had_jobs;
+}
+
+bool withdraw_jobs(BlockingClient& client, const std::string& group, SchedulerLimits limits) {
+    bool had_jobs = false;
+    const auto status = cli::expect_success(client.status(group)).status();
+    for (const auto& submission : status.submissions()) {
+        Driver driver(client, group, submission.id(), Supervisor::Turn::ignored, limits.command);
+        if (submission.ended_ms() != 0 && carry_out_end(driver, limits.failures)) {
+            tell_user("withdrew " + title_of(driver.supervisor().view().submission));
+            had_jobs = true;
+        }
+    }
+    return had_jobs;
+}
+
+void withdraw_all_queued_jobs(BlockingClient& client, SchedulerLimits limits) {
+    const std::string advice = "the server still runs; try again later, or stop it anyway with --force";
+    const auto status = cli::expect_success(client.status("")).status();
+    for (const auto& submission : status.submissions()) {
+        if (submission.scheduler().empty() || submission.withdrawn()) {
+            continue;
+        }
+        Driver driver(client, submission.group(), submission.id(), Supervisor::Turn::ignored, limits.command);
+        auto& supervisor = driver.supervisor();
+        supervisor.request_end("its server was stopped", /*keep_group=*/true);
+        while (!supervisor.is_done() && !supervisor.view().submission.withdrawn()) {
+            step_while_scheduler_works(driver, limits.failures, advice);
+        }
+        if (!supervisor.is_closed() && !supervisor.view().submission.withdrawn()) {
+            throw std::runtime_error(
+                fmt::format("the scheduler may yet take jobs of group {} that it was asked for; {}",
+                            in_quotes(submission.group()), advice));
+        }
+        if (submission.ended_ms() == 0) {
+            tell_user(
+                fmt::format("group {} gets no more jobs; none of them is queued now", in_quotes(submission.group())));
+        }
+    }
+}
+
+void await_jobs(BlockingClient& client, const std::string& group, const std::string& submission,
+                std::chrono::milliseconds limit) {
+    Driver driver(client, group, submission, Supervisor::Turn::ignored);
+    for (const auto end = std::chrono::steady_clock::now() + limit;
+         !driver.supervisor().is_done() && std::chrono::steady_clock::now() < end;) {
+        driver.step_or_throw();
+    }
+}
+
+bool end_if_deserted(BlockingClient& client, const std::string& group) {
+    const auto status = cli::expect_success(client.status(group)).status();
+    const auto* newest = status.groups().empty() ? nullptr : &status.groups(0);
+    const bool is_active = newest != nullptr && !has_ended(*newest);
+    const auto* open = open_submission(status, group);
+    if (open == nullptr) {
+        return !is_active;
+    }
+    const bool is_its_own = newest != nullptr && is_part_of(open->id(), *newest);
+    const bool is_being_made = open->ledger().jobs() == 0 && open->has_supervisor();
+    if (is_being_made || (is_active && (!is_its_own || jobs_present(*newest) > 0))) {
+        return false;
+    }
+    // Where the scheduler cannot tell, a group that has ended counts as the end of its jobs.
+    const auto jobs = SchedulerCommands(client).count(*open, status.now_ms());
+    if (jobs ? jobs->listed() + jobs->unconfirmed > 0 : is_active || !is_its_own) {
+        return false;
+    }
+    v1::Request request;
+    auto& update = *request.mutable_update_submission();
+    update.set_id(open->id());
+    update.set_revision(open->revision());
+    update.set_end("none of its jobs was left, and its name was submitted again");
+    if (!client.call(std::move(request)).has_error() && jobs) {
+        await_jobs(client, group, open->id(), delay::longest_sleep);
+    }
+    return true;
+}
+
+} // namespace rdv::submit

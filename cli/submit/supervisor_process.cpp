@@ -1,0 +1,163 @@
+// `rdv supervise`, and how other commands start it.
+#include "cli/submit/supervisor_process.h"
+
+#include <csignal>
+#include <ctime>
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include "cli/command.h"
+#include "host/installation.h"
+#include "supervisor/driver.h"
+#include "support/descriptors.h"
+#include "support/spawn.h"
+#include "support/text.h"
+
+namespace rdv::submit {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a job outlasts its launcher to withdraw the queued jobs of a group that has ended.
+constexpr std::chrono::milliseconds time_to_withdraw = 5s;
+constexpr std::uint64_t last_calls_timeout_ms = 1000;
+/// A step that starts sooner than this costs the server no further call.
+constexpr std::chrono::milliseconds standby_delay = 2s;
+
+/// It lasts until the process that holds the other end of its stdin has ended.
+int supervise(const std::string& group, const std::string& submission, Supervisor::Turn turn) {
+    // A scheduler sends these to every process of a job to warn it.
+    for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM}) {
+        std::signal(signal, SIG_IGN);
+    }
+    // Starting a server is the launcher's business.
+    ::setenv("RDV_AUTOSTART", "0", 1);
+    BlockingClient client(cli::ServerOptions().uri(), 0);
+    Driver driver(client, group, submission, turn);
+    bool is_leaving = false;
+    const auto leave = [&] {
+        if (!std::exchange(is_leaving, true)) {
+            client.interrupt();
+        }
+    };
+    Channel parent(client.loop(), Descriptor(::dup(STDIN_FILENO)));
+    parent.when_readable(leave);
+    const SignalWatch signals(client.loop(), {SIGTERM, SIGINT}, [&](int) { leave(); });
+
+    for (std::string last_complaint; !driver.supervisor().is_done() && !is_leaving;) {
+        const auto error = driver.step();
+        if (error && error->code() == v1::Error::STOPPED) {
+            return 0;
+        }
+        if (error && std::exchange(last_complaint, error->message()) != error->message()) {
+            tell_user(fmt::format("cannot look after the jobs of group {}: {}", in_quotes(group), error->message()));
+        }
+    }
+    if (is_leaving) {
+        client.resume();
+        client.set_timeout(last_calls_timeout_ms);
+        driver.supervisor().leave();
+        // If this fails, the end stays on record, and jobs that stay queued leave as soon as they start.
+        for (const auto end = std::chrono::steady_clock::now() + time_to_withdraw;
+             !driver.supervisor().is_done() && !driver.failing_for() && std::chrono::steady_clock::now() < end;) {
+            if (driver.step()) {
+                break;
+            }
+        }
+    }
+    return 0;
+}
+
+} // namespace
+
+SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri) {
+    auto [ours, theirs] = make_socket_pair();
+    std::vector<std::string> variables;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+        if (!uri || !std::string_view(*entry).starts_with("RDV_URI=")) {
+            variables.emplace_back(*entry);
+        }
+    }
+    if (uri) {
+        // On the command line it would show the secret to other users.
+        variables.push_back("RDV_URI=" + *uri);
+    }
+    pid_ = spawn({.words = batch::followed_by({own_program(), "supervise"}, arguments),
+                  .variables = variables,
+                  .descriptors = {theirs.get(), null_device, STDERR_FILENO},
+                  .detached = true});
+    socket_ = std::move(ours);
+}
+
+SupervisorProcess::~SupervisorProcess() {
+    ::shutdown(socket_.get(), SHUT_WR);
+    pollfd ended{.fd = socket_.get(), .events = POLLIN};
+    if (::poll(&ended, 1, static_cast<int>(time_to_withdraw.count())) != 1) {
+        ::kill(-pid_, SIGKILL);
+    }
+    await_exit(pid_);
+}
+
+std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group) try {
+    return std::make_unique<SupervisorProcess>(Words{"--", group, environment("RDV_SUBMISSION").value_or("")});
+} catch (const std::system_error& error) {
+    tell_user(fmt::format("this job cannot help to replace lost jobs: {}", error.what()));
+    return nullptr;
+}
+
+StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const std::string& uri,
+                                     const std::string& group)
+    : delay_(loop) {
+    const auto on_turn = [this, uri, group](const v1::Reply& reply) {
+        const auto& submission = reply.submission();
+        try {
+            if (!submission.scheduler().empty() && submission.ended_ms() == 0) {
+                process_.emplace(Words{"--preferred", "--", group, submission.id()}, uri);
+            }
+        } catch (const std::system_error& error) {
+            tell_user(fmt::format("cannot look after the jobs of group {}: {}", in_quotes(group), error.what()));
+            lease_.reset();
+        }
+    };
+    delay_.start(standby_delay, [this, &server, group, on_turn] {
+        v1::Request request;
+        request.mutable_supervise()->set_group(group);
+        lease_.emplace(server).send(std::move(request), on_turn);
+    });
+}
+
+void end_before_time_limit(std::optional<std::chrono::milliseconds> time_left, std::chrono::milliseconds early_end) {
+    if (!time_left || early_end.count() == 0 || *time_left <= early_end) {
+        return;
+    }
+    const auto delay = *time_left - early_end;
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(delay);
+    const itimerspec once{.it_value = {seconds.count(), std::chrono::nanoseconds(delay - seconds).count()}};
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGTERM;
+    timer_t timer{};
+    if (::timer_create(CLOCK_BOOTTIME, &event, &timer) != 0 || ::timer_settime(timer, 0, &once, nullptr) != 0) {
+        throw_errno("cannot set a timer for --grace");
+    }
+}
+
+} // namespace rdv::submit
+
+void rdv::cli::add_supervise_command(CommandLine& rdv) {
+    auto& command = rdv.subcommand("supervise", "");
+    struct Arguments {
+        std::string group, submission;
+        bool is_preferred = false;
+    };
+    const auto given = std::make_shared<Arguments>();
+    command.flag("--preferred", given->is_preferred, "Take the turn from the jobs' supervisors");
+    command.option("GROUP", "", given->group, "The group", CommandLine::Need::required);
+    command.option("SUBMISSION", "", given->submission, "Its submission's id", CommandLine::Need::required);
+    command.action([given] {
+        using Turn = submit::Supervisor::Turn;
+        return submit::supervise(given->group, given->submission,
+                                 given->is_preferred ? Turn::preferred : Turn::awaited);
+    });
+}

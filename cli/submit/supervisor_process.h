@@ -1,0 +1,51 @@
+// What goes on beside a launcher in a batch job, and beside a step that waits for jobs.
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include <sys/types.h>
+
+#include "support/shell_words.h"
+#include "transport/client.h"
+
+namespace rdv::submit {
+
+/// Runs `rdv supervise` for as long as it lives. That is a process of its own, so that nothing which a scheduler or
+/// its commands do can hold up the caller.
+class SupervisorProcess {
+public:
+    /// Without `uri` it takes the server from RDV_URI. Throws std::system_error.
+    explicit SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri = {});
+    SupervisorProcess(const SupervisorProcess&) = delete;
+    SupervisorProcess& operator=(const SupervisorProcess&) = delete;
+    /// Gives it a few seconds to withdraw queued jobs, since a scheduler kills whatever a job leaves behind.
+    ~SupervisorProcess();
+
+private:
+    /// Each side learns of the other's end from this socket.
+    Descriptor socket_;
+    pid_t pid_ = 0;
+};
+
+/// For a job of `rdv submit`. Null, and the user is told, if the process cannot be started.
+[[nodiscard]] std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group);
+
+/// For a step that waits. If its group's submission has no other supervisor, this becomes one. Otherwise nobody would
+/// notice that the last job has gone from the queue, and the step would wait for ever.
+class StandbySupervisor {
+public:
+    StandbySupervisor(EventLoop& loop, ServerLink& server, const std::string& uri, const std::string& group);
+
+private:
+    Timer delay_;
+    std::optional<SupervisorProcess> process_;
+    /// It waits in line. One that gets the turn keeps it from the other waiting steps until its process takes over.
+    std::optional<Lease> lease_;
+};
+
+/// Has this process get SIGTERM `early_end` before its time is up. At a time limit a scheduler kills without a
+/// warning, or allows only what the site has set. Does nothing for 0, or if the time is too short for that.
+void end_before_time_limit(std::optional<std::chrono::milliseconds> time_left, std::chrono::milliseconds early_end);
+
+} // namespace rdv::submit

@@ -1,0 +1,83 @@
+#include "supervisor/driver.h"
+
+namespace rdv::submit {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::chrono::milliseconds steady_now() {
+    return std::chrono::floor<std::chrono::milliseconds>(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+} // namespace
+
+Driver::Driver(BlockingClient& client, const std::string& group, const std::string& submission, Supervisor::Turn turn,
+               std::chrono::milliseconds command_limit)
+    : client_(client), supervisor_(group, submission, client.lease().id(), turn, tell_user),
+      commands_(client, command_limit), turn_(turn) {}
+
+std::optional<v1::Error> Driver::step() {
+    const auto began = steady_now();
+    auto task = supervisor_.next(began);
+    const auto& recipe = supervisor_.view().recipe;
+    if (auto* asked = std::get_if<CallServer>(&task)) {
+        return call(std::move(asked->request));
+    }
+    if (std::holds_alternative<ListJobs>(task)) {
+        const auto queue = commands_.list(supervisor_.view().submission);
+        if (client_.is_interrupted()) {
+            return std::nullopt;
+        }
+        // A listing proves little while cancelling fails, as for want of permission.
+        if (!queue || !std::exchange(has_cancel_failed_, false)) {
+            failing_since_ = queue ? std::nullopt : std::optional(failing_since_.value_or(began));
+        }
+        supervisor_.on_listing(queue);
+    } else if (const auto* batch = std::get_if<SubmitBatch>(&task)) {
+        supervisor_.on_submitted(commands_.submit(recipe, *batch));
+    } else if (const auto* jobs = std::get_if<CancelJobs>(&task)) {
+        const bool has_succeeded = commands_.cancel(recipe, jobs->ids);
+        has_cancel_failed_ = !has_succeeded && !client_.is_interrupted();
+        failing_since_ = has_cancel_failed_ ? std::optional(failing_since_.value_or(began)) : std::nullopt;
+        supervisor_.on_cancelled(has_succeeded);
+    } else {
+        sleep(std::get<Sleep>(task));
+    }
+    return std::nullopt;
+}
+
+void Driver::step_or_throw() {
+    if (const auto error = step()) {
+        throw std::runtime_error(error->message());
+    }
+}
+
+std::optional<std::chrono::milliseconds> Driver::failing_for() const {
+    return failing_since_ ? std::optional(steady_now() - *failing_since_) : std::nullopt;
+}
+
+std::optional<v1::Error> Driver::call(v1::Request request) {
+    const bool waits = request.has_supervise() && !request.supervise().no_wait();
+    const auto reply = request.has_get_status()
+                           ? client_.status(request.get_status().group())
+                           : client_.call(std::move(request), waits ? std::optional(0) : std::nullopt);
+    supervisor_.on_reply(reply);
+    const auto code = reply.error().code();
+    const bool is_expected = !reply.has_error() || code == v1::Error::MISMATCH || code == v1::Error::NOT_FOUND;
+    return is_expected || client_.is_interrupted() ? std::nullopt : std::optional(reply.error());
+}
+
+void Driver::sleep(const Sleep& task) {
+    // A pause follows each change, so that a storm of them does not cost the server a status for each.
+    const std::chrono::milliseconds pause = turn_ == Supervisor::Turn::awaited ? 1s : 200ms;
+    if (task.longest <= pause) {
+        client_.pause(task.longest);
+        return;
+    }
+    const auto reply = client_.changes_after(task.revision, static_cast<std::uint64_t>(task.longest.count()));
+    if (reply.error().code() != v1::Error::TIMED_OUT) {
+        client_.pause(pause);
+    }
+}
+
+} // namespace rdv::submit

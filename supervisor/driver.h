@@ -1,0 +1,39 @@
+// Does a Supervisor's tasks for real, one at a time.
+#pragma once
+
+#include "supervisor/scheduler_commands.h"
+
+namespace rdv::submit {
+
+class Driver {
+public:
+    /// The client's timeout bounds each call to the server, but for the wait for a turn.
+    Driver(BlockingClient& client, const std::string& group, const std::string& submission, Supervisor::Turn turn,
+           std::chrono::milliseconds command_limit = delay::command_limit);
+
+    [[nodiscard]] Supervisor& supervisor() { return supervisor_; }
+    [[nodiscard]] SchedulerCommands& commands() { return commands_; }
+
+    /// Does the next task, or as much of it as an interrupt of the client leaves time for.
+    /// Returns the error if the server has failed a call. The supervisor can go on after that.
+    std::optional<v1::Error> step();
+    /// Like step, but throws std::runtime_error for such an error.
+    void step_or_throw();
+
+    /// How long the scheduler has been failing to list or to cancel. Nothing while all is well.
+    [[nodiscard]] std::optional<std::chrono::milliseconds> failing_for() const;
+
+private:
+    [[nodiscard]] std::optional<v1::Error> call(v1::Request request);
+    void sleep(const Sleep& task);
+
+    BlockingClient& client_;
+    Supervisor supervisor_;
+    SchedulerCommands commands_;
+    Supervisor::Turn turn_;
+    /// When the first of the commands began that have failed in a row.
+    std::optional<std::chrono::milliseconds> failing_since_;
+    bool has_cancel_failed_ = false;
+};
+
+} // namespace rdv::submit

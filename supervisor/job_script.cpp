@@ -1,0 +1,96 @@
+#include "supervisor/job_script.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+namespace rdv::submit {
+namespace {
+
+constexpr std::size_t longest_job_name = 40;
+
+/// What the job script becomes, so that the scheduler's signals reach the launcher.
+Words launch_command(const Recipe& recipe) {
+    Words words;
+    if (!recipe.functions().empty()) {
+        // A /bin/sh that is not bash drops them from its environment, and cannot export them either.
+        words.emplace_back("env");
+        words.insert(words.end(), recipe.functions().begin(), recipe.functions().end());
+        if (recipe.rdv().find('=') != std::string::npos) {
+            // To env, that path would be one more variable.
+            words.insert(words.end(), {"nice", "-n", "0"});
+        }
+    }
+    words.insert(words.end(), {recipe.rdv(), recipe.held() ? "hold" : "run", "--group=" + recipe.group()});
+    words.insert(words.end(), recipe.run_arguments().begin(), recipe.run_arguments().end());
+    return words;
+}
+
+std::string launch_lines(const Recipe& recipe, std::uint32_t offset, char separator) {
+    auto lines = fmt::format("cd {} || exit{}", shell_words({recipe.folder()}), separator);
+    // A job that the program submits must not pass for one of these.
+    lines += fmt::format("unset {}{}", tag_variable, separator);
+    lines += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}{}", shell_words({recipe.uri_file()}),
+                         recipe.autostart(), shell_words({recipe.submission()}), separator);
+    lines += "export RDV_SUPERVISE=1";
+    lines += recipe.port_range().empty() ? "" : " RDV_PORT_RANGE=" + shell_words({recipe.port_range()});
+    lines += recipe.scheduler().empty() ? "" : fmt::format(" RDV_ARRAY_OFFSET={}", offset);
+    lines +=
+        recipe.shape() == 0 ? "" : fmt::format(" RDV_SHAPE={}:{}", recipe.shape(), recipe.jobs() * nodes_of(recipe));
+    return lines + fmt::format("{}exec {}", separator, shell_words(launch_command(recipe)));
+}
+
+} // namespace
+
+std::string job_name(std::string_view group) {
+    auto name = fmt::format("rdv-{}", group).substr(0, longest_job_name);
+    std::ranges::replace_if(
+        name, [](char letter) { return !is_plain(letter, "_-."); }, '_');
+    return name;
+}
+
+batch::JobRequest job_request(const Recipe& shape, std::uint32_t offset, std::uint32_t jobs,
+                              const std::string& temporary_folder) {
+    const auto scheduler = scheduler_of(shape);
+    // The tag ends with a word, so that none is the beginning of another.
+    batch::JobRequest request{.name = job_name(shape.group()),
+                              .tag = fmt::format("rdv.{}.{}.batch", shape.submission(), offset),
+                              .jobs = jobs,
+                              .offset = offset,
+                              .nodes = nodes_of(shape),
+                              .ranks = shape.ranks(),
+                              .cpus_per_rank = shape.cpus_per_rank(),
+                              .threads = shape.threads() != 0 ? shape.threads() : std::max(shape.cpus_per_rank(), 1U),
+                              .exclusive = shape.exclusive(),
+                              .options = {shape.scheduler_options().begin(), shape.scheduler_options().end()}};
+    if (offset != 0) {
+        // It would give a further array the size of the first.
+        request.options = batch::without_option(scheduler->array_option(), request.options);
+    }
+    if (scheduler->script_delivery() == batch::ScriptDelivery::temporary_file) {
+        request.script_file = fmt::format("{}/{}", temporary_folder, request.tag);
+    } else if (scheduler->script_delivery() == batch::ScriptDelivery::shared_file) {
+        // Each batch has a file of its own, since queued jobs have yet to read the earlier ones.
+        request.script_file = fmt::format("{}/{}.{}{}.sh", shape.folder(), request.name, shape.submission(),
+                                          offset == 0 ? "" : fmt::format(".{}", offset));
+    }
+    return request;
+}
+
+std::string job_script(const Recipe& shape, const batch::JobRequest& request) {
+    const auto scheduler = scheduler_of(shape);
+    auto script = fmt::format("#!/bin/sh\n# {}\n", request.tag);
+    for (const auto& line : scheduler->directives(request)) {
+        script += line + "\n";
+    }
+    if (request.nodes == 1) {
+        return script + launch_lines(shape, request.offset, '\n') + "\n";
+    }
+    // The launchers' own output goes into pipes, so they cannot find the job's file by themselves.
+    script += "export RDV_OUTPUT_FILE=\"$(readlink /proc/$$/fd/2)\"\n";
+    // Not every scheduler's launcher hands on the script's folder and variables.
+    return script + fmt::format("exec {} /bin/sh -c {}\n", scheduler->node_launcher(request),
+                                shell_words({launch_lines(shape, request.offset, ';')}));
+}
+
+} // namespace rdv::submit

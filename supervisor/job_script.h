@@ -1,0 +1,20 @@
+// What goes to the scheduler for one batch of a submission. Does no I/O.
+#pragma once
+
+#include "supervisor/recipe.h"
+
+namespace rdv::submit {
+
+/// The variable in which a submit command gets JobRequest::tag, and so hands it to the scheduler.
+inline constexpr const char* tag_variable = "RDV_TAG";
+
+/// A name for the group's jobs and files that every scheduler takes.
+[[nodiscard]] std::string job_name(std::string_view group);
+
+/// For `jobs` jobs of one shape, after `offset` jobs so far. A temporary script goes into `temporary_folder`.
+[[nodiscard]] batch::JobRequest job_request(const Recipe& shape, std::uint32_t offset, std::uint32_t jobs,
+                                            const std::string& temporary_folder = "/tmp");
+
+[[nodiscard]] std::string job_script(const Recipe& shape, const batch::JobRequest& request);
+
+} // namespace rdv::submit

@@ -1,0 +1,56 @@
+// How a submission's ledger changes as jobs are submitted, found and ended. Does no I/O.
+#pragma once
+
+#include <map>
+
+#include "batch/listing.h"
+#include "rdv/v1/rdv.pb.h"
+#include "support/shell_words.h"
+
+namespace rdv::submit {
+
+/// What came of handing a batch to the scheduler.
+struct SubmitOutcome {
+    enum class Kind {
+        submitted,
+        /// No command has run.
+        not_asked,
+        refused,
+        /// A command has failed in a way that does not tell whether the scheduler has the jobs.
+        uncertain,
+    };
+    Kind kind = Kind::submitted;
+    Words ids;
+    /// For the user, unless the jobs are submitted.
+    std::string complaint;
+};
+
+/// What the scheduler has of a submission.
+struct Queue {
+    batch::Listing jobs;
+    /// The ids that were found under the tags of unconfirmed batches, by the batches' offsets.
+    std::map<std::uint32_t, Words> found;
+};
+
+/// Its ids may be incomplete, so its tag must be sought.
+[[nodiscard]] inline bool is_unconfirmed(const v1::Batch& batch) {
+    return batch.state() != v1::Batch::SUBMITTED;
+}
+
+/// Returns the batch, which is the ledger's last.
+v1::Batch& add_batch(v1::Ledger& ledger, std::uint32_t shape, std::uint32_t jobs);
+/// Charges the ledger's last batch to the allowance of the program's start number `start`.
+void count_as_replacements(v1::Ledger& ledger, std::uint32_t start);
+[[nodiscard]] std::uint32_t replacements_in(const v1::Ledger& ledger, std::uint32_t start);
+
+/// False if the ledger no longer has the batch at `offset`.
+[[nodiscard]] bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome);
+
+/// Enters the ids that were found, and drops the batches whose jobs can no longer turn up. The scheduler was asked
+/// after `now_ms`. Returns whether anything has changed.
+bool enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms);
+
+/// The listed jobs of the batch, ended ones included.
+[[nodiscard]] batch::Listing jobs_of(const v1::Batch& batch, const Queue& queue);
+
+} // namespace rdv::submit
