@@ -1,7 +1,7 @@
 # What runs in a step's PMIx server, beside the PMIx library.
 add_library(rdv_pmix_library STATIC
   callbacks.cpp
-  launcher_line.cpp
+  launcher_connection.cpp
   name_callbacks.cpp
   registration.cpp
   values.cpp

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 #include "launcher/pmix/library/registration.h"
 
 namespace rdv::launch::libpmix {

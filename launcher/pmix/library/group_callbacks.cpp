@@ -2,7 +2,7 @@
 #include <map>
 
 #include "launcher/pmix/library/callbacks.h"
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 #include "launcher/pmix/library/ranks_library.h"
 
 namespace rdv::launch::libpmix {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "launcher/pmix/library/callbacks.h"
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 
 namespace rdv::launch::libpmix {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "launcher/pmix/library/callbacks.h"
 #include "launcher/pmix/library/connections.h"
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 #include "support/system.h"
 
 namespace rdv::launch::libpmix {

@@ -9,7 +9,7 @@
 
 #include <optional>
 
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 #include "support/system.h"
 
 namespace rdv::launch::libpmix {

@@ -1,7 +1,7 @@
 // Tells the PMIx library of worlds and ranks. These throw std::runtime_error.
 #pragma once
 
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 
 namespace rdv::launch::libpmix {
 

@@ -1,4 +1,4 @@
-#include "launcher/pmix/library/launcher_line.h"
+#include "launcher/pmix/library/launcher_connection.h"
 
 #include <map>
 #include <mutex>
