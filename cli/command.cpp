@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "cli/options/values.h"
 #include "status/failure.h"
-#include "support/duration.h"
 #include "support/text.h"
 #include "transport/client.h"
 
@@ -76,7 +76,8 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
 
     int caught = 0;
     {
-        // Closing the lease tells the others at once, which a death by the signal would not.
+        // Catch the signal in order to close the lease, which tells the other clients at once. If the signal killed
+        // this process, they would learn of it only later.
         const SignalWatch signals(loop, {SIGINT, SIGTERM}, [&](int signal) { caught = signal; });
         loop.run_until([&] { return reply || caught != 0; });
     }
@@ -97,11 +98,7 @@ const std::string& checked_name(const std::string& text, const std::string& what
 }
 
 std::chrono::milliseconds checked_duration(const std::string& text, const std::string& what) {
-    const auto duration = parse_duration(text);
-    if (!duration) {
-        throw UsageError(why_no_duration(what, text));
-    }
-    return *duration;
+    return std::chrono::milliseconds(Value{what, text}.milliseconds());
 }
 
 void print(std::string_view text) {
@@ -109,7 +106,7 @@ void print(std::string_view text) {
         return;
     }
     if (errno == EPIPE) {
-        // As any filter does when its reader has seen enough.
+        // The reader has closed the pipe, as `head` does. Die of SIGPIPE without a message, like any other filter.
         std::signal(SIGPIPE, SIG_DFL);
         std::raise(SIGPIPE);
     }

@@ -12,7 +12,7 @@
 
 namespace rdv::cli {
 
-/// `--uri` and `--timeout`, with RDV_URI and RDV_TIMEOUT behind them.
+/// `--uri` and `--timeout`, which default to RDV_URI and RDV_TIMEOUT.
 class ServerOptions {
 public:
     ServerOptions() = default;
@@ -29,7 +29,7 @@ public:
     [[nodiscard]] std::string named_uri() const;
     [[nodiscard]] bool has_uri() const;
     [[nodiscard]] bool has_uri_option() const { return uri_.has_value(); }
-    /// For Request.timeout_ms. Throws UsageError if it is no time.
+    /// The value for Request.timeout_ms. Throws UsageError if the user's text is not a duration.
     [[nodiscard]] std::uint64_t timeout_ms(std::chrono::milliseconds otherwise = {}) const;
     /// For another program's --timeout or RDV_TIMEOUT; nothing if there is no limit.
     [[nodiscard]] std::optional<std::string> timeout_seconds() const;

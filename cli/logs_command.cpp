@@ -32,7 +32,7 @@ std::string printable_line(std::string_view text) {
     return line.substr(0, line.size() - (line.empty() ? 0 : 1));
 }
 
-/// Tells the attempts of a group apart.
+/// Makes a heading wherever the output passes from one step or attempt to the next.
 class StepHeadings {
 public:
     StepHeadings(BlockingClient& client, std::string group) : client_(client), group_(std::move(group)) {}

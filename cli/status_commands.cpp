@@ -16,7 +16,8 @@
 namespace rdv::cli {
 namespace {
 
-/// Ages, entries into fences and a member's reports change without an event.
+/// A watch also refreshes at this interval, because ages, entries into fences and members' reports change without an
+/// event.
 constexpr std::uint64_t refresh_ms = 2000;
 constexpr std::uint64_t oldest_kept = UINT64_MAX;
 
@@ -38,7 +39,7 @@ BlockingClient connect_to(const ServerOptions& server) {
     return {server.uri(), timeout_ms};
 }
 
-/// Tells the user if so.
+/// True if the reply says that the server has been stopped, in which case it also tells the user.
 bool has_stopped(const v1::Reply& reply) {
     if (reply.error().code() == v1::Error::STOPPED) {
         tell_user(reply.error().message());
@@ -46,7 +47,8 @@ bool has_stopped(const v1::Reply& reply) {
     return reply.error().code() == v1::Error::STOPPED;
 }
 
-/// For a command that follows the server, through restarts from here on. Nothing if the server has been stopped.
+/// Fetches the status for a command that follows the server, and lifts the short default timeout so that later calls
+/// outlast a restart. Returns nothing if the server has been stopped.
 std::optional<v1::Status> follow_status(BlockingClient& client, const std::string& group, const ServerOptions& server) {
     auto reply = client.status(group);
     client.set_timeout(server.timeout_ms());
@@ -57,8 +59,9 @@ bool is_queued(const v1::Status& status, const ViewOptions& options) {
     return options.subject && queued_submission(status, *options.subject) != nullptr;
 }
 
-/// An earlier group of the same name would pass for one that is still queued.
-v1::Status without_namesake(v1::Status status, const ViewOptions& options) {
+/// While a submission is queued, hides the earlier group of the same name, which the user would mistake for the new
+/// one.
+v1::Status without_earlier_group(v1::Status status, const ViewOptions& options) {
     if (is_queued(status, options)) {
         status.clear_groups();
     }
@@ -67,7 +70,7 @@ v1::Status without_namesake(v1::Status status, const ViewOptions& options) {
 
 v1::Status fetch_status(const ViewOptions& options) {
     const auto group = options.name();
-    auto status = without_namesake(expect_success(connect_to(options.server).status(group)).status(), options);
+    auto status = without_earlier_group(expect_success(connect_to(options.server).status(group)).status(), options);
     if (options.subject && status.groups().empty() && status.submissions().empty()) {
         throw std::runtime_error(
             fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(group)));
@@ -75,7 +78,7 @@ v1::Status fetch_status(const ViewOptions& options) {
     return status;
 }
 
-/// Has exactly one group.
+/// Returns a status with exactly one group, or throws.
 v1::Status fetch_group(const ViewOptions& options) {
     auto status = fetch_status(options);
     if (status.groups().empty()) {
@@ -94,7 +97,7 @@ std::string render(const v1::Status& status, const ViewOptions& options) {
     return views::status_text(status, {.all = options.all || options.subject, .progress_bars = options.watch});
 }
 
-/// Repaints a terminal. Anything else gets a frame only when it has news.
+/// Repaints a terminal. A file or a pipe gets a new frame only when more than times and counters has changed.
 void show_frame(const v1::Status& shown, const ViewOptions& options, std::optional<std::string>& last_shown) {
     const auto text = render(shown, options);
     winsize size{};
@@ -124,7 +127,7 @@ int watch_status(const ViewOptions& options) {
     auto client = connect_to(options.server);
     std::optional<std::string> last_shown;
     while (auto status = follow_status(client, group, options.server)) {
-        const auto shown = without_namesake(std::move(*status), options);
+        const auto shown = without_earlier_group(std::move(*status), options);
         show_frame(shown, options, last_shown);
         const auto& groups = shown.groups();
         if (options.subject && !groups.empty() && has_ended(groups[0])) {
@@ -174,7 +177,8 @@ void report_gap(std::uint64_t after, const ViewOptions& options) {
 }
 
 int follow_events(const ViewOptions& options) {
-    // Any one group will do to learn the revision, and spares the server a full snapshot.
+    // Only the revision is needed. Asking for a single group, even one that cannot exist, spares the server a full
+    // snapshot.
     const auto group = options.subject ? options.name() : "rdv/";
     auto client = connect_to(options.server);
     auto after = static_cast<std::uint64_t>(options.after.value_or(0));

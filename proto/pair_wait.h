@@ -8,7 +8,8 @@
 
 namespace rdv {
 
-/// One wait, which may take several calls: an acceptor outlasts connectors that it cannot serve.
+/// One wait for a partner. It may take several calls, because an acceptor goes on waiting after a connector that it
+/// cannot serve.
 class PairWait {
 public:
     using Clock = std::chrono::steady_clock;

@@ -1,4 +1,4 @@
-// What servers and launchers must work out alike about steps.
+// What servers and launchers must compute in the same way about steps.
 #pragma once
 
 #include <cstdint>

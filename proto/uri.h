@@ -62,7 +62,8 @@ private:
     bool incomplete_;
 };
 
-/// Reads a URI as people save one: a BOM, UTF-16, blank lines, comments, spaces and quotes do no harm.
+/// Reads a URI from text that a person may have saved: a BOM, UTF-16, blank lines, comments, spaces and quotes do no
+/// harm.
 [[nodiscard]] Uri parse_uri(std::string_view text);
 
 /// What RDV_URI or --uri names: a URI, or the file that holds it.

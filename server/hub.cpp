@@ -14,12 +14,12 @@ constexpr auto slow_commit = 2s;
 constexpr auto pause_after_failed_commit = 1s;
 constexpr auto last_commit_timeout = 5s;
 
-void log(const core::Announcement& announcement) {
-    using Weight = core::Announcement::Weight;
-    const auto level = announcement.weight == Weight::detail   ? spdlog::level::debug
-                       : announcement.weight == Weight::normal ? spdlog::level::info
-                                                               : spdlog::level::warn;
-    spdlog::log(level, "{}", announcement.text);
+void log(const core::LogEntry& entry) {
+    using Severity = core::LogEntry::Severity;
+    const auto level = entry.severity == Severity::detail   ? spdlog::level::debug
+                       : entry.severity == Severity::normal ? spdlog::level::info
+                                                            : spdlog::level::warn;
+    spdlog::log(level, "{}", entry.text);
 }
 
 } // namespace
@@ -169,7 +169,7 @@ void Hub::apply_effects() {
 }
 
 void Hub::route(core::Delivery delivery, bool has_changes) {
-    if (delivery.kind == Kind::farewell) {
+    if (delivery.kind == Kind::after_stop) {
         stop_replies_.push_back(std::move(delivery));
     } else if (delivery.waits_for_store() && has_changes) {
         behind_next_commit_.push_back(std::move(delivery));

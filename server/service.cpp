@@ -90,7 +90,7 @@ private:
     /// that is cut off.
     void update_takeover_guard() {
         if (auto* store = resources_.store()) {
-            store->set_refuses_takeover(hub_.core().hears_member_beyond(host_name()));
+            store->set_refuses_takeover(hub_.core().hears_member_on_other_host(host_name()));
             guard_timer_.start(std::chrono::seconds(1), [this] { update_takeover_guard(); });
         }
     }

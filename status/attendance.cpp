@@ -22,7 +22,7 @@ std::optional<std::int64_t> first_index_of(const v1::Job& job) {
     return has_array_index && job.has_first_index() ? std::optional(job.first_index()) : std::nullopt;
 }
 
-/// Between attempts, or a held group without work.
+/// True if the group is between attempts, or is held and runs no step.
 bool is_idle(const v1::GroupStatus& group) {
     return group.has_policy() && group.ended_ms() == 0 && (group.policy().held() || group.vacancies() != 0) &&
            std::ranges::none_of(group.steps(), is_under_way);
@@ -87,7 +87,7 @@ Absence absence_in(const v1::GroupStatus& group) {
         return {};
     }
     auto absence = absence_among({group.members().pointer_begin(), group.members().pointer_end()}, group.jobs());
-    // With spares, no job in particular is missed.
+    // With spares any job can fill a place, so no particular index is missing.
     return group.policy().spares() == 0 ? absence : Absence{.jobs = absence.jobs};
 }
 

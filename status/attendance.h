@@ -16,7 +16,7 @@ struct Absence {
     std::size_t jobs = 0;
     /// Ranges such as "2,5-7". Empty unless the jobs are numbered without holes from their array's start, 0 or 1.
     std::string indices;
-    /// Those present would fit a numbering from 1 as well.
+    /// The indices are counted from 0, but the jobs that are present would fit a numbering from 1 as well.
     bool assumes_zero = false;
     /// With `indices`: where the numbering begins.
     std::int64_t first_index = 0;
@@ -33,7 +33,7 @@ struct Absence {
 [[nodiscard]] std::uint64_t ranks_in(const v1::GroupStatus& group);
 
 [[nodiscard]] std::uint64_t slots_in(const v1::GroupStatus& group);
-/// Those that the ranks of its steps take up.
+/// The slots that the ranks of the group's running steps take up.
 [[nodiscard]] std::uint64_t busy_slots_in(const v1::GroupStatus& group);
 /// Jobs that stand by for a place in a group of launchers.
 [[nodiscard]] std::uint32_t spares_in(const v1::GroupStatus& group);

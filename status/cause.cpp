@@ -113,19 +113,19 @@ std::string hosts_of(const std::vector<const v1::Member*>& jobs) {
 } // namespace
 
 Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
-    const bool is_own = !job.notice().empty();
-    const auto word = is_own ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
-                      : ask  ? ask(job)
-                             : batch::JobEnd{};
-    // What the scheduler did later is no cause.
-    auto ending = is_own || word.time_ms <= time_ms + signal_slack_ms ? word.cause : Ending::unknown;
+    const bool has_notice = !job.notice().empty();
+    const auto job_end = has_notice ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
+                         : ask      ? ask(job)
+                                    : batch::JobEnd{};
+    // What the scheduler did to the job after that time cannot be the cause.
+    auto ending = has_notice || job_end.time_ms <= time_ms + signal_slack_ms ? job_end.cause : Ending::unknown;
     // With --grace a job ends itself ahead of its limit.
     const auto early_ms = job.interrupted_by() == SIGTERM ? static_cast<std::int64_t>(group.policy().grace_ms()) : 0;
     if (ending == Ending::unknown && job.deadline_ms() != 0 &&
         time_ms >= job.deadline_ms() - early_ms - signal_slack_ms && time_ms <= job.deadline_ms() + overtime_ms) {
         ending = Ending::time_limit;
     }
-    Cause cause{.job = &job, .scheduler_says = word.text};
+    Cause cause{.job = &job, .scheduler_says = job_end.text};
     if (const auto* names = std::ranges::find(ending_names, ending, &EndingNames::ending);
         names != ending_names.end()) {
         cause.kind = names->kind;
@@ -151,31 +151,31 @@ Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v
                         : interrupted_jobs(group, *step, failed_ms + (is_crash(failure) ? 0 : signal_slack_ms));
     const auto silent = std::ranges::find(group.members(), v1::Member::UNREACHABLE, &v1::Member::state);
 
-    Cause deeper;
+    Cause root_cause;
     if (!interrupted.empty()) {
-        deeper = ending_of(group, *interrupted.front(), interrupted.front()->interrupted_ms(), ask);
+        root_cause = ending_of(group, *interrupted.front(), interrupted.front()->interrupted_ms(), ask);
     } else if (failure.out_of_contact() != 0) {
-        deeper = silent == group.members().end() ? Cause{} : ending_of(group, *silent, failed_ms, ask);
-        if (deeper.lines.empty()) {
-            deeper.kind = "out_of_contact";
-            deeper.lines = {printable(failure.first_out_of_contact()) +
-                            " was out of contact, as when its host crashes or is cut off"};
+        root_cause = silent == group.members().end() ? Cause{} : ending_of(group, *silent, failed_ms, ask);
+        if (root_cause.lines.empty()) {
+            root_cause.kind = "out_of_contact";
+            root_cause.lines = {printable(failure.first_out_of_contact()) +
+                                " was out of contact, as when its host crashes or is cut off"};
         }
     } else if (is_from_outside(failure) && cause.job != nullptr) {
-        deeper = ending_of(group, *cause.job, failed_ms, ask);
+        root_cause = ending_of(group, *cause.job, failed_ms, ask);
     } else if (const auto error = first_error_of(step);
                error && !is_crash(failure) && failure.has_rank() && failure.kind() != v1::Failure::CANNOT_START) {
-        deeper = {.kind = "printed_error",
-                  .lines = {*error},
-                  .job = job_of_rank(group, step, step->evidence().errors(0).rank())};
+        root_cause = {.kind = "printed_error",
+                      .lines = {*error},
+                      .job = job_of_rank(group, step, step->evidence().errors(0).rank())};
     }
 
-    cause.scheduler_says = deeper.scheduler_says;
-    if (!deeper.lines.empty()) {
-        cause.kind = deeper.kind;
-        cause.job = deeper.job != nullptr ? deeper.job : cause.job;
-        cause.lines = {deeper.lines.front(), "then " + cause.lines.front()};
-        // That would only say it again.
+    cause.scheduler_says = root_cause.scheduler_says;
+    if (!root_cause.lines.empty()) {
+        cause.kind = root_cause.kind;
+        cause.job = root_cause.job != nullptr ? root_cause.job : cause.job;
+        cause.lines = {root_cause.lines.front(), "then " + cause.lines.front()};
+        // The line about the interruption would only repeat the root cause.
         if (failure.kind() == v1::Failure::INTERRUPTED) {
             cause.lines.pop_back();
         }

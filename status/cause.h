@@ -11,7 +11,8 @@
 
 namespace rdv {
 
-/// May be empty. Then only the notices that jobs have passed on count.
+/// Asks the scheduler how a job has ended. If the function is empty, only the notices that jobs have passed on are
+/// used.
 using AskAboutJob = std::function<batch::JobEnd(const v1::Member&)>;
 
 /// Points into the group.
@@ -24,10 +25,10 @@ struct Cause {
     std::string scheduler_says;
 };
 
-/// `step` is the one that has failed so, and may be null.
+/// Finds the cause behind `failure`. `step` is the step that has this failure, and may be null.
 [[nodiscard]] Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
                              const AskAboutJob& ask = {});
-/// For a job that was told to end, or has gone while it waited. `time_ms` is when.
+/// Why a job has ended that was told to end, or that went away while it waited. `time_ms` is when that happened.
 [[nodiscard]] Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
                               const AskAboutJob& ask);
 

@@ -6,7 +6,7 @@
 
 namespace rdv {
 
-struct Inquiries {
+struct SchedulerQueries {
     AskAboutJob about_job;
     /// The scheduler's list of the group's jobs; nothing if there is none to be had.
     std::function<std::optional<batch::Listing>()> listing;
@@ -40,6 +40,6 @@ struct Diagnosis {
 
 /// `status` is that of the one group, with its predecessor. Nothing if the server knows nothing of the name.
 [[nodiscard]] std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status,
-                                                const Inquiries& inquiries);
+                                                const SchedulerQueries& queries);
 
 } // namespace rdv

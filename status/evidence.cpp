@@ -15,20 +15,20 @@ constexpr std::array error_phrases{"fatal",          "panic:",          "asserti
                                    "unable to open", "no such file",    "permission denied", "no space left",
                                    "quota exceeded", ": not found",     "command not found", "error while loading"};
 
-/// These follow from another rank's end.
-constexpr std::array echo_phrases{"sigterm",
-                                  "signal: terminated",
-                                  "mpi_abort",
-                                  "mpi_errors_are_fatal",
-                                  "connection reset by peer",
-                                  "caught signal number 15",
-                                  "pmix error: unreachable"};
+/// Ranks print these when another rank has ended, so they do not point to the cause.
+constexpr std::array secondary_error_phrases{"sigterm",
+                                             "signal: terminated",
+                                             "mpi_abort",
+                                             "mpi_errors_are_fatal",
+                                             "connection reset by peer",
+                                             "caught signal number 15",
+                                             "pmix error: unreachable"};
 
 bool is_letter(char c) {
     return std::isalpha(static_cast<unsigned char>(c)) != 0;
 }
 
-bool begins_with_figure(std::string_view text) {
+bool begins_with_number(std::string_view text) {
     const auto word = text.substr(0, text.find_first_of(" \t,;"));
     return word.find_first_of(".eE") != std::string_view::npos &&
            word.find_first_not_of("0123456789+-.eE%") == std::string_view::npos;
@@ -44,22 +44,23 @@ bool reports_error(std::string_view line, const std::string& lower) {
                                std::ranges::none_of(line.substr(0, at), is_letter);
         const auto value = trim(rest.substr(rest.starts_with(':') ? 1 : 0));
         if (is_marked && (after.empty() || !is_letter(after.front())) && rest.find('=') > 1 &&
-            !begins_with_figure(value)) {
+            !begins_with_number(value)) {
             return true;
         }
     }
     return false;
 }
 
-/// Ranks that say the same differ in their numbers, and in their hosts'.
-std::string gist_of(const v1::Excerpt& excerpt) {
-    std::string gist;
+/// The key by which equal errors are merged. It has only letters, because the same message differs between ranks in its
+/// numbers, those in host names included.
+std::string letters_of(const v1::Excerpt& excerpt) {
+    std::string letters;
     // A heading such as "FATAL ERROR:" needs its next line.
     const int lines = trim(excerpt.lines(0)).ends_with(':') ? std::min(excerpt.lines_size(), 2) : 1;
     for (int i = 0; i < lines; ++i) {
-        std::ranges::copy_if(excerpt.lines(i), std::back_inserter(gist), is_letter);
+        std::ranges::copy_if(excerpt.lines(i), std::back_inserter(letters), is_letter);
     }
-    return gist;
+    return letters;
 }
 
 v1::Excerpt cut_to_size(const v1::Excerpt& excerpt, int lines, std::int64_t now_ms) {
@@ -80,7 +81,7 @@ void add_error(v1::Evidence& kept, v1::Excerpt error, std::int64_t failed_ms) {
         return std::tuple(one.time_ms() < failed_ms - recent_ms, one.time_ms(), one.rank());
     };
     auto& errors = *kept.mutable_errors();
-    if (const auto alike = std::ranges::find(errors, gist_of(error), gist_of); alike != errors.end()) {
+    if (const auto alike = std::ranges::find(errors, letters_of(error), letters_of); alike != errors.end()) {
         const auto ranks_alike = alike->ranks_alike() + error.ranks_alike() + 1;
         if (order(error) < order(*alike)) {
             *alike = std::move(error);
@@ -104,7 +105,7 @@ bool looks_like_error(std::string_view line) {
     std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
     const auto has = [&lower](const char* phrase) { return lower.find(phrase) != std::string::npos; };
     return (reports_error(line, lower) || std::ranges::any_of(error_phrases, has)) &&
-           std::ranges::none_of(echo_phrases, has);
+           std::ranges::none_of(secondary_error_phrases, has);
 }
 
 void merge(v1::Evidence& kept, const v1::Evidence& more, std::int64_t now_ms, std::int64_t failed_ms,

@@ -32,7 +32,8 @@ batch::Listing absent_jobs(const v1::GroupStatus& group, batch::Listing jobs) {
     }
     std::erase_if(jobs,
                   [&](const auto& job) { return job.state == JobState::running && present.erase(job.own_name) > 0; });
-    // A listing may spell a job's name otherwise than the job itself does, so those that remain are only counted.
+    // The listing may spell a job's name differently from the job itself. So for each present job that is still
+    // unmatched, drop one running job.
     for (const auto& job : jobs) {
         present.erase(job.own_name);
     }
@@ -55,7 +56,7 @@ void add_absentee(std::vector<Absentees>& all, const batch::ListedJob& job) {
     alike->start_ms = has_estimate ? std::max(alike->start_ms, job.start_ms) : 0;
 }
 
-const char* what_they_do(JobState state, bool is_one) {
+const char* state_in_words(JobState state, bool is_one) {
     switch (state) {
     case JobState::blocked:
         return "cannot be scheduled";
@@ -73,7 +74,7 @@ std::string line_about(const Absentees& some, std::int64_t now_ms) {
     const auto& [job, ids, start_ms] = some;
     auto line = fmt::format("{} ({}{}) {}", counted(ids.size(), "job"),
                             fmt::join(std::span(ids).first(std::min(ids.size(), most_ids)), ", "),
-                            ids.size() > most_ids ? ", ..." : "", what_they_do(job.state, ids.size() == 1));
+                            ids.size() > most_ids ? ", ..." : "", state_in_words(job.state, ids.size() == 1));
     const bool has_reason = job.state == JobState::queued || (job.state == JobState::blocked && !job.reason.empty());
     if (const auto& said = has_reason ? job.reason : job.state_name; !said.empty() && job.state != JobState::running) {
         line += fmt::format("; the scheduler says: {}{}", said, job.meaning.empty() ? "" : " (" + job.meaning + ")");
@@ -84,7 +85,7 @@ std::string line_about(const Absentees& some, std::int64_t now_ms) {
     return printable(line);
 }
 
-void judge_time(Outlook& outlook, const v1::GroupStatus& group, std::int64_t now_ms) {
+void add_deadline_check(Outlook& outlook, const v1::GroupStatus& group, std::int64_t now_ms) {
     auto waiters = waiters_of(group);
     const bool has_waiters = !waiters.empty();
     std::erase_if(waiters, [](const v1::Member* job) { return job->deadline_ms() == 0; });
@@ -147,7 +148,7 @@ Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed, const std::
                                                 starts.empty() ? "none" : fmt::format("only {}", starts.size())));
         }
     }
-    judge_time(outlook, group, now_ms);
+    add_deadline_check(outlook, group, now_ms);
     return outlook;
 }
 

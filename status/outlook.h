@@ -1,4 +1,5 @@
-// When the jobs that a group lacks will come, by what their scheduler says, and whether those that wait will last.
+// When the scheduler expects to start the jobs that a group lacks, and whether the waiting jobs have enough time left
+// until then.
 #pragma once
 
 #include <optional>

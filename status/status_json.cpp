@@ -21,7 +21,7 @@ std::string line(const Json& json) {
     return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
-/// The schema's "none" is 0 or the empty text.
+/// The schema uses 0 or the empty string for "none", which becomes null in JSON.
 template <typename Value> Json or_null(const Value& value) {
     return value == Value{} ? Json() : Json(value);
 }

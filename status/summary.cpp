@@ -85,7 +85,7 @@ void add_interruptions(Lines& lines, const v1::GroupStatus& group) {
     }
 }
 
-void add_prospects(Lines& lines, const v1::GroupStatus& group, std::int64_t now_ms) {
+void add_places_and_deadline(Lines& lines, const v1::GroupStatus& group, std::int64_t now_ms) {
     if (group.vacancies() != 0 && group.state() != v1::GroupStatus::GATHERING) {
         lines.push_back(counted(group.vacancies(), "place") + " to fill");
     }
@@ -114,7 +114,7 @@ std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t n
     }
     add_interruptions(lines, group);
     if (goes_on) {
-        add_prospects(lines, group, now_ms);
+        add_places_and_deadline(lines, group, now_ms);
     }
     if (group.waiting_host_ms() + group.running_host_ms() != 0) {
         lines.push_back(host_hours_text(group.waiting_host_ms(), group.running_host_ms()));

@@ -16,9 +16,10 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto between_looks = 10ms;
-/// For a launcher to end its ranks, which are in process groups of their own.
-constexpr auto time_to_end = 5s;
+constexpr auto child_poll_interval = 10ms;
+/// A launcher needs this time to end its ranks. They are in process groups of their own, so a signal to the launcher's
+/// group misses them.
+constexpr auto termination_grace = 5s;
 constexpr std::size_t most_output = 65536;
 
 fs::path make_folder(const fs::path& parent) {
@@ -32,11 +33,11 @@ fs::path make_folder(const fs::path& parent) {
 
 } // namespace
 
-/// Whatever it leaves behind ends with it.
+/// A running program. Destroying this object also ends the processes that the program has left behind.
 class TrialRunner::Child {
 public:
     Child(Command command, const fs::path& folder) : process_(plan_for(std::move(command), folder)) {}
-    ~Child() { process_.terminate(time_to_end); }
+    ~Child() { process_.terminate(termination_grace); }
 
     /// Nothing while it runs.
     [[nodiscard]] std::optional<bool> succeeded() const {
@@ -60,7 +61,7 @@ private:
 TrialRunner::TrialRunner(const fs::path& parent, std::chrono::milliseconds timeout)
     : timeout_(timeout), signals_(loop_, {SIGINT, SIGTERM, SIGHUP}, [this](int) { interrupted_ = true; }),
       folder_(make_folder(parent)) {
-    // Where the caller ignores it, exit statuses would be lost.
+    // If SIGCHLD was inherited as ignored, the kernel would discard the children's exit statuses.
     std::signal(SIGCHLD, SIG_DFL);
 }
 
@@ -84,7 +85,7 @@ void TrialRunner::pause(std::chrono::milliseconds length) {
 }
 
 bool TrialRunner::wait_until(const std::function<bool()>& condition) {
-    for (const auto deadline = Clock::now() + timeout_; !condition(); pause(between_looks)) {
+    for (const auto deadline = Clock::now() + timeout_; !condition(); pause(child_poll_interval)) {
         if (Clock::now() >= deadline) {
             return false;
         }

@@ -32,7 +32,7 @@ public:
 
     /// Runs them side by side, until all have succeeded, one has failed, or the timeout is reached.
     [[nodiscard]] Outcome run(const std::vector<Command>& commands);
-    /// Leaves it running, and returns once it has written `file`.
+    /// Starts a server and leaves it running. Returns once it has written `file`.
     [[nodiscard]] Outcome serve(const Command& command, const std::filesystem::path& file);
 
 private:

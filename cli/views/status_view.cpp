@@ -26,7 +26,8 @@ std::string hidden_rows(std::size_t count) {
     return count == 0 ? "" : fmt::format("  ... and {} more; --all shows them\n", count);
 }
 
-/// Of a large group, those in trouble and then the latest to arrive; in rank order.
+/// The jobs to list, in rank order. A large group shows only a few: the unreachable ones, and then the latest to
+/// arrive.
 std::vector<const v1::Member*> jobs_to_show(const v1::GroupStatus& group, Detail detail) {
     std::vector<const v1::Member*> jobs(group.members().pointer_begin(), group.members().pointer_end());
     jobs.insert(jobs.end(), group.late_jobs().pointer_begin(), group.late_jobs().pointer_end());
@@ -62,7 +63,7 @@ std::string jobs_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail 
            hidden_rows(static_cast<std::size_t>(group.members_size() + group.late_jobs_size()) - jobs.size());
 }
 
-/// Unless all are asked for, only the oldest that have not ended.
+/// The table of steps. Without --all it has only the oldest steps that have not ended.
 std::string steps_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
     std::vector<Row> rows{{step_heading(group), "PROGRAM", "RANKS", "JOBS", "STATE", "TIME", "CAUSE"}};
     for (const auto& step : group.steps()) {

@@ -20,7 +20,7 @@ struct Detail {
 
 /// The job's index; empty if it has none.
 [[nodiscard]] std::string index_text(const v1::Member& member);
-/// "STEP" in a held group, else "ATTEMPT"; and what stands below that.
+/// The heading of the column of steps ("STEP" in a held group, else "ATTEMPT"), and a step's cell in that column.
 [[nodiscard]] std::string step_heading(const v1::GroupStatus& group);
 [[nodiscard]] std::string step_number(const v1::GroupStatus& group, const v1::StepStatus& step);
 

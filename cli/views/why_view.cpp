@@ -28,7 +28,7 @@ std::string evidence_text(const v1::StepStatus& step) {
     const auto& evidence = step.evidence();
     const auto& failure = step.failure();
     std::string text;
-    // The failed rank's come first, and rank 0's stand in for them.
+    // The failed rank's last lines come first. Rank 0's are added at the end if nothing else of it is shown.
     const auto own = std::ranges::find(evidence.last_lines(), failure.rank(), &v1::Excerpt::rank);
     const auto* shown = own != evidence.last_lines().end() ? &*own : nullptr;
     if (shown != nullptr) {
@@ -51,7 +51,8 @@ std::string evidence_text(const v1::StepStatus& step) {
     if (evidence.more_errors() != 0) {
         text += fmt::format("\nOther errors came from {}.\n", counted(evidence.more_errors(), "more rank"));
     }
-    // Many programs let only rank 0 speak, and in words that no rule knows for an error.
+    // Many programs print only from rank 0, and in words that are not recognized as an error, so show its last lines
+    // too.
     if (const auto first = std::ranges::find(evidence.last_lines(), 0U, &v1::Excerpt::rank);
         !has_rank_0 && first != evidence.last_lines().end()) {
         text += fmt::format("\nLast lines of {}:\n{}", rank_of(*first), quoted_lines(*first));

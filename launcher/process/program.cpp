@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 /// The kernel gives up on a longer chain of interpreters.
 constexpr int deepest_interpreter = 4;
 
-struct Obstacle {
+struct ExecError {
     std::string what;
     int status;
 };
@@ -73,37 +73,38 @@ std::optional<std::string> loader_of(std::string_view head) {
     return std::nullopt;
 }
 
-/// What the loader says when it is asked to map the program's libraries and do no more. Throws std::system_error.
-std::string ask_loader(const std::string& loader, const std::string& program, const Variables& variables) {
+/// The loader's output when it only maps the program's libraries and does not run it. Throws std::system_error.
+std::string list_shared_libraries(const std::string& loader, const std::string& program, const Variables& variables) {
     return run_subprocess(
                {.words = {loader, "--list", program}, .variables = assignments(variables), .merges_streams = true})
         .output;
 }
 
-std::optional<Obstacle> loader_complaint(const std::string& loader, const std::string& path,
+std::optional<ExecError> loader_error_of(const std::string& loader, const std::string& path,
                                          const Variables& variables) {
     const std::string program = fs::canonical(path);
-    std::string said;
+    std::string output;
     try {
-        said = ask_loader(loader, program, variables);
+        output = list_shared_libraries(loader, program, variables);
     } catch (const std::system_error& error) {
-        return Obstacle{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()), status_if_missing};
+        return ExecError{fmt::format("its loader {}: {}", in_quotes(loader), error.code().message()),
+                         status_if_missing};
     }
-    for (const auto line : split(said, '\n')) {
+    for (const auto line : split(output, '\n')) {
         const auto holds = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
         if (holds("rror while loading") || holds("rror loading") || (holds("' not found") && !holds("weak version"))) {
             const auto cause = line.starts_with(program + ": ") ? line.substr(program.size() + 2) : line;
-            return Obstacle{printable(cause) + "; check LD_LIBRARY_PATH", status_if_missing};
+            return ExecError{printable(cause) + "; check LD_LIBRARY_PATH", status_if_missing};
         }
     }
     return std::nullopt;
 }
 
-std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& variables, int depth);
+std::optional<ExecError> exec_error_of(const std::string& path, const Variables& variables, int depth);
 
 /// `line` is what follows "#!".
 // NOLINTNEXTLINE(misc-no-recursion): an interpreter is a program too, and `depth` is bounded
-std::optional<Obstacle> obstacle_to_interpreter(std::string_view line, const Variables& variables, int depth) {
+std::optional<ExecError> interpreter_error_of(std::string_view line, const Variables& variables, int depth) {
     line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t")));
     std::string interpreter(line.substr(0, line.find_first_of(" \t")));
     auto argument = line.substr(interpreter.size());
@@ -115,34 +116,34 @@ std::optional<Obstacle> obstacle_to_interpreter(std::string_view line, const Var
         argument.find_first_of(" \t=") == std::string_view::npos) {
         const auto found = locate(std::string(argument), variables);
         if (!found) {
-            return Obstacle{fmt::format("its interpreter {} is not on PATH", in_quotes(argument)), status_if_missing};
+            return ExecError{fmt::format("its interpreter {} is not on PATH", in_quotes(argument)), status_if_missing};
         }
         interpreter = *found;
     }
-    auto obstacle = obstacle_to(interpreter, variables, depth + 1);
-    if (obstacle) {
-        obstacle->what = fmt::format("its interpreter {}: {}", in_quotes(interpreter), obstacle->what);
+    auto exec_error = exec_error_of(interpreter, variables, depth + 1);
+    if (exec_error) {
+        exec_error->what = fmt::format("its interpreter {}: {}", in_quotes(interpreter), exec_error->what);
     }
-    return obstacle;
+    return exec_error;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): see above
-std::optional<Obstacle> obstacle_to(const std::string& path, const Variables& variables, int depth) {
+std::optional<ExecError> exec_error_of(const std::string& path, const Variables& variables, int depth) {
     if (::access(path.c_str(), F_OK) != 0) {
-        return Obstacle{std::strerror(errno), status_if_missing};
+        return ExecError{std::strerror(errno), status_if_missing};
     }
     if (!is_runnable(path)) {
-        return Obstacle{"it is not an executable file", status_if_unusable};
+        return ExecError{"it is not an executable file", status_if_unusable};
     }
     if (depth > deepest_interpreter || ::access(path.c_str(), R_OK) != 0) {
         return std::nullopt;
     }
     const auto head = read_file(path, 65536).value_or("");
     if (head.starts_with("#!")) {
-        return obstacle_to_interpreter(std::string_view(head).substr(0, head.find('\n')).substr(2), variables, depth);
+        return interpreter_error_of(std::string_view(head).substr(0, head.find('\n')).substr(2), variables, depth);
     }
     const auto loader = loader_of(head);
-    return loader ? loader_complaint(*loader, path, variables) : std::nullopt;
+    return loader ? loader_error_of(*loader, path, variables) : std::nullopt;
 }
 
 bool lies_in(const fs::path& path, const fs::path& root) {
@@ -163,19 +164,20 @@ std::string program_label(const std::string& name) {
 std::string find_program(const std::string& name, const Variables& variables, const fs::path& folder) {
     const auto path = locate(name, variables, folder);
     const auto hint = is_runnable(folder / name) ? "; for the one in this folder, write ./" + printable(name) : "";
-    auto obstacle = path ? obstacle_to(*path, variables, 0) : Obstacle{"it is not on PATH" + hint, status_if_missing};
+    auto exec_error =
+        path ? exec_error_of(*path, variables, 0) : ExecError{"it is not on PATH" + hint, status_if_missing};
     if (std::error_code ignored; !folder.empty() && !fs::is_directory(folder, ignored)) {
-        obstacle = {fmt::format("its working folder {} is not there; without shared files, use --stage or -wdir",
-                                in_quotes(folder.string())),
-                    status_if_missing};
+        exec_error = {fmt::format("its working folder {} is not there; without shared files, use --stage or -wdir",
+                                  in_quotes(folder.string())),
+                      status_if_missing};
     }
-    if (obstacle) {
+    if (exec_error) {
         v1::Failure failure;
         failure.set_kind(v1::Failure::CANNOT_START);
         failure.set_host(host_name());
         failure.set_program(printable(utf8_prefix(name, 1024)));
-        failure.set_detail(printable(obstacle->what));
-        failure.set_status(obstacle->status);
+        failure.set_detail(printable(exec_error->what));
+        failure.set_status(exec_error->status);
         throw CannotStart(std::move(failure));
     }
     return path.value_or(name);
@@ -205,13 +207,13 @@ void check_program_early(const Options& options, const Variables& variables) {
 
 std::optional<std::string> mpi_library_of(const std::vector<std::string>& words, const Variables& variables,
                                           const fs::path& folder) {
-    // A wrapper's own words are few, and the program's arguments may be thousands.
+    // Look only at the first words. A wrapper puts few before the program, whose own arguments may be thousands.
     constexpr std::size_t most_words = 16;
     for (const auto& word : std::span(words).first(std::min(words.size(), most_words))) {
         try {
             const auto path = locate(word, variables, folder).value_or("");
             const auto loader = is_runnable(path) ? loader_of(read_file(path, 65536).value_or("")) : std::nullopt;
-            const auto libraries = loader ? ask_loader(*loader, fs::canonical(path), variables) : "";
+            const auto libraries = loader ? list_shared_libraries(*loader, fs::canonical(path), variables) : "";
             for (const auto line : split(libraries, '\n')) {
                 if (const auto name = trim(line); name.starts_with("libmpi.") || name.starts_with("libmpich.")) {
                     // The line is "NAME => PATH (ADDRESS)".

@@ -32,7 +32,7 @@ class Agenda {
     using Key = std::pair<Time, std::uint64_t>;
 
 public:
-    /// Destroying or overwriting it cancels it.
+    /// A handle to a scheduled action. Destroying or overwriting the handle cancels the action.
     class Alarm {
     public:
         Alarm() = default;

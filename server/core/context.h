@@ -70,7 +70,7 @@ public:
 
     /// Throws a Refusal unless there is room for `bytes` more.
     void check_room(std::size_t bytes) const;
-    /// Never refuses: what has been promised must be kept.
+    /// Never refuses, even beyond the limit, because the server must keep what it has already accepted.
     [[nodiscard]] Charge charge(std::size_t bytes) { return {this, bytes + bookkeeping_bytes}; }
     [[nodiscard]] std::size_t held() const { return held_; }
 
@@ -89,7 +89,8 @@ class Journal {
 public:
     void put(const std::string& key, const stored::Record& record);
     void erase(const std::string& key);
-    /// For a record that does no harm if it stays: it goes with the next batch, and causes none.
+    /// Erases the record with the next batch, without causing a write of its own. Use it for a record that does no harm
+    /// if it stays.
     void erase_lazily(const std::string& key) { changes_[key] = std::nullopt; }
 
     [[nodiscard]] bool has_changes() const { return urgent_; }

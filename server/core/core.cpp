@@ -85,12 +85,12 @@ struct Core::Parts {
         submissions.lease_ended(lease);
     }
 
-    /// Does whatever the state of a running group calls for. It is safe at any time, so a restarted
-    /// server carries on with the same call.
+    /// Takes the next actions that the state of a running group calls for. It is safe to call at any time, so a
+    /// restarted server recovers simply by calling it.
     void review(Group& group) {
         held_groups.take_early_orders(group);
         admissions.review(group.name);
-        steps.drop_spent_steps(group);
+        steps.prune_ended_steps(group);
         if (group.active == 0) {
             detector.watch(group);
         }
@@ -101,15 +101,15 @@ struct Core::Parts {
         }
     }
 
-    void let_go(Group& group) {
-        members.let_go(group);
-        detector.let_go(group);
-        restarts.let_go(group);
+    void stop_tracking(Group& group) {
+        members.stop_tracking(group);
+        detector.stop_tracking(group);
+        restarts.stop_tracking(group);
     }
 
     void group_ended(Group& group) {
         steps.group_ended(group);
-        let_go(group);
+        stop_tracking(group);
         output.wake_readers(group.name);
         held_groups.group_ended(group);
         submissions.group_ended(group);
@@ -118,7 +118,7 @@ struct Core::Parts {
 
     void group_forgotten(Group& group) {
         steps.group_forgotten(group);
-        let_go(group);
+        stop_tracking(group);
         output.forget(group.id);
     }
 
@@ -185,7 +185,7 @@ struct Core::Parts {
             } else if (request.has_cancel()) {
                 calls.cancel({call.lease, request.cancel().id()});
             } else {
-                if (call.id != 0 && !calls.recognize(call)) {
+                if (call.id != 0 && !calls.replay_if_known(call)) {
                     calls.check_room(request);
                     dispatch(request);
                 }
@@ -198,7 +198,7 @@ struct Core::Parts {
         }
     }
 
-    /// For a request that leaves something behind under a name.
+    /// Checks the name, and the memory limit, for a request that makes the server keep data under that name.
     void check_new(const std::string& name, const v1::Request& request) const {
         check_name(name);
         context.budget.check_room(request.ByteSizeLong());
@@ -297,7 +297,8 @@ struct Core::Parts {
             v1::Reply reply;
             const auto& name = request.get_status().group();
             *reply.mutable_status() = status(name);
-            // The newest is in the status, unless a new one gathers.
+            // The status shows the newest sealed group, so the predecessor is the one before it. If a new group
+            // gathers, the status shows that, and the predecessor is the newest sealed one.
             const auto& namesakes = groups.named(name);
             if (const std::size_t back = admissions.is_gathering(name) ? 1 : 2;
                 request.get_status().with_predecessor() && namesakes.size() >= back) {
@@ -310,7 +311,7 @@ struct Core::Parts {
                 submissions.check_none_is_queued();
             }
             context.effects.stop_requested = true;
-            return calls.answer(id_of(request), success_body(), Delivery::Kind::farewell);
+            return calls.answer(id_of(request), success_body(), Delivery::Kind::after_stop);
         default:
             throw Refusal(v1::Error::UNSUPPORTED,
                           "this rdv-server, version " RDV_VERSION ", does not know the request; start a newer one");
@@ -424,7 +425,7 @@ v1::Status Core::status(const std::string& only_group) const {
     return parts_->status(only_group);
 }
 
-bool Core::hears_member_beyond(const std::string& host) const {
+bool Core::hears_member_on_other_host(const std::string& host) const {
     return std::ranges::any_of(parts_->groups.newest(), [&](const Group* group) {
         return group->is_running() && std::ranges::any_of(group->places, [&](const Member* member) {
                    return group->is_active(*member) && member->client.host() != host &&

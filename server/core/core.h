@@ -17,7 +17,8 @@ public:
 
     /// Call it before anything else that happens at `now`.
     void advance_to(Time now);
-    /// Like advance_to, after a time in which the server did not listen: nobody is blamed for silence.
+    /// Like advance_to, after a time in which the server did not listen. That time does not count as any client's
+    /// silence.
     void wake_at(Time now);
     [[nodiscard]] std::optional<Time> next_alarm() const;
 
@@ -35,7 +36,7 @@ public:
     [[nodiscard]] v1::Status status(const std::string& only_group = "") const;
     [[nodiscard]] std::uint64_t revision() const;
     /// Whether a member of a running group is in contact from another host than this one.
-    [[nodiscard]] bool hears_member_beyond(const std::string& host) const;
+    [[nodiscard]] bool hears_member_on_other_host(const std::string& host) const;
 
 private:
     struct Parts;

@@ -47,14 +47,14 @@ struct Delivery {
     enum class Kind {
         /// Says what a call waits for; may be dropped.
         progress,
-        /// Promises nothing that is not yet stored.
+        /// Can go out at once, because it depends on no change that has yet to be stored.
         immediate,
         /// Must wait until all changes so far are stored.
         after_store,
         /// Like after_store, but if storing fails the caller gets an error instead of waiting on.
         acknowledgement,
         /// Goes out when the server has stopped.
-        farewell,
+        after_stop,
     };
     StreamId stream = 0;
     CallId call;
@@ -71,9 +71,9 @@ struct RollCall {
     std::uint64_t number = 0;
 };
 
-struct Announcement {
-    enum class Weight { detail, normal, warning };
-    Weight weight = Weight::normal;
+struct LogEntry {
+    enum class Severity { detail, normal, warning };
+    Severity severity = Severity::normal;
     std::string text;
 };
 
@@ -82,7 +82,7 @@ struct Effects {
     std::vector<RollCall> roll_calls;
     /// The core has given these up; closing them makes their agents attach again.
     std::vector<StreamId> silent_streams;
-    std::vector<Announcement> log;
+    std::vector<LogEntry> log;
     bool stop_requested = false;
 };
 

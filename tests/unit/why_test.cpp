@@ -9,12 +9,12 @@ namespace {
 
 using Catch::Contains;
 
-const Inquiries no_scheduler{[](const v1::Member&) { return batch::JobEnd{}; }, [] { return std::nullopt; }};
+const SchedulerQueries no_scheduler{[](const v1::Member&) { return batch::JobEnd{}; }, [] { return std::nullopt; }};
 
 /// The diagnosis's kind, and its text.
-std::pair<std::string, std::string> why_in(const World& world, const Inquiries& inquiries = no_scheduler) {
+std::pair<std::string, std::string> why_in(const World& world, const SchedulerQueries& queries = no_scheduler) {
     const auto status = world.core->status("g");
-    const auto diagnosis = diagnose("g", status, inquiries);
+    const auto diagnosis = diagnose("g", status, queries);
     return diagnosis ? std::pair(diagnosis->kind, views::why_text(*diagnosis)) : std::pair("", "");
 }
 

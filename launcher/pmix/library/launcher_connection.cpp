@@ -9,8 +9,8 @@
 namespace rdv::launch::libpmix {
 namespace {
 
-/// The library's callbacks carry no pointer of ours, and come on its own thread.
-struct LauncherLine {
+/// This state is global and locked, because libpmix's callbacks carry no pointer of ours and run on its own thread.
+struct LauncherConnection {
     std::mutex mutex;
     int socket = -1;
     std::string nspace;
@@ -18,34 +18,34 @@ struct LauncherLine {
     std::map<std::uint64_t, OnAnswer> waiting;
 };
 
-LauncherLine& launcher_line() {
-    static LauncherLine instance;
+LauncherConnection& launcher_connection() {
+    static LauncherConnection instance;
     return instance;
 }
 
 } // namespace
 
 void connect_to_launcher(int socket) {
-    launcher_line().socket = socket;
+    launcher_connection().socket = socket;
 }
 
 void number_events_from(std::uint64_t id) {
-    launcher_line().last_id = id;
+    launcher_connection().last_id = id;
 }
 
 std::string own_namespace() {
-    const std::lock_guard lock(launcher_line().mutex);
-    return launcher_line().nspace;
+    const std::lock_guard lock(launcher_connection().mutex);
+    return launcher_connection().nspace;
 }
 
 void set_own_namespace(const std::string& nspace) {
-    const std::lock_guard lock(launcher_line().mutex);
-    launcher_line().nspace = nspace;
+    const std::lock_guard lock(launcher_connection().mutex);
+    launcher_connection().nspace = nspace;
 }
 
 void deliver_answer(std::uint64_t id, const Answer& answer) {
-    std::unique_lock lock(launcher_line().mutex);
-    const auto waiting = launcher_line().waiting.extract(id);
+    std::unique_lock lock(launcher_connection().mutex);
+    const auto waiting = launcher_connection().waiting.extract(id);
     lock.unlock();
     if (waiting) {
         waiting.mapped()(answer);
@@ -53,13 +53,13 @@ void deliver_answer(std::uint64_t id, const Answer& answer) {
 }
 
 pmix_status_t send_event(Event event, OnAnswer on_answer) {
-    auto& line = launcher_line();
-    const std::lock_guard lock(line.mutex);
+    auto& connection = launcher_connection();
+    const std::lock_guard lock(connection.mutex);
     if (on_answer) {
-        event.set_id(++line.last_id);
-        line.waiting[event.id()] = std::move(on_answer);
+        event.set_id(++connection.last_id);
+        connection.waiting[event.id()] = std::move(on_answer);
     }
-    write_all(line.socket, to_frame(event));
+    write_all(connection.socket, to_frame(event));
     return PMIX_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-// The PMIx server's line to its launcher. Any thread may use it.
+// The PMIx server's connection to its launcher. Any thread may use it.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,7 @@ void set_own_namespace(const std::string& nspace);
 pmix_status_t send_event(Event event, OnAnswer on_answer = {});
 void deliver_answer(std::uint64_t id, const Answer& answer);
 
-/// It has a rank only if the caller is one.
+/// The event has a rank only if the caller is one of the step's ranks, and not a tool.
 [[nodiscard]] Event event_of(Event::Kind kind, const pmix_proc_t* caller = nullptr, const std::string& text = {});
 [[nodiscard]] Event event_about(Event::Kind kind, const pmix_proc_t* processes, std::size_t count);
 

@@ -19,24 +19,24 @@ namespace rdv::launch::libpmix {
 namespace {
 
 /// The second server's descriptors, after the standard three. Until it runs, its stderr is a file.
-enum Inherited : int { line_fd = 3, connections_fd, stderr_fd };
+enum Inherited : int { control_fd = 3, connections_fd, stderr_fd };
 
-/// The second server numbers its events from here, so an answer shows whom it is for.
+/// The second server numbers its events from here, so the id of an answer shows which server it is for.
 constexpr std::uint64_t first_id_of_second = 1ULL << 62U;
-/// Loading from a busy network file system is slow.
-constexpr timeval patience_with_second{.tv_sec = 120, .tv_usec = 0};
+/// How long the second server may take to start. Loading its library from a busy network file system is slow.
+constexpr timeval second_server_timeout{.tv_sec = 120, .tv_usec = 0};
 
 struct SecondServer {
-    Descriptor line;
+    Descriptor control;
     Descriptor connections;
     std::uint16_t port = 0;
     std::string unread;
 };
 
-struct Choice {
+struct ServerChoice {
     std::mutex mutex;
     std::filesystem::path folder;
-    /// The orders so far, until the choice is made.
+    /// The launcher's orders so far. They are kept until the choice is made, since a second server would need them too.
     std::vector<wire::PmixOrder> orders;
     bool is_made = false;
     std::optional<SecondServer> second;
@@ -44,8 +44,8 @@ struct Choice {
     bool is_second_server = false;
 };
 
-Choice& choice() {
-    static Choice instance;
+ServerChoice& server_choice() {
+    static ServerChoice instance;
     return instance;
 }
 
@@ -73,7 +73,7 @@ std::string own_release() {
 bool read_event(SecondServer& server, Event& event) {
     std::array<char, 65536> piece{};
     while (!take_frame(server.unread, event)) {
-        const auto count = ::read(server.line.get(), piece.data(), piece.size());
+        const auto count = ::read(server.control.get(), piece.data(), piece.size());
         if (count <= 0) {
             return false;
         }
@@ -90,19 +90,20 @@ std::uint16_t port_in(std::string_view entries) {
     return static_cast<std::uint16_t>(parse_integer(address.substr(address.rfind(':') + 1)).value_or(0));
 }
 
-void set_patience(int socket, const timeval& patience) {
+void set_socket_timeout(int socket, const timeval& timeout) {
     for (const int direction : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-        ::setsockopt(socket, SOL_SOCKET, direction, &patience, sizeof patience);
+        ::setsockopt(socket, SOL_SOCKET, direction, &timeout, sizeof timeout);
     }
 }
 
-/// Repeats the orders, up to the last that registers ranks. False if the server has ended or failed.
-bool catch_up(SecondServer& server, std::vector<wire::PmixOrder>& later) {
-    const auto& orders = choice().orders;
+/// Sends the second server the orders so far, up to the last that registers ranks, and leaves the rest in `later`.
+/// False if the server has ended or failed.
+bool replay_orders(SecondServer& server, std::vector<wire::PmixOrder>& later) {
+    const auto& orders = server_choice().orders;
     const auto last = std::find_if(orders.rbegin(), orders.rend(), std::mem_fn(&wire::PmixOrder::has_add_ranks));
     later.assign(last.base(), orders.end());
     if (last == orders.rend() || !std::all_of(orders.begin(), last.base(), [&](const auto& order) {
-            return write_all(server.line.get(), to_frame(order));
+            return write_all(server.control.get(), to_frame(order));
         })) {
         return false;
     }
@@ -139,46 +140,47 @@ std::vector<std::string> environment_for(const LoadedLibrary& library, bool with
 }
 
 /// Throws std::runtime_error.
-SecondServer start_second(const LoadedLibrary& library, bool with_runtime, std::vector<wire::PmixOrder>& later) {
-    const auto folder = choice().folder / (with_runtime ? "second" : "third");
+SecondServer start_second_server(const LoadedLibrary& library, bool with_runtime, std::vector<wire::PmixOrder>& later) {
+    const auto folder = server_choice().folder / (with_runtime ? "second" : "third");
     std::filesystem::create_directory(folder);
-    const Descriptor complaints(::open((folder / "stderr").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR));
-    auto line = make_socket_pair();
+    const Descriptor stderr_file(::open((folder / "stderr").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR));
+    auto control = make_socket_pair();
     auto connections = make_socket_pair();
     const pid_t pid =
         spawn({{"/proc/self/exe", std::string(second_server_flag), folder},
                environment_for(library, with_runtime),
-               {null_device, null_device, complaints.get(), line[1].get(), connections[1].get(), STDERR_FILENO}});
-    line[1].reset();
-    SecondServer server{std::move(line[0]), std::move(connections[0])};
-    set_patience(server.line.get(), patience_with_second);
-    if (catch_up(server, later)) {
-        set_patience(server.line.get(), {});
+               {null_device, null_device, stderr_file.get(), control[1].get(), connections[1].get(), STDERR_FILENO}});
+    control[1].reset();
+    SecondServer server{std::move(control[0]), std::move(connections[0])};
+    set_socket_timeout(server.control.get(), second_server_timeout);
+    if (replay_orders(server, later)) {
+        set_socket_timeout(server.control.get(), {});
         return server;
     }
     ::kill(pid, SIGKILL);
     await_exit(pid);
-    const auto said = in_one_line(read_file(folder / "stderr", 300).value_or(""));
-    throw std::runtime_error(said.empty() ? "a server does not start with it" : said);
+    const auto errors = in_one_line(read_file(folder / "stderr", 300).value_or(""));
+    throw std::runtime_error(errors.empty() ? "a server does not start with it" : errors);
 }
 
-/// The launcher takes the end of this process for the end of both.
-void pass_events_on(SecondServer& server) {
+/// Forwards the second server's events. When that server ends, this process exits too, because the launcher watches
+/// only this one.
+void forward_events(SecondServer& server) {
     for (Event event; read_event(server, event);) {
         send_event(event);
     }
     ::_exit(1);
 }
 
-void choose(const std::string& release, std::uint64_t peer_inode) {
-    auto& state = choice();
+void choose_server(const std::string& release, std::uint64_t peer_inode) {
+    auto& state = server_choice();
     std::vector<wire::PmixOrder> later;
     try {
         const auto library = library_behind(peer_inode);
         try {
-            state.second = start_second(library, /*with_runtime=*/true, later);
+            state.second = start_second_server(library, /*with_runtime=*/true, later);
         } catch (const std::runtime_error&) {
-            state.second = start_second(library, /*with_runtime=*/false, later);
+            state.second = start_second_server(library, /*with_runtime=*/false, later);
         }
     } catch (const std::runtime_error& error) {
         if (const auto own = own_release(); split(release, '.').front() != split(own, '.').front()) {
@@ -187,13 +189,14 @@ void choose(const std::string& release, std::uint64_t peer_inode) {
         }
         return;
     }
-    std::thread(pass_events_on, std::ref(*state.second)).detach();
+    std::thread(forward_events, std::ref(*state.second)).detach();
     for (const auto& order : later) {
-        write_all(state.second->line.get(), to_frame(order));
+        write_all(state.second->control.get(), to_frame(order));
     }
 }
 
-void knock(std::uint16_t port) {
+/// Connects to the second server's port, so that its libpmix calls accept and is given the connection sent to it.
+void trigger_accept(std::uint16_t port) {
     const Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     if (::connect(socket.get(), static_cast<const sockaddr*>(static_cast<const void*>(&address)), sizeof address) !=
@@ -205,14 +208,14 @@ void knock(std::uint16_t port) {
 } // namespace
 
 void expect_ranks(const std::filesystem::path& folder) {
-    choice().folder = folder;
+    server_choice().folder = folder;
 }
 
 bool pass_order_on(const wire::PmixOrder& order) {
-    auto& state = choice();
+    auto& state = server_choice();
     const std::lock_guard lock(state.mutex);
     if (state.second && (!order.has_answer() || order.id() >= first_id_of_second)) {
-        write_all(state.second->line.get(), to_frame(order));
+        write_all(state.second->control.get(), to_frame(order));
         return true;
     }
     if (!state.is_made && !order.has_answer()) {
@@ -226,18 +229,18 @@ bool hand_to_ranks_library(int socket, std::uint64_t peer_inode) {
     if (!release) {
         return false;
     }
-    auto& state = choice();
+    auto& state = server_choice();
     const std::lock_guard lock(state.mutex);
     try {
         if (!std::exchange(state.is_made, true)) {
             if (!release->empty() && *release != own_release()) {
-                choose(*release, peer_inode);
+                choose_server(*release, peer_inode);
             }
             state.orders.clear();
         }
         if (state.second) {
             send_descriptor(state.second->connections.get(), socket);
-            knock(state.second->port);
+            trigger_accept(state.second->port);
         }
     } catch (const std::exception& error) {
         send_event(event_of(Event::TROUBLE, nullptr, error.what()));
@@ -246,19 +249,19 @@ bool hand_to_ranks_library(int socket, std::uint64_t peer_inode) {
 }
 
 std::optional<std::string> library_mismatch() {
-    const std::lock_guard lock(choice().mutex);
-    return choice().mismatch;
+    const std::lock_guard lock(server_choice().mutex);
+    return server_choice().mismatch;
 }
 
 int become_second_server() {
-    choice().is_second_server = choice().is_made = true;
+    server_choice().is_second_server = server_choice().is_made = true;
     ::dup2(stderr_fd, STDERR_FILENO);
     number_events_from(first_id_of_second);
-    return line_fd;
+    return control_fd;
 }
 
 bool serves_handed_connections() {
-    return choice().is_second_server;
+    return server_choice().is_second_server;
 }
 
 Descriptor take_handed_connection() {

@@ -58,7 +58,7 @@ Calls::Entry Calls::remove(CallId call) {
     return entry;
 }
 
-bool Calls::recognize(CallId call) {
+bool Calls::replay_if_known(CallId call) {
     const auto* entry = find(call);
     if (entry == nullptr) {
         return false;
@@ -99,7 +99,7 @@ void Calls::park(const v1::Request& request, Wait wait) {
                                               [this, call] { report_progress(call, shortest_report_interval); });
     }
     for (const auto peer : request.depends_on()) {
-        // A peer that is gone expires at the next turn of the clock, and takes this call with it.
+        // If the peer has already gone, its lease expires as soon as the clock next advances, and that ends this call.
         leases_.expect(peer);
         parked.depends_on.push_back(peer);
         dependents_.emplace(peer, call);
@@ -203,7 +203,7 @@ void Calls::answer_all_waiting(const Body& body) {
     for (const auto& [lease, calls] : entries_) {
         for (const auto& [id, entry] : calls) {
             if (entry.parked) {
-                deliver({lease, id}, body, Delivery::Kind::farewell);
+                deliver({lease, id}, body, Delivery::Kind::after_stop);
             }
         }
     }

@@ -16,15 +16,16 @@ namespace rdv::core {
     return {request.lease(), request.id()};
 }
 
-/// How a part of the core looks after a call that waits in it.
+/// The callbacks that a part of the core provides for a call that waits in it.
 struct Wait {
     /// What the call waits for, as in "waiting for ...". In detail only for a timeout.
     std::function<std::string(bool in_detail)> describe;
-    /// The call is over without this part's doing. `how` completes a sentence about the client.
+    /// Called when the call ends for an outside reason, such as a timeout or the end of its lease. `how` completes a
+    /// sentence about the client.
     std::function<void(v1::Error::Code code, const std::string& how)> withdraw;
     /// The client has come back on a new stream.
     std::function<void()> resumed;
-    /// Most waits are too short to be worth a word.
+    /// The delay before the first progress report. Most waits end sooner, and need none.
     Duration first_report = std::chrono::seconds(1);
 };
 
@@ -39,14 +40,14 @@ public:
     Calls(Context& context, Leases& leases) : context_(context), leases_(leases) {}
 
     /// True if the call is known. Its answer, if it has one, is sent again.
-    [[nodiscard]] bool recognize(CallId call);
+    [[nodiscard]] bool replay_if_known(CallId call);
     /// Throws a Refusal if the request could not be made to wait.
     void check_room(const v1::Request& request);
     [[nodiscard]] Time made_at(const v1::Request& request) const;
 
     void park(const v1::Request& request, Wait wait);
 
-    /// For an answer that asking again would give too.
+    /// Sends an answer without keeping it. Use it where a repeat of the call would get the same answer anyway.
     void answer(CallId call, const Body& body, Delivery::Kind kind = Delivery::Kind::after_store,
                 const std::string& suffix = "");
     /// For an answer that came with a change: it is stored with that change, and kept for retries.
@@ -67,8 +68,9 @@ public:
     /// Drops the calls of the lease that its client no longer cares about.
     void keep_only(LeaseId lease, const std::set<std::uint64_t>& open_calls);
     void lease_ended(LeaseId lease, const std::string& how);
-    /// For a lease that lasts and is not heard; called again and again. Ends the calls that depend on it once their
-    /// own clients have been heard for as long as a lease, so that a server that was cut off itself ends none.
+    /// Called repeatedly for a lease that is silent but has not ended. A call that depends on it is ended once the
+    /// call's own client has been in contact for the length of a lease. So a server that was itself cut off ends no
+    /// calls.
     void lease_stays_silent(LeaseId lease, const std::string& how);
 
     void restore(const stored::Answer& record);

@@ -8,22 +8,22 @@ namespace {
 constexpr std::size_t kept_bytes = 16 * limits::mebibyte;
 constexpr int events_per_reply = 1024;
 
-Announcement::Weight weight_of(v1::Event::Kind kind) {
+LogEntry::Severity severity_of(v1::Event::Kind kind) {
     switch (kind) {
     case v1::Event::NAME_PUBLISHED:
     case v1::Event::NAME_REMOVED:
     case v1::Event::FENCE_RELEASED:
     case v1::Event::MEMBER_LEFT:
-        return Announcement::Weight::detail;
+        return LogEntry::Severity::detail;
     case v1::Event::FENCE_FAILED:
     case v1::Event::JOB_REFUSED:
     case v1::Event::MEMBER_UNREACHABLE:
     case v1::Event::GROUP_FAILED:
     case v1::Event::MEMBER_LOST:
     case v1::Event::STEP_FAILED:
-        return Announcement::Weight::warning;
+        return LogEntry::Severity::warning;
     default:
-        return Announcement::Weight::normal;
+        return LogEntry::Severity::normal;
     }
 }
 
@@ -37,7 +37,7 @@ void History::record(v1::Event::Kind kind, const std::string& subject, const std
         bytes_ -= changes_.front().subject.size() + changes_.front().text.size();
         changes_.pop_front();
     }
-    context_.effects.log.push_back({weight_of(kind), text});
+    context_.effects.log.push_back({severity_of(kind), text});
     if (!watchers_.empty()) {
         const auto body = events_after(revision_ - 1);
         for (const auto call : std::exchange(watchers_, {})) {

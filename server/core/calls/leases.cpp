@@ -34,7 +34,8 @@ void Leases::stream_broke(StreamId stream) {
     if (found == streams_.end()) {
         return;
     }
-    // A stream that had gone quiet before it broke says nothing about its client's life.
+    // If the stream was silent before it broke, the network may be at fault and the client alive, so it gets the full
+    // time of a lease.
     const auto last_heard = found->second.last_heard;
     const bool was_silent = context_.now() - last_heard > 3 * context_.settings.heartbeat();
     for (const auto id : detach(stream)) {
@@ -100,7 +101,7 @@ void Leases::open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId
     if (!lease.asked.empty()) {
         call_roll(lease);
     }
-    // A child that its client closed during the silence is not opened again.
+    // The client does not reopen a child lease that it closed while out of contact, so such a child must expire.
     for (const auto child : children_of(id)) {
         if (leases_.at(child).out_of_contact) {
             await_return(child, context_.now() + context_.settings.resume_grace);

@@ -10,7 +10,7 @@ namespace rdv::core {
 
 class Leases {
 public:
-    /// A question to one lease. Dropping it withdraws the question.
+    /// An open roll call for one lease. Dropping the pointer withdraws it.
     using Question = std::shared_ptr<std::function<void()>>;
 
     struct Observer {
@@ -26,14 +26,15 @@ public:
     [[nodiscard]] bool heard_from(StreamId stream);
     void stream_broke(StreamId stream);
     void answer_roll_call(StreamId stream, std::uint64_t number);
-    /// For when the server itself has not been listening.
+    /// Counts every silence anew from `now`. Use it after a time in which the server itself was not listening.
     void restart_clocks(Time now);
 
     /// A lease with a `parent` outlasts any silence that its parent does, and ends with it at the latest.
     void open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId parent);
     /// Starts a child before its client opens it, so that others can depend on it.
     void reserve(LeaseId id, LeaseId parent);
-    /// Gives a lease from before the server's start the time of a lease to come back.
+    /// Registers a lease that may date from before the server's start. Its client has one lease period from that start
+    /// to come back.
     void expect(LeaseId id);
     void end(LeaseId id, const std::string& how);
     /// Ends the lease at the next turn of the clock, if it exists and is on no stream.
@@ -104,7 +105,8 @@ private:
     /// A parent and a child.
     std::set<std::pair<LeaseId, LeaseId>> children_;
     std::uint64_t roll_calls_ = 0;
-    /// While earlier clients may still come back: the leases that are known not to.
+    /// The leases that have ended during the first lease period after the server's start. `expect` does not wait for
+    /// these.
     std::set<LeaseId> ended_since_start_;
     Alarm start_is_over_;
 };

@@ -31,7 +31,7 @@ std::string disagreement_with(const Group& group, const Applicant& applicant) {
 }
 
 /// True if the job has been started for this very group, so that another name would be no help to it.
-bool was_meant_for(const Group& group, const Applicant& applicant) {
+bool was_submitted_for(const Group& group, const Applicant& applicant) {
     const auto& submission = applicant.member.job.submission();
     if (!submission.empty()) {
         return group.has_submission(submission);
@@ -91,9 +91,9 @@ void Admissions::join(const v1::Request& request) {
             withdraw(name, call, "has too little time left");
         });
     }
-    withdrawals_.take_back(applicant);
+    withdrawals_.retract(applicant);
     if (replace_earlier_run(applicant)) {
-        free_the_name(applicant);
+        drop_abandoned_group(applicant);
         route(std::move(applicant));
     }
 }
@@ -120,7 +120,7 @@ bool Admissions::replace_earlier_run(const Applicant& applicant) {
     return true;
 }
 
-void Admissions::free_the_name(const Applicant& applicant) {
+void Admissions::drop_abandoned_group(const Applicant& applicant) {
     auto* group = groups_.running(applicant.group);
     if (group == nullptr) {
         return;
@@ -162,7 +162,7 @@ void Admissions::route(Applicant applicant) {
     } else if (auto* group = groups_.running(name)) {
         route_to_running(std::move(applicant), *group);
     } else if (applicant.terms.policy.held() && !is_gathering(name)) {
-        members_.seal(alone(std::move(applicant)));
+        members_.seal(list_of_one(std::move(applicant)));
     } else {
         waiters_for(name).room.enter(std::move(applicant));
     }
@@ -185,7 +185,7 @@ void Admissions::route_to_running(Applicant applicant, Group& group) {
     if (!reason.empty()) {
         refuse(applicant, {v1::Error::MISMATCH, reason});
     } else if (group.is_held() && group.open_places() > 0 && standing_by(group.name) == 0) {
-        members_.admit(group, alone(std::move(applicant)));
+        members_.admit(group, list_of_one(std::move(applicant)));
     } else {
         applicant.stands_by = group.terms.has_policy;
         waiters_for(group.name).room.enter(std::move(applicant));
@@ -193,7 +193,8 @@ void Admissions::route_to_running(Applicant applicant, Group& group) {
 }
 
 void Admissions::route_to_full(Applicant applicant, const Group& group) {
-    // A loop that retries a killed job is back before the server is sure of that death.
+    // A script that retries a killed job can be back before the server is sure that the first try has died. Wait for
+    // that verdict once instead of refusing the job.
     const bool has_name = !applicant.member.job.scheduler_job().empty() || index_of(applicant.member.job);
     if (has_name && !applicant.has_waited_for_death && std::ranges::any_of(group.places, [&](const Member* member) {
             return group.is_active(*member) && leases_.stream_of(member->lease) == 0 &&
@@ -201,10 +202,11 @@ void Admissions::route_to_full(Applicant applicant, const Group& group) {
         })) {
         const auto call = applicant.call;
         applicant.has_waited_for_death = true;
-        applicant.patience = context_.agenda.after(context_.settings.resume_grace, [this, name = group.name, call] {
-            route(std::move(waiters_.at(name).for_next_group.extract(call).mapped()));
-            review(name);
-        });
+        applicant.death_timeout =
+            context_.agenda.after(context_.settings.resume_grace, [this, name = group.name, call] {
+                route(std::move(waiters_.at(name).for_next_group.extract(call).mapped()));
+                review(name);
+            });
         waiters_for(group.name).for_next_group.emplace(call, std::move(applicant));
         return;
     }
@@ -212,8 +214,8 @@ void Admissions::route_to_full(Applicant applicant, const Group& group) {
            {v1::Error::GROUP_FULL,
             fmt::format("it is full: it started {} ago and runs with {}; {}",
                         format_duration(context_.now() - from_ms(group.sealed_ms)), counted(group.places.size(), "job"),
-                        was_meant_for(group, applicant) ? "this job is not needed"
-                                                        : "for a new group, use another name")});
+                        was_submitted_for(group, applicant) ? "this job is not needed"
+                                                            : "for a new group, use another name")});
 }
 
 void Admissions::refuse(const Applicant& applicant, const Refusal& refusal) {
@@ -236,7 +238,7 @@ bool Admissions::count_wait(const Applicant& applicant) {
 void Admissions::reroute_all(Waiters& waiters) {
     auto waiting = waiters.room.take_all();
     for (auto& [call, applicant] : std::exchange(waiters.for_next_group, {})) {
-        applicant.patience = {};
+        applicant.death_timeout = {};
         waiting.push_back(std::move(applicant));
     }
     waiters.last_call = {};
@@ -248,10 +250,10 @@ void Admissions::reroute_all(Waiters& waiters) {
 
 void Admissions::withdraw(const std::string& name, CallId call, const std::string& how) {
     auto& waiters = waiters_.at(name);
-    waiters.counters.erase(call);
+    waiters.late_job_watchers.erase(call);
     waiters.for_next_group.erase(call);
-    if (waiters.admitter == call) {
-        waiters.admitter.reset();
+    if (waiters.admit_call == call) {
+        waiters.admit_call.reset();
     }
     if (const auto* applicant = waiters.room.find(call); applicant != nullptr && !count_wait(*applicant)) {
         withdrawals_.note(waiters.room, *applicant, how);
@@ -260,11 +262,11 @@ void Admissions::withdraw(const std::string& name, CallId call, const std::strin
 }
 
 void Admissions::answer_members(Waiters& waiters, const Body& body) {
-    for (const auto& [call, known] : std::exchange(waiters.counters, {})) {
+    for (const auto& [call, known] : std::exchange(waiters.late_job_watchers, {})) {
         calls_.answer(call, body);
     }
-    if (const auto admitter = std::exchange(waiters.admitter, std::nullopt)) {
-        calls_.answer(*admitter, body);
+    if (const auto admit_call = std::exchange(waiters.admit_call, std::nullopt)) {
+        calls_.answer(*admit_call, body);
     }
 }
 
@@ -303,7 +305,7 @@ void Admissions::cancel(const v1::Request& request) {
 }
 
 void Admissions::cancel_group_of(const v1::Submission& submission, const v1::Failure& cause) {
-    // A group of its own that has ended keeps its cause.
+    // If the submission's group has already ended, it keeps the cause that it ended with.
     if (is_active(submission.group()) == has_own_group(submission)) {
         fail_group(submission.group(), {submission.id()}, cause);
     }
@@ -328,7 +330,7 @@ v1::GroupStatus Admissions::fail_group(const std::string& name, const std::vecto
         const auto& room = waiters_.at(name).room;
         before = gathering_status(room);
         group = &groups_.create(name, room.arrival(0).terms);
-        withdrawals_.hand_over(room.arrival(0).member, *group);
+        withdrawals_.transfer_to_group(room.arrival(0).member, *group);
         for (const auto* member : room.in_rank_order()) {
             group->add_submission(member->job.submission());
         }

@@ -22,7 +22,7 @@ public:
     void cancel(const v1::Request& request);
     /// Fails the submission's own group. It leaves alone one that other jobs have formed under the same name.
     void cancel_group_of(const v1::Submission& submission, const v1::Failure& cause);
-    /// Seats those who wait for a group of this name, as far as it is time to.
+    /// Seats the jobs that wait for a group of this name, if the group is ready for them.
     void review(const std::string& name);
     void group_ended(const Group& group);
     void restore(const stored::Withdrawals& record) { withdrawals_.restore(record); }
@@ -49,16 +49,18 @@ private:
         bool last_call_over = false;
         /// Jobs that wait for the running group to end, to gather the next one of its name.
         std::map<CallId, Applicant> for_next_group;
-        /// AwaitLateJobs calls, with the number that each knows.
-        std::map<CallId, std::uint32_t> counters;
-        std::optional<CallId> admitter;
+        /// The waiting AwaitLateJobs calls, each with the number of late jobs that its client already knows of.
+        std::map<CallId, std::uint32_t> late_job_watchers;
+        std::optional<CallId> admit_call;
     };
 
     Waiters& waiters_for(const std::string& name);
     void route(Applicant applicant);
-    /// Ends a group that nobody is left in, unless the applicant has come to carry it on.
-    void free_the_name(const Applicant& applicant);
-    /// False if it is the applicant that is the earlier run, and has been refused.
+    /// Frees the name of a running group whose members are all gone or long silent, unless the applicant can join it as
+    /// a replacement.
+    void drop_abandoned_group(const Applicant& applicant);
+    /// If the applicant is a requeued run of a member's job, counts that member as lost. Returns false, having refused
+    /// the applicant, if the member is the later run.
     bool replace_earlier_run(const Applicant& applicant);
     void route_to_running(Applicant applicant, Group& group);
     void route_to_full(Applicant applicant, const Group& group);

@@ -10,7 +10,7 @@ namespace rdv::core {
 namespace {
 
 /// A member that is the first to fail in this many attempts in a row gives way to a spare.
-constexpr std::uint32_t strikes_to_give_way = 2;
+constexpr std::uint32_t failures_before_swap = 2;
 
 Body late_jobs_body(std::size_t count) {
     v1::Reply reply;
@@ -18,7 +18,7 @@ Body late_jobs_body(std::size_t count) {
     return to_body(reply);
 }
 
-/// Without the place of `leaving`.
+/// Counts the filled places of each shape. The place of `leaving` counts as free.
 FilledShapes filled_shapes(const Group& group, const Member* leaving) {
     FilledShapes filled;
     for (std::size_t i = 0; i < group.places.size() && group.places[i]->job.shape() != 0; ++i) {
@@ -40,7 +40,8 @@ void Admissions::review(const std::string& name) {
     } else if (waiters.room.size() > 0) {
         consider_seal(waiters, name);
     }
-    if (waiters.room.size() == 0 && waiters.for_next_group.empty() && waiters.counters.empty() && !waiters.admitter) {
+    if (waiters.room.size() == 0 && waiters.for_next_group.empty() && waiters.late_job_watchers.empty() &&
+        !waiters.admit_call) {
         waiters_.erase(found);
     }
 }
@@ -48,7 +49,7 @@ void Admissions::review(const std::string& name) {
 void Admissions::consider_seal(Waiters& waiters, const std::string& name) {
     auto& room = waiters.room;
     if (room.arrival(0).terms.policy.held()) {
-        // It had to wait only because jobs of another kind were here first.
+        // A held group needs no seal. This job had to wait only because jobs that are not held were here first.
         reroute_all(waiters);
         return;
     }
@@ -74,7 +75,7 @@ void Admissions::consider_seal(Waiters& waiters, const std::string& name) {
             std::ranges::min_element(jobs, {}, [](const Applicant& job) { return job.member.arrived_ms; })->member;
         const Member first_waiter{.job = first.job, .arrived_ms = first.arrived_ms};
         members_.seal(std::move(jobs));
-        withdrawals_.hand_over(first_waiter, *groups_.named(name).back());
+        withdrawals_.transfer_to_group(first_waiter, *groups_.named(name).back());
         reroute_all(waiters);
     }
 }
@@ -86,7 +87,7 @@ std::size_t Admissions::room_to_grow(const Group& group) {
 void Admissions::consider_growth(Waiters& waiters, Group& group) {
     auto& room = waiters.room;
     const auto wanted = std::min(room.size(), room_to_grow(group));
-    if (const auto admitter = waiters.admitter; !admitter) {
+    if (const auto admit_call = waiters.admit_call; !admit_call) {
         room.end_roll_call();
     } else if (auto jobs = room.take_confirmed(wanted); jobs.size() == wanted) {
         const auto before = static_cast<std::uint32_t>(group.places.size());
@@ -97,15 +98,15 @@ void Admissions::consider_growth(Waiters& waiters, Group& group) {
         v1::Reply reply;
         *reply.mutable_seat() = seat_in(group);
         reply.mutable_seat()->set_first_admitted(before);
-        calls_.answer_once(*admitter, to_body(reply));
-        waiters.admitter.reset();
+        calls_.answer_once(*admit_call, to_body(reply));
+        waiters.admit_call.reset();
     }
     const auto late = std::min(room.size(), room_to_grow(group));
-    std::erase_if(waiters.counters, [&](const auto& counter) {
-        if (counter.second != late) {
-            calls_.answer(counter.first, late_jobs_body(late), Delivery::Kind::immediate);
+    std::erase_if(waiters.late_job_watchers, [&](const auto& watcher) {
+        if (watcher.second != late) {
+            calls_.answer(watcher.first, late_jobs_body(late), Delivery::Kind::immediate);
         }
-        return counter.second != late;
+        return watcher.second != late;
     });
 }
 
@@ -120,7 +121,7 @@ Group& Admissions::require_growing(std::uint64_t group_id, LeaseId lease) {
 void Admissions::await_late_jobs(const v1::Request& request) {
     const auto& name = require_growing(request.await_late_jobs().group_id(), request.lease()).name;
     const auto call = id_of(request);
-    waiters_for(name).counters.emplace(call, request.await_late_jobs().known());
+    waiters_for(name).late_job_watchers.emplace(call, request.await_late_jobs().known());
     calls_.park(request, {.describe = [name](bool) { return "late jobs for group " + in_quotes(name); },
                           .withdraw = [this, name, call](auto, const auto& how) { withdraw(name, call, how); }});
     review(name);
@@ -129,10 +130,10 @@ void Admissions::await_late_jobs(const v1::Request& request) {
 void Admissions::admit_late_jobs(const v1::Request& request) {
     const auto& name = require_growing(request.admit_late_jobs().group_id(), request.lease()).name;
     const auto call = id_of(request);
-    if (waiters_for(name).admitter) {
+    if (waiters_for(name).admit_call) {
         throw Refusal(v1::Error::INVALID, "another member is admitting late jobs to group " + in_quotes(name));
     }
-    waiters_for(name).admitter = call;
+    waiters_for(name).admit_call = call;
     calls_.park(request,
                 {.describe = [name](bool) { return "the late jobs of group " + in_quotes(name) + " to confirm"; },
                  .withdraw = [this, name, call](auto, const auto& how) { withdraw(name, call, how); }});
@@ -140,7 +141,7 @@ void Admissions::admit_late_jobs(const v1::Request& request) {
 }
 
 Member* Admissions::member_to_swap(const WaitingRoom& room, const Group& group) {
-    if (!group.restart_due || group.unended_steps > 0 || group.strikes < strikes_to_give_way ||
+    if (!group.restart_due || group.unended_steps > 0 || group.strikes < failures_before_swap ||
         group.open_places() > 0 || room.size() == 0) {
         return nullptr;
     }

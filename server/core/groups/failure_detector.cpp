@@ -54,15 +54,15 @@ std::optional<Duration> FailureDetector::abandoned_for(const Group& group) const
 
 void FailureDetector::check(Group& group) {
     const auto spares = group.takes_replacements() ? count_spares_(group.name) : 0;
-    Witnesses witnesses{spares, spares};
+    PeerCount peers{spares, spares};
     std::vector<Member*> missing;
     std::size_t unreachable = 0;
     for (auto* member : group.places) {
         if (group.is_active(*member)) {
-            witnesses.all += member->contact == Member::Contact::vanished ? 0 : 1;
+            peers.all += member->contact == Member::Contact::vanished ? 0 : 1;
             unreachable += leases_.is_unreachable(member->lease) ? 1U : 0U;
             if (is_heard(member->lease)) {
-                ++witnesses.heard;
+                ++peers.heard;
             } else {
                 missing.push_back(member);
             }
@@ -77,13 +77,13 @@ void FailureDetector::check(Group& group) {
         groups_.forget(group);
         return;
     }
-    if (check_callers(group, witnesses) || !missing.empty() || group.active == 0) {
+    if (check_callers(group, peers) || !missing.empty() || group.active == 0) {
         watch(group);
     }
     release_waiters(group, missing);
     for (auto* member : missing) {
         if (group.is_active(*member)) {
-            check_member(group, *member, witnesses);
+            check_member(group, *member, peers);
         }
     }
 }
@@ -102,23 +102,25 @@ void FailureDetector::release_waiters(const Group& group, const std::vector<Memb
     }
 }
 
-void FailureDetector::check_member(Group& group, Member& member, const Witnesses& witnesses) {
+void FailureDetector::check_member(Group& group, Member& member, const PeerCount& peers) {
     const auto& settings = context_.settings;
     const auto interval = settings.heartbeat();
-    // Its host was up when the last server was found dead there, so it would be back if it lived.
+    // This member was in the job that the last server was killed with. Its host was up when that server was found dead,
+    // so the member would have reconnected by now if it were alive.
     if (leases_.is_expected(member.lease) && member.contact != Member::Contact::unreachable &&
         !settings.killed_host.empty() && member.client.host() == settings.killed_host &&
         member.job.scheduler_job() == settings.killed_job) {
-        member.silence = witnesses.heard > 0 ? member.silence + interval : Duration{};
+        member.silence = peers.heard > 0 ? member.silence + interval : Duration{};
         if (member.silence >= 2 * std::max(settings.resume_grace, interval)) {
             leases_.end(member.lease, "was killed together with the server");
         }
         return;
     }
-    const auto others = witnesses.all - (member.contact == Member::Contact::vanished ? 0 : 1);
-    // Once a run has failed, there is no healthy program left to protect.
+    const auto others = peers.all - (member.contact == Member::Contact::vanished ? 0 : 1);
+    // Normally a majority must be heard, so that a partition does not end a healthy program. Once the attempt has
+    // failed, one peer is enough.
     const bool has_failed = group.attempt() != nullptr && group.attempt()->failure;
-    const bool counts = leases_.is_unreachable(member.lease) && 2 * witnesses.heard > (has_failed ? 0 : others);
+    const bool counts = leases_.is_unreachable(member.lease) && 2 * peers.heard > (has_failed ? 0 : others);
     member.silence = counts ? member.silence + interval : Duration{};
     // When the server is cut off, its members fall silent up to a heartbeat apart. So a silence is
     // counted only from the end of the lease, however short `death_after` is.
@@ -131,14 +133,15 @@ void FailureDetector::check_member(Group& group, Member& member, const Witnesses
     }
 }
 
-bool FailureDetector::check_callers(Group& group, const Witnesses& witnesses) {
+bool FailureDetector::check_callers(Group& group, const PeerCount& peers) {
     const auto interval = context_.settings.heartbeat();
     bool is_one_missing = false;
     for (auto& [number, step] : group.steps) {
         const bool is_silent = step.caller != 0 && leases_.is_unreachable(step.caller);
         is_one_missing |= is_silent;
-        // A group without members has no witnesses, and no program to protect either.
-        const bool counts = is_silent && (2 * witnesses.heard > witnesses.all || group.active == 0);
+        // A group without members has no peers to hear, but no running program to protect either, so the silence
+        // counts.
+        const bool counts = is_silent && (2 * peers.heard > peers.all || group.active == 0);
         step.silence = counts ? step.silence + interval : Duration{};
         if (step.silence >= std::max(death_after(group), 2 * interval)) {
             leases_.end_unless_open(step.caller,

@@ -1,7 +1,7 @@
 // When silence counts as death, for members and for those who have ordered a step.
 //
-// Silence says something about the silent one only while the server hears others. Otherwise the server
-// itself may be cut off, or the whole group suspended, and the program may be well.
+// A client's silence is evidence of its death only while the server hears other clients. Otherwise the server itself
+// may be cut off, or the whole group suspended, and the program may be healthy.
 #pragma once
 
 #include "server/core/groups/members.h"
@@ -24,15 +24,15 @@ public:
     /// For how long none of its members has been heard, if that is long enough for a death.
     [[nodiscard]] std::optional<Duration> abandoned_for(const Group& group) const;
     /// For a group that has ended, or is being forgotten.
-    void let_go(const Group& group) { watches_.erase(group.id); }
+    void stop_tracking(const Group& group) { watches_.erase(group.id); }
 
 private:
     struct Watch {
         Alarm next_check;
         std::optional<Time> all_silent_since;
     };
-    /// Of a group's active members and its spares.
-    struct Witnesses {
+    /// How many of a group's active members and spares are in contact, and how many there are.
+    struct PeerCount {
         std::size_t heard = 0;
         /// Those that have vanished while no server listened are left out: their silence is no sign
         /// that this server is cut off.
@@ -40,11 +40,12 @@ private:
     };
 
     void check(Group& group);
-    void check_member(Group& group, Member& member, const Witnesses& witnesses);
-    /// A group that nobody hears may be suspended, so it stays. But other groups stop waiting for it.
+    void check_member(Group& group, Member& member, const PeerCount& peers);
+    /// Ends other clients' calls that depend on the members of a wholly silent group. The group itself is kept, because
+    /// it may only be suspended.
     void release_waiters(const Group& group, const std::vector<Member*>& silent);
-    /// True if one of them is missing.
-    bool check_callers(Group& group, const Witnesses& witnesses);
+    /// Checks the clients that have ordered the group's steps. True if one of them is unreachable.
+    bool check_callers(Group& group, const PeerCount& peers);
     [[nodiscard]] bool is_heard(LeaseId lease) const;
     [[nodiscard]] Duration death_after(const Group& group) const;
 

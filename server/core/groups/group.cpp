@@ -67,7 +67,8 @@ bool Group::restarts_after(v1::Failure::Kind kind) const {
     }
     const auto& chosen = terms.policy.restart_on();
     if (chosen.empty()) {
-        // A program that has started before is missing only on a newcomer's host.
+        // CANNOT_START is retried only after a restart: the program has then started before, so it can be missing only
+        // on a new member's host.
         return kind != v1::Failure::RAN_TOO_LONG && (kind != v1::Failure::CANNOT_START || restarts > 0);
     }
     return std::ranges::any_of(chosen, [kind](int one) {

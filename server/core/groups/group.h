@@ -75,7 +75,7 @@ struct Member {
     // The rest is not stored.
     /// Its parts that are not done, by the sequence of their steps and their indexes.
     std::map<std::pair<std::uint64_t, std::uint32_t>, OpenPart> open_parts;
-    /// The group's sum has its running time up to then.
+    /// Its running time up to this moment is already in Group::running_host_ms.
     std::int64_t counted_until_ms = 0;
     /// How much of its silence counts towards its death.
     Duration silence{};
@@ -166,7 +166,8 @@ struct Group {
     /// The step in which the members run their own programs, or the last such. Null unless the group is a run.
     [[nodiscard]] Step* attempt() { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
     [[nodiscard]] const Step* attempt() const { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
-    /// It will get no further part, and may leave. One with slots to spare stays for what the others may spawn.
+    /// True if the member will get no further part, and may leave. A member with free slots stays, because other ranks
+    /// may spawn onto them.
     [[nodiscard]] bool is_done_with(const Member& member) const;
 
     [[nodiscard]] bool has_restarts_left() const { return restarts < terms.policy.max_restarts(); }
@@ -175,7 +176,7 @@ struct Group {
     [[nodiscard]] bool takes_replacements() const { return is_held() || has_restarts_left(); }
     /// How many jobs it would seat now, without a member asking for them.
     [[nodiscard]] std::size_t open_places() const { return is_held() || restart_due ? terms.jobs - active : 0; }
-    /// From when on it has members enough, if it keeps those that it has.
+    /// The time from which the group has enough members to run, provided it loses none. Nothing while it has too few.
     [[nodiscard]] std::optional<Time> complete_at() const;
 
     std::uint64_t id = 0;
@@ -198,7 +199,8 @@ struct Group {
     std::uint32_t restarts = 0;
     /// Its step has failed, and is to start again.
     bool restart_due = false;
-    /// The number of the member that has reported the last failure, and how many in a row it has.
+    /// The number of the member that reported the last failure, and how many failures in a row it was the first to
+    /// report.
     std::uint32_t culprit = 0;
     std::uint32_t strikes = 0;
 
@@ -219,7 +221,7 @@ struct Group {
     std::size_t active = 0;
     /// The numbers of the steps that wait for room, and of those that may be forgotten.
     std::set<std::uint64_t> queued_steps;
-    std::set<std::uint64_t> spent_steps;
+    std::set<std::uint64_t> prunable_steps;
     std::size_t unended_steps = 0;
     std::uint64_t attempt_number = 0;
     /// It was read from the store, so what it had only in memory is lost.

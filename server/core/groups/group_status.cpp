@@ -19,7 +19,7 @@ v1::Member::State shown_state(const Member& member) {
     }
 }
 
-/// Leaves alone what `progress` knows nothing of.
+/// Merges `progress` into the status. Fields that `progress` has not set keep their values.
 template <typename Status> void show_progress(Status& status, const Progress& progress, bool with_ranks) {
     if (with_ranks && !progress.ranks.empty()) {
         status.mutable_ranks()->Assign(progress.ranks.begin(), progress.ranks.end());
@@ -53,7 +53,7 @@ void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
     if (group.attempt() == nullptr) {
         return;
     }
-    // The members of a run are as far as their parts of its last attempt.
+    // In a group of `rdv run`, a member's progress is that of its part in the last attempt.
     for (const auto& part : group.attempt()->parts) {
         const auto member = group.members.find(part.member);
         if (const auto position = member == group.members.end() ? std::nullopt : member->second.position) {

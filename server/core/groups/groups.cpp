@@ -84,7 +84,7 @@ void Groups::remember(Group& group) {
     entry.ranks = std::max(entry.ranks, group.ranks());
     ended_.emplace(group.ended_ms, group.id);
     ended_ranks_ += entry.ranks;
-    // Not at once, since a caller further up may be working on the group that goes.
+    // Drop old groups later and not here, because a function further up the stack may still be using one of them.
     if (const auto oldest = ended_.begin()->second;
         oldest != group.id && (ended_.size() > most_ended_groups || ended_ranks_ > most_ended_ranks)) {
         trimming_ = context_.agenda.after({}, [this] {

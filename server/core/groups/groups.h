@@ -33,7 +33,7 @@ public:
     /// `remark` is added to the event.
     void finish(Group& group, const std::string& remark = "");
     void fail(Group& group, const v1::Failure& failure);
-    /// Its members are told nothing.
+    /// Drops the group and its records without failing it, so that members which still run are left alone.
     void forget(Group& group);
 
     /// Adds which of `suspects` are out of contact. A peer's MPI can notice a dead host, and abort,
@@ -68,7 +68,7 @@ private:
         /// Reviews the group while it runs, and drops its record once it has ended.
         Alarm alarm;
         Time review_due;
-        /// What it counts for among the ended groups.
+        /// The ranks that this ended group adds to `ended_ranks_`, which bounds the memory of ended groups.
         std::uint64_t ranks = 0;
     };
 

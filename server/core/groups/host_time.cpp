@@ -8,7 +8,7 @@ std::uint64_t time_held_since(std::int64_t since_ms, const Group& group, const M
     return static_cast<std::uint64_t>(std::max<std::int64_t>(until - since_ms, 0));
 }
 
-/// What is not yet in the group's sum. Steps that overlap on a member count once.
+/// The member's running time that is not yet in the group's sum. Steps that overlap on a member count once.
 std::uint64_t uncounted_running_time(const Group& group, const Member& member, Time now) {
     if (!group.terms.has_policy) {
         return time_held_since(member.seated_ms, group, member, now);

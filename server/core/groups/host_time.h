@@ -6,9 +6,9 @@
 
 namespace rdv::core {
 
-/// Before one of the member's open parts is closed.
+/// Call this before one of the member's open parts is closed.
 void count_running_time(Group& group, Member& member, Time now);
-/// Before the group forgets the member.
+/// Call this before the group forgets the member.
 void count_former_member(Group& group, const Member& member, Time now);
 
 void show_host_time(v1::GroupStatus& status, const Group& group, Time now);

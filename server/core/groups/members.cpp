@@ -198,10 +198,11 @@ void Members::note_loss(Group& group, Member& member, const v1::Failure& cause) 
 void Members::lose(Group& group, Member& member, const v1::Failure& cause) {
     vacate(group, member, Member::State::failed);
     auto* run = group.attempt();
-    // A member that has done its part of a run that is going well is missed only if there is a restart.
-    const bool is_needless =
+    // A member that has finished its part of a healthy attempt is needed again only after a restart, so its loss fails
+    // nothing.
+    const bool has_done_its_part =
         run != nullptr && group.terms.policy.max_restarts() > 0 && member.open_parts.empty() && !run->failure;
-    if ((group.is_held() && !group.runs_script(member)) || is_needless) {
+    if ((group.is_held() && !group.runs_script(member)) || has_done_its_part) {
         note_loss(group, member, cause);
         steps_.fail_steps_on(group, member, cause);
     } else if (run != nullptr && group.restarts_after(cause.kind())) {
@@ -212,7 +213,8 @@ void Members::lose(Group& group, Member& member, const v1::Failure& cause) {
     } else {
         groups_.fail(group, groups_.with_lost_contact(cause, group, group.places));
     }
-    // A member that can still hear is waited for, so that its ranks never run beside their successors.
+    // If the member is still connected, wait until it reports its parts as done, so that its ranks never run beside
+    // those of the next attempt.
     if (leases_.stream_of(member.lease) == 0) {
         steps_.close_parts(group, member);
     }
@@ -252,7 +254,8 @@ void Members::leave(const v1::Request& request) {
             lose(group, member, as_reported(failure_of(v1::Failure::REPORTED, leave.failure(), member.client.host())));
         } else if (!member.open_parts.empty() && (group.is_held() || group.terms.policy.max_restarts() > 0 ||
                                                   member.open_parts.rbegin()->second.step->is_spawned())) {
-            // It may never have heard of the step, so this must not pass for a success.
+            // The member may never have heard of the step that it leaves undone, so its leaving must not count as a
+            // success.
             lose(group, member,
                  member.interrupted_by != 0
                      ? interruption_of(member)
@@ -362,7 +365,7 @@ void Members::restore(Group& group) {
     }
 }
 
-void Members::let_go(Group& group) {
+void Members::stop_tracking(Group& group) {
     for (auto* member : group.places) {
         if (group.member_with(member->lease) != member || memberships_.erase({member->lease, group.id}) == 0) {
             continue;

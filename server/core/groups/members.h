@@ -35,7 +35,7 @@ public:
     [[nodiscard]] std::vector<Group*> groups_of(LeaseId lease) const;
     void restore(Group& group);
     /// For a group that has ended, or is being forgotten.
-    void let_go(Group& group);
+    void stop_tracking(Group& group);
 
 private:
     void seat(Group& group, std::vector<Applicant> jobs);

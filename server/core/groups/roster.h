@@ -1,4 +1,4 @@
-// The rules of a roster, as plain functions: who may stand together, in which order, and how to say so.
+// Plain functions that decide which jobs may be in one group and in which order, and that put the reasons into words.
 #pragma once
 
 #include "server/core/groups/group.h"

@@ -16,7 +16,8 @@ bool may_gather_again(const Group& group, const Member& applicant, const Member*
                    return is_same_run(entry.second, applicant) || is_later_run(entry.second, applicant);
                });
     }
-    // A job that was preempted comes back alone if the others ran to their end.
+    // A preempted job that is requeued would wait alone if the other jobs ran to their end, so it may gather again only
+    // if all were interrupted.
     const bool was_interrupted = std::ranges::any_of(group.places, [&](const Member* member) {
         return member->interrupted_by != 0 && is_later_run(*member, applicant);
     });

@@ -9,7 +9,7 @@
 namespace rdv::core {
 namespace {
 
-/// What no other job in the room may have too.
+/// The index and node that the job claims, which no other waiting job may have. A spare claims none.
 std::optional<std::pair<std::int64_t, std::uint32_t>> claimed_index(const Applicant& applicant) {
     const auto index = index_of(applicant.member.job);
     return index && !applicant.stands_by ? std::optional(std::pair(*index, applicant.member.job.node())) : std::nullopt;
@@ -21,7 +21,7 @@ std::pair<std::uint32_t, std::size_t> shape_and_places(const v1::Job& job) {
 
 } // namespace
 
-std::vector<Applicant> alone(Applicant applicant) {
+std::vector<Applicant> list_of_one(Applicant applicant) {
     std::vector<Applicant> applicants;
     applicants.push_back(std::move(applicant));
     return applicants;
@@ -30,7 +30,7 @@ std::vector<Applicant> alone(Applicant applicant) {
 void refuse_job(Calls& calls, History& history, const Applicant& applicant, const Refusal& refusal) {
     const auto* reason = refusal.what();
     const auto group = in_quotes(applicant.group);
-    // Kept, because a retry might otherwise start a gathering that nobody else will come to.
+    // The refusal is stored, because a retry of the call might otherwise start a gathering that no other job will join.
     calls.answer_once(applicant.call,
                       refusal.with_message(fmt::format("cannot join group {}: {}", group, reason)).body());
     history.record(v1::Event::JOB_REFUSED, applicant.group,
@@ -91,7 +91,7 @@ void WaitingRoom::place(Applicant applicant) {
 }
 
 std::optional<CallId> WaitingRoom::find_other_run(const v1::Job& job) const {
-    // All calls of one job in the room belong to one run, so its first tells.
+    // All waiting calls of one batch job belong to the same run of it, so it is enough to look at the first.
     const auto found = by_run_.lower_bound({job.scheduler_job(), 0, {}});
     if (job.scheduler_job().empty() || found == by_run_.end()) {
         return std::nullopt;
@@ -256,10 +256,10 @@ std::vector<Applicant> WaitingRoom::take_confirmed(std::size_t count, FilledShap
     const bool is_stale =
         roll_called_ && !roll_repeated_ && context_.now() - *roll_called_ > context_.settings.heartbeat();
     // All must have confirmed after the last of them came, and none may have lost its stream since.
-    const auto raises_doubt = [&](CallId call) {
+    const auto needs_new_roll_call = [&](CallId call) {
         return places_.at(call).sequence > arrivals_before_roll_ || leases_.stream_of(call.lease) == 0;
     };
-    if (is_stale || std::ranges::any_of(chosen, raises_doubt)) {
+    if (is_stale || std::ranges::any_of(chosen, needs_new_roll_call)) {
         end_roll_call();
         call_roll();
         roll_repeated_ = is_stale;

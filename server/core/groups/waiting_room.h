@@ -17,12 +17,13 @@ struct Applicant {
     /// It waits to replace a member, whose index it may well have.
     bool stands_by = false;
     Alarm out_of_time;
-    /// While it waits to see whether the member that is its own earlier try has died.
-    Alarm patience;
+    /// Set while the job waits for the server to decide whether an earlier try of the same job, which is still a
+    /// member, has died.
+    Alarm death_timeout;
     bool has_waited_for_death = false;
 };
 
-[[nodiscard]] std::vector<Applicant> alone(Applicant applicant);
+[[nodiscard]] std::vector<Applicant> list_of_one(Applicant applicant);
 
 /// The refusal's message is the reason.
 void refuse_job(Calls& calls, History& history, const Applicant& applicant, const Refusal& refusal);
@@ -82,7 +83,7 @@ private:
     void refuse(const Applicant& applicant, const std::string& reason);
     Applicant remove(CallId call);
     void reconsider_contenders();
-    /// Asks every job, and each that comes later. Does nothing twice.
+    /// Sends the roll call to every waiting job, and to each that comes later. Does nothing if one is under way.
     void call_roll();
     void ask(Place& place);
     void changed();

@@ -64,7 +64,7 @@ void Withdrawals::note(const WaitingRoom& room, const Applicant& applicant, cons
     }
 }
 
-void Withdrawals::take_back(const Applicant& applicant) {
+void Withdrawals::retract(const Applicant& applicant) {
     const auto found = entries_.find(applicant.group);
     if (found == entries_.end() || !found->second.waits.contains(applicant.call)) {
         return;
@@ -75,7 +75,7 @@ void Withdrawals::take_back(const Applicant& applicant) {
     jobs.count() == 0 ? forget(applicant.group) : store(applicant.group, jobs);
 }
 
-void Withdrawals::hand_over(const Member& first, Group& group) {
+void Withdrawals::transfer_to_group(const Member& first, Group& group) {
     if (const auto* jobs = find(group.name, &first)) {
         group.former_host_ms += jobs->waited_ms();
         save(context_.journal, group);

@@ -14,12 +14,14 @@ class Withdrawals {
 public:
     explicit Withdrawals(Context& context) : context_(context) {}
 
-    /// Before the job leaves the room of a group that gathers.
+    /// Records a job that gives up. Call it before the job is removed from the room of a gathering group.
     void note(const WaitingRoom& room, const Applicant& applicant, const std::string& how);
-    /// A job that was only out of contact comes back, and brings its whole wait with it.
-    void take_back(const Applicant& applicant);
-    /// The gathering that `first` was the first to wait for has become `group`, which takes over its cost.
-    void hand_over(const Member& first, Group& group);
+    /// Undoes `note` for a job that was only out of contact and is back. Its repeated call carries the whole wait,
+    /// which must not count twice.
+    void retract(const Applicant& applicant);
+    /// Adds the waits of the jobs that gave up to the cost of `group`, which has come of their gathering. `first` is
+    /// that gathering's earliest waiter.
+    void transfer_to_group(const Member& first, Group& group);
     /// Null if there are none. With `first`, only those of the gathering that it is the first to wait for.
     [[nodiscard]] const v1::Withdrawals* find(const std::string& name, const Member* first) const;
     void restore(const stored::Withdrawals& record);

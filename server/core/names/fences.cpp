@@ -107,7 +107,8 @@ void Fences::check_limits(const Key& key, const v1::EnterFence& request, const E
 }
 
 void Fences::overflow(const Key& key, const Refusal& refusal, const Entrant& entrant) {
-    // Long enough for ranks that enter at about the same time, and too short to meet the next run.
+    // The error is kept long enough for ranks that enter at about the same time, but not so long that it hits the
+    // program's next run.
     constexpr std::chrono::seconds remembered_for{30};
     const auto& fence = fences_.at(key);
     Overflow overflow{refusal.with_message(fmt::format("{} failed when {} came: {}", title(key, fence),
@@ -136,7 +137,7 @@ void Fences::check_overflow(const Key& key, const v1::EnterFence& request, const
         return;
     }
     auto& overflow = found->second;
-    // Somebody who has been told, and comes again, begins a new round.
+    // A client that already got the error and enters again is beginning a new round.
     if (request.size() != overflow.size || !overflow.told.insert(entrant.call.lease).second) {
         overflows_.erase(found);
         return;

@@ -1,4 +1,5 @@
-// Open fences. They are not stored, since agents enter again after a restart; a release is.
+// The open fences. They are not stored, because agents enter them again after a restart. Only a fence's result is
+// stored.
 #pragma once
 
 #include "server/core/calls/history.h"

@@ -6,7 +6,8 @@ namespace rdv::core {
 namespace {
 
 constexpr auto lapsed_names_last = std::chrono::days(7);
-/// They do not count against the memory limit, since most belong to the dead and must not keep the living out.
+/// Lapsed names have a limit of their own. Most belong to dead clients, so under the memory limit they would crowd out
+/// live ones.
 constexpr std::size_t most_lapsed_bytes = 64 * limits::mebibyte;
 
 std::string lapsed_key(const stored::Name& name) {

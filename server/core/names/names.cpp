@@ -94,7 +94,7 @@ void Names::unpublish(const v1::Request& request) {
 void Names::lease_opened(LeaseId lease, const v1::OpenLease& open) {
     const std::set<std::uint64_t> repeated(open.open_calls().begin(), open.open_calls().end());
     for (auto& name : lapsed_.take(lease)) {
-        // The client has not heard of this one's success, and is about to publish it itself.
+        // The client never got the reply to this Publish and is about to repeat it, which publishes the name.
         if (repeated.contains(name.call())) {
             continue;
         }

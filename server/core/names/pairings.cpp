@@ -11,7 +11,7 @@ void Pairings::pair(const v1::Request& request) {
     const auto& name = pair.place();
     const std::size_t side = pair.accepts() ? 1 : 0;
     const Turn turn{calls_.made_at(request), ++arrivals_};
-    places_[name].sides.at(side).emplace(turn, Caller{id_of(request), pair.offer(), pair.route()});
+    places_[name].sides.at(side).emplace(turn, Waiter{id_of(request), pair.offer(), pair.route()});
     calls_.park(request, {.describe =
                               [this, name, side](bool) {
                                   const bool is_alone = places_.at(name).sides.at(1 - side).empty();
@@ -21,29 +21,29 @@ void Pairings::pair(const v1::Request& request) {
                           .withdraw =
                               [this, name, side, turn](auto, const auto&) {
                                   places_.at(name).sides.at(side).erase(turn);
-                                  look_soon(name);
+                                  match_soon(name);
                               },
                           .resumed =
                               [this, name, side, turn] {
-                                  auto& caller = places_.at(name).sides.at(side).at(turn);
-                                  caller.question = {};
-                                  caller.answered.reset();
-                                  look_soon(name);
+                                  auto& waiter = places_.at(name).sides.at(side).at(turn);
+                                  waiter.question = {};
+                                  waiter.answered.reset();
+                                  match_soon(name);
                               }});
-    look_soon(name);
+    match_soon(name);
 }
 
-void Pairings::look_soon(const std::string& name) {
-    places_.at(name).next_look = context_.agenda.after({}, [this, name] { look(name); });
+void Pairings::match_soon(const std::string& name) {
+    places_.at(name).next_match = context_.agenda.after({}, [this, name] { match(name); });
 }
 
-void Pairings::ask(const std::string& name, Caller& caller) {
-    caller.asked = context_.now();
-    caller.asked_after = arrivals_;
-    caller.answered.reset();
-    caller.question = leases_.ask(caller.call.lease, [this, name, &caller] {
-        caller.answered = context_.now();
-        look_soon(name);
+void Pairings::ask(const std::string& name, Waiter& waiter) {
+    waiter.asked = context_.now();
+    waiter.asked_after = arrivals_;
+    waiter.answered.reset();
+    waiter.question = leases_.ask(waiter.call.lease, [this, name, &waiter] {
+        waiter.answered = context_.now();
+        match_soon(name);
     });
 }
 
@@ -51,23 +51,24 @@ Pairings::Queue::iterator Pairings::next_present(const std::string& name, Queue&
     bool passed_over = false;
     bool awaits_answer = false;
     for (auto next = queue.begin(); next != queue.end(); ++next) {
-        auto& caller = next->second;
-        if (leases_.stream_of(caller.call.lease) == 0) {
+        auto& waiter = next->second;
+        if (leases_.stream_of(waiter.call.lease) == 0) {
             continue;
         }
-        if (!caller.question) {
-            ask(name, caller);
+        if (!waiter.question) {
+            ask(name, waiter);
         }
-        if (caller.answered) {
+        if (waiter.answered) {
             if (!awaits_answer) {
                 return next;
             }
-        } else if (context_.now() >= caller.asked + patience) {
+        } else if (context_.now() >= waiter.asked + roll_call_timeout) {
             passed_over = true;
         } else if (!std::exchange(awaits_answer, true)) {
-            places_.at(name).next_look = context_.agenda.at(caller.asked + patience, [this, name] { look(name); });
+            places_.at(name).next_match =
+                context_.agenda.at(waiter.asked + roll_call_timeout, [this, name] { match(name); });
         }
-        // Once one has been passed over all the rest are asked, so that their delays do not add up.
+        // Once one waiter has timed out, ask all the others at once, so that their timeouts do not add up.
         if (awaits_answer && !passed_over) {
             break;
         }
@@ -75,7 +76,7 @@ Pairings::Queue::iterator Pairings::next_present(const std::string& name, Queue&
     return queue.end();
 }
 
-void Pairings::look(const std::string& name) {
+void Pairings::match(const std::string& name) {
     auto& [connectors, acceptors] = places_.at(name).sides;
     while (!connectors.empty() && !acceptors.empty()) {
         const auto connector = next_present(name, connectors);
@@ -84,16 +85,16 @@ void Pairings::look(const std::string& name) {
             return;
         }
         const auto last_arrival = std::max(connector->first.second, acceptor->first.second);
-        bool in_doubt = false;
-        for (auto* caller : {&connector->second, &acceptor->second}) {
-            if (caller->asked_after < last_arrival ||
-                caller->answered < context_.now() - context_.settings.heartbeat()) {
-                ask(name, *caller);
-                in_doubt = true;
+        bool asked_again = false;
+        for (auto* waiter : {&connector->second, &acceptor->second}) {
+            if (waiter->asked_after < last_arrival ||
+                waiter->answered < context_.now() - context_.settings.heartbeat()) {
+                ask(name, *waiter);
+                asked_again = true;
             }
         }
-        if (!in_doubt) {
-            introduce(connector->second, acceptor->second);
+        if (!asked_again) {
+            pair_up(connector->second, acceptor->second);
             connectors.erase(connector);
             acceptors.erase(acceptor);
         }
@@ -103,10 +104,10 @@ void Pairings::look(const std::string& name) {
     }
 }
 
-void Pairings::introduce(const Caller& connector, const Caller& acceptor) {
+void Pairings::pair_up(const Waiter& connector, const Waiter& acceptor) {
     if (connector.route != acceptor.route) {
-        const auto side = [this](const Caller& caller) {
-            return fmt::format("{}, uses {}", describe(leases_.client(caller.call.lease)), in_quotes(caller.route));
+        const auto side = [this](const Waiter& waiter) {
+            return fmt::format("{}, uses {}", describe(leases_.client(waiter.call.lease)), in_quotes(waiter.route));
         };
         calls_.answer_once(
             std::array{connector.call, acceptor.call},
@@ -116,11 +117,11 @@ void Pairings::introduce(const Caller& connector, const Caller& acceptor) {
                                    side(acceptor), side(connector))));
         return;
     }
-    for (const auto& [caller, partner] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
+    for (const auto& [waiter, partner] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
         v1::Reply reply;
         reply.mutable_partner()->set_lease(partner->call.lease);
         reply.mutable_partner()->set_offer(partner->offer);
-        calls_.answer_once(caller->call, to_body(reply));
+        calls_.answer_once(waiter->call, to_body(reply));
     }
 }
 

@@ -1,5 +1,5 @@
-// Callers that wait for a partner, as MPI's accept and connect do. The queues are not stored, since
-// their callers ask again after a restart; who got whom is.
+// The clients that wait for a partner, as in MPI's accept and connect. The queues are not stored, because the clients
+// call again after a restart. Only the pairs that were made are stored.
 #pragma once
 
 #include <array>
@@ -10,19 +10,19 @@ namespace rdv::core {
 
 class Pairings {
 public:
-    /// A caller that takes longer than this to answer the roll call is passed over. It keeps its place.
-    static constexpr Duration patience = std::chrono::milliseconds(500);
+    /// A waiter that takes longer than this to answer the roll call is skipped. It keeps its place in the queue.
+    static constexpr Duration roll_call_timeout = std::chrono::milliseconds(500);
 
     Pairings(Context& context, Leases& leases, Calls& calls) : context_(context), leases_(leases), calls_(calls) {}
 
     void pair(const v1::Request& request);
 
 private:
-    struct Caller {
+    struct Waiter {
         CallId call;
         std::string offer;
         std::string route;
-        /// Set from the question until its answer is spent.
+        /// Set once the roll call has been sent. It is cleared when the client reconnects, so that it is asked again.
         Leases::Question question;
         Time asked;
         /// The number of the last arrival before the question.
@@ -31,19 +31,20 @@ private:
     };
     /// When the call was made, and the number of its arrival.
     using Turn = std::pair<Time, std::uint64_t>;
-    using Queue = std::map<Turn, Caller>;
+    using Queue = std::map<Turn, Waiter>;
     struct Place {
         /// Those that connect, and those that accept.
         std::array<Queue, 2> sides;
-        Alarm next_look;
+        Alarm next_match;
     };
 
-    void look_soon(const std::string& name);
-    void look(const std::string& name);
-    void ask(const std::string& name, Caller& caller);
-    /// The first caller that has answered, once all before it are overdue. Asks those it has to.
+    void match_soon(const std::string& name);
+    void match(const std::string& name);
+    void ask(const std::string& name, Waiter& waiter);
+    /// Returns the first waiter that has answered the roll call, once all before it have timed out. Sends the roll
+    /// calls that this takes.
     [[nodiscard]] Queue::iterator next_present(const std::string& name, Queue& queue);
-    void introduce(const Caller& connector, const Caller& acceptor);
+    void pair_up(const Waiter& connector, const Waiter& acceptor);
 
     Context& context_;
     Leases& leases_;

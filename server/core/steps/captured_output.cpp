@@ -59,7 +59,7 @@ v1::Output CapturedOutput::collect(const std::string& name, std::uint64_t from) 
     static const Log empty;
     const auto found = logs_.find(group.id);
     const auto& log = found == logs_.end() ? empty : found->second;
-    // A reader that is ahead has read from before a restart.
+    // A position beyond the log's end dates from before a restart of the server, so that reader starts again.
     from = from > log.next ? 0 : from;
     auto line = std::ranges::lower_bound(log.lines, from, {}, [](const auto& entry) { return entry.first; });
     auto next = line == log.lines.end() ? log.next : line->first;

@@ -30,7 +30,7 @@ private:
         /// By the number of their arrival.
         std::map<std::uint64_t, Offered> chunks;
         std::map<Label, std::uint64_t> arrivals;
-        /// Each of them has taken all the chunks.
+        /// The ReadChunk calls that wait, because their leases have taken all the chunks.
         std::set<CallId> readers;
     };
 

@@ -60,19 +60,19 @@ Refusal not_held(const std::string& name) {
 
 } // namespace
 
-std::string HeldGroups::why_never(const std::string& name, const Group* group, const v1::Order& order) const {
-    // Only a submission tells the slots of jobs that have never come.
+std::string HeldGroups::why_unsatisfiable(const std::string& name, const Group* group, const v1::Order& order) const {
+    // The slots of jobs that have not yet come are known only if the group was submitted.
     const auto* submission = submissions_.open_for(name);
-    const bool is_told = submission != nullptr && submission->slots_per_member() != 0 &&
-                         (group == nullptr || group->has_submission(submission->id()));
-    if (group == nullptr && !is_told) {
+    const bool knows_slots = submission != nullptr && submission->slots_per_member() != 0 &&
+                             (group == nullptr || group->has_submission(submission->id()));
+    if (group == nullptr && !knows_slots) {
         return "";
     }
     const std::uint64_t unknown_jobs =
         group != nullptr ? group->terms.jobs - group->places.size() : submission->members();
     const auto room =
         (group != nullptr ? room_on(group->places, order) : 0) +
-        unknown_jobs * std::min(is_told ? submission->slots_per_member() : UINT32_MAX, most_on_one_member(order));
+        unknown_jobs * std::min(knows_slots ? submission->slots_per_member() : UINT32_MAX, most_on_one_member(order));
     if (ranks_in(order) <= room) {
         return "";
     }
@@ -97,7 +97,7 @@ void HeldGroups::start_step(const v1::Request& request) {
     if (submission != nullptr && !submission->held()) {
         throw not_held(name);
     }
-    if (const auto reason = why_never(name, nullptr, start.order()); !reason.empty()) {
+    if (const auto reason = why_unsatisfiable(name, nullptr, start.order()); !reason.empty()) {
         throw Refusal(v1::Error::LIMIT, reason);
     }
     if (const auto& earlier = groups_.named(name);
@@ -151,7 +151,7 @@ void HeldGroups::take_order(Group& group, CallId call, const v1::Order& order) {
     if (group.released) {
         throw Refusal(v1::Error::GROUP_ENDED, title_of(group) + " has been released, and takes no more steps");
     }
-    if (const auto reason = why_never(group.name, &group, order); !reason.empty()) {
+    if (const auto reason = why_unsatisfiable(group.name, &group, order); !reason.empty()) {
         throw Refusal(v1::Error::LIMIT, reason);
     }
     group.idle_since_ms = 0;
@@ -222,19 +222,20 @@ std::vector<Member*> HeldGroups::usable_members(const Group& group) const {
 void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
     const auto members = usable_members(group);
     const bool has_all = is_complete && members.size() == group.active && !admissions_.is_seating(group);
-    const bool is_deserted = group.released && group.active == 0 && !admissions_.is_seating(group);
+    const bool has_no_job_left = group.released && group.active == 0 && !admissions_.is_seating(group);
     for (auto next = group.queued_steps.begin(); next != group.queued_steps.end();) {
         auto& step = group.steps.at(*next++);
         const auto& order = step.plan.order();
         const auto room = room_on(members, order);
         const std::uint64_t ranks = step.ranks == 0 ? room : step.ranks;
-        if (is_deserted) {
+        if (has_no_job_left) {
             steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, "its group was released with no job left"));
             continue;
         }
-        // A step that waits for jobs to come holds nobody up. One that waits for slots to be freed does.
+        // Later steps may overtake a step that waits for more jobs to come, but not one that waits for busy slots to be
+        // freed.
         if (step.ranks == 0 ? !has_all : ranks > room) {
-            if (const auto reason = why_never(group.name, &group, order); !reason.empty()) {
+            if (const auto reason = why_unsatisfiable(group.name, &group, order); !reason.empty()) {
                 steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, reason));
             }
         } else if (const auto shares = find_room(members, order, ranks); shares.empty()) {
@@ -260,7 +261,7 @@ void HeldGroups::watch_idleness(Group& group, bool is_complete) {
     if (!is_idle || limit == Duration{}) {
         return;
     }
-    // Orders may have been waiting for a server that was away.
+    // After a restart of the server, give clients time to repeat the orders that they made while it was down.
     const auto due = std::max(from_ms(group.idle_since_ms) + limit,
                               group.restored ? context_.started + std::min(limit, context_.settings.lease) : Time{});
     const auto& loss = group.places.front()->loss;

@@ -26,7 +26,8 @@ public:
 private:
     void refuse_early_orders(const std::string& name, const Refusal& refusal);
     /// Why the order could not run even on the complete, idle group; empty if it could. `group` may be null.
-    [[nodiscard]] std::string why_never(const std::string& name, const Group* group, const v1::Order& order) const;
+    [[nodiscard]] std::string why_unsatisfiable(const std::string& name, const Group* group,
+                                                const v1::Order& order) const;
     void take_order(Group& group, CallId call, const v1::Order& order);
     /// The members that can be given ranks now, in rank order.
     [[nodiscard]] std::vector<Member*> usable_members(const Group& group) const;

@@ -13,7 +13,7 @@ const std::string& machine_of(const Member& member) {
     return member.job.machine().empty() ? member.client.host() : member.job.machine();
 }
 
-/// None of them is below `first`.
+/// The `count` lowest free slots of the member, from `first` on.
 std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t first, std::uint32_t count) {
     std::set<std::uint32_t> busy;
     for (const auto& [sequence, open] : member.open_parts) {
@@ -29,7 +29,8 @@ std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t
     return slots;
 }
 
-/// Empty where members outnumber their CPUs, which also bounds what each of them is sent.
+/// Serializes Assignment.tenants for the members of one machine. It is empty if they outnumber their CPUs, which also
+/// bounds the size of each member's reply.
 std::string serialized_tenants(const std::vector<const Member*>& members) {
     std::string all_cpus;
     v1::Reply reply;

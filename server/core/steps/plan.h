@@ -11,12 +11,12 @@ struct Share {
     std::uint32_t ranks = 0;
 };
 
-/// 0 stands for all the slots.
+/// The number of ranks that the order asks for. 0 stands for all the slots.
 [[nodiscard]] std::uint64_t ranks_in(const v1::Order& order);
 /// Throws a Refusal if no group could run it.
 void check_order(const v1::Order& order);
 
-/// Spawned steps can make it more than the member has.
+/// The slots that the member's open parts use. With spawned steps this can be more than the member has.
 [[nodiscard]] std::uint32_t busy_slots(const Member& member);
 [[nodiscard]] std::uint32_t free_slots(const Member& member);
 

@@ -28,7 +28,8 @@ void Restarts::review(Group& group) {
         groups_.fail(group, *step.failure);
     } else if (group.active == 0 && admissions_.standing_by(group.name) == 0 &&
                std::ranges::count(group.places, SIGINT, &Member::interrupted_by) > 0) {
-        // Schedulers send SIGTERM. This was somebody at a terminal, and no job will come for the places.
+        // Schedulers send SIGTERM, so a SIGINT came from somebody at a terminal. No requeued job will come to fill the
+        // places.
         groups_.fail(group, *step.failure);
     } else if (is_ready(group)) {
         call_roll(group, false);

@@ -15,10 +15,10 @@ public:
 
     void review(Group& group);
     /// For a group that has ended, or is being forgotten.
-    void let_go(const Group& group) { roll_calls_.erase(group.id); }
+    void stop_tracking(const Group& group) { roll_calls_.erase(group.id); }
 
 private:
-    struct Attendance {
+    struct OpenRollCall {
         std::vector<Leases::Question> questions;
         std::size_t answers = 0;
         Time called;
@@ -36,7 +36,7 @@ private:
     Members& members_;
     Steps& steps_;
     const Admissions& admissions_;
-    std::map<std::uint64_t, Attendance> roll_calls_;
+    std::map<std::uint64_t, OpenRollCall> roll_calls_;
 };
 
 } // namespace rdv::core

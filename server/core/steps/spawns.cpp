@@ -11,7 +11,7 @@ namespace {
 
 using HostNames = google::protobuf::RepeatedPtrField<std::string>;
 
-/// A member that can be given ranks, and those that it has with what has been placed so far.
+/// A member that can be given ranks, and how many it has, including those that this spawn has placed so far.
 struct Load {
     Member* member = nullptr;
     std::uint32_t ranks = 0;
@@ -66,9 +66,9 @@ std::vector<Load*> loads_on(const Group& group, std::vector<Load>& loads, const 
     return chosen;
 }
 
-/// How many of `ranks` each gets. Free slots go first. Each further rank goes to the member that has the fewest beyond
-/// its slots, so that the turns go on from one spawn to the next.
-std::vector<std::uint32_t> deal(const std::vector<Load*>& loads, std::uint32_t ranks) {
+/// Returns how many of `ranks` each member gets. Free slots are filled first. Each further rank goes to the member that
+/// has the fewest beyond its slots, so that the round robin continues from one spawn to the next.
+std::vector<std::uint32_t> distribute_ranks(const std::vector<Load*>& loads, std::uint32_t ranks) {
     std::vector<std::uint32_t> counts;
     std::set<std::pair<std::uint32_t, std::size_t>> by_excess;
     std::uint64_t room = 0;
@@ -107,7 +107,7 @@ std::vector<Share> place_spawned(const Group& group, const v1::Order& order) {
             ranks += app->ranks();
         }
         const auto chosen = loads_on(group, loads, hosts);
-        for (std::size_t index = 0; const auto count : deal(chosen, ranks)) {
+        for (std::size_t index = 0; const auto count : distribute_ranks(chosen, ranks)) {
             auto& load = *chosen[index++];
             load.ranks += count;
             if (!shares.empty() && shares.back().member == load.member) {

@@ -60,12 +60,12 @@ void Steps::await(const v1::Request& request) {
     }
     const std::pair key{group.id, id_of(request)};
     const auto& await = request.await_step();
-    const Place after{await.after(), await.has_after_part() ? await.after_part() : UINT32_MAX};
+    const PartCursor after{await.after(), await.has_after_part() ? await.after_part() : UINT32_MAX};
     if (answer_await(group, key.second, after)) {
         return;
     }
     awaiting_[key] = after;
-    // A held group gives no step to a member that is away, so it looks again when one is back.
+    // A held group gives no step to a member that is out of contact, so review the group when a member is back.
     const auto is_back = [this, &group] {
         if (!group.queued_steps.empty()) {
             groups_.changed(group);
@@ -83,7 +83,7 @@ void Steps::await(const v1::Request& request) {
     is_back();
 }
 
-bool Steps::answer_await(const Group& group, CallId call, Place after) {
+bool Steps::answer_await(const Group& group, CallId call, PartCursor after) {
     const auto* member = group.member_with(call.lease);
     if (member == nullptr) {
         calls_.answer(call, lost_place(group, failure_of(v1::Failure::MEMBER_LOST, "another job has taken it")).body());
@@ -120,7 +120,7 @@ void Steps::follow(const v1::Request& request) {
     auto& entry = require(request.follow_step().step_id());
     const auto call = id_of(request);
     if (request.follow_step().known_revision() != entry.step->revision) {
-        tell(*entry.group, *entry.step, {call});
+        answer_followers(*entry.group, *entry.step, {call});
         return;
     }
     entry.followers.insert(call);
@@ -136,13 +136,13 @@ std::string Steps::describe_wait(const Group& group, const Step& step) {
                        title_of(group), group.active, counted(group.terms.jobs, "job"));
 }
 
-void Steps::tell(Group& group, Step& step, const std::set<CallId>& followers) {
+void Steps::answer_followers(Group& group, Step& step, const std::set<CallId>& followers) {
     v1::Reply reply;
     *reply.mutable_step() = status_of(step);
     const auto body = to_body(reply);
     for (const auto call : followers) {
         if (call.lease == step.caller && (step.has_ended() || step.ready)) {
-            // From here on the kept answer stands in for the step, which may be forgotten.
+            // Store this answer for retries, because the step may be forgotten once its caller has been told.
             calls_.answer_once(call, body);
             release_caller(group, step);
         } else {

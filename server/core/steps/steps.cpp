@@ -19,8 +19,8 @@ std::size_t bytes_of(const Step& step) {
     return 2 * step.plan.ByteSizeLong() + step.parts.size() * sizeof(Part) + step.ranks * sizeof(std::uint32_t);
 }
 
-/// Otherwise the events of the group say it all.
-bool is_one_of_many(const Group& group, const Step& step) {
+/// Whether the step's start and end are events of their own. For a group's only step, the group's events say the same.
+bool has_own_events(const Group& group, const Step& step) {
     return group.is_held() || group.terms.policy.max_restarts() > 0 || step.is_spawned();
 }
 
@@ -101,8 +101,8 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     }
     save(context_.journal, group);
     save_plan(context_.journal, group, step);
-    set_going(group, step);
-    if (is_one_of_many(group, step)) {
+    activate(group, step);
+    if (has_own_events(group, step)) {
         history_.record(v1::Event::STEP_STARTED, group.name,
                         fmt::format("{} has started with {} on {}", title_of(group, step), counted(step.ranks, "rank"),
                                     counted(shares.size(), "job")));
@@ -113,7 +113,7 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     }
 }
 
-void Steps::set_going(Group& group, Step& step) {
+void Steps::activate(Group& group, Step& step) {
     auto& entry = entries_.at(step.id);
     entry.assignments = std::make_unique<Assignments>(group, step);
     step.charge = context_.budget.charge(bytes_of(step));
@@ -154,7 +154,7 @@ void Steps::send_signal(Group& group, Step& step, int signal, const std::string&
     }
 }
 
-std::pair<Step&, v1::Failure> Steps::answerable_for(Step& step, v1::Failure cause) {
+std::pair<Step&, v1::Failure> Steps::step_to_fail(Step& step, v1::Failure cause) {
     if (!step.ready) {
         return {step, cause};
     }
@@ -166,7 +166,7 @@ std::pair<Step&, v1::Failure> Steps::answerable_for(Step& step, v1::Failure caus
 
 void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
     fail_alone(group, step, cause);
-    // These have open parts, so none of them ends here.
+    // Spawned steps still have open parts, so none of them ends here and changes the set during the loop.
     for (const auto number : step.spawned) {
         fail_alone(group, group.steps.at(number), step.failure.value_or(cause));
     }
@@ -186,7 +186,7 @@ void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
         refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
     step.failed_ms = to_ms(context_.now());
     entries_.at(step.id).warning = {};
-    // The failure of a group, or of a root, says it all.
+    // Record no event if the group or the step's root has failed, since that failure has an event of its own.
     if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
         history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
     }
@@ -204,7 +204,7 @@ void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
 
 void Steps::fail_steps_on(Group& group, const Member& member, const v1::Failure& cause) {
     for (const auto& [place, open] : member.open_parts) {
-        fail(group, answerable_for(*open.step, cause).first, cause);
+        fail(group, step_to_fail(*open.step, cause).first, cause);
     }
 }
 
@@ -216,7 +216,7 @@ void Steps::part_is_ready(Group& group, Step& step, Part& part) {
 }
 
 void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported) {
-    const auto [step, cause] = answerable_for(origin, reported);
+    const auto [step, cause] = step_to_fail(origin, reported);
     if (step.failure || !group.is_running()) {
         return;
     }
@@ -312,9 +312,9 @@ void Steps::end(Group& group, Step& step) {
         entries_.at(step.root).step->spawned.erase(step.number);
     }
     if (step.caller == 0) {
-        group.spent_steps.insert(step.number);
+        group.prunable_steps.insert(step.number);
     }
-    if (!step.failure && is_one_of_many(group, step)) {
+    if (!step.failure && has_own_events(group, step)) {
         history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
     }
     const auto refusal = end_of(group, step);
@@ -341,7 +341,7 @@ void Steps::drop_old_evidence(Group& group) {
 void Steps::publish(Group& group, Step& step) {
     ++step.revision;
     save(context_.journal, group, step);
-    tell(group, step, std::exchange(entries_.at(step.id).followers, {}));
+    answer_followers(group, step, std::exchange(entries_.at(step.id).followers, {}));
 }
 
 void Steps::hold_caller(Step& step) {
@@ -358,18 +358,18 @@ void Steps::release_caller(Group& group, Step& step) {
     save(context_.journal, group, step);
     if (step.has_ended()) {
         step.charge = {};
-        group.spent_steps.insert(step.number);
+        group.prunable_steps.insert(step.number);
         groups_.changed(group);
     }
 }
 
-void Steps::drop_spent_steps(Group& group) {
-    while (group.spent_steps.size() > kept_steps) {
-        // The one that ended first, so that its launchers have had the longest to hear of it.
-        const auto oldest = std::ranges::min_element(group.spent_steps, {}, [&](std::uint64_t number) {
+void Steps::prune_ended_steps(Group& group) {
+    while (group.prunable_steps.size() > kept_steps) {
+        // Drop the step that ended first, because its launchers have had the longest to hear of its end.
+        const auto oldest = std::ranges::min_element(group.prunable_steps, {}, [&](std::uint64_t number) {
             return std::pair(number == group.attempt_number, group.steps.at(number).ended_ms);
         });
-        const auto number = group.spent_steps.extract(oldest).value();
+        const auto number = group.prunable_steps.extract(oldest).value();
         auto& step = group.steps.at(number);
         drop(step);
         erase(context_.journal, group, step);
@@ -415,7 +415,7 @@ void Steps::restore(Group& group) {
             step.charge = context_.budget.charge(bytes_of(step));
         }
         if (step.open_parts > 0 || !step.spawned.empty()) {
-            set_going(group, step);
+            activate(group, step);
         }
     }
 }

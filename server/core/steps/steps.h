@@ -28,14 +28,15 @@ public:
     void start_on_all(Group& group);
     /// A new step in the family of `parent`. It is cancelled if the caller's lease ends before it is ready.
     Step& spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller, const std::vector<Share>& shares);
-    /// Only a step's first failure counts, and a root's is its family's. A run's failure is for its caller to judge.
+    /// Fails the step, and with a root its whole family. Only a step's first failure counts. For an attempt, the code
+    /// that calls this decides whether the group restarts or fails.
     void fail(Group& group, Step& step, const v1::Failure& cause);
     void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
     /// Fails the step of a run, which is to start again.
     void restart_after(Group& group, Step& step, const v1::Failure& cause);
     /// Marks the member whose failure is about to end its group.
     void blame(Group& group, Member& member);
-    void drop_spent_steps(Group& group);
+    void prune_ended_steps(Group& group);
     /// Counts the member's parts as done.
     void close_parts(Group& group, Member& member);
     /// Answers the lease's AwaitStep calls, if there is now something to say.
@@ -47,7 +48,8 @@ public:
     void report(const v1::Request& request);
     void signal(const v1::Request& request);
     void enter_fence(const v1::Request& request);
-    /// The step of which `lease` is a part's. Throws a Refusal if that is not so, or if the step is ending.
+    /// Returns the step and its group. Throws a Refusal unless `lease` belongs to one of the step's parts and the step
+    /// has neither failed nor ended.
     [[nodiscard]] std::pair<Group&, Step&> require_running(std::uint64_t step_id, LeaseId lease);
     /// Throws a Refusal if the step is known to have ended.
     void require_not_ended(std::uint64_t step_id) const;
@@ -70,11 +72,12 @@ private:
     };
 
     /// The sequence of a step and the index of a part: how far a member has heard of its parts.
-    using Place = std::pair<std::uint64_t, std::uint32_t>;
+    using PartCursor = std::pair<std::uint64_t, std::uint32_t>;
 
     Step& create(Group& group);
-    /// The step that fails for what goes wrong in `step`, and the cause as that one has it.
-    [[nodiscard]] std::pair<Step&, v1::Failure> answerable_for(Step& step, v1::Failure cause);
+    /// Returns the step that a failure in `step` counts against, which is the root once a spawned step is ready, and
+    /// the cause as that step records it.
+    [[nodiscard]] std::pair<Step&, v1::Failure> step_to_fail(Step& step, v1::Failure cause);
     void fail_alone(Group& group, Step& step, const v1::Failure& cause);
     void part_is_ready(Group& group, Step& step, Part& part);
     /// Ends the step if it has no part that is open, and no spawned step that has not ended.
@@ -83,7 +86,7 @@ private:
     void hold_caller(Step& step);
     void release_caller(Group& group, Step& step);
     /// For a step that has just started, or been restored.
-    void set_going(Group& group, Step& step);
+    void activate(Group& group, Step& step);
     void send_signal(Group& group, Step& step, int signal, const std::string& why);
     void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
     void close_part(Group& group, Step& step, std::uint32_t index);
@@ -91,7 +94,7 @@ private:
     void drop_old_evidence(Group& group);
     /// Stores the step's new revision and tells its followers.
     void publish(Group& group, Step& step);
-    void tell(Group& group, Step& step, const std::set<CallId>& followers);
+    void answer_followers(Group& group, Step& step, const std::set<CallId>& followers);
     void drop(const Step& step);
     void wake_all(const Group& group);
     /// For a call that needs a step which has failed or ended.
@@ -100,7 +103,7 @@ private:
     [[nodiscard]] static Refusal departure_from(const Group& group, const Step& step, const Part& part);
     [[nodiscard]] static std::string describe_wait(const Group& group, const Step& step);
     /// False if the call has to wait.
-    bool answer_await(const Group& group, CallId call, Place after);
+    bool answer_await(const Group& group, CallId call, PartCursor after);
 
     Context& context_;
     Leases& leases_;
@@ -111,7 +114,7 @@ private:
     Groups& groups_;
     std::map<std::uint64_t, Entry> entries_;
     /// For a group's id and an AwaitStep call, the last part that the call has seen.
-    std::map<std::pair<std::uint64_t, CallId>, Place> awaiting_;
+    std::map<std::pair<std::uint64_t, CallId>, PartCursor> awaiting_;
     /// A lease, and the id of a step that it has ordered.
     std::set<std::pair<LeaseId, std::uint64_t>> callers_;
     /// A member's lease, a step's id, and the index of the member's part that is not done.

@@ -37,7 +37,7 @@ function element(tag, className, ...children) {
 }
 
 const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
-const isAmiss = (job) => job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null;
+const isInTrouble = (job) => job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null;
 
 /** The text appears beside the pointer. A title would not, since each drawing replaces the element under it. */
 function withHint(made, text) {
@@ -110,10 +110,10 @@ function jobLane(group, member, start, end) {
     ["staging", stagedMs === null ? null : member.seated_ms],
     ["wire-up", wiresUp ? (stagedMs ?? member.seated_ms) : null],
     ["running", wiresUp ? member.wired_up_ms : (stagedMs ?? member.seated_ms)],
-    ["exit", isAmiss(member) || group.state === "failed" ? null : member.exiting_ms],
+    ["exit", isInTrouble(member) || group.state === "failed" ? null : member.exiting_ms],
   ].filter(([, from]) => from !== null);
   const spans = phases.map(([name, from], i) => [name, from, phases[i + 1]?.[1] ?? member.left_ms ?? end]);
-  if (isAmiss(member) && spans.length > 1) spans.at(-1)[0] = "failed";
+  if (isInTrouble(member) && spans.length > 1) spans.at(-1)[0] = "failed";
   return withHint(lane(spans, start, end), jobHint(group, member, end));
 }
 
@@ -127,7 +127,7 @@ function stepRow(group, start, end) {
   return [element("span", "", group.held ? "steps" : "attempts"), bars, element("span", "")];
 }
 
-/** A small group has a row for each job. A large one has rows for those that are amiss or missing, and a sample. */
+/** A small group has a row for each job. A large one has rows for those in trouble or missing, and a sample. */
 function timeline(group, now) {
   const jobs = [...group.members, ...group.late_jobs].sort((a, b) => a.arrived_ms - b.arrived_ms);
   const [start, end] = [jobs[0].arrived_ms, group.ended_ms ?? now];
@@ -137,7 +137,7 @@ function timeline(group, now) {
   const jobRow = (job) => [
     element("span", "job", jobName(job)),
     jobLane(group, job, start, end),
-    element("span", isAmiss(job) ? "failed" : "", jobState(group, job, now)),
+    element("span", isInTrouble(job) ? "failed" : "", jobState(group, job, now)),
   ];
   const missingRow = (index) => [
     element("span", "job", missingName(index)),
@@ -145,8 +145,8 @@ function timeline(group, now) {
     element("span", "", "missing"),
   ];
   const cells = [
-    ...jobs.filter(isAmiss).slice(0, MOST_MISSING_JOBS).flatMap(jobRow),
-    ...(isLarge ? [] : jobs.filter((job) => !isAmiss(job)).flatMap(jobRow)),
+    ...jobs.filter(isInTrouble).slice(0, MOST_MISSING_JOBS).flatMap(jobRow),
+    ...(isLarge ? [] : jobs.filter((job) => !isInTrouble(job)).flatMap(jobRow)),
     ...missingJobs(group).flatMap(missingRow),
     ...stepRow(group, start, end),
   ];
@@ -164,7 +164,7 @@ function timeline(group, now) {
 /** A square for each job, in rank order. */
 function hostMap(group, now) {
   const square = (job) => {
-    const state = isAmiss(job) ? "failed" : group.state === "failed" ? "idle" : job.activity;
+    const state = isInTrouble(job) ? "failed" : group.state === "failed" ? "idle" : job.activity;
     return [job.job.index, withHint(element("div", state), jobHint(group, job, now))];
   };
   const gap = (index) => [index, withHint(element("div", "missing"), `${missingName(index)}, missing`)];
@@ -313,7 +313,7 @@ document.addEventListener("mousemove", (event) => {
   showHint();
 });
 
-// `rdv web` puts the token behind a #, which a browser sends to nobody.
+// `rdv web` puts the token in the URL's fragment, which a browser never sends over the network.
 if (location.hash.length > 1) {
   sessionStorage.setItem("token", encodeURIComponent(location.hash.slice(1)));
   history.replaceState(null, "", location.pathname);
