@@ -61,6 +61,8 @@ struct JobRequest {
     Words options;
     /// Where the job script is saved, if it does not go to the command's stdin.
     std::string script_file;
+    /// For `find`: the ids of the submission's other jobs, which it need not look into.
+    Words known_ids;
 
     [[nodiscard]] std::uint64_t cpus() const { return std::uint64_t{ranks} * std::max(cpus_per_rank, 1U); }
 };

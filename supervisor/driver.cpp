@@ -28,18 +28,13 @@ std::optional<v1::Error> Driver::step() {
         if (client_.is_interrupted()) {
             return std::nullopt;
         }
-        // A listing proves little while cancelling fails, as for want of permission.
-        if (!queue || !std::exchange(has_cancel_failed_, false)) {
-            failing_since_ = queue ? std::nullopt : std::optional(failing_since_.value_or(began));
-        }
         supervisor_.on_listing(queue);
+        failing_since_ = failing_for_ ? failing_since_ : began;
+        failing_for_ = supervisor_.is_scheduler_failing() ? std::optional(steady_now() - failing_since_) : std::nullopt;
     } else if (const auto* batch = std::get_if<SubmitBatch>(&task)) {
         supervisor_.on_submitted(commands_.submit(recipe, *batch));
     } else if (const auto* jobs = std::get_if<CancelJobs>(&task)) {
-        const bool has_succeeded = commands_.cancel(recipe, jobs->ids);
-        has_cancel_failed_ = !has_succeeded && !client_.is_interrupted();
-        failing_since_ = has_cancel_failed_ ? std::optional(failing_since_.value_or(began)) : std::nullopt;
-        supervisor_.on_cancelled(has_succeeded);
+        supervisor_.on_cancelled(commands_.cancel(recipe, jobs->ids));
     } else {
         sleep(std::get<Sleep>(task));
     }
@@ -50,10 +45,6 @@ void Driver::step_or_throw() {
     if (const auto error = step()) {
         throw std::runtime_error(error->message());
     }
-}
-
-std::optional<std::chrono::milliseconds> Driver::failing_for() const {
-    return failing_since_ ? std::optional(steady_now() - *failing_since_) : std::nullopt;
 }
 
 std::optional<v1::Error> Driver::call(v1::Request request) {

@@ -20,8 +20,9 @@ public:
     /// Like step, but throws std::runtime_error for such an error.
     void step_or_throw();
 
-    /// How long the scheduler has been failing to list or to cancel. Nothing while all is well.
-    [[nodiscard]] std::optional<std::chrono::milliseconds> failing_for() const;
+    /// How long the scheduler had been failing when the last listing ended. Nothing if that went well.
+    [[nodiscard]] std::optional<std::chrono::milliseconds> failing_for() const { return failing_for_; }
+    void forget_failures() { failing_for_.reset(); }
 
 private:
     [[nodiscard]] std::optional<v1::Error> call(v1::Request request);
@@ -31,9 +32,8 @@ private:
     Supervisor supervisor_;
     SchedulerCommands commands_;
     Supervisor::Turn turn_;
-    /// When the first of the commands began that have failed in a row.
-    std::optional<std::chrono::milliseconds> failing_since_;
-    bool has_cancel_failed_ = false;
+    std::chrono::milliseconds failing_since_{};
+    std::optional<std::chrono::milliseconds> failing_for_;
 };
 
 } // namespace rdv::submit

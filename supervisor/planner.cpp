@@ -172,21 +172,22 @@ Planner::Proposal Planner::plan_ended(const View& view, const JobsAtScheduler& j
 Planner::Proposal Planner::plan_open(const View& view, const v1::Ledger& ledger, const Queue& queue, Orders& orders) {
     using Kind = Proposal::Kind;
     const auto all = count_at_scheduler(ledger, queue);
+    const bool is_empty = all.listed() + all.unconfirmed == 0;
     if (has_ended(view.group)) {
         // The submission has outlasted its group, so jobs that were requeued may come to form that again.
         const auto grace = milliseconds(view.group.policy().grace_ms()) + delay::job_exit;
-        const bool is_empty = all.listed() + all.unconfirmed == 0;
         is_settled_ =
             !is_empty && (all.running.size() + all.ending == 0 || now_ms_ >= view.group.ended_ms() + grace.count());
         return is_empty ? Proposal{.kind = Kind::end, .why = "none of its jobs is left"} : Proposal{};
     }
     Proposal proposal;
+    const bool takes_jobs = phase_ == GroupPhase::waiting || phase_ == GroupPhase::open;
     const auto most = view.recipe.most_replacements();
     const auto allowance = most - std::min(replacements_in(ledger, starts_), most);
     for (std::uint32_t number = 0; number < shapes_.size(); ++number) {
         auto& shape = shapes_[number];
         const auto jobs = count_at_scheduler(ledger, queue, number);
-        if (const auto why = why_hopeless(shape, jobs, allowance)) {
+        if (const auto why = takes_jobs || is_empty ? why_hopeless(shape, jobs, allowance) : std::nullopt) {
             return {.kind = Kind::end,
                     .why = shapes_.size() == 1 ? *why : fmt::format("of shape {} {}", number + 1, *why)};
         }
@@ -195,7 +196,7 @@ Planner::Proposal Planner::plan_open(const View& view, const v1::Ledger& ledger,
             jobs.running.size() >= shape.at_server.healthy + shape.at_server.unhealthy) {
             orders.cancel.insert(orders.cancel.end(), jobs.pending.begin(), jobs.pending.end());
         }
-        if (phase_ != GroupPhase::waiting && phase_ != GroupPhase::open) {
+        if (!takes_jobs) {
             continue;
         }
         if (auto more = propose_jobs(shape, jobs, allowance); more.jobs > 0 && proposal.jobs == 0) {

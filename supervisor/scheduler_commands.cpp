@@ -7,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "status/submission.h"
 #include "supervisor/job_script.h"
 #include "support/spawn.h"
 #include "support/subprocess_watch.h"
@@ -75,8 +76,9 @@ std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission) {
         if (!is_unconfirmed(batch)) {
             continue;
         }
-        const auto found =
-            scheduler->find(job_request(of_shape(recipe, batch.shape()), batch.offset(), batch.jobs()), runner());
+        auto request = job_request(of_shape(recipe, batch.shape()), batch.offset(), batch.jobs());
+        request.known_ids = scheduler_ids(submission);
+        const auto found = scheduler->find(request, runner());
         if (!found) {
             return std::nullopt;
         }
@@ -142,7 +144,10 @@ SubmitOutcome SchedulerCommands::submit(const Recipe& recipe, const SubmitBatch&
         }
         write_all(STDERR_FILENO, result.errors + (ids.empty() ? result.output : ""));
     }
-    if (scheduler->script_delivery() == batch::ScriptDelivery::temporary_file) {
+    // A template may have been taken for some jobs before it failed, and those have no ids.
+    const bool has_no_job = (outcome.kind == Kind::refused || outcome.kind == Kind::not_asked) && outcome.ids.empty() &&
+                            shape.submit_command().empty();
+    if (has_no_job || scheduler->script_delivery() == batch::ScriptDelivery::temporary_file) {
         ::unlink(request.script_file.c_str());
     }
     return outcome;

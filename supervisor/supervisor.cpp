@@ -38,7 +38,10 @@ bool Supervisor::has_orders() const {
 bool Supervisor::is_done() const {
     // Nobody waits for a job's supervisor, so that stays for as long as a job may still be queued.
     const bool has_settled = planner_.is_settled() && (turn_ != Turn::awaited || view_.submission.withdrawn());
-    return has_no_requests() && !has_orders() && (is_closed_ || may_go_ || has_settled);
+    // Where the scheduler cannot be asked, nothing more will be learnt after the group's end.
+    const bool is_unknowable = view_.submission.scheduler().empty() && has_ended(view_.group);
+    return has_no_requests() && !has_orders() &&
+           (is_closed_ || may_go_ || has_settled || has_killed_all_ || is_unknowable);
 }
 
 Task Supervisor::next(std::chrono::milliseconds now) {
@@ -76,7 +79,7 @@ void Supervisor::ask_for_turn() {
     supervise.set_id(submission_);
     // A job that leaves waits only once it knows that there are jobs to withdraw.
     supervise.set_no_wait(turn_ == Turn::preferred || (is_leaving_ && view_.submission.ended_ms() == 0));
-    supervise.set_preferred(turn_ == Turn::preferred && unanswered_listings_ == 0);
+    supervise.set_preferred(turn_ == Turn::preferred && view_.now_ms >= deferring_until_ms_);
     ask(Purpose::take_turn, std::move(request));
 }
 
@@ -204,7 +207,11 @@ void Supervisor::on_listing(const std::optional<Queue>& queue) {
     }
     unanswered_listings_ = queue ? 0 : unanswered_listings_ + 1;
 
-    if (!orders.cancel.empty()) {
+    const bool cancels_again = std::exchange(last_cancelled_, orders.cancel) == orders.cancel && !orders.cancel.empty();
+    has_killed_all_ = cancels_again && has_cancel_succeeded_ && last_listing_ && last_listing_->pending.empty();
+    is_scheduler_failing_ = !queue || (cancels_again && !has_killed_all_);
+
+    if (!orders.cancel.empty() && !has_killed_all_) {
         if (view_.submission.ended_ms() == 0) {
             tell_user_once(
                 fmt::format("withdrawing {} that it cannot need", counted(orders.cancel.size(), "queued job")));
@@ -220,8 +227,13 @@ void Supervisor::on_listing(const std::optional<Queue>& queue) {
     } else if (orders.update && !orders.submits) {
         store(Purpose::store, std::move(*orders.update));
     }
-    if (tasks_.empty() && has_turn_ && turn_ != Turn::ignored && !is_leaving_ && !queue &&
-        unanswered_listings_ % delay::unanswered_listings_in_a_turn == 0) {
+    // A job's supervisor has a whole turn again when it is next, so that many jobs do not flood a scheduler that is
+    // down.
+    const bool has_had_its_turn = turn_ == Turn::awaited
+                                      ? unanswered_listings_ % delay::unanswered_listings_in_a_turn == 0
+                                      : unanswered_listings_ >= delay::unanswered_listings_in_a_turn;
+    if (tasks_.empty() && has_turn_ && turn_ != Turn::ignored && !is_leaving_ && !queue && has_had_its_turn) {
+        deferring_until_ms_ = view_.now_ms + delay::longest_outage_pause.count();
         tell_user_once(view_.submission.scheduler() +
                        " does not answer this host; the group's jobs take turns to ask it");
         ask_for_turn();
@@ -229,6 +241,7 @@ void Supervisor::on_listing(const std::optional<Queue>& queue) {
 }
 
 void Supervisor::on_cancelled(bool has_succeeded) {
+    has_cancel_succeeded_ = has_succeeded;
     if (auto update = std::exchange(after_cancelling_, std::nullopt); update && has_succeeded) {
         store(Purpose::store, std::move(*update));
     }

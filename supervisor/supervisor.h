@@ -82,6 +82,8 @@ public:
     [[nodiscard]] bool has_orders() const;
     /// Nothing is left that waiting would bring about.
     [[nodiscard]] bool is_done() const;
+    /// The last listing got no answer, or showed jobs again that it had tried to cancel.
+    [[nodiscard]] bool is_scheduler_failing() const { return is_scheduler_failing_; }
     /// What the scheduler had at the last listing. Nothing before the first, and if the last got no answer.
     [[nodiscard]] const std::optional<JobsAtScheduler>& last_listing() const { return last_listing_; }
 
@@ -135,7 +137,15 @@ private:
     /// What is to be stored only if the open CancelJobs succeeds.
     std::optional<v1::UpdateSubmission> after_cancelling_;
     std::optional<JobsAtScheduler> last_listing_;
+    /// What the last listing has had it cancel, and whether the scheduler has agreed.
+    Words last_cancelled_;
+    bool has_cancel_succeeded_ = false;
+    /// The scheduler has agreed to kill the last jobs, and still lists them, as it may for long if their host is dead.
+    bool has_killed_all_ = false;
+    bool is_scheduler_failing_ = false;
     int unanswered_listings_ = 0;
+    /// A preferred supervisor that has passed its turn on does not take it back before then.
+    std::int64_t deferring_until_ms_ = 0;
     std::string last_told_;
 };
 

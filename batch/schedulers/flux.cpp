@@ -1,4 +1,6 @@
 // Flux. It has no arrays: each job of a request gets an id of its own.
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "batch/scheduler.h"
@@ -73,9 +75,13 @@ public:
 
     /// The tag is among the variables in a job's specification, which Flux gives for one job at a time.
     [[nodiscard]] std::optional<Words> find(const JobRequest& request, const RunCommand& run) const override {
-        const auto own = run({{"flux", "jobs", "--no-header", "--count=0", "--format={id}"}});
+        const auto name = value_of({"--job-name"}, request.options).value_or(request.name);
+        const auto own = run({{"flux", "jobs", "--no-header", "--count=0", "--name=" + name, "--format={id}"}});
         Words ids;
         for (const auto& id : submitted_ids(own.output)) {
+            if (std::ranges::count(request.known_ids, id) > 0) {
+                continue;
+            }
             const auto specification = run({{"flux", "job", "info", id, "jobspec"}});
             if (!specification.succeeded()) {
                 return std::nullopt;

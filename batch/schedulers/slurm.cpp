@@ -230,9 +230,10 @@ public:
     }
 
     [[nodiscard]] std::optional<Words> find(const JobRequest& request, const RunCommand& run) const override {
-        Command command{{"squeue", "--noheader", "--all", "--states=all", fmt::format("--user={}", ::getuid()),
-                         "--Format=ArrayJobID:|,Command:"},
-                        {"SQUEUE_*"}};
+        // Only with its header does squeue say which cluster a job is on.
+        Command command{
+            {"squeue", "--all", "--states=all", fmt::format("--user={}", ::getuid()), "--Format=ArrayJobID:|,Command:"},
+            {"SQUEUE_*"}};
         if (const auto clusters = named_by("-M", "--clusters", request.options)) {
             command.words.push_back("--clusters=" + *clusters);
         }

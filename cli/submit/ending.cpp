@@ -12,10 +12,12 @@ namespace {
 void step_while_scheduler_works(Driver& driver, std::chrono::milliseconds longest_failure, const std::string& advice) {
     driver.step_or_throw();
     // After a listing has failed, cancelling without one is still to be tried.
-    if (driver.failing_for() >= longest_failure && !driver.supervisor().has_orders()) {
-        throw std::runtime_error(fmt::format("cannot withdraw {}: {}; {}",
-                                             title_of(driver.supervisor().view().submission),
-                                             driver.commands().last_failure(), advice));
+    const auto& supervisor = driver.supervisor();
+    if (driver.failing_for() >= longest_failure && !supervisor.has_orders() && !supervisor.is_done()) {
+        const auto& failure = driver.commands().last_failure();
+        throw std::runtime_error(fmt::format("cannot withdraw {}: {}; {}", title_of(supervisor.view().submission),
+                                             failure.empty() ? "the scheduler goes on listing it as queued" : failure,
+                                             advice));
     }
 }
 
@@ -29,6 +31,7 @@ SchedulerLimits limits_for(const cli::ServerOptions& server) {
 bool carry_out_end(Driver& driver, std::chrono::milliseconds longest_failure) {
     const auto& supervisor = driver.supervisor();
     bool had_jobs = false;
+    driver.forget_failures();
     while (!supervisor.is_done()) {
         step_while_scheduler_works(
             driver, longest_failure,
@@ -47,9 +50,10 @@ bool carry_out_end(Driver& driver, std::chrono::milliseconds longest_failure) {
 bool withdraw_jobs(BlockingClient& client, const std::string& group, SchedulerLimits limits) {
     bool had_jobs = false;
     const auto status = cli::expect_success(client.status(group)).status();
-    for (const auto& submission : status.submissions()) {
-        Driver driver(client, group, submission.id(), Supervisor::Turn::ignored, limits.command);
-        if (submission.ended_ms() != 0 && carry_out_end(driver, limits.failures)) {
+    // The newest comes first, since it is the one whose jobs are most likely to be still there.
+    for (auto submission = status.submissions().rbegin(); submission != status.submissions().rend(); ++submission) {
+        Driver driver(client, group, submission->id(), Supervisor::Turn::ignored, limits.command);
+        if (submission->ended_ms() != 0 && carry_out_end(driver, limits.failures)) {
             tell_user("withdrew " + title_of(driver.supervisor().view().submission));
             had_jobs = true;
         }
@@ -58,7 +62,6 @@ bool withdraw_jobs(BlockingClient& client, const std::string& group, SchedulerLi
 }
 
 void withdraw_all_queued_jobs(BlockingClient& client, SchedulerLimits limits) {
-    const std::string advice = "the server still runs; try again later, or stop it anyway with --force";
     const auto status = cli::expect_success(client.status("")).status();
     for (const auto& submission : status.submissions()) {
         if (submission.scheduler().empty() || submission.withdrawn()) {
@@ -66,14 +69,15 @@ void withdraw_all_queued_jobs(BlockingClient& client, SchedulerLimits limits) {
         }
         Driver driver(client, submission.group(), submission.id(), Supervisor::Turn::ignored, limits.command);
         auto& supervisor = driver.supervisor();
+        const auto advice = fmt::format(
+            "group {} gets no more jobs, but the server still runs; try again later, or stop it anyway with --force",
+            in_quotes(submission.group()));
         supervisor.request_end("its server was stopped", /*keep_group=*/true);
         while (!supervisor.is_done() && !supervisor.view().submission.withdrawn()) {
             step_while_scheduler_works(driver, limits.failures, advice);
         }
         if (!supervisor.is_closed() && !supervisor.view().submission.withdrawn()) {
-            throw std::runtime_error(
-                fmt::format("the scheduler may yet take jobs of group {} that it was asked for; {}",
-                            in_quotes(submission.group()), advice));
+            throw std::runtime_error("the scheduler may yet take jobs that it was asked for; " + advice);
         }
         if (submission.ended_ms() == 0) {
             tell_user(

@@ -13,6 +13,9 @@ struct SchedulerLimits {
     std::chrono::milliseconds failures{};
 };
 
+/// How long a scheduler may keep failing a command that withdraws jobs only in passing.
+inline constexpr std::chrono::seconds brief_failures{2};
+
 /// --timeout bounds both. Without it a scheduler may be slow, but may fail only for a few seconds.
 [[nodiscard]] SchedulerLimits limits_for(const cli::ServerOptions& server);
 

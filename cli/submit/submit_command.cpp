@@ -138,7 +138,7 @@ void create_under_free_name(BlockingClient& client, Recipe& recipe, bool is_name
 /// Jobs that the scheduler has taken would wait for ever for the others, so a first submission is taken back whole.
 void take_back(submit::Driver& driver, const std::string& reason) try {
     driver.supervisor().request_end(reason);
-    submit::carry_out_end(driver, {});
+    submit::carry_out_end(driver, submit::brief_failures);
 } catch (const std::runtime_error& error) {
     tell_user(error.what());
 }

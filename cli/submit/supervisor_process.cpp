@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <poll.h>
 
-#include "cli/command.h"
+#include "cli/submit/ending.h"
 #include "host/installation.h"
 #include "supervisor/driver.h"
 #include "support/descriptors.h"
@@ -58,9 +58,11 @@ int supervise(const std::string& group, const std::string& submission, Superviso
         client.resume();
         client.set_timeout(last_calls_timeout_ms);
         driver.supervisor().leave();
+        driver.forget_failures();
         // If this fails, the end stays on record, and jobs that stay queued leave as soon as they start.
         for (const auto end = std::chrono::steady_clock::now() + time_to_withdraw;
-             !driver.supervisor().is_done() && !driver.failing_for() && std::chrono::steady_clock::now() < end;) {
+             !driver.supervisor().is_done() && driver.failing_for() < brief_failures &&
+             std::chrono::steady_clock::now() < end;) {
             if (driver.step()) {
                 break;
             }

@@ -29,7 +29,10 @@ public:
         const auto began = Clock::now();
         // A server that is away, as when it moves from one job's host to another's, is then noticed soon.
         client_.set_timeout(delay::longest_sleep.count());
-        for (step(); !has_ended(group_); step()) {
+        for (step(); !is_over(); step()) {
+            if (has_ended(group_)) {
+                continue;
+            }
             report();
             report_shared_hosts();
             if (timeout.count() != 0 && !has_started_ && Clock::now() - began >= timeout) {
@@ -43,8 +46,20 @@ public:
 private:
     [[nodiscard]] bool is_gathering() const { return group_.state() == v1::GroupStatus::GATHERING; }
 
+    /// While the submission is open, jobs that were requeued may form the group again. The wait then follows that one.
+    [[nodiscard]] bool is_over() {
+        const auto& supervisor = driver_.supervisor();
+        return has_ended(group_) && (view_.submission.ended_ms() != 0 || supervisor.is_done() ||
+                                     driver_.failing_for() || is_server_failing_);
+    }
+
     void step() {
-        if (const auto error = driver_.step(); error && error->code() == v1::Error::TIMED_OUT) {
+        const auto error = driver_.step();
+        is_server_failing_ = error.has_value();
+        if (error && has_ended(group_)) {
+            return;
+        }
+        if (error && error->code() == v1::Error::TIMED_OUT) {
             revive_server();
         } else if (error && error->code() == v1::Error::STORAGE) {
             tell_user(error->message());
@@ -52,6 +67,9 @@ private:
             throw std::runtime_error(error->message());
         }
         const bool is_there = !view_.group.name().empty();
+        if (!is_there && has_ended(group_)) {
+            return;
+        }
         if (!is_there && !is_gathering()) {
             throw std::runtime_error(title_ + " has ended, but the server no longer knows how; see the jobs' output");
         }
@@ -115,7 +133,7 @@ private:
     }
 
     /// The jobs' output is complete only when they have gone. A failure here does not change the group's status.
-    void await_jobs_quietly() try { carry_out_end(driver_, {}); } catch (const std::runtime_error& error) {
+    void await_jobs_quietly() try { carry_out_end(driver_, brief_failures); } catch (const std::runtime_error& error) {
         tell_user(error.what());
     }
 
@@ -149,6 +167,7 @@ private:
     std::string title_;
     /// As in the view, but it stays as it was when it ended.
     v1::GroupStatus group_;
+    bool is_server_failing_ = false;
     bool has_started_ = false;
     bool has_looked_at_hosts_ = false;
     std::string last_report_;

@@ -30,6 +30,13 @@ def test_arguments_arrive_as_typed_and_the_status_comes_back(cluster):
     assert (cluster.folder / "arguments").read_bytes().decode(errors="surrogateescape").split("\0")[:-1] == words
 
 
+def test_wait_gives_the_status_of_a_program_that_was_killed(cluster):
+    cluster.server()
+    submit = submit_and_wait(cluster, "--jobs", 1, "--", "sh", "-c", "kill -KILL $$")
+    assert start_job(cluster, 1).wait() == 137
+    submit.fails("failed: .*SIGKILL", 137)
+
+
 def test_neither_the_secret_nor_the_submitters_job_reaches_the_scheduler(cluster):
     server = cluster.server()
     outer = {"RDV_URI": server.uri, "SLURM_ARRAY_TASK_ID": 4, "RDV_INDEX": 4, "KEPT": "yes"}
@@ -66,6 +73,28 @@ def test_wait_learns_the_end_although_the_server_died(cluster):
     submit.signal(signal.SIGCONT)
     submit.succeeds()
     cluster.rdv("stop").succeeds()
+
+
+def test_wait_follows_a_group_that_requeued_jobs_form_again(cluster):
+    """For this scheduler the job runs throughout, as when it is requeued and started again between two listings."""
+    commands = {"sbatch": 'for last; do :; done; cp "$last" job.1; echo 7', "scontrol": "true"}
+    commands["squeue"] = "[ -e over ] || echo '7|7|RUNNING|9|0|1|1|None'"
+    for name, text in commands.items():
+        (cluster.folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (cluster.folder / name).chmod(0o755)
+    cluster.env.update(PATH=f"{cluster.folder}:{cluster.env['PATH']}")
+    cluster.server()
+    script = '[ "$SLURM_RESTART_COUNT" = 1 ] || kill -TERM $$'
+    words = ["--scheduler", "slurm", "--group", "g", "--jobs", 1, "--wait", "--", "sh", "-c", script]
+    submit = cluster.head.start("rdv", "submit", *words)
+    submit.wait_for("0 of 1 jobs have arrived")
+    for restarts, status in enumerate((143, 0)):
+        assert (
+            cluster.head.run("sh", "job.1", env={"SLURM_JOB_ID": 7, "SLURM_RESTART_COUNT": restarts}).returncode
+            == status
+        )
+    (cluster.folder / "over").touch()
+    assert "finished" in submit.succeeds().stderr
 
 
 def test_cancel_releases_waiting_jobs_and_refuses_queued_ones(cluster):

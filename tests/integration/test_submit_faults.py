@@ -100,6 +100,23 @@ def test_a_cancellation_outlasts_an_outage_of_the_scheduler_and_a_restart_of_the
     assert not scheduler.queue()
 
 
+def test_cancel_does_not_wait_for_ever_for_jobs_that_the_scheduler_keeps(scheduler, cluster):
+    in_front_of(cluster, "scancel", "true")
+    close_hosts(scheduler, 1, 2, 3)
+    submit(scheduler, "--jobs", 2, "--", "true").succeeds()
+    (cluster.folder / "trouble").touch()
+    cluster.rdv("cancel", "g", "--timeout", 1).fails("goes on listing it as queued", 1)
+
+
+def test_wait_withdraws_its_jobs_at_its_timeout_although_the_scheduler_cannot_list(scheduler, cluster):
+    in_front_of(cluster, "squeue", IS_DOWN)
+    close_hosts(scheduler, 1, 2, 3)
+    (cluster.folder / "trouble").touch()
+    submit(scheduler, "--jobs", 2, "--wait", "--timeout", 3, "--", "true").fails("has not started", 1)
+    (cluster.folder / "trouble").unlink()
+    assert not scheduler.queue()
+
+
 def test_the_first_job_to_start_carries_out_an_end_that_nobody_else_could(scheduler, cluster):
     for command in ("squeue", "scancel"):
         in_front_of(cluster, command, IS_DOWN)

@@ -223,7 +223,7 @@ TEST_CASE("every scheduler finds jobs by their tag, and tells finding none from 
         return scheduler_named(name).find(request, answers(std::move(results)));
     };
     CHECK(find("slurm", {{0, "11|/tmp/rdv.ab.22.batch\n12|/tmp/rdv.ab.2.batch\n"}}) == Words{"12"});
-    CHECK(find("slurm", {{0, "CLUSTER: far\n12|/tmp/rdv.ab.2.batch\n"}}) == Words{"12;far"});
+    CHECK(find("slurm", {{0, "CLUSTER: far\nARRAY_JOB_ID|COMMAND\n12|/tmp/rdv.ab.2.batch\n"}}) == Words{"12;far"});
     CHECK(find("sge",
                {{0, "11 0.0 a u qw 12/25/2026 19:15:57 1\n12 0.0 a u qw 12/25/2026 19:15:57 1\n"},
                 {0, "===\njob_number: 11\nenv_list: A=b\n===\njob_number: 12\nenv_list: RDV_TAG=rdv.ab.2.batch\n"}}) ==

@@ -64,6 +64,8 @@ private:
         Supervisor supervisor;
         /// It is a command that exits when the jobs that it has asked for are submitted.
         bool only_submits = false;
+        /// The scheduler does not answer its host.
+        bool is_shut_out = false;
         bool awaits_reply = false;
         std::uint64_t call = 0;
         core::Time busy_until{};
@@ -112,6 +114,7 @@ private:
         const bool waits = cluster_.one_in(2);
         auto& agent = start_agent(process, waits ? Supervisor::Turn::preferred : Supervisor::Turn::ignored);
         agent.only_submits = !waits;
+        are_jobs_shut_out_ = waits && cluster_.one_in(3);
         request_jobs(agent, submitted_size + recipe.spares());
     }
 
@@ -227,7 +230,7 @@ private:
     }
 
     std::optional<submit::Queue> list(Agent& agent) {
-        if (is_down_) {
+        if (is_down_ || agent.is_shut_out) {
             return std::nullopt;
         }
         // A scheduler that fails over may know no job for a moment.
@@ -313,7 +316,9 @@ private:
                 supervisor.on_submitted(outcome);
             };
         } else if (const auto* jobs = std::get_if<submit::CancelJobs>(&task)) {
-            agent.finish = [&supervisor, succeeded = cancel_jobs(jobs->ids)] { supervisor.on_cancelled(succeeded); };
+            agent.finish = [&supervisor, succeeded = !agent.is_shut_out && cancel_jobs(jobs->ids)] {
+                supervisor.on_cancelled(succeeded);
+            };
         } else {
             agent.busy_until = cluster_.now() + std::get<submit::Sleep>(task).longest;
         }
@@ -325,6 +330,7 @@ private:
         job.state = JobState::running;
         job.launcher = &cluster_.start_process();
         job.agent = &start_agent(cluster_.start_process(), Supervisor::Turn::awaited);
+        job.agent->is_shut_out = are_jobs_shut_out_;
         cluster_.note(*job.launcher, "is the launcher of job " + job.id + ", and the next process its supervisor");
         v1::Request request;
         auto& join = *request.mutable_join_group();
@@ -456,7 +462,9 @@ private:
 
     void check_group_is_supplied() {
         const auto* submission = record();
-        const auto supervises = [](const Agent& agent) { return agent.process.is_alive() && !agent.only_submits; };
+        const auto supervises = [](const Agent& agent) {
+            return agent.process.is_alive() && !agent.only_submits && !agent.is_shut_out;
+        };
         if (submission == nullptr || std::ranges::none_of(agents_, supervises)) {
             return;
         }
@@ -478,6 +486,7 @@ private:
     std::list<Agent> agents_;
     std::list<Job> jobs_;
     unsigned arrays_ = 0;
+    bool are_jobs_shut_out_ = false;
     bool is_down_ = false;
     bool is_calm_ = false;
     std::size_t requested_jobs_ = 0;
