@@ -6,6 +6,7 @@
 
 #include "status/submission.h"
 #include "supervisor/delays.h"
+#include "supervisor/job_script.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -106,7 +107,7 @@ Orders Planner::plan(const View& view, const std::optional<Queue>& queue) {
         orders.why = proposal.why;
         break;
     case Kind::end:
-        update_in(orders, view).set_end(proposal.why);
+        update_in(orders, view).set_end(printable(proposal.why));
         break;
     case Kind::withdrawn:
         update_in(orders, view).set_withdrawn(true);
@@ -221,16 +222,19 @@ std::optional<std::string> Planner::why_hopeless(const Shape& shape, const JobsA
     if (left >= least || (phase_ != GroupPhase::waiting && (left > 0 || at_server.has_any))) {
         return std::nullopt;
     }
-    const auto shortage = fmt::format("it needs {}, but the scheduler has only {} left", counted(least, "job"), left);
+    const auto shortage = fmt::format("it needs {}, but the scheduler has {} left", counted(least, "job"),
+                                      left == 0 ? "none" : fmt::format("only {}", left));
     if (refused_since_ms_ && now_ms_ - *refused_since_ms_ >= delay::refusals.count()) {
         return fmt::format("{}, and takes no more: {}", shortage, refusal_);
     }
+    const auto hint = fmt::format("the output of those that started should say why, by default in {}/{}.*",
+                                  shape.recipe.folder(), job_name(shape.recipe.group()));
     if (left == 0 && !at_server.has_any) {
-        return shortage + "; their output should say why";
+        return fmt::format("{}; {}", shortage, hint);
     }
     if (left + allowance < least) {
-        return fmt::format("{}, and --max-replacements allows only {}; their output should say why", shortage,
-                           shape.recipe.most_replacements());
+        return fmt::format("{}, and --max-replacements allows only {}; {}", shortage, shape.recipe.most_replacements(),
+                           hint);
     }
     return std::nullopt;
 }

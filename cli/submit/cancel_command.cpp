@@ -1,4 +1,5 @@
 // `rdv cancel`.
+#include <algorithm>
 #include <memory>
 
 #include <fmt/core.h>
@@ -17,7 +18,9 @@ int cancel_jobs(const ServerOptions& options, const std::string& group) {
     request.mutable_cancel_group()->set_name(group);
     const auto reply = expect_success(client.call(std::move(request)));
     const bool was_active = !reply.status().groups().empty();
-    const bool can_see_queue = !expect_success(client.status(group)).status().submissions().empty();
+    const auto submissions = expect_success(client.status(group)).status().submissions();
+    const bool can_see_queue = !submissions.empty();
+    const bool was_unfinished = !std::ranges::all_of(submissions, &v1::Submission::withdrawn);
     if (was_active) {
         const auto& before = reply.status().groups(0);
         tell_user(
@@ -27,7 +30,7 @@ int cancel_jobs(const ServerOptions& options, const std::string& group) {
                                   format_duration(std::chrono::milliseconds(before.policy().grace_ms()))));
         }
     }
-    if (!submit::withdraw_jobs(client, group, submit::limits_for(options)) && !was_active) {
+    if (!submit::withdraw_jobs(client, group, submit::limits_for(options)) && !was_active && !was_unfinished) {
         throw std::runtime_error(fmt::format("no group {} is queued, gathers or runs", in_quotes(group)));
     }
     if (!can_see_queue) {

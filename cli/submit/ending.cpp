@@ -10,7 +10,12 @@ namespace {
 
 /// `advice` ends the error's text.
 void step_while_scheduler_works(Driver& driver, std::chrono::milliseconds longest_failure, const std::string& advice) {
+    const bool was_failing = driver.failing_for().has_value();
     driver.step_or_throw();
+    if (driver.failing_for() && !was_failing && driver.failing_for() < longest_failure &&
+        longest_failure > brief_failures && !driver.supervisor().last_listing()) {
+        tell_user("waiting for the scheduler: " + driver.commands().last_failure());
+    }
     // After a listing has failed, cancelling without one is still to be tried.
     const auto& supervisor = driver.supervisor();
     if (driver.failing_for() >= longest_failure && !supervisor.has_orders() && !supervisor.is_done()) {
@@ -79,9 +84,12 @@ void withdraw_all_queued_jobs(BlockingClient& client, SchedulerLimits limits) {
         if (!supervisor.is_closed() && !supervisor.view().submission.withdrawn()) {
             throw std::runtime_error("the scheduler may yet take jobs that it was asked for; " + advice);
         }
-        if (submission.ended_ms() == 0) {
-            tell_user(
-                fmt::format("group {} gets no more jobs; none of them is queued now", in_quotes(submission.group())));
+        if (const auto& view = supervisor.view(); view.group.state() == v1::GroupStatus::RUNNING) {
+            tell_user(fmt::format("group {} goes on without a server; only the scheduler can now end {}",
+                                  in_quotes(submission.group()), title_of(view.submission)));
+        } else if (submission.ended_ms() == 0) {
+            tell_user(fmt::format("group {} is cancelled, and none of its jobs is queued now",
+                                  in_quotes(submission.group())));
         }
     }
 }
@@ -101,6 +109,11 @@ bool end_if_deserted(BlockingClient& client, const std::string& group) {
     const bool is_active = newest != nullptr && !has_ended(*newest);
     const auto* open = open_submission(status, group);
     if (open == nullptr) {
+        for (const auto& submission : status.submissions()) {
+            if (!is_active && submission.cancelled() && status.now_ms() < submission.grace_over_ms()) {
+                await_jobs(client, group, submission.id(), delay::shortest_listing_pause);
+            }
+        }
         return !is_active;
     }
     const bool is_its_own = newest != nullptr && is_part_of(open->id(), *newest);

@@ -143,8 +143,9 @@ void take_back(submit::Driver& driver, const std::string& reason) try {
     tell_user(error.what());
 }
 
-/// Returns the submission as it then is. Throws if not all jobs were submitted.
-v1::Submission submit_jobs(BlockingClient& client, const Recipe& recipe, const LaunchArguments& arguments) {
+/// Returns the submission as it then is. If not all jobs were submitted it tells the user, and returns nothing.
+std::optional<v1::Submission> submit_jobs(BlockingClient& client, const Recipe& recipe,
+                                          const LaunchArguments& arguments) {
     submit::Driver driver(client, recipe.group(), recipe.submission(), submit::Supervisor::Turn::ignored);
     auto& supervisor = driver.supervisor();
     for (std::uint32_t shape = 0; shape < submit::count_shapes(recipe); ++shape) {
@@ -171,15 +172,17 @@ v1::Submission submit_jobs(BlockingClient& client, const Recipe& recipe, const L
         take_back(driver, "");
         throw std::runtime_error(fmt::format("group {} was cancelled meanwhile", in_quotes(recipe.group())));
     }
-    const auto failure = caught != 0 ? "interrupted by " + signal_name(caught) : supervisor.request_failure();
+    const auto failure =
+        caught != 0 ? "interrupted by " + signal_name(caught) : "cannot submit: " + supervisor.request_failure();
+    // The cause comes first, since taking the jobs back may take long, and may fail too.
+    tell_user(failure + (arguments.submit.add ? "" : "; taking back any job that the scheduler has"));
     if (!arguments.submit.add) {
-        take_back(driver, "not all its jobs could be submitted");
+        take_back(driver, failure);
     }
     if (caught != 0) {
-        tell_user(failure);
         std::raise(caught);
     }
-    throw std::runtime_error("cannot submit: " + failure);
+    return std::nullopt;
 }
 
 void announce(const Recipe& recipe, const v1::Submission& submission, bool needs_uri_option) {
@@ -215,7 +218,11 @@ int submit_group(const LaunchArguments& arguments) {
     BlockingClient client(server.path(), server_of(arguments).timeout_ms(server_timeout));
     recipe.set_autostart(server.lets_jobs_autostart(client.status(recipe.group())));
     create_under_free_name(client, recipe, arguments.group.has_value());
-    announce(recipe, submit_jobs(client, recipe, arguments), server_of(arguments).has_uri_option());
+    const auto submission = submit_jobs(client, recipe, arguments);
+    if (!submission) {
+        return 1;
+    }
+    announce(recipe, *submission, server_of(arguments).has_uri_option());
     return conclude(arguments, client, recipe);
 }
 
@@ -253,10 +260,13 @@ int add_jobs(const LaunchArguments& arguments) {
         return show_scripts(recipe, before.ledger().jobs(), arguments);
     }
     const auto after = submit_jobs(client, recipe, arguments);
+    if (!after) {
+        return 1;
+    }
     tell_user(
         fmt::format("added {} as {}",
                     counted(std::uint64_t{arguments.submit.add.value_or(0)} * submit::count_shapes(recipe), "job"),
-                    title_of(after, before.ledger().jobs())));
+                    title_of(*after, before.ledger().jobs())));
     return conclude(arguments, client, recipe);
 }
 

@@ -76,7 +76,7 @@ class Pool:
 @pytest.fixture
 def pool(cluster, tarball):
     yield Pool(cluster, tarball)
-    cluster.rdv("stop", "--timeout", 1)
+    cluster.rdv("stop", "--force", "--timeout", 1)
     kill_all([entry for entry in cluster.processes() if entry.name.startswith("condor_")])
 
 

@@ -164,4 +164,4 @@ def test_a_step_fails_when_no_job_can_ever_serve_it(scheduler, cluster):
     step = cluster.head.start("rdv", "mpiexec", "--group", "g", "-n", 4, "true")
     wait_until(lambda: "1 queued" in cluster.rdv("status", "g").stdout, "the step to be queued")
     scheduler.ask("scancel", "--name=rdv-g")
-    step.fails("the scheduler has only 0 left", 1)
+    step.fails("the scheduler has none left", 1)

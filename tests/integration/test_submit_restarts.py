@@ -106,6 +106,7 @@ def test_cancel_leaves_the_ranks_their_grace_and_withdraws_the_rest(scheduler, c
     wait_until(lambda: len(list(cluster.folder.glob("saving.*"))) == 2, "both ranks to begin saving")
     wait_until(lambda: len(scheduler.queue()) == 1, "the spare to be withdrawn")
     assert scheduler.ask("squeue", "-h", "-o", "%T") == "RUNNING\n"
+    submit(scheduler, "--jobs", 1).fails("is queued or runs already", 1)
     (cluster.folder / "go").touch()
     cancel.succeeds()
     assert (cluster.folder / "saved").exists() and not scheduler.queue()

@@ -199,7 +199,7 @@ TEST_CASE_METHOD(SubmittedGroup, "a group whose hosts have all fallen silent is 
     }
     CHECK(stays_quiet());
     running = 0;
-    CHECK_THAT(pass(2 * minute_ms).end, Catch::Contains("only 0 left"));
+    CHECK_THAT(pass(2 * minute_ms).end, Catch::Contains("none left"));
 }
 
 TEST_CASE_METHOD(SubmittedGroup, "jobs that were started by hand count") {
