@@ -218,7 +218,7 @@ void define_command(CommandLine& command, std::function<int(const Options&)> ser
     command.flag("--autostart", options.autostart,
                  "Do as RDV_AUTOSTART does: exit quietly if another serves FILE, or after 60 idle seconds");
     command.flag("--revive", options.revive,
-                 "With --autostart: serve only if the last server of FILE was started so too, and has ended");
+                 "With --autostart: serve only if the last server of FILE was started so too, and is not in use");
     command.option("--etcd-cacert", "FILE", flags->etcd.ca_file, "Speak TLS to etcd, and trust this authority");
     command.option("--etcd-cert", "FILE", flags->etcd.certificate_file, "Show etcd this client certificate");
     command.option("--etcd-key", "FILE", flags->etcd.key_file, "The key of that certificate");

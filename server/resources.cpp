@@ -64,7 +64,8 @@ std::optional<std::string> Resources::server_at(const Uri& uri) {
         return std::nullopt;
     }
     Transport transport(loop_);
-    const auto result = Dial::now(transport, uri, other_server_timeout);
+    // A command waits for a revival, and a slow server that has clients still protects itself by answering the ping.
+    const auto result = Dial::now(transport, uri, options_.revive ? std::chrono::seconds(1) : other_server_timeout);
     // Any greeting counts. A server of another release gives no wire, but its state must not be taken from it.
     if (result.greeting.server_id().empty()) {
         dead_uri_ = uri;

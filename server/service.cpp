@@ -91,6 +91,7 @@ private:
     void update_takeover_guard() {
         if (auto* store = resources_.store()) {
             store->set_refuses_takeover(hub_.core().hears_member_on_other_host(host_name()));
+            store->set_refuses_revival(hub_.core().has_waiting_calls());
             guard_timer_.start(std::chrono::seconds(1), [this] { update_takeover_guard(); });
         }
     }

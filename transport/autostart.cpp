@@ -39,8 +39,9 @@ SubprocessPlan Autostart::plan_for(const std::string& uri_path, Purpose purpose)
     return plan;
 }
 
-Autostart::Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure)
-    : loop_(loop), uri_path_(std::move(uri_path)), on_failure_(std::move(on_failure)), pause_(loop) {}
+Autostart::Autostart(EventLoop& loop, std::string uri_path, Action on_success, OnFailure on_failure)
+    : loop_(loop), uri_path_(std::move(uri_path)), on_success_(std::move(on_success)),
+      on_failure_(std::move(on_failure)), pause_(loop) {}
 
 bool Autostart::try_to_start(Purpose purpose) {
     if (purpose == Purpose::revival && (cannot_revive_ || !may_revive(uri_path_))) {
@@ -66,6 +67,8 @@ void Autostart::end_attempt(int status, const std::string& cause) {
     pause_.start(std::chrono::seconds(has_failed ? 10 : 1), [] {});
     if (has_failed) {
         on_failure_(cause, status == hopeless_status || status == usage_status);
+    } else if (status == 0) {
+        on_success_();
     }
 }
 

@@ -29,7 +29,8 @@ public:
     static constexpr int hopeless_status = 3;
     using OnFailure = std::function<void(const std::string& cause, bool is_hopeless)>;
 
-    Autostart(EventLoop& loop, std::string uri_path, OnFailure on_failure);
+    /// `on_success` runs when a server has started, or has found another.
+    Autostart(EventLoop& loop, std::string uri_path, Action on_success, OnFailure on_failure);
 
     /// Does nothing while the last attempt is under way, or has only just ended. Returns whether a server may come.
     bool try_to_start(Purpose purpose);
@@ -39,6 +40,7 @@ private:
 
     EventLoop& loop_;
     std::string uri_path_;
+    Action on_success_;
     OnFailure on_failure_;
     std::optional<SubprocessWatch> attempt_;
     Timer pause_;

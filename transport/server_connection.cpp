@@ -146,6 +146,12 @@ bool ServerConnection::try_to_start_server() {
     if (!autostart_) {
         autostart_ = std::make_unique<Autostart>(
             transport_.loop(), uri_path_,
+            [this] {
+                // The dial to the old address may take seconds more to give up.
+                if (searching_since_) {
+                    search();
+                }
+            },
             [this](const std::string& cause, bool is_hopeless) { autostart_failed(cause, is_hopeless); });
     }
     return autostart_->try_to_start(is_asked_for ? Autostart::Purpose::job : Autostart::Purpose::revival);

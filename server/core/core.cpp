@@ -434,6 +434,10 @@ bool Core::hears_member_on_other_host(const std::string& host) const {
     });
 }
 
+bool Core::has_waiting_calls() const {
+    return parts_->calls.waiting() > 0;
+}
+
 std::uint64_t Core::revision() const {
     return parts_->history.revision();
 }

@@ -82,11 +82,11 @@ public:
         }
         const auto source = current_file();
         const bool is_held = !source.empty() && !lock_unless_held(source);
-        if (is_held && (!options.autostarted || options.revives)) {
+        if (is_held && !options.autostarted) {
             throw in_use(last, ", which lives but does not answer");
         }
         if (options.autostarted && !predecessor.has_ended() && !uri.empty() && !options.has_gone(uri) &&
-            answers_ping(last, options.revives ? alive_ping_path(last) : ping_path(last))) {
+            answers_ping(last, options.revives ? revival_ping_path(last) : ping_path(last))) {
             throw in_use(last, ", which other hosts can reach");
         }
         if (!source.empty() && fs::is_empty(source) && has_been_served(claims)) {
@@ -133,7 +133,7 @@ public:
         if (::access(claim_path(generation_).c_str(), F_OK) != 0 && errno == ENOENT) {
             throw Deposed(fmt::format("{} has been removed", in_quotes(folder_.string())));
         }
-        if (::unlink(alive_ping_path(generation_).c_str()) == 0 ||
+        if ((refuses_revival_ && ::unlink(revival_ping_path(generation_).c_str()) == 0) ||
             (refuses_takeover_ && ::unlink(ping_path(generation_).c_str()) == 0)) {
             const Descriptor answer(::open(answer_path(generation_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
             write_all(answer.get(), to_hex(random_bytes(answer_bytes / 2)));
@@ -141,6 +141,7 @@ public:
     }
 
     void set_refuses_takeover(bool refuses) override { refuses_takeover_ = refuses; }
+    void set_refuses_revival(bool refuses) override { refuses_revival_ = refuses; }
 
     void announce(const std::string& uri) override { append_to_claim("uri " + uri); }
 
@@ -158,8 +159,8 @@ private:
     [[nodiscard]] fs::path claim_path(std::int64_t number) const { return folder_ / std::to_string(number); }
     [[nodiscard]] fs::path copy_path(std::int64_t number) const { return folder_ / fmt::format("{}.db", number); }
     [[nodiscard]] fs::path ping_path(std::int64_t number) const { return folder_ / fmt::format("{}.knock", number); }
-    [[nodiscard]] fs::path alive_ping_path(std::int64_t number) const {
-        return folder_ / fmt::format("{}.alive", number);
+    [[nodiscard]] fs::path revival_ping_path(std::int64_t number) const {
+        return folder_ / fmt::format("{}.revive", number);
     }
     [[nodiscard]] fs::path answer_path(std::int64_t number) const { return folder_ / fmt::format("{}.answer", number); }
 
@@ -334,7 +335,7 @@ private:
         for (const auto number : numbered("")) {
             if (number < generation_) {
                 fs::remove(ping_path(number), ignored);
-                fs::remove(alive_ping_path(number), ignored);
+                fs::remove(revival_ping_path(number), ignored);
                 fs::remove(answer_path(number), ignored);
             }
             if (number <= generation_ - kept_claims) {
@@ -351,6 +352,7 @@ private:
     Descriptor lock_;
     fs::path file_path_;
     std::atomic<bool> refuses_takeover_ = false;
+    std::atomic<bool> refuses_revival_ = false;
     std::unique_ptr<SqliteFile> file_;
 };
 

@@ -8,7 +8,7 @@
 // A job that cannot reach the server may itself be the one that is cut off. So an autostarted server first pings server
 // N through the file system, by creating STATE.servers/N.knock, and exits if that server answers by rewriting N.answer.
 // Running servers of every release watch these two names.
-// A command that would only revive a server must harm none that lives, so its ping, N.alive, is always answered.
+// A command that would only revive a server must harm no client, so its ping, N.revive, is answered while any waits.
 #pragma once
 
 #include <chrono>
@@ -58,7 +58,7 @@ struct FileStoreOptions {
     /// Whether the server that announced this URI has certainly gone, so that there is no need to ping it.
     std::function<bool(const std::string& uri)> has_gone = [](const std::string&) { return false; };
     /// If set, this server is only to bring back the one that announced this URI. It starts only if that is the last
-    /// to have served, was not started by hand, and is no longer alive.
+    /// to have served, was not started by hand, and has no client that waits.
     std::optional<std::string> revives = {};
 };
 

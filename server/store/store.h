@@ -41,6 +41,8 @@ public:
     virtual void check_ownership() {}
     /// While this is set, an autostarted server does not take the state over. Safe from any thread.
     virtual void set_refuses_takeover(bool /*refuses*/) {}
+    /// While this is set, a server that a command revives does not take the state over. Safe from any thread.
+    virtual void set_refuses_revival(bool /*refuses*/) {}
     /// Records this server's URI, so that a server that starts later can check whether it still answers.
     virtual void announce(const std::string& /*uri*/) {}
     /// Removes the state for good.

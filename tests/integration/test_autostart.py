@@ -56,14 +56,19 @@ def test_why_answers_after_the_server_that_a_job_started_has_exited(cluster):
 
 
 @pytest.mark.ci
-def test_a_command_that_cannot_reach_a_living_server_does_not_replace_it(cluster):
+def test_a_command_that_cannot_reach_the_server_takes_it_over_only_when_nobody_waits_there(cluster):
     starter, outsider = cluster.hosts(2)
-    starter.run("rdv", "publish", "name", "value", env=AUTOSTART).succeeds()
+    job = starter.start("rdv", "run", "--group", "g", "--jobs", 2, "--", "true", env=AUTOSTART)
+    wait_until(cluster.uri_file.exists, "the server")
+    cluster.wait_for_jobs("g", 1)
     uri = cluster.uri_file.read_text()
     outsider.cut_off()
     outsider.run("rdv", "status", "--timeout", 8).fails("timed out", 1)
     assert cluster.uri_file.read_text() == uri
-    cluster.rdv("stop").succeeds()
+    job.signal(signal.SIGTERM)
+    job.wait()
+    assert "gave up" in outsider.run("rdv", "why", "g", "--timeout", 30).stdout
+    outsider.run("rdv", "stop").succeeds()
 
 
 def test_a_server_that_finds_a_successor_acknowledges_nothing_and_exits(cluster):

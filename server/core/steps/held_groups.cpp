@@ -172,7 +172,7 @@ void HeldGroups::release(const v1::Request& request) {
         calls_.answer_once(id_of(request), success_body(), Delivery::Kind::acknowledgement);
         return;
     }
-    if (group == nullptr && !admissions_.is_gathering(name)) {
+    if (!admissions_.is_active(name) && submissions_.open_for(name) == nullptr) {
         throw Refusal(v1::Error::NOT_FOUND, fmt::format("no group {} is held", in_quotes(name)));
     }
     if (group == nullptr || !group->is_held()) {

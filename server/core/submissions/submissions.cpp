@@ -25,7 +25,12 @@ void Submissions::create(const v1::Request& request) {
     if (given.id().empty() || entries_.contains(given.id())) {
         throw Refusal(v1::Error::INVALID, "a submission needs an id of its own");
     }
-    if (open_for(given.group()) != nullptr || observer_.is_active(given.group())) {
+    // The ranks of a cancelled group may still be saving the files that the new one would read.
+    const auto may_have_ranks = [&](const Entry* entry) {
+        return entry->record.cancelled() && context_.now() < from_ms(entry->record.grace_over_ms());
+    };
+    if (open_for(given.group()) != nullptr || observer_.is_active(given.group()) ||
+        std::ranges::any_of(entries_of(given.group()), may_have_ranks)) {
         throw Refusal(v1::Error::EXISTS, fmt::format("group {} is queued or runs already", in_quotes(given.group())));
     }
     v1::Submission record;
