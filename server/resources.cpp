@@ -96,7 +96,8 @@ void Resources::check_uri_file() {
     uri_file_existed_ = fs::exists(options_.uri_file);
     const auto uri = uri_in_file();
     const bool is_of_this_election = uri && election_ && uri->identity == uri_.identity;
-    if (const auto other = uri && !is_of_this_election ? server_at(*uri) : std::nullopt) {
+    // A revival dials only once the state has shown that the server is rdv's own, and so spares a busy one that is not.
+    if (const auto other = uri && !is_of_this_election && !options_.revive ? server_at(*uri) : std::nullopt) {
         throw store::InUse(fmt::format("the URI file {} belongs to {}, which is serving; use that server, end it with "
                                        "`rdv stop`, or report to another file",
                                        in_quotes(options_.uri_file), *other));

@@ -115,7 +115,13 @@ def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
 
         def join(group, jobs, index, via=agent, **policy):
             client = via.client(f"{mark}node{index}", f"{mark}solver")
-            job = {"ranks": 4, "array_index": index, "first_index": 0, "scheduler_job": f"{mark}{700 + index}"}
+            job = {
+                "ranks": 4,
+                "array_index": index,
+                "first_index": 0,
+                "scheduler": "slurm",
+                "scheduler_job": f"{mark}{700 + index}",
+            }
             job |= {"mpi": mark + "MPI", "time_left_ms": 4 * 3600_000}
             joining = {"name": mark + group, "jobs": jobs, "job": job, "policy": policy}
             client.send(join_group=joining, waited_ms=20_000 - index**2 * 20_000 // jobs**2)

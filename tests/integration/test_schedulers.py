@@ -84,7 +84,7 @@ def test_ranks_on_a_host_get_distinct_gpus(scheduler, cluster, request_):
 
 
 def test_wait_ends_when_jobs_fail_before_they_gather(scheduler, cluster):
-    cluster.rdv("submit", "--jobs", 2, "--wait", "--", "./missing").fails("needs 2 jobs, but .* has only", 1)
+    cluster.rdv("submit", "--jobs", 2, "--wait", "--", "./missing").fails("needs 2 jobs, but .* left.*rdv-missing", 1)
     assert "missing" in job_output(cluster)
     cluster.rdv("submit", "--jobs", 2, "-o", "-p none", "--", "true").fails("cannot submit: .*invalid partition", 1)
 
