@@ -34,17 +34,20 @@ struct OpenSockets {
 
     static OpenSockets& instance() {
         static auto* const sockets = [] {
-            ::pthread_atfork([] { instance().mutex.lock(); }, [] { instance().mutex.unlock(); }, close_in_child);
+            on_fork<lock, unlock, close_in_child>();
             return new OpenSockets;
         }();
         return *sockets;
     }
 
+    static void lock() { instance().mutex.lock(); }
+    static void unlock() { instance().mutex.unlock(); }
+
     static void close_in_child() {
         for (auto* socket : instance().all) {
             socket->reset();
         }
-        instance().mutex.unlock();
+        unlock();
     }
 };
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "client-lib/src/deadline.h"
+#include "client-lib/src/launch.h"
 #include "client-lib/src/membership.h"
 #include "proto/limits.h"
 
@@ -43,10 +44,12 @@ public:
 
 private:
     OpenGroups() {
-        ::pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                         [] { instance().mutex_.unlock(); });
+        on_fork<lock_instance, unlock_instance, unlock_instance>();
         ::on_exit([](int status, void*) { guarded([status] { instance().exiting(status); }); }, nullptr);
     }
+
+    static void lock_instance() { instance().mutex_.lock(); }
+    static void unlock_instance() { instance().mutex_.unlock(); }
 
     void exiting(int status) {
         const std::lock_guard lock(mutex_);

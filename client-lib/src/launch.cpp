@@ -32,12 +32,16 @@ std::string find_program() {
 pid_t spawn_agent(const std::string& program, const Descriptor& listener, const std::string& uri) {
     std::vector descriptors(listener_descriptor, null_device);
     descriptors.push_back(listener.get());
+    is_starting_agent = true;
     try {
-        return spawn({.words = {program, "agent"},
-                      .variables = with_variables(environ, {{"RDV_URI", uri}, {"LD_PRELOAD", ""}}),
-                      .descriptors = descriptors,
-                      .detached = true});
+        const pid_t agent = spawn({.words = {program, "agent"},
+                                   .variables = with_variables(environ, {{"RDV_URI", uri}, {"LD_PRELOAD", ""}}),
+                                   .descriptors = descriptors,
+                                   .detached = true});
+        is_starting_agent = false;
+        return agent;
     } catch (const std::system_error& error) {
+        is_starting_agent = false;
         throw Error(RDV_SYSTEM, "cannot start the program `rdv`, which must be in ../bin from " +
                                     in_quotes(library_path().parent_path().string()) +
                                     " or on PATH: " + error.code().message());
