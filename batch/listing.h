@@ -14,6 +14,8 @@ enum class JobState {
     running,
     /// Being ended. The scheduler may yet requeue it.
     ending,
+    /// It will not run again, but stays in the queue until somebody removes it.
+    failed,
     ended,
 };
 
@@ -38,7 +40,7 @@ struct ListedJob {
     std::int64_t end_ms = 0;
 
     [[nodiscard]] bool is_pending() const { return state == JobState::queued || state == JobState::blocked; }
-    [[nodiscard]] bool is_live() const { return state != JobState::ended; }
+    [[nodiscard]] bool is_live() const { return state != JobState::failed && state != JobState::ended; }
 };
 
 using Listing = std::vector<ListedJob>;

@@ -113,6 +113,8 @@ JobsAtScheduler count_at_scheduler(const v1::Ledger& ledger, const Queue& queue,
                 counts.pending.push_back(job.id);
             } else if (job.state == batch::JobState::running) {
                 counts.running.push_back(job.id);
+            } else if (job.state == batch::JobState::failed) {
+                counts.failed.push_back(job.id);
             } else if (job.state == batch::JobState::ending) {
                 ++counts.ending;
             }

@@ -51,6 +51,7 @@ struct JobsAtScheduler {
     /// Those that are queued or blocked.
     Words pending;
     Words running;
+    Words failed;
     std::size_t ending = 0;
     /// Those of unconfirmed batches that the scheduler has not shown, and may yet.
     std::size_t unconfirmed = 0;

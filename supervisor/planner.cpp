@@ -157,10 +157,13 @@ Planner::Proposal Planner::plan_ended(const View& view, const JobsAtScheduler& j
     using Kind = Proposal::Kind;
     const bool is_overdue = now_ms_ >= overdue_ms(view.submission);
     orders.cancel = jobs.pending;
+    if (is_cancelled_) {
+        orders.cancel.insert(orders.cancel.end(), jobs.failed.begin(), jobs.failed.end());
+    }
     if (is_overdue && is_cancelled_) {
         orders.cancel.insert(orders.cancel.end(), jobs.running.begin(), jobs.running.end());
     }
-    if (jobs.listed() == 0) {
+    if (jobs.listed() == 0 && orders.cancel.empty()) {
         return {jobs.unconfirmed == 0 ? Kind::close : Kind::settle};
     }
     if (!view.submission.withdrawn() && jobs.pending.empty() && jobs.unconfirmed == 0) {
@@ -268,9 +271,9 @@ Planner::Proposal Planner::propose_jobs(Shape& shape, const JobsAtScheduler& job
 /// A long run would otherwise ask about every job that it has ever had.
 v1::Ledger Planner::without_ended_batches(v1::Ledger ledger, const Queue& queue) {
     const auto ended_before = std::exchange(ended_batches_, {});
+    const auto is_in_queue = [](const batch::ListedJob& job) { return job.state != batch::JobState::ended; };
     const auto has_gone = [&](const v1::Batch& batch) {
-        if (is_unconfirmed(batch) || batch.ids().empty() ||
-            std::ranges::any_of(jobs_of(batch, queue), &batch::ListedJob::is_live)) {
+        if (is_unconfirmed(batch) || batch.ids().empty() || std::ranges::any_of(jobs_of(batch, queue), is_in_queue)) {
             return false;
         }
         ended_batches_.insert(batch.ids(0));

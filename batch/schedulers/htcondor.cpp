@@ -124,7 +124,7 @@ private:
             return {JobState::ended, "Completed"};
         case 5:
             // These two reasons are the user's own request. Any other hold follows a failure, and lasts for ever.
-            return {hold_reason == 1 || hold_reason == 15 ? JobState::blocked : JobState::ended, "Held"};
+            return {hold_reason == 1 || hold_reason == 15 ? JobState::blocked : JobState::failed, "Held"};
         case 6:
             return {JobState::ending, "Transferring output"};
         default:

@@ -38,6 +38,7 @@ NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1
 SCHEDD_MIN_INTERVAL = 1
 UPDATE_INTERVAL = 2
+PERIODIC_EXPR_INTERVAL = 2
 MAIL = /bin/true
 """
 
@@ -121,5 +122,12 @@ def test_a_removed_member_is_replaced_and_cancelling_empties_the_queue(cluster, 
     assert 3400 < int(deadline.read_text()) - deadline.stat().st_mtime <= 3600
     pool.ask("condor_rm", members(cluster, 2)[0]["scheduler_job"])
     wait_until(lambda: len(list(cluster.folder.glob("up.1.*"))) == 4, "the second start")
+    pool.ask("rdv", "cancel", "g")
+    pool.wait_until_empty()
+
+
+def test_cancelling_also_removes_a_job_that_a_policy_has_put_on_hold(pool):
+    pool.submit("--jobs", 2, "-o", "periodic_hold=ProcId==1", "--", "true").succeeds()
+    wait_until(lambda: pool.ask("condor_q", "1.1", "-af", "HoldReasonCode") == "3\n", "the hold")
     pool.ask("rdv", "cancel", "g")
     pool.wait_until_empty()

@@ -58,8 +58,10 @@ struct SubmittedGroup {
 
     [[nodiscard]] Queue queue() const {
         Queue all;
-        for (const auto& [count, state] :
-             {std::pair(queued, JobState::queued), {running, JobState::running}, {ending, JobState::ending}}) {
+        for (const auto& [count, state] : {std::pair(queued, JobState::queued),
+                                           {running, JobState::running},
+                                           {ending, JobState::ending},
+                                           {failed, JobState::failed}}) {
             all.jobs.insert(all.jobs.end(), count, {.id = "job", .submitted_as = "array", .state = state});
         }
         return all;
@@ -120,6 +122,7 @@ struct SubmittedGroup {
     std::size_t queued = 0;
     std::size_t running = 0;
     std::size_t ending = 0;
+    std::size_t failed = 0;
     Planner planner;
     bool refuses = false;
     bool is_down = false;
@@ -329,6 +332,20 @@ TEST_CASE_METHOD(SubmittedGroup,
     CHECK(view.submission.withdrawn());
     CHECK(pass(15'000).cancelled == 3);
     running = 0;
+    CHECK(pass(minute_ms).is_closed);
+}
+
+TEST_CASE_METHOD(SubmittedGroup, "a failed job is replaced, and stays in the queue until a cancellation") {
+    lose_job();
+    failed = 1;
+    CHECK(pass(minute_ms).jobs == 1);
+    queued = 0;
+    arrive(*group.add_members());
+    CHECK(stays_quiet());
+    running = 0;
+    cancel(0);
+    CHECK(pass(1).cancelled == 1);
+    failed = 0;
     CHECK(pass(minute_ms).is_closed);
 }
 
