@@ -178,7 +178,7 @@ TEST_CASE("job ids are found among a scheduler's other words") {
 
 TEST_CASE("every scheduler's listing is read into the same states") {
     const auto list = [](std::string_view name, const SubprocessResult& answer, const std::string& id = "12") {
-        constexpr std::array states{"queued", "blocked", "running", "ending", "ended"};
+        constexpr std::array states{"queued", "blocked", "running", "ending", "failed", "ended"};
         const auto jobs = scheduler_named(name).list({id}, answers({answer}));
         Words all;
         for (const auto& job : jobs.value_or(batch::Listing{})) {
@@ -206,7 +206,7 @@ TEST_CASE("every scheduler's listing is read into the same states") {
     // The last two are held: by the user, and for using too much memory.
     CHECK(list("htcondor", {0, "12 0 2 undefined\n12 1 3 undefined\n12 2 4 undefined\n12 3 1 undefined\n"
                                "12 4 5 1\n12 5 5 34\n"}) ==
-          "12.0 running, 12.1 ending, 12.2 ended, 12.3 queued, 12.4 blocked, 12.5 ended");
+          "12.0 running, 12.1 ending, 12.2 ended, 12.3 queued, 12.4 blocked, 12.5 failed");
     CHECK(list("flux", {0, "SCHED ƒ1\n"}, "f1") == "f1 queued");
     CHECK(list("flux", {0, "INACTIVE f1\n"}, "f1") == "f1 ended");
     CHECK(list("pbs", {0, "12[].he* a u 0 B q\n12[1].h* a u 0 X q\n12[2].h* a u 0 R q\n12[3].h* a u 0 Q q\n"},
