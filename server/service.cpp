@@ -195,7 +195,7 @@ int serve(const Options& options) {
         write_all(STDERR_FILENO, std::string(error.what()) + "\n");
         return Autostart::hopeless_status;
     } catch (const store::NotRevivable&) {
-        return Autostart::hopeless_status;
+        return Autostart::not_revivable_status;
     } catch (const store::InUse&) {
         if (!options.autostart) {
             throw;

@@ -61,8 +61,8 @@ bool Autostart::try_to_start(Purpose purpose) {
 
 void Autostart::end_attempt(int status, const std::string& cause) {
     constexpr int usage_status = 2;
-    const bool has_failed = status != 0 && !cause.empty();
-    cannot_revive_ = status == hopeless_status;
+    const bool has_failed = status != 0 && status != not_revivable_status && !cause.empty();
+    cannot_revive_ = status == hopeless_status || status == not_revivable_status;
     attempt_.reset();
     pause_.start(std::chrono::seconds(has_failed ? 10 : 1), [] {});
     if (has_failed) {

@@ -25,8 +25,9 @@ public:
     [[nodiscard]] static SubprocessPlan plan_for(const std::string& uri_path, Purpose purpose);
 
     /// The exit status of an autostarted server after which trying again is no use. So is that of a usage error.
-    /// A server that is not to be revived gives it without a word.
     static constexpr int hopeless_status = 3;
+    /// The exit status of a revival that has found the last server to be its owner's. That is no failure.
+    static constexpr int not_revivable_status = 4;
     using OnFailure = std::function<void(const std::string& cause, bool is_hopeless)>;
 
     /// `on_success` runs when a server has started, or has found another.

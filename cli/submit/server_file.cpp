@@ -61,7 +61,7 @@ bool ServerFile::lets_jobs_autostart(const v1::Reply& status) const {
 void start_server(const std::string& uri_file, Autostart::Purpose purpose) {
     const auto plan = Autostart::plan_for(uri_file, purpose);
     if (const auto result = run_subprocess(plan);
-        !result.succeeded() && (result.status != Autostart::hopeless_status || !result.errors.empty())) {
+        !result.succeeded() && result.status != Autostart::not_revivable_status) {
         throw std::runtime_error("cannot start a server: " + describe_failure(shell_words(plan.words), result));
     }
 }

@@ -55,6 +55,12 @@ def test_why_answers_after_the_server_that_a_job_started_has_exited(cluster):
     cluster.rdv("stop").succeeds()
 
 
+def test_a_command_with_a_misspelt_variable_still_waits_for_a_server_that_its_owner_restarts(cluster):
+    cluster.server().kill()
+    cluster.rdv("status", "--timeout", 3, env={"RDV_TIMEOTU": 5}).fails("timed out", 1)
+    assert not cluster.processes("rdv-server")
+
+
 @pytest.mark.ci
 def test_a_command_that_cannot_reach_the_server_takes_it_over_only_when_nobody_waits_there(cluster):
     starter, outsider = cluster.hosts(2)
