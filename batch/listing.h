@@ -40,7 +40,6 @@ struct ListedJob {
     std::int64_t end_ms = 0;
 
     [[nodiscard]] bool is_pending() const { return state == JobState::queued || state == JobState::blocked; }
-    [[nodiscard]] bool is_live() const { return state != JobState::failed && state != JobState::ended; }
 };
 
 using Listing = std::vector<ListedJob>;
