@@ -13,7 +13,7 @@
 #include "launcher/pmi/mpich_segments.h"
 #include "launcher/pmi/pmi_service.h"
 #include "launcher/pmix/pmix_service.h"
-#include "launcher/process/network_settings.h"
+#include "host/network_settings.h"
 #include "launcher/process/program.h"
 #include "launcher/spawn/children.h"
 #include "launcher/spawn/spawner.h"

@@ -3,7 +3,7 @@
 #include "host/fabric.h"
 #include "launcher/output/lines.h"
 #include "launcher/pmix/endpoint_exchange.h"
-#include "launcher/process/network_settings.h"
+#include "host/network_settings.h"
 
 using namespace rdv;
 using namespace rdv::launch;

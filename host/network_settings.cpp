@@ -1,4 +1,4 @@
-#include "launcher/process/network_settings.h"
+#include "host/network_settings.h"
 
 #include <algorithm>
 #include <fstream>
