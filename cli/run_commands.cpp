@@ -97,7 +97,7 @@ void add_hold(CommandLine& rdv) {
 }
 
 int exec(const ServerOptions& server, std::vector<std::string> command) {
-    auto variables = launch::parse_variables(environ);
+    auto variables = parse_variables(environ);
     if (const auto seconds = server.timeout_seconds()) {
         variables["RDV_TIMEOUT"] = *seconds;
     }
@@ -107,7 +107,7 @@ int exec(const ServerOptions& server, std::vector<std::string> command) {
     }
     launch::preload(variables, client_library());
     try {
-        const auto path = launch::find_program(command.front(), launch::parse_variables(environ));
+        const auto path = launch::find_program(command.front(), parse_variables(environ));
         auto entries = launch::assignments(variables);
         (void)std::signal(SIGPIPE, SIG_DFL);
         ::execvpe(path.c_str(), exec_array(command).data(), exec_array(entries).data());

@@ -9,7 +9,7 @@
 
 #include "support/text.h"
 
-namespace rdv::launch {
+namespace rdv {
 namespace {
 
 namespace fs = std::filesystem;
@@ -121,4 +121,4 @@ std::optional<std::string> avoid_addresses(const std::vector<std::string>& ambig
                : std::optional(fmt::format("{}; your {} may let it use that", warning, fmt::join(risky, " and ")));
 }
 
-} // namespace rdv::launch
+} // namespace rdv

@@ -1,11 +1,14 @@
-// Keeps MPI off an interface whose address other hosts of the step have too, as a container bridge's is.
+// Keeps MPI off an interface whose address other hosts of the group have too, as a container bridge's is.
 // A rank that sends to such an address reaches its own host, and the MPI hangs or aborts.
 #pragma once
 
-#include "host/interfaces.h"
-#include "launcher/process/rank_environment.h"
+#include <filesystem>
+#include <optional>
 
-namespace rdv::launch {
+#include "host/interfaces.h"
+#include "support/variables.h"
+
+namespace rdv {
 
 struct HostNetwork {
     std::vector<Interface> interfaces;
@@ -23,4 +26,4 @@ struct HostNetwork {
 [[nodiscard]] std::optional<std::string> avoid_addresses(const std::vector<std::string>& ambiguous,
                                                          const HostNetwork& network, Variables& variables);
 
-} // namespace rdv::launch
+} // namespace rdv

@@ -1,7 +1,7 @@
 # The parts that do no I/O.
 add_library(rdv_launch_logic STATIC
   process/life_cycle.cpp placement/layout.cpp output/lines.cpp pmi/pmi_engine.cpp
-  ../host/network_settings.cpp process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
+  process/rank_environment.cpp placement/shares.cpp placement/topology.cpp
   node/node_life.cpp step/step_life.cpp step/step_options.cpp
   placement/apps.cpp pmi/pmi2_requests.cpp pmi/pmi2_wire.cpp pmi/key_space.cpp pmi/barriers.cpp
   pmi/spawn_command.cpp output/last_lines.cpp pmix/endpoint_exchange.cpp)

@@ -1,5 +1,6 @@
 # Goes into librdvclient too, so it links no shared library.
-add_library(rdv_support STATIC duration.cpp fields.cpp range_list.cpp shell_words.cpp spawn.cpp subprocess.cpp system.cpp text.cpp)
+add_library(rdv_support STATIC duration.cpp fields.cpp range_list.cpp shell_words.cpp spawn.cpp subprocess.cpp system.cpp text.cpp
+  variables.cpp)
 set_target_properties(rdv_support PROPERTIES IN_CLIENT_LIBRARY ON)
 # Only what goes into librdvclient takes fmt as headers alone, which adds a quarter to a file's compile time.
 target_link_libraries(rdv_support

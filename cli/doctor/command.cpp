@@ -91,9 +91,8 @@ std::string describe_setting() {
     ::uname(&system);
     auto text = fmt::format("rdv {} on {} {} {}, glibc {}\n", RDV_VERSION, system.sysname, system.release,
                             system.machine, ::gnu_get_libc_version());
-    const auto settings =
-        launch::matching(launch::parse_variables(environ), {"OMPI_MCA_*", "MPIR_CVAR_*", "MPICH_*", "MV2_*", "MVP_*",
-                                                            "I_MPI_*", "FI_*", "UCX_*", "PSM*"});
+    const auto settings = launch::matching(parse_variables(environ), {"OMPI_MCA_*", "MPIR_CVAR_*", "MPICH_*", "MV2_*",
+                                                                      "MVP_*", "I_MPI_*", "FI_*", "UCX_*", "PSM*"});
     const auto keys = launch::matching(
         settings, {"*KEY*", "*key*", "*UUID*", "*TOKEN*", "*SECRET*", "*PASS*", "*AUTH*", "*precondition*", "*_uri"});
     for (const auto& [name, value] : settings) {

@@ -46,12 +46,12 @@ struct MpiChoice {
 struct Probes {
     std::string plain;
     /// The variables that any program of this MPI needs on top of the user's.
-    launch::Variables needed;
+    Variables needed;
     /// The probe that is linked with librdvclient. There is none if that way in has failed on this host.
     std::optional<std::string> linked;
     std::string launcher;
     /// The whole environment in which `launcher` stays on its host and its ranks can connect.
-    launch::Variables launcher_variables;
+    Variables launcher_variables;
 };
 
 /// Merges two jobs by each way in, on this host, through a server of its own. Nothing if no program can be built.

@@ -15,7 +15,6 @@ namespace rdv::doctor {
 namespace {
 
 namespace fs = std::filesystem;
-using launch::Variables;
 
 constexpr auto probe_source =
 #include "cli/doctor/probe.c.inc"
@@ -38,8 +37,7 @@ Variables without(Variables variables, const std::vector<std::string>& patterns)
 /// The user's variables, without those that would tie the trial to their server, their batch job or other hosts.
 Variables detached_variables() {
     const Words patterns{"RDV_*", "COBALT_*", "LOADL_*", "*HYDRA_HOST_FILE", "*HYDRA_BOOTSTRAP*", "HYDRA_LAUNCHER*"};
-    auto variables =
-        without(launch::parse_variables(environ), batch::followed_by(patterns, scheduler_variable_patterns()));
+    auto variables = without(parse_variables(environ), batch::followed_by(patterns, scheduler_variable_patterns()));
     std::erase_if(variables, [](const auto& variable) {
         return launch::belongs_to_a_launcher(variable.first) || identifies_job(variable.first);
     });

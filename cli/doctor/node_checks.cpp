@@ -78,13 +78,13 @@ public:
     }
 
 private:
-    Outcome rdv(Words words, launch::Variables settings = {}) {
+    Outcome rdv(Words words, Variables settings = {}) {
         words.insert(words.begin(), own_program());
         settings.insert(variables_.begin(), variables_.end());
         return runner_.run({{words, settings}});
     }
 
-    Outcome step(Words words, const launch::Variables& settings = {}) {
+    Outcome step(Words words, const Variables& settings = {}) {
         words.insert(words.begin(), {"mpiexec", "--group", group_});
         return rdv(words, settings);
     }
@@ -229,7 +229,7 @@ private:
     const JobChoice& choice_;
     const cli::ServerOptions& server_;
     const std::string group_ = "doctor-" + to_hex(random_bytes(3));
-    launch::Variables variables_ = launch::parse_variables(environ);
+    Variables variables_ = parse_variables(environ);
     std::optional<v1::Submission> submission_;
     bool is_complete_ = false;
 };

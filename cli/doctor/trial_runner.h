@@ -10,7 +10,7 @@ namespace rdv::doctor {
 
 struct Command {
     std::vector<std::string> words;
-    launch::Variables variables;
+    Variables variables;
 };
 
 struct Outcome {

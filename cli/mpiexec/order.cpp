@@ -15,7 +15,7 @@
 namespace rdv::cli {
 namespace {
 
-void add_variables(google::protobuf::RepeatedPtrField<launch::wire::Variable>& list, const launch::Variables& given) {
+void add_variables(google::protobuf::RepeatedPtrField<launch::wire::Variable>& list, const Variables& given) {
     for (const auto& [name, value] : given) {
         auto& variable = *list.Add();
         variable.set_name(name);
@@ -33,7 +33,7 @@ std::filesystem::path working_folder() {
 
 void add_apps(const LaunchArguments& arguments, const std::filesystem::path& here, StepOrder& step) {
     const auto& apps = arguments.mpiexec.apps;
-    const auto own = launch::parse_variables(environ);
+    const auto own = parse_variables(environ);
     if (std::ranges::none_of(apps, [](const MpiexecApp& app) { return app.variables.only_these; })) {
         add_variables(*step.settings.mutable_variables(), own);
     }

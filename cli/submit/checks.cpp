@@ -81,7 +81,7 @@ void check_staged_paths(const Recipe& recipe, const Words& options, const launch
 void point_out_doubts(const Recipe& recipe, const launch::Options& run) {
     try {
         if (!run.command.empty()) {
-            static_cast<void>(launch::find_program(run.command.front(), launch::parse_variables(environ)));
+            static_cast<void>(launch::find_program(run.command.front(), parse_variables(environ)));
         }
     } catch (const launch::CannotStart& error) {
         tell_user(fmt::format("the jobs will fail unless their hosts differ from this one: {}", error.what()));

@@ -106,27 +106,6 @@ void add_torch(Variables& variables, const JobSetting& setting, const TorchMaste
 
 } // namespace
 
-Variables parse_variables(const char* const* entries) {
-    Variables variables;
-    for (; entries != nullptr && *entries != nullptr; ++entries) {
-        const std::string_view entry = *entries;
-        if (const auto equals = entry.find('='); equals != std::string_view::npos) {
-            variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
-        }
-    }
-    return variables;
-}
-
-Variables parse_variables(std::string_view entries) {
-    Variables variables;
-    for (const auto entry : split(entries, '\0')) {
-        if (const auto equals = entry.find('='); equals != std::string_view::npos) {
-            variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
-        }
-    }
-    return variables;
-}
-
 Variables matching(const Variables& variables, const std::vector<std::string>& patterns) {
     Variables chosen = variables;
     std::erase_if(chosen, [&](const auto& variable) { return !matches_any(variable.first, patterns); });

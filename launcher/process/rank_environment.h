@@ -3,21 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "launcher/placement/layout.h"
+#include "support/variables.h"
 
 namespace rdv::launch {
-
-using Variables = std::map<std::string, std::string>;
-
-/// Reads a null-terminated array of NAME=VALUE, such as `environ`.
-[[nodiscard]] Variables parse_variables(const char* const* entries);
-/// Reads NAME=VALUE with a NUL after each.
-[[nodiscard]] Variables parse_variables(std::string_view entries);
 
 /// The variables whose names match one of the shell patterns.
 [[nodiscard]] Variables matching(const Variables& variables, const std::vector<std::string>& patterns);
