@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <csignal>
+#include <span>
 
 #include "cli/command.h"
 #include "cli/inspect/commands.h"
@@ -6,6 +8,8 @@
 #include "launcher/pmix/pmix_process.h"
 #include "proto/variables.h"
 #include "support/descriptors.h"
+#include "support/spawn.h"
+#include "support/text.h"
 #include "transport/wire.h"
 
 int main(int argc, char** argv) {
@@ -38,9 +42,13 @@ int main(int argc, char** argv) {
         rdv::warn_of_unknown_variables();
     }
     // A held group's script reaches this program by these two names.
-    std::vector<const char*> words(argv, argv + argc);
+    std::vector<std::string> words(argv, argv + argc);
     if (const auto name = rdv::program_name(); name == "mpirun" || name == "mpiexec") {
         words.insert(words.begin() + 1, "mpiexec");
     }
-    return rdv.run(static_cast<int>(words.size()), words.data());
+    // Other users see these in `ps`.
+    for (char* argument : std::span(argv, static_cast<std::size_t>(argc))) {
+        std::ranges::copy(rdv::without_secrets(argument), argument);
+    }
+    return rdv.run(static_cast<int>(words.size()), rdv::exec_array(words).data());
 }

@@ -80,6 +80,15 @@ void reject_ompi_server_uri(std::string_view text) {
     }
 }
 
+/// Whether what was given as a file is rather the end of a URI, whose beginning is missing or mistyped.
+bool is_rest_of_uri(const std::filesystem::path& path) {
+    const auto name = path.filename().string();
+    const bool ends_in_secret = name.size() == Uri::secret_digits && consists_of(name, hex_digits);
+    std::error_code ignored;
+    return (ends_in_secret || without_secrets(path) != path.string()) && !std::filesystem::exists(path, ignored) &&
+           !(path.relative_path().has_parent_path() && std::filesystem::exists(path.parent_path(), ignored));
+}
+
 std::vector<Address> parse_addresses(std::string_view text) {
     std::vector<Address> addresses;
     for (const auto part : split(text, ',')) {
@@ -187,7 +196,7 @@ UriSource parse_uri_source(std::string_view text) {
     const auto path = without_file_scheme(word);
     // Taking a garbled URI for a path would mean waiting for a file that never comes.
     const bool looks_like_uri = path.starts_with("rdv:") || path.find("://") != std::string_view::npos;
-    if (looks_like_uri || path.empty()) {
+    if (looks_like_uri || path.empty() || is_rest_of_uri(path)) {
         return {parse_uri(path), ""};
     }
     // Use the path as typed. Strip quotes and spaces from it only if that alone makes it name an existing file.

@@ -50,6 +50,24 @@ std::string_view take_number(std::string_view& text) {
 
 } // namespace
 
+std::string without_secrets(std::string text) {
+    constexpr std::string_view hex_digits = "0123456789abcdefABCDEF";
+    constexpr std::size_t name_digits = 16;
+    constexpr std::size_t fewest_key_digits = 8;
+    const auto digits_at = [&](std::size_t at) {
+        return std::min(text.find_first_not_of(hex_digits, at), text.size()) - at;
+    };
+    for (std::size_t name = 0, slash = text.find('/'); slash != std::string::npos; slash = text.find('/', name)) {
+        const bool follows_name =
+            digits_at(name) == name_digits && (name + name_digits == slash || text[name + name_digits] == '.');
+        name = slash + 1;
+        if (const auto digits = digits_at(name); follows_name && digits >= fewest_key_digits) {
+            text.replace(name, digits, digits, '*');
+        }
+    }
+    return text;
+}
+
 std::string printable(std::string_view text) {
     std::string result;
     while (!text.empty()) {
@@ -64,7 +82,7 @@ std::string printable(std::string_view text) {
         }
         text.remove_prefix(piece.size());
     }
-    return result;
+    return without_secrets(std::move(result));
 }
 
 std::string in_quotes(std::string_view text) {

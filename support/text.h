@@ -10,7 +10,11 @@
 
 namespace rdv {
 
-/// Escapes control characters and invalid UTF-8, so that users' text cannot steer a terminal.
+/// Puts stars in the place of a key that follows its name: 16 hex digits, perhaps a dot and a word, a slash, and the
+/// key's hex digits. A URI ends like that, and gets pasted into any argument by mistake.
+[[nodiscard]] std::string without_secrets(std::string text);
+
+/// Escapes control characters and invalid UTF-8, so that users' text cannot steer a terminal, and hides secrets.
 [[nodiscard]] std::string printable(std::string_view text);
 
 /// `text` made printable, cut short if long, in double quotes.

@@ -103,3 +103,15 @@ def test_an_agent_serves_only_its_own_user(cluster):
     assert '"port"' in own and other == ""
     holder.close_stdin()
     holder.succeeds()
+
+
+@pytest.mark.parametrize(
+    "slip", [lambda uri: uri[6:], lambda uri: uri.replace("://", "//"), lambda uri: f"RDV_URI={uri}"]
+)
+def test_a_mistyped_or_misplaced_uri_does_not_show_the_secret(cluster, slip):
+    uri = cluster.server().uri
+    secret = uri.rpartition("/")[2]
+    for words in (["status", "--uri", slip(uri)], ["why", slip(uri)], ["status", f"--url={slip(uri)}"], [slip(uri)]):
+        command = cluster.rdv(*words)
+        assert command.returncode != 0
+        assert secret not in command.stderr + command.stdout

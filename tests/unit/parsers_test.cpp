@@ -65,6 +65,17 @@ TEST_CASE("a garbled URI is explained without showing its secret") {
     CHECK_THAT(error.what(), Contains(complaint) && !Contains(sample.secret));
 }
 
+TEST_CASE("a URI that has lost any part of its beginning is refused, and no message shows its secret") {
+    const auto uri = sample.text();
+    for (std::size_t start = 1; start <= uri.size() - sample.secret.size(); ++start) {
+        CHECK_THROWS_WITH(parse_uri_source(uri.substr(start)), !Contains(sample.secret));
+    }
+    CHECK_THAT(in_quotes(uri), !Contains("aaaaaaaa"));
+    CHECK_THAT(printable("no group " + uri.substr(0, uri.size() - 3)),
+               Contains(sample.identity) && !Contains("aaaaaaaa"));
+    CHECK(printable("/scratch/2026/0123456789abcdef") == "/scratch/2026/0123456789abcdef");
+}
+
 TEST_CASE("RDV_URI holds a URI or a path") {
     CHECK(parse_uri_source(sample.text()).literal == sample);
     CHECK(parse_uri_source("/a folder/rdv.uri").path == "/a folder/rdv.uri");
