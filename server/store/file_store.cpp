@@ -60,6 +60,7 @@ public:
         : path_(fs::absolute(options.path)), shown_as_(options.path.string()), folder_(path_.string() + ".servers") {}
 
     ~FileStore() override {
+        wipe_erased();
         file_.reset();
         lock_.reset();
         append_to_claim("ended 1");
@@ -137,6 +138,12 @@ public:
             (refuses_takeover_ && ::unlink(ping_path(generation_).c_str()) == 0)) {
             const Descriptor answer(::open(answer_path(generation_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
             write_all(answer.get(), to_hex(random_bytes(answer_bytes / 2)));
+        }
+    }
+
+    void wipe_erased() final {
+        if (file_) {
+            file_->wipe_journal();
         }
     }
 

@@ -1,7 +1,9 @@
 #include "server/store/sqlite_file.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sqlite3.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "server/store/migration.h"
@@ -90,7 +92,7 @@ SqliteFile::SqliteFile(const std::filesystem::path& path, std::string shown_as) 
     // A rollback journal, unlike a WAL, needs no shared memory and keeps the file itself whole. Keeping
     // the journal's space lets a full disk still take small changes.
     execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = PERSIST; PRAGMA journal_size_limit = 1048576;"
-            "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF");
+            "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
     if (const auto result = query_text("PRAGMA integrity_check(1)"); result != "ok") {
         throw damaged(shown_as_, printable(result));
     }
@@ -158,8 +160,21 @@ Records SqliteFile::load() {
     }
     if (query_text("PRAGMA user_version") != std::to_string(state_format_version)) {
         write(migrate(records), fmt::format("PRAGMA user_version = {};", state_format_version));
+        // Earlier formats left what they had erased in the file. On a full disk this fails, and changes nothing.
+        ::sqlite3_exec(database_.get(), "VACUUM", nullptr, nullptr, nullptr);
     }
     return records;
+}
+
+void SqliteFile::wipe_journal() {
+    if (!std::exchange(journal_has_content_, false)) {
+        return;
+    }
+    const Descriptor journal(
+        ::open(journal_of(::sqlite3_db_filename(database_.get(), "main")).c_str(), O_WRONLY | O_CLOEXEC));
+    if (struct stat facts{}; journal && ::fstat(journal.get(), &facts) == 0) {
+        write_all(journal.get(), std::string(static_cast<std::size_t>(facts.st_size), '\0'));
+    }
 }
 
 void SqliteFile::commit(const Changes& changes) {
@@ -185,7 +200,10 @@ void SqliteFile::write(const Changes& changes, const std::string& more_sql) {
             }
         }
         execute("COMMIT");
+        journal_has_content_ = true;
     } catch (const WriteFailed&) {
+        // If the rollback fails too, the journal is needed to repair the file.
+        journal_has_content_ = false;
         ::sqlite3_exec(database_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
         throw;
     }

@@ -28,6 +28,9 @@ public:
     /// Migrates a state of an older format first.
     [[nodiscard]] Records load();
     void commit(const Changes& changes);
+    /// After a commit the journal still holds the former records, among them the environments of steps that have
+    /// ended. This overwrites it, and keeps its space.
+    void wipe_journal();
 
 private:
     struct Close {
@@ -48,6 +51,7 @@ private:
     std::unique_ptr<sqlite3, Close> database_;
     Statement put_;
     Statement erase_;
+    bool journal_has_content_ = true;
 };
 
 } // namespace rdv::store

@@ -39,6 +39,8 @@ public:
     virtual void commit(const Changes& changes) = 0;
     /// Throws Deposed if this server is no longer the one that may write.
     virtual void check_ownership() {}
+    /// Removes what is left of erased records, which may have held users' secrets. Call it when there is time.
+    virtual void wipe_erased() {}
     /// While this is set, an autostarted server does not take the state over. Safe from any thread.
     virtual void set_refuses_takeover(bool /*refuses*/) {}
     /// While this is set, a server that a command revives does not take the state over. Safe from any thread.

@@ -38,7 +38,12 @@ void Writer::work() {
             const auto batch = std::exchange(batch_, std::nullopt);
             committing_ = batch.has_value();
             lock.unlock();
-            batch ? store(*batch) : store_.check_ownership();
+            if (batch) {
+                store(*batch);
+            } else {
+                store_.check_ownership();
+                store_.wipe_erased();
+            }
         }
     } catch (const std::exception& error) {
         const bool deposed = dynamic_cast<const Deposed*>(&error) != nullptr;

@@ -219,6 +219,22 @@ TEST_CASE("a damaged or newer state file is refused untouched") {
     CHECK((read_file(home.path, SIZE_MAX) == bytes));
 }
 
+TEST_CASE("an erased record is left neither in the state file nor in its journal") {
+    FileHome home;
+    const auto store = home.open();
+    const auto is_on_disk = [&] {
+        return std::ranges::any_of(fs::recursive_directory_iterator(home.folder), [](const fs::path& path) {
+            return fs::is_regular_file(path) &&
+                   read_file(path, SIZE_MAX).value_or("").find("TOKEN=secret") != std::string::npos;
+        });
+    };
+    store->commit({{"plan", std::string(10000, 'x') + "TOKEN=secret"}});
+    REQUIRE(is_on_disk());
+    store->commit({{"plan", std::nullopt}});
+    store->wipe_erased();
+    CHECK_FALSE(is_on_disk());
+}
+
 TEST_CASE("an empty state file is not damaged if no server has served from it") {
     FileHome home;
     SECTION("the user has made it") {}
