@@ -14,6 +14,7 @@
 #include "launcher/node/node.h"
 #include "launcher/process/program.h"
 #include "status/failure.h"
+#include "supervisor/job_script.h"
 #include "support/spawn.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -45,6 +46,7 @@ void learn_about_job(launch::Options& options) {
         throw UsageError("--time-left must be above 0");
     }
     take_shape(options);
+    submit::restore_functions();
     // A job of several nodes is as many members.
     const auto nodes = std::max(allocation_of(environment, host_name()).tasks, 1U);
     const auto least = options.min_jobs != 0 ? options.min_jobs : options.jobs;

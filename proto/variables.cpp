@@ -48,7 +48,8 @@ std::string complaint_about(std::string_view name) {
     }
     const auto* nearest = std::ranges::min(known, {}, [&](const char* other) { return distance(upper, other); });
     const bool is_near = distance(upper, nearest) <= most_typing_errors;
-    if (name == nearest || name.starts_with("RDV_TEST_") || (!is_near && !name.starts_with("RDV_"))) {
+    if (name == nearest || name.starts_with("RDV_TEST_") || name.starts_with("RDV_FUNCTION_") ||
+        (!is_near && !name.starts_with("RDV_"))) {
         return "";
     }
     return fmt::format("the variable {} means nothing to rdv{}", printable(name),

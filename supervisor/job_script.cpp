@@ -4,24 +4,18 @@
 
 #include <fmt/core.h>
 
+#include "support/system.h"
+#include "support/text.h"
+
 namespace rdv::submit {
 namespace {
 
 constexpr std::size_t longest_job_name = 40;
+constexpr std::string_view function_variable = "RDV_FUNCTION_";
 
 /// What the job script becomes, so that the scheduler's signals reach the launcher.
 Words launch_command(const Recipe& recipe) {
-    Words words;
-    if (!recipe.functions().empty()) {
-        // A /bin/sh that is not bash drops them from its environment, and cannot export them either.
-        words.emplace_back("env");
-        words.insert(words.end(), recipe.functions().begin(), recipe.functions().end());
-        if (recipe.rdv().find('=') != std::string::npos) {
-            // To env, that path would be one more variable.
-            words.insert(words.end(), {"nice", "-n", "0"});
-        }
-    }
-    words.insert(words.end(), {recipe.rdv(), recipe.held() ? "hold" : "run", "--group=" + recipe.group()});
+    Words words{recipe.rdv(), recipe.held() ? "hold" : "run", "--group=" + recipe.group()};
     words.insert(words.end(), recipe.run_arguments().begin(), recipe.run_arguments().end());
     return words;
 }
@@ -77,11 +71,35 @@ batch::JobRequest job_request(const Recipe& shape, std::uint32_t offset, std::ui
     return request;
 }
 
+Words functions_as_variables(const Recipe& recipe) {
+    Words variables;
+    for (const auto& function : recipe.functions()) {
+        variables.push_back(fmt::format("{}{}={}", function_variable, variables.size(), to_base64(function)));
+    }
+    return variables;
+}
+
+void restore_functions() {
+    for (unsigned number = 0;; ++number) {
+        const auto name = fmt::format("{}{}", function_variable, number);
+        const auto function = from_base64(environment(name.c_str()).value_or("")).value_or("");
+        const auto equals = function.find('=');
+        if (equals == std::string::npos) {
+            return;
+        }
+        ::setenv(function.substr(0, equals).c_str(), function.substr(equals + 1).c_str(), /*replace=*/1);
+        ::unsetenv(name.c_str());
+    }
+}
+
 std::string job_script(const Recipe& shape, const batch::JobRequest& request) {
     const auto scheduler = scheduler_of(shape);
     auto script = fmt::format("#!/bin/sh\n# {}\n", request.tag);
     for (const auto& line : scheduler->directives(request)) {
         script += line + "\n";
+    }
+    for (const auto& variable : functions_as_variables(shape)) {
+        script += "export " + variable + "\n";
     }
     if (request.nodes == 1) {
         return script + launch_lines(shape, request.offset, '\n') + "\n";

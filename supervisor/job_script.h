@@ -17,4 +17,10 @@ inline constexpr const char* tag_variable = "RDV_TAG";
 
 [[nodiscard]] std::string job_script(const Recipe& shape, const batch::JobRequest& request);
 
+/// The submitter's shell functions, as ordinary variables. A /bin/sh that is not bash would drop the functions
+/// themselves, and on a command line other users would see them.
+[[nodiscard]] Words functions_as_variables(const Recipe& recipe);
+/// In a job, turns those variables of this process back into functions.
+void restore_functions();
+
 } // namespace rdv::submit

@@ -212,6 +212,8 @@ def test_exported_shell_functions_reach_the_ranks(cluster):
     functions = {"BASH_FUNC_module%%": '() {  echo "it\'s $1"\n}'}
     cluster.rdv("submit", "--jobs", 1, *QUEUE, "--", "bash", "-c", "module load", env=functions).succeeds()
     assert start_job(cluster, 1).succeeds().stdout == "it's load\n"
+    # Other users see the script's commands in ps.
+    assert "echo" not in (cluster.folder / "job.1").read_text()
 
 
 def test_a_missing_path_to_stage_is_said_at_submission(cluster):
