@@ -7,7 +7,7 @@ target_link_libraries(rdv_support
   PUBLIC rdv_settings $<IF:$<BOOL:$<TARGET_PROPERTY:IN_CLIENT_LIBRARY>>,fmt::fmt-header-only,fmt::fmt>
   PRIVATE Boost::headers)
 
-add_library(rdv_event_loop STATIC event_loop.cpp subprocess_watch.cpp)
+add_library(rdv_event_loop STATIC event_loop.cpp subprocess_watch.cpp worker.cpp)
 target_link_libraries(rdv_event_loop PUBLIC rdv_support PRIVATE Boost::headers Threads::Threads)
 
 add_library(rdv_command_line STATIC command_line.cpp manual.cpp)

@@ -1,8 +1,6 @@
 #include "transport/server_connection.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "proto/limits.h"
 #include "proto/version.h"
@@ -28,9 +26,10 @@ std::chrono::milliseconds backoff(std::chrono::milliseconds first, unsigned time
 ServerConnection::ServerConnection(Transport& transport, std::string uri, Handlers handlers,
                                    std::function<void(const std::string&)> notice,
                                    std::function<bool()> has_lost_client)
-    : transport_(transport), uri_text_(std::move(uri)), handlers_(std::move(handlers)), notice_(std::move(notice)),
-      has_lost_client_(std::move(has_lost_client)), search_timer_(transport.loop()), flush_timer_(transport.loop()),
-      heartbeat_timer_(transport.loop()) {}
+    : transport_(transport), handlers_(std::move(handlers)), notice_(std::move(notice)),
+      has_lost_client_(std::move(has_lost_client)), uri_reader_(transport.loop()),
+      uri_file_(uri_reader_.keep<UriFile>(std::move(uri))), search_timer_(transport.loop()),
+      flush_timer_(transport.loop()), heartbeat_timer_(transport.loop()) {}
 
 std::chrono::milliseconds ServerConnection::now() const {
     return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now().time_since_epoch());
@@ -49,49 +48,21 @@ void ServerConnection::connect() {
     }
 }
 
-std::optional<Uri> ServerConnection::read_uri() {
-    auto source = parse_uri_source(uri_text_);
-    if (source.literal) {
-        return source.literal;
-    }
-    uri_path_ = source.path;
-    refresh_folder_of(uri_path_);
-    std::error_code ignored;
-    const auto content =
-        std::filesystem::is_fifo(uri_path_, ignored) ? read_uri_pipe() : read_file(uri_path_, Uri::largest_file);
-    try {
-        return content ? std::optional(parse_uri(*content)) : std::nullopt;
-    } catch (const UriError& error) {
-        if (!error.incomplete()) {
-            throw;
-        }
-        return std::nullopt;
-    }
-}
-
-std::string ServerConnection::read_uri_pipe() {
-    if (!uri_pipe_) {
-        uri_pipe_.reset(::open(uri_path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    }
-    if (!uri_pipe_) {
-        throw_errno("cannot read " + in_quotes(uri_path_));
-    }
-    std::string fresh(Uri::largest_file, '\0');
-    if (const auto count = ::read(uri_pipe_.get(), fresh.data(), fresh.size()); count > 0) {
-        // Bytes after a complete line are the URI of a newer server, and replace that line.
-        from_uri_pipe_ =
-            (from_uri_pipe_.ends_with('\n') ? "" : from_uri_pipe_) + fresh.substr(0, static_cast<std::size_t>(count));
-    }
-    return from_uri_pipe_;
-}
-
 void ServerConnection::search() {
-    std::optional<Uri> uri;
-    try {
-        uri = read_uri();
-    } catch (const std::exception& error) {
+    uri_reader_.run([&file = uri_file_] { return file.read(); },
+                    [this](std::future<UriFile::Reading> reading) {
+                        if (searching_since_) {
+                            search_with(reading.get());
+                        }
+                    });
+}
+
+void ServerConnection::search_with(const UriFile::Reading& reading) {
+    const auto& uri = reading.uri;
+    uri_path_ = reading.path;
+    if (!reading.error.empty()) {
         const auto what = uri_path_.empty() ? "the URI" : "the URI file " + in_quotes(uri_path_);
-        const auto message = fmt::format("cannot use {}: {}", what, error.what());
+        const auto message = fmt::format("cannot use {}: {}", what, reading.error);
         // If the file has worked before, somebody is probably rewriting it, so keep waiting instead of failing the
         // jobs.
         if (identity_.empty()) {
@@ -105,10 +76,9 @@ void ServerConnection::search() {
     if (!retired_identity_.empty() && (!uri || uri->identity == retired_identity_)) {
         give_up(v1::Error::STOPPED, stopped_message);
     } else if (!uri) {
-        std::error_code ignored;
-        search_failed(fmt::format("the URI file {} to {}", in_quotes(uri_path_),
-                                  std::filesystem::exists(uri_path_, ignored) ? "hold a whole URI" : "appear"),
-                      true);
+        search_failed(
+            fmt::format("the URI file {} to {}", in_quotes(uri_path_), reading.exists ? "hold a whole URI" : "appear"),
+            true);
     } else {
         if (waiting_for_.empty()) {
             waiting_for_ = "the server at " + uri->where();

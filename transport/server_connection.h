@@ -4,9 +4,11 @@
 
 #include <deque>
 
+#include "support/worker.h"
 #include "transport/autostart.h"
 #include "transport/connection.h"
 #include "transport/dial.h"
+#include "transport/uri_file.h"
 
 namespace rdv {
 
@@ -34,11 +36,7 @@ private:
     };
 
     void search();
-    /// Returns nothing if the file holds no whole URI yet. Throws if its content can never become one.
-    [[nodiscard]] std::optional<Uri> read_uri();
-    /// Returns what has come through the pipe so far. Blocking until its writer ends would hold up timeouts and
-    /// signals.
-    [[nodiscard]] std::string read_uri_pipe();
+    void search_with(const UriFile::Reading& reading);
     void dial(const Uri& uri);
     /// Returns whether a server may come of it.
     bool try_to_start_server();
@@ -55,13 +53,12 @@ private:
     void send_next();
 
     Transport& transport_;
-    std::string uri_text_;
     Handlers handlers_;
     std::function<void(const std::string&)> notice_;
     std::function<bool()> has_lost_client_;
+    Worker uri_reader_;
+    UriFile& uri_file_;
     std::string uri_path_;
-    Descriptor uri_pipe_;
-    std::string from_uri_pipe_;
     std::unique_ptr<Autostart> autostart_;
     std::string last_autostart_failure_;
 

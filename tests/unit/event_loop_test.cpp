@@ -5,6 +5,7 @@
 #include <catch2/catch.hpp>
 
 #include "support/event_loop.h"
+#include "support/worker.h"
 
 namespace rdv {
 namespace {
@@ -47,6 +48,26 @@ TEST_CASE("callbacks from many threads run on the loop's, each once and each thr
     }
     loop.run_until([&] { return ran == each * std::ssize(next); });
     CHECK(faults == 0);
+}
+
+TEST_CASE("a worker that is stuck holds up neither the loop, nor another worker, nor its own end") {
+    EventLoop loop;
+    std::promise<void> release;
+    std::optional<Worker> stuck(loop);
+    stuck->run([released = release.get_future().share()] { released.wait(); }, [](auto /*done*/) { FAIL(); });
+    Worker other(loop);
+    std::string news;
+    other.run([]() -> int { throw std::runtime_error("from the work"); },
+              [&](std::future<int> result) {
+                  CHECK_THROWS_WITH(result.get(), "from the work");
+                  news = "answered";
+              });
+    loop.run_until([&] { return !news.empty(); });
+    stuck.reset();
+    release.set_value();
+    await_workers();
+    loop.post([&] { news.clear(); });
+    loop.run_until([&] { return news.empty(); });
 }
 
 TEST_CASE("a callback that keeps posting itself does not hold up a timer") {
