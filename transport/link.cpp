@@ -216,12 +216,14 @@ void Link::fail_all(v1::Error::Code code, const std::string& message) {
     std::erase_if(leases_, [](const auto& entry) { return entry.second.closing; });
 }
 
-void Link::send_open(std::uint64_t id, const Lease& lease) {
+void Link::send_open(std::uint64_t id, Lease& lease) {
     v1::Request request;
     request.set_lease(id);
     auto& open = *request.mutable_open_lease();
     *open.mutable_client() = lease.client;
     open.set_parent(lease.parent);
+    open.set_reopens(lease.was_opened);
+    lease.was_opened |= connection_->is_open();
     open.mutable_open_calls()->Add(lease.calls_to_repeat.begin(), lease.calls_to_repeat.end());
     for (const auto& [number, call] : lease.calls) {
         if (call.request.operation_case() != v1::Request::OPERATION_NOT_SET) {

@@ -55,6 +55,7 @@ private:
         std::set<std::uint64_t> calls_to_repeat;
         OnReply on_message;
         std::uint64_t parent = 0;
+        bool was_opened = false;
         bool closing = false;
     };
 
@@ -62,7 +63,7 @@ private:
     [[nodiscard]] std::uint64_t root_of(std::uint64_t lease) const;
     [[nodiscard]] std::vector<std::uint64_t> children_of(std::uint64_t lease) const;
     void repeat(std::uint64_t id);
-    void send_open(std::uint64_t id, const Lease& lease);
+    void send_open(std::uint64_t id, Lease& lease);
     void send_call(Call& call);
     void send_close(std::uint64_t lease);
     void send_cancel(std::uint64_t lease, std::uint64_t id);

@@ -162,7 +162,7 @@ struct Core::Parts {
             throw Refusal(v1::Error::INVALID,
                           "a lease's parent must be open on the same stream, and have no parent itself");
         }
-        leases.open(request.lease(), stream, open.client(), open.parent());
+        leases.open(request.lease(), stream, open);
         calls.keep_only(request.lease(), {open.open_calls().begin(), open.open_calls().end()});
         names.lease_opened(request.lease(), open);
     }
@@ -219,6 +219,10 @@ struct Core::Parts {
             return names.unpublish(request);
         case v1::Request::kEnterFence:
             check_name(request.enter_fence().name());
+            // Its peers have gone on without it, with or without its entry, and will not come to this round again.
+            if (!request.depends_on().empty() && calls.made_at(request) < leases.last_lapse(request.lease())) {
+                throw Refusal(v1::Error::PEER_GONE, "this process was out of contact with the server for too long");
+            }
             return request.enter_fence().step_id() != 0 ? steps.enter_fence(request) : groups.enter_fence(request);
         case v1::Request::kPair:
             check_limit("the offer's size in bytes", request.pair().offer().size(), limits::value_bytes);

@@ -1,5 +1,6 @@
 // What becomes of the names of a client that was out of contact for longer than its lease.
 #include <catch2/catch.hpp>
+#include <fmt/core.h>
 
 #include "tests/unit/world.h"
 
@@ -62,6 +63,25 @@ TEST_CASE("a publication whose answer was lost with the lease does not clash wit
     world.pass(1min);
     owner.connect();
     CHECK_FALSE(owner.answers.at(call).has_error());
+}
+
+TEST_CASE_METHOD(CutOffPublisher, "a fence among known peers is not entered again after the lease has ended") {
+    owner.silent = false;
+    const auto fence =
+        owner.call(fmt::format("depends_on: {} enter_fence {{name: 'f' size: 2 entries {{}}}}", other.lease));
+    owner.silent = true;
+    let_lease_end();
+    owner.connect();
+    CHECK(owner.answers.at(fence).error().code() == v1::Error::PEER_GONE);
+}
+
+TEST_CASE("a fence among known peers may be a client's first call, made while it dialled") {
+    World world;
+    const auto& peer = world.client();
+    world.pass(1h);
+    auto& newcomer = world.client();
+    CHECK(newcomer.waits(newcomer.call(
+        fmt::format("waited_ms: 100 depends_on: {} enter_fence {{name: 'f' size: 2 entries {{}}}}", peer.lease))));
 }
 
 TEST_CASE_METHOD(CutOffPublisher, "the names of a client that never returns are forgotten") {

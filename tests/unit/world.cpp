@@ -58,6 +58,7 @@ void Client::connect() {
     first.set_lease(lease);
     auto& description = *first.mutable_open_lease()->mutable_client();
     first.mutable_open_lease()->set_parent(parent == nullptr ? 0 : parent->lease);
+    first.mutable_open_lease()->set_reopens(std::exchange(has_connected, true));
     description.set_host(host);
     description.set_pid(static_cast<std::uint32_t>(lease));
     description.set_program("app");

@@ -39,6 +39,7 @@ struct Client {
     core::StreamId stream = 0;
     /// Its host is cut off: nothing gets through, and nothing breaks.
     bool silent = false;
+    bool has_connected = false;
     std::uint64_t last_id = 0;
     std::map<std::uint64_t, std::pair<v1::Request, core::Time>> open;
     std::map<std::uint64_t, v1::Reply> answers;

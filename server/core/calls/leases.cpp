@@ -86,9 +86,12 @@ void Leases::restart_clocks(Time now) {
     }
 }
 
-void Leases::open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId parent) {
+void Leases::open(LeaseId id, StreamId stream, const v1::OpenLease& request) {
+    const auto& client = request.client();
+    const bool has_lapsed = request.reopens() && !exists(id) && !context_.just_started();
     auto& lease = leases_[id];
-    set_parent(id, parent);
+    lease.last_lapse = has_lapsed ? context_.now() : lease.last_lapse;
+    set_parent(id, request.parent());
     if (lease.stream != 0) {
         streams_.at(lease.stream).leases.erase(id);
     }

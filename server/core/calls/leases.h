@@ -30,7 +30,7 @@ public:
     void restart_clocks(Time now);
 
     /// A lease with a `parent` outlasts any silence that its parent does, and ends with it at the latest.
-    void open(LeaseId id, StreamId stream, const v1::Client& client, LeaseId parent);
+    void open(LeaseId id, StreamId stream, const v1::OpenLease& request);
     /// Starts a child before its client opens it, so that others can depend on it.
     void reserve(LeaseId id, LeaseId parent);
     /// Registers a lease that may date from before the server's start. Its client has one lease period from that start
@@ -56,6 +56,8 @@ public:
     [[nodiscard]] bool is_unreachable(LeaseId id) const { return leases_.at(id).unreachable; }
     /// For the observer of its end: it was ended while its client was in contact.
     [[nodiscard]] bool ended_in_contact(LeaseId id) const { return leases_.at(id).ended_in_contact; }
+    /// When it was last opened afresh after it had run out. The epoch if it never was.
+    [[nodiscard]] Time last_lapse(LeaseId id) const { return leases_.at(id).last_lapse; }
     /// 0 if it is on none.
     [[nodiscard]] StreamId stream_of(LeaseId id) const;
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
@@ -80,6 +82,7 @@ private:
         bool expected = false;
         bool unreachable = false;
         bool ended_in_contact = false;
+        Time last_lapse;
         std::vector<Asked> asked;
         Alarm expiry;
         Charge charge;
