@@ -118,6 +118,7 @@ struct Core::Parts {
 
     void group_forgotten(Group& group) {
         steps.group_forgotten(group);
+        held_groups.group_forgotten(group);
         stop_tracking(group);
         output.forget(group.id);
     }

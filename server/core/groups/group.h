@@ -219,9 +219,10 @@ struct Group {
     std::vector<Member*> places;
     std::map<LeaseId, Member*> by_lease;
     std::size_t active = 0;
-    /// The numbers of the steps that wait for room, and of those that may be forgotten.
+    /// The numbers of the steps that wait for room.
     std::set<std::uint64_t> queued_steps;
-    std::set<std::uint64_t> prunable_steps;
+    /// The steps that may be forgotten: when each has ended, and its number.
+    std::set<std::pair<std::int64_t, std::uint64_t>> prunable_steps;
     std::size_t unended_steps = 0;
     std::uint64_t attempt_number = 0;
     /// It was read from the store, so what it had only in memory is lost.

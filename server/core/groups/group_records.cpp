@@ -171,7 +171,7 @@ bool link_steps(Group& group) {
         if (!step.has_ended()) {
             ++group.unended_steps;
         } else if (step.caller == 0) {
-            group.prunable_steps.insert(number);
+            group.prunable_steps.emplace(step.ended_ms, number);
         }
         if (step.state() == Step::State::queued) {
             group.queued_steps.insert(number);

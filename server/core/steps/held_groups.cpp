@@ -223,7 +223,13 @@ void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
     const auto members = usable_members(group);
     const bool has_all = is_complete && members.size() == group.active && !admissions_.is_seating(group);
     const bool has_no_job_left = group.released && group.active == 0 && !admissions_.is_seating(group);
-    for (auto next = group.queued_steps.begin(); next != group.queued_steps.end();) {
+    auto& passed_over = passed_over_[group.id];
+    Supply supply{{}, group.places.size(), has_all, has_no_job_left};
+    std::ranges::transform(members, std::back_inserter(supply.members), &Member::number);
+    if (passed_over.supply != supply) {
+        passed_over = {std::move(supply)};
+    }
+    for (auto next = group.queued_steps.upper_bound(passed_over.through); next != group.queued_steps.end();) {
         auto& step = group.steps.at(*next++);
         const auto& order = step.plan.order();
         const auto room = room_on(members, order);
@@ -238,6 +244,7 @@ void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
             if (const auto reason = why_unsatisfiable(group.name, &group, order); !reason.empty()) {
                 steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, reason));
             }
+            passed_over.through = step.number;
         } else if (const auto shares = find_room(members, order, ranks); shares.empty()) {
             return;
         } else {

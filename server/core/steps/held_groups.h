@@ -20,10 +20,27 @@ public:
     void review(Group& group);
     /// Refuses the orders that wait for a group which has been cancelled before it came.
     void group_ended(const Group& group);
+    void group_forgotten(const Group& group) { passed_over_.erase(group.id); }
     /// Refuses the orders that wait for jobs which will now never come.
     void submission_ended(const std::string& name);
 
 private:
+    /// All that decides whether a step has to wait for more jobs.
+    struct Supply {
+        /// The numbers of the usable members.
+        std::vector<std::uint32_t> members;
+        std::size_t places = 0;
+        bool has_all = false;
+        bool has_no_job_left = false;
+
+        bool operator==(const Supply&) const = default;
+    };
+    /// The queued steps up to the number `through` wait for more jobs. They need no look until the supply changes.
+    struct PassedOver {
+        Supply supply;
+        std::uint64_t through = 0;
+    };
+
     void refuse_early_orders(const std::string& name, const Refusal& refusal);
     /// Why the order could not run even on the complete, idle group; empty if it could. `group` may be null.
     [[nodiscard]] std::string why_unsatisfiable(const std::string& name, const Group* group,
@@ -44,6 +61,8 @@ private:
     Submissions& submissions_;
     /// By the group's name, when the call was made, and the call.
     std::map<std::tuple<std::string, Time, CallId>, v1::Order> early_orders_;
+    /// By the group's id.
+    std::map<std::uint64_t, PassedOver> passed_over_;
 };
 
 } // namespace rdv::core

@@ -303,7 +303,11 @@ void Steps::end(Group& group, Step& step) {
     entry.warning = {};
     step.ended_ms = to_ms(context_.now());
     step.plan = {};
-    step.failure ? drop_old_evidence(group) : step.evidence.Clear();
+    if (!step.failure) {
+        step.evidence.Clear();
+    } else if (step.evidence.ByteSizeLong() > 0) {
+        drop_old_evidence(group);
+    }
     step.charge = step.caller == 0 ? Charge{} : context_.budget.charge(bytes_of(step));
     save_plan(context_.journal, group, step);
     group.queued_steps.erase(step.number);
@@ -312,7 +316,7 @@ void Steps::end(Group& group, Step& step) {
         entries_.at(step.root).step->spawned.erase(step.number);
     }
     if (step.caller == 0) {
-        group.prunable_steps.insert(step.number);
+        group.prunable_steps.emplace(step.ended_ms, step.number);
     }
     if (!step.failure && has_own_events(group, step)) {
         history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
@@ -358,7 +362,7 @@ void Steps::release_caller(Group& group, Step& step) {
     save(context_.journal, group, step);
     if (step.has_ended()) {
         step.charge = {};
-        group.prunable_steps.insert(step.number);
+        group.prunable_steps.emplace(step.ended_ms, step.number);
         groups_.changed(group);
     }
 }
@@ -366,10 +370,9 @@ void Steps::release_caller(Group& group, Step& step) {
 void Steps::prune_ended_steps(Group& group) {
     while (group.prunable_steps.size() > kept_steps) {
         // Drop the step that ended first, because its launchers have had the longest to hear of its end.
-        const auto oldest = std::ranges::min_element(group.prunable_steps, {}, [&](std::uint64_t number) {
-            return std::pair(number == group.attempt_number, group.steps.at(number).ended_ms);
-        });
-        const auto number = group.prunable_steps.extract(oldest).value();
+        auto oldest = group.prunable_steps.begin();
+        std::advance(oldest, oldest->second == group.attempt_number ? 1 : 0);
+        const auto number = group.prunable_steps.extract(oldest).value().second;
         auto& step = group.steps.at(number);
         drop(step);
         erase(context_.journal, group, step);
