@@ -127,7 +127,20 @@ bool has_many_steps(const v1::GroupStatus& group) {
     return group.policy().held() || group.restarts() != 0 || group.vacancies() != 0 || group.steps_size() > 1;
 }
 
+bool is_handover(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    const bool was_last = group.cause().kind() == v1::Failure::OUT_OF_TIME && step.restarts() == group.restarts();
+    return step.failure().kind() == v1::Failure::OUT_OF_TIME && step.restarts() < group.policy().max_restarts() &&
+           !was_last;
+}
+
+std::string activity_of(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    return step.state() == v1::StepStatus::FAILED && is_handover(group, step) ? "handed over" : name_of(step.state());
+}
+
 std::string activity_of(const v1::GroupStatus& group, const v1::Member& member) {
+    if (member.gave_way()) {
+        return "handed over";
+    }
     const bool is_active = member.state() == v1::Member::RUNNING || member.state() == v1::Member::UNREACHABLE;
     if ((is_active && group.state() == v1::GroupStatus::FAILED) || member.interrupted_by() != 0) {
         return "interrupted";

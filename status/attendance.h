@@ -43,7 +43,12 @@ struct Absence {
 /// The group is held or has restarted, so its steps tell more than its members do.
 [[nodiscard]] bool has_many_steps(const v1::GroupStatus& group);
 
-/// The member's state, or where one fits better: "exiting", "interrupted", "idle" or "spare".
+/// The attempt has ended after its warning, as planned, and the run has not failed for that.
+[[nodiscard]] bool is_handover(const v1::GroupStatus& group, const v1::StepStatus& step);
+
+/// The step's state, or "handed over".
+[[nodiscard]] std::string activity_of(const v1::GroupStatus& group, const v1::StepStatus& step);
+/// The member's state, or where one fits better: "exiting", "interrupted", "handed over", "idle" or "spare".
 [[nodiscard]] std::string activity_of(const v1::GroupStatus& group, const v1::Member& member);
 
 /// Points into the group.

@@ -141,7 +141,11 @@ Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_
 Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
                const AskAboutJob& ask) {
     Cause cause{.kind = name_of(failure.kind()), .lines = {describe(failure)}};
-    if (failure.kind() == v1::Failure::CANCELLED) {
+    if (step != nullptr && is_handover(group, *step)) {
+        cause.kind = "handover";
+    }
+    // rdv has ended these itself, so nothing lies behind them.
+    if (failure.kind() == v1::Failure::CANCELLED || failure.kind() == v1::Failure::OUT_OF_TIME) {
         return cause;
     }
     const auto failed_ms = step != nullptr && step->failed_ms() != 0 ? step->failed_ms() : group.ended_ms();
@@ -176,7 +180,7 @@ Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v
         cause.job = root_cause.job != nullptr ? root_cause.job : cause.job;
         cause.lines = {root_cause.lines.front(), "then " + cause.lines.front()};
         // The line about the interruption would only repeat the root cause.
-        if (failure.kind() == v1::Failure::INTERRUPTED) {
+        if (failure.kind() == v1::Failure::INTERRUPTED && failure.advice().empty()) {
             cause.lines.pop_back();
         }
     } else if (failure.kind() == v1::Failure::RANK_KILLED && failure.signal() == SIGKILL) {
@@ -240,7 +244,8 @@ std::vector<std::string> troubles_of_jobs(const v1::GroupStatus& group) {
     name_those("out of contact", [](const v1::Member* job) { return job->state() == v1::Member::UNREACHABLE; });
     name_those("being ended by a signal",
                [](const v1::Member* job) { return job->state() == v1::Member::RUNNING && job->interrupted_by() != 0; });
-    name_those("lost and not yet replaced", [](const v1::Member* job) { return job->state() == v1::Member::FAILED; });
+    name_those("lost and not yet replaced",
+               [](const v1::Member* job) { return job->state() == v1::Member::FAILED && !job->gave_way(); });
     return troubles;
 }
 
@@ -254,6 +259,7 @@ std::vector<std::string> troubles_of(const v1::GroupStatus& group) {
     }
     auto troubles = troubles_of_jobs(group);
     if (step != nullptr && !group.policy().held() && step->restarts() == group.restarts() &&
+        !is_handover(group, *step) &&
         std::ranges::count(group.steps(), v1::StepStatus::RUNNING, &v1::StepStatus::state) == 0) {
         troubles.push_back(
             fmt::format("{} failed: {}", title_of(group, *step), cause_of(group, step->failure(), step).lines.front()));

@@ -17,7 +17,7 @@ using AskAboutJob = std::function<batch::JobEnd(const v1::Member&)>;
 
 /// Points into the group.
 struct Cause {
-    /// The name of a batch::JobEnd::Cause or a Failure.Kind, "out_of_contact" or "printed_error".
+    /// The name of a batch::JobEnd::Cause or a Failure.Kind, "out_of_contact", "printed_error" or "handover".
     std::string kind;
     /// Printable clauses. The first names the cause.
     std::vector<std::string> lines;

@@ -113,7 +113,7 @@ private:
 
     void add_failed_step(const v1::GroupStatus& group) {
         if (const auto* step = failed_step_of(group)) {
-            add_cause(fmt::format("{} failed{}: ", title_of(group, *step),
+            add_cause(fmt::format("{}{}: ", outcome_of(group, *step),
                                   step->failed_ms() == 0 ? "" : " " + ago(step->failed_ms(), now_ms_)),
                       cause_of(group, step->failure(), step, queries_.about_job));
             show_evidence(group, *step);

@@ -52,7 +52,8 @@ std::string describe_lost_contact(const v1::Failure& failure) {
 } // namespace
 
 std::string describe(const v1::Failure& failure) {
-    return printable(describe_lost_contact(failure) + describe_cause(failure));
+    return printable(describe_lost_contact(failure) + describe_cause(failure) +
+                     (failure.advice().empty() ? "" : "; " + failure.advice()));
 }
 
 std::string pointer_to_why(const std::string& group) {

@@ -63,7 +63,7 @@ void add_attempts(Lines& lines, const v1::GroupStatus& group) {
     const auto failed = std::find_if(steps.rbegin(), steps.rend(),
                                      [](const auto& step) { return step.has_failure() && step.parent() == 0; });
     if (failed != steps.rend() && group.state() != v1::GroupStatus::FAILED) {
-        line += fmt::format("; {} failed: {}", title_of(group, *failed), describe(failed->failure()));
+        line += fmt::format("; {}: {}", outcome_of(group, *failed), describe(failed->failure()));
     }
 }
 
@@ -136,6 +136,10 @@ std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step) {
     }
     return group.policy().held() ? fmt::format("step {}", step.number())
                                  : fmt::format("attempt {}", step.restarts() + 1ULL);
+}
+
+std::string outcome_of(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    return title_of(group, step) + (is_handover(group, step) ? " was handed over" : " failed");
 }
 
 std::string time_between(std::int64_t from_ms, std::int64_t to_ms) {

@@ -17,6 +17,8 @@ namespace rdv {
 
 /// "attempt 2" or "step 2".
 [[nodiscard]] std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step);
+/// For a step that has a failure: "step 3 failed", or "attempt 2 was handed over".
+[[nodiscard]] std::string outcome_of(const v1::GroupStatus& group, const v1::StepStatus& step);
 
 /// "12m05s". Never negative, though clocks can step.
 [[nodiscard]] std::string time_between(std::int64_t from_ms, std::int64_t to_ms);

@@ -27,9 +27,9 @@ std::int64_t through_at(const v1::Member& member, std::size_t phase) {
     return found == times.end() ? 0 : *found;
 }
 
-/// Jobs that were admitted late have no part in the start.
+/// Jobs that were admitted late, or have replaced others, have no part in the start.
 bool takes_part(const v1::GroupStatus& group, const v1::Member& member, std::size_t phase) {
-    return phase > wire_up || member.seated_ms() <= group.members(0).seated_ms();
+    return phase > wire_up || member.seated_ms() <= group.sealed_ms() || group.sealed_ms() == 0;
 }
 
 const v1::Member* slowest_in(const v1::GroupStatus& group, std::size_t phase) {
@@ -69,7 +69,8 @@ std::int64_t end_of(const v1::GroupStatus& group, std::size_t index, Phase& phas
         return finished_ms;
     }
     phase.slowest = slowest_in(group, index);
-    const auto end = index == gathering ? group.sealed_ms() : through_at(*phase.slowest, index);
+    const auto end =
+        index == gathering || phase.slowest == nullptr ? group.sealed_ms() : through_at(*phase.slowest, index);
     return end != 0 ? end : finished_ms;
 }
 
@@ -78,8 +79,13 @@ std::int64_t end_of(const v1::GroupStatus& group, std::size_t index, Phase& phas
 std::vector<Phase> phases_of(const v1::GroupStatus& group, std::int64_t now_ms) {
     const bool has_failed = group.state() == v1::GroupStatus::FAILED;
     const auto& members = group.members();
-    auto start =
-        members.empty() ? now_ms : std::ranges::min_element(members, {}, &v1::Member::arrived_ms)->arrived_ms();
+    auto start = now_ms;
+    for (const auto time_ms : {group.began_ms(), group.sealed_ms()}) {
+        start = time_ms != 0 ? std::min(start, time_ms) : start;
+    }
+    for (const auto& member : members) {
+        start = std::min(start, member.arrived_ms());
+    }
     std::vector<Phase> phases;
     bool is_reached = true;
     for (std::size_t i = 0; i < phase_names.size(); ++i) {

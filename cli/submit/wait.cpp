@@ -151,12 +151,7 @@ private:
             return exit_status_of(group_.cause());
         }
         const std::chrono::milliseconds took(group_.ended_ms() - group_.sealed_ms());
-        const auto interrupted =
-            group_.members_size() - std::ranges::count(group_.members(), 0, &v1::Member::interrupted_by);
-        tell_user(fmt::format("{} finished after running for {}{}", title_, format_duration(took),
-                              interrupted == 0 ? ""
-                                               : fmt::format(", but a signal had interrupted {}",
-                                                             counted(static_cast<std::uint64_t>(interrupted), "job"))));
+        tell_user(fmt::format("{} finished after running for {}", title_, format_duration(took)));
         return 0;
     }
 

@@ -18,7 +18,7 @@ std::string step_times_text(const v1::GroupStatus& group, std::int64_t now_ms) {
     for (const auto& step : group.steps()) {
         const auto times = times_of(step, now_ms);
         rows.push_back({step_number(group, step), step.program(), cell(times.queued_ms), cell(times.staging_ms),
-                        cell(times.wire_up_ms), cell(times.running_ms), name_of(step.state())});
+                        cell(times.wire_up_ms), cell(times.running_ms), activity_of(group, step)});
     }
     return table(std::move(rows));
 }

@@ -71,7 +71,7 @@ std::string steps_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail
             const auto since = step.started_ms() != 0 ? step.started_ms() : step.ordered_ms();
             rows.push_back({step_number(group, step), step.program(),
                             step.ranks() == 0 ? "all" : std::to_string(step.ranks()),
-                            step.part_count() == 0 ? "" : std::to_string(step.part_count()), name_of(step.state()),
+                            step.part_count() == 0 ? "" : std::to_string(step.part_count()), activity_of(group, step),
                             time_between(since, step.ended_ms() != 0 ? step.ended_ms() : now_ms),
                             step.has_failure() ? describe(step.failure()) : ""});
         }

@@ -137,7 +137,7 @@ TEST_CASE("held: a released group finishes when its steps are over") {
     const Orderer last(world, 1);
     jobs[0].next_part();
     const bool script_failed = GENERATE(false, true);
-    world.client().ask(fmt::format("release_group {{name: 'g' {}}}", script_failed ? "cause {status: 3}" : ""));
+    jobs[0].client.ask(fmt::format("release_group {{name: 'g' {}}}", script_failed ? "cause {status: 3}" : ""));
     world.crash_and_reconnect();
     CHECK(Orderer(world, 1).refusal().code() == v1::Error::GROUP_ENDED);
     CHECK(jobs[0].news() == nullptr);
@@ -149,11 +149,41 @@ TEST_CASE("held: a released group finishes when its steps are over") {
     CHECK(patient.waits(patient.call("start_step {group: 'g' await_next: true order {apps {}}}")));
 }
 
+TEST_CASE("held: only its script's end decides how a group ends") {
+    World world;
+    auto jobs = launchers(world, 2, held(2, "has_script: true idle_exit_ms: 600000"));
+    world.pass(1h);
+    CHECK(jobs[1].news() == nullptr);
+    world.client().ask("release_group {name: 'g'}");
+    REQUIRE(jobs[1].news() != nullptr);
+    CHECK_FALSE(jobs[1].news()->has_error());
+    jobs[1].tell_group("leave_group");
+    world.crash_and_reconnect();
+    CHECK(group_in(world).state() == v1::GroupStatus::RUNNING);
+    CHECK(group_in(world).vacancies() == 0);
+    jobs[0].client.ask("release_group {name: 'g' cause {status: 3}}");
+    CHECK(group_in(world).cause().status() == 3);
+}
+
 TEST_CASE("held: a group fails with the member that runs its script") {
     World world;
     auto jobs = launchers(world, 2, held(3, "has_script: true"));
     jobs[0].client.exit();
     CHECK(jobs[1].bad_news().failure().host() == "node0");
+}
+
+TEST_CASE("held: a silent group that loses its name fails, and its script's end leaves the next one alone") {
+    World world;
+    const auto terms = held(1, "has_script: true");
+    FakeLauncher silent(world, "a", terms);
+    silent.news();
+    silent.client.silent = true;
+    world.pass(1h);
+    FakeLauncher next(world, "b", terms);
+    silent.client.connect();
+    CHECK_THAT(silent.bad_news().message(), Contains("none of its members has been heard"));
+    silent.tell_group("release_group", "name: 'g'");
+    CHECK(Orderer(world, 1).state() == v1::StepStatus::RUNNING);
 }
 
 TEST_CASE("held: an idle group ends once it has been complete, or has lost its first member") {
@@ -192,7 +222,7 @@ TEST_CASE("held: a member that is short of time finishes its step, and then give
     Orderer late(world, 1);
     CHECK(first.news() == nullptr);
     first.report("done: true");
-    CHECK(first.bad_news().failure().kind() == v1::Failure::OUT_OF_TIME);
+    CHECK_THAT(first.last_word(), Contains("hands its place"));
     CHECK(successor.next_part().plan().step_id() == late.step().id());
 }
 

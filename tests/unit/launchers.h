@@ -46,6 +46,13 @@ struct FakeLauncher {
         return news()->error();
     }
 
+    /// Requires that it has been told to leave its place to a successor.
+    const std::string& last_word() {
+        REQUIRE(news() != nullptr);
+        REQUIRE(news()->error().code() == v1::Error::GROUP_ENDED);
+        return news()->error().message();
+    }
+
     /// These three are about its last part.
     void report(const std::string& what) {
         client.call(fmt::format("report_step {{step_id: {} part: {} {}}}", part.plan().step_id(), part.part(), what));

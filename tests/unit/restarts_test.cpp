@@ -208,6 +208,18 @@ TEST_CASE("restarts: a job that is interrupted fails its step though its ranks e
     }
 }
 
+TEST_CASE("restarts: a job whose ranks stop early for another's signal stays to hear of the failure") {
+    Run run(2, "jobs: 2", "");
+    run.jobs[1].tell_group("report_member", "interrupted_by: 15");
+    if (GENERATE(false, true)) {
+        run.world.crash_and_reconnect();
+    }
+    run.done({0});
+    CHECK(run.jobs[0].news() == nullptr);
+    run.jobs[1].report("failure {kind: INTERRUPTED signal: 15} done: true");
+    CHECK(run.jobs[0].bad_news().failure().signal() == 15);
+}
+
 TEST_CASE("restarts: a requeued run replaces its earlier one at once, but never runs beside it") {
     Run run(2, "jobs: 2", "max_restarts: 2");
     auto& later = run.add("elsewhere", requeued(0));
@@ -304,11 +316,50 @@ TEST_CASE("restarts: a step is warned once, and its successors take over from th
     run.world.pass(10s);
     CHECK(run.jobs[0].step().signal_count() == 1);
     run.done({0, 1});
-    CHECK(run.jobs[1].bad_news().failure().kind() == v1::Failure::OUT_OF_TIME);
+    CHECK_THAT(run.jobs[1].last_word(), Contains("hands its place"));
+    CHECK(group_in(run.world).members(1).gave_way());
     CHECK(successor.news() == nullptr);
     run.add("last", "array_index: 0");
     CHECK(successor.next_part().plan().deadline_ms() == group_in(run.world).deadline_ms());
     CHECK(successor.step().signal_count() == 0);
+}
+
+TEST_CASE("restarts: an attempt that ends after its warning is out of time, whatever its status") {
+    const auto [policy, advice] = GENERATE(table<std::string, std::string>({
+        {"", "no --max-restarts"},
+        {"max_restarts: 1 restart_on: RANK_EXITED", "--restart-on"},
+        {"max_restarts: 1 restart_on: OUT_OF_TIME", ""},
+    }));
+    Run run(2, "jobs: 2", policy + " warn_signal: 10 warn_ms: 60000", "time_left_ms: 3600000");
+    run.world.pass(59min);
+    if (GENERATE(false, true)) {
+        run.jobs[1].crash();
+    }
+    run.done({0, 1});
+    CHECK(run.jobs[0].step().failure().kind() == v1::Failure::OUT_OF_TIME);
+    if (!advice.empty()) {
+        CHECK_THAT(run.jobs[0].bad_news().message(), Contains("the work is not done") && Contains(advice));
+        return;
+    }
+    CHECK(run.state() == v1::GroupStatus::RUNNING);
+    for (int job = 0; job < 2; ++job) {
+        run.add("next", "time_left_ms: 3600000");
+    }
+    run.jobs[2].next_part();
+    run.jobs[3].next_part();
+    run.world.pass(59min);
+    run.done({2, 3});
+    CHECK_THAT(run.jobs[2].bad_news().message(), Contains("its restarts are used up"));
+}
+
+TEST_CASE("restarts: a program that has ended by itself is not warned while its results come home") {
+    Run run(2, "jobs: 2", "max_restarts: 1 warn_signal: 10 warn_ms: 60000", "time_left_ms: 3600000");
+    for (auto& job : run.jobs) {
+        job.report("exiting: true");
+    }
+    run.world.pass(59min + 1s);
+    run.done({0, 1});
+    CHECK(run.state() == v1::GroupStatus::FINISHED);
 }
 
 TEST_CASE("restarts: hundreds of attempts leave the store no larger") {

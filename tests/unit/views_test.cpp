@@ -294,7 +294,8 @@ TEST_CASE("the status JSON is exactly as promised") {
     status.add_fences()->set_name("f");
     CHECK(status_json(status) ==
           R"({"revision":0,"now_ms":61000,"leases":0,"waiting_calls":0,"held_bytes":0,"groups":[{"name":"ocean",)"
-          R"("id":null,"state":"gathering","jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
+          R"("id":null,"state":"gathering","began_ms":null,)"
+          R"("jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
           R"("missing_jobs":1,"missing":"1","missing_assumes_zero":false,"sealed_ms":null,"ended_ms":null,)"
           R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
           R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI","slots":2},"state":"waiting",)"

@@ -134,11 +134,16 @@ void Admissions::drop_abandoned_group(const Applicant& applicant) {
         !applicant.terms.policy.has_script()) {
         return;
     }
+    const bool is_silent = group->active > 0 && silence;
+    const auto why = is_silent ? "none of its members has been heard for " + format_duration(*silence)
+                               : "none of its members is left";
+    // The ranks of a forgotten group run on, in case they were only cut off. These would wait for ever if they did.
+    if (is_silent && (group->is_held() || (group->attempt() != nullptr && group->attempt()->failure))) {
+        groups_.fail(*group, failure_of(v1::Failure::MEMBER_LOST, why));
+        return;
+    }
     history_.record(v1::Event::GROUP_FAILED, group->name,
-                    fmt::format("{} gives up its name: {}", title_of(*group),
-                                group->active > 0 && silence
-                                    ? "none of its members has been heard for " + format_duration(*silence)
-                                    : "none of its members is left"));
+                    fmt::format("{} gives up its name: {}", title_of(*group), why));
     groups_.forget(*group);
     if (const auto found = waiters_.find(applicant.group); found != waiters_.end()) {
         answer_members(found->second, error_body(v1::Error::NOT_FOUND, "the server does not know this group"));
@@ -153,10 +158,11 @@ void Admissions::route(Applicant applicant) {
     const auto* first_waiter = is_gathering(name) ? &waiters_.at(name).room.arrival(0).member : nullptr;
     if (const auto* missed = missed_group(groups_.named(name), applicant.member, first_waiter)) {
         const auto ago = format_duration(context_.now() - from_ms(missed->ended_ms));
-        refuse(applicant, {v1::Error::GROUP_ENDED,
-                           fmt::format("this job comes too late: the group that its submission was part of {} {} ago{}",
-                                       missed->failure ? "failed" : "finished", ago,
-                                       missed->failure ? " (" + rdv::describe(*missed->failure) + ")" : "")});
+        const auto text = fmt::format("this job comes too late: the group that its submission was part of {} {} ago{}",
+                                      missed->failure ? "failed" : "finished", ago,
+                                      missed->failure ? " (" + rdv::describe(*missed->failure) + ")" : "");
+        refuse(applicant, missed->failure ? Refusal(v1::Error::GROUP_ENDED, text, *missed->failure)
+                                          : Refusal(v1::Error::GROUP_ENDED, text));
     } else if (const auto too_late = submissions_.job_arrived(applicant.member.job)) {
         refuse(applicant, *too_late);
     } else if (auto* group = groups_.running(name)) {

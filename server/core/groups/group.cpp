@@ -56,9 +56,13 @@ std::int64_t Group::deadline_ms() const {
 }
 
 bool Group::is_done_with(const Member& member) const {
+    if (is_held()) {
+        return is_drained() && script_runs() && !runs_script(member);
+    }
     const auto* run = attempt();
-    return run != nullptr && terms.policy.max_restarts() == 0 && !run->failure && member.open_parts.empty() &&
-           (member.slots() == member.job.ranks() || run->has_ended());
+    return run != nullptr && terms.policy.max_restarts() == 0 && !run->failure && !run->warned &&
+           member.open_parts.empty() &&
+           ((member.slots() == member.job.ranks() && !run->interrupted) || run->has_ended());
 }
 
 bool Group::restarts_after(v1::Failure::Kind kind) const {
@@ -141,6 +145,7 @@ v1::Failure as_reported(v1::Failure failure) {
         text->resize(utf8_prefix(*text, limits::label_bytes).size());
     }
     failure.clear_spawned();
+    failure.clear_advice();
     failure.clear_out_of_contact();
     failure.clear_first_out_of_contact();
     failure.DiscardUnknownFields();
@@ -159,6 +164,24 @@ v1::Failure lack_of_time(const Member& member, Time now, Duration need) {
                       fmt::format("the job on {} has only {} left, and the group needs more than {}",
                                   member.client.host(), format_duration(left), format_duration(need)),
                       member.client.host());
+}
+
+v1::Failure end_after_warning(const Group& group, const std::string& how) {
+    return failure_of(v1::Failure::OUT_OF_TIME,
+                      fmt::format("the program ended after the {} that warned of its deadline{}",
+                                  signal_name(group.terms.policy.warn_signal()), how.empty() ? "" : ", when " + how));
+}
+
+std::string advice_after(const Group& group, v1::Failure::Kind kind) {
+    const bool may_restart = group.terms.policy.max_restarts() > 0;
+    const bool is_used_up = may_restart && !group.has_restarts_left();
+    if (group.is_held() || !(kind == v1::Failure::OUT_OF_TIME || (kind == v1::Failure::INTERRUPTED && is_used_up))) {
+        return "";
+    }
+    return fmt::format("the work is not done, and {}: start it again to go on from its checkpoint",
+                       is_used_up    ? "its restarts are used up"
+                       : may_restart ? "--restart-on leaves out `interrupt`"
+                                     : "it has no --max-restarts");
 }
 
 Refusal refusal_for(const std::string& title, const v1::Failure& failure) {

@@ -50,6 +50,8 @@ struct Member {
     };
 
     [[nodiscard]] std::uint32_t slots() const { return std::max(job.ranks(), job.slots()); }
+    /// It has left its place to a successor as planned.
+    [[nodiscard]] bool gave_way() const { return loss && loss->kind() == v1::Failure::OUT_OF_TIME; }
 
     LeaseId lease = 0;
     v1::Client client;
@@ -135,6 +137,8 @@ struct Step {
     // The rest is not stored.
     std::size_t open_parts = 0;
     std::size_t ready_parts = 0;
+    /// A member was told to end while its part ran. The other ranks may then stop early too, and exit with 0.
+    bool interrupted = false;
     /// For a root, the numbers of its family's other steps that have not ended.
     std::set<std::uint64_t> spawned;
     /// How much of its caller's silence counts towards that one's death.
@@ -151,10 +155,10 @@ struct Group {
     [[nodiscard]] bool is_active(const Member& member) const {
         return is_running() && member.state == Member::State::running;
     }
-    /// It runs the script of a held group that has not been released.
-    [[nodiscard]] bool runs_script(const Member& member) const {
-        return terms.policy.has_script() && member.number == 0 && !released;
-    }
+    [[nodiscard]] bool script_runs() const { return terms.policy.has_script() && !script_has_ended; }
+    [[nodiscard]] bool runs_script(const Member& member) const { return script_runs() && member.number == 0; }
+    /// This held group will run no further step.
+    [[nodiscard]] bool is_drained() const { return released && unended_steps == 0; }
     /// Null if the lease is no member's, and never was as far as the group remembers.
     [[nodiscard]] Member* member_with(LeaseId lease) const;
     [[nodiscard]] bool has_submission(const std::string& submission) const;
@@ -183,6 +187,8 @@ struct Group {
     std::string name;
     Terms terms;
     State state = State::running;
+    /// When its first job arrived.
+    std::int64_t began_ms = 0;
     std::int64_t sealed_ms = 0;
     std::int64_t ended_ms = 0;
     std::optional<v1::Failure> failure;
@@ -205,8 +211,12 @@ struct Group {
     std::uint32_t strikes = 0;
 
     bool released = false;
+    bool script_has_ended = false;
+    /// Not 0: a step has ended after the warning of this deadline, and none has started with more time since.
+    std::int64_t missed_deadline_ms = 0;
     std::optional<v1::Failure> release_cause;
-    /// A held group that has been complete, or has lost its first member, ends when it is idle for long.
+    /// A held group without a script ends when it is idle for long, once it has been complete or has lost its first
+    /// member.
     bool may_idle_out = false;
     std::int64_t idle_since_ms = 0;
 
@@ -249,6 +259,10 @@ struct Group {
 [[nodiscard]] v1::Failure interruption_of(const Member& member);
 /// For a job that has less time left than `need`.
 [[nodiscard]] v1::Failure lack_of_time(const Member& member, Time now, Duration need);
+/// For a step that has ended after its warning. `how` is a clause about a rank's end, or empty.
+[[nodiscard]] v1::Failure end_after_warning(const Group& group, const std::string& how);
+/// How to go on with a run that has failed for this cause. Empty unless it was only interrupted.
+[[nodiscard]] std::string advice_after(const Group& group, v1::Failure::Kind kind);
 /// GROUP_FAILED: `title` failed, and why.
 [[nodiscard]] Refusal refusal_for(const std::string& title, const v1::Failure& failure);
 

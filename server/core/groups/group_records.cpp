@@ -52,6 +52,7 @@ Group from_record(const stored::Group& record) {
             .terms = {record.jobs(), record.min_jobs(), to_duration(record.last_call_ms()), record.growable(),
                       record.has_policy(), record.policy()},
             .state = record.ended_ms() == 0 ? Group::State::running : ended,
+            .began_ms = record.began_ms(),
             .sealed_ms = record.sealed_ms(),
             .ended_ms = record.ended_ms(),
             .failure = present_if(record.has_failure(), record.failure()),
@@ -64,6 +65,8 @@ Group from_record(const stored::Group& record) {
             .culprit = record.culprit(),
             .strikes = record.strikes(),
             .released = record.released(),
+            .script_has_ended = record.script_has_ended(),
+            .missed_deadline_ms = record.missed_deadline_ms(),
             .release_cause = present_if(record.has_release_cause(), record.release_cause()),
             .may_idle_out = record.may_idle_out(),
             .idle_since_ms = record.idle_since_ms(),
@@ -167,6 +170,7 @@ bool link_steps(Group& group) {
             }
             member->second.open_parts[{step.plan.sequence(), index}] = {&step, index};
             ++step.open_parts;
+            step.interrupted |= member->second.interrupted_by != 0;
         }
         if (!step.has_ended()) {
             ++group.unended_steps;
@@ -194,6 +198,7 @@ void save(Journal& journal, const Group& group) {
     if (group.terms.has_policy) {
         *stored.mutable_policy() = group.terms.policy;
     }
+    stored.set_began_ms(group.began_ms);
     stored.set_sealed_ms(group.sealed_ms);
     stored.set_ended_ms(group.ended_ms);
     if (group.failure) {
@@ -207,7 +212,9 @@ void save(Journal& journal, const Group& group) {
     stored.set_restart_due(group.restart_due);
     stored.set_culprit(group.culprit);
     stored.set_strikes(group.strikes);
+    stored.set_missed_deadline_ms(group.missed_deadline_ms);
     stored.set_released(group.released);
+    stored.set_script_has_ended(group.script_has_ended);
     if (group.release_cause) {
         *stored.mutable_release_cause() = *group.release_cause;
     }

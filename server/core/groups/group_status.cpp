@@ -77,6 +77,7 @@ v1::Member status_of(const Member& member) {
     status.set_interrupted_ms(member.interrupted_ms);
     status.set_notice(member.notice);
     status.set_number(member.number);
+    status.set_gave_way(member.gave_way());
     return status;
 }
 
@@ -102,11 +103,12 @@ v1::GroupStatus status_of(const Group& group, bool in_detail) {
         status.set_failure(rdv::describe(*group.failure));
         *status.mutable_cause() = *group.failure;
     }
+    status.set_began_ms(group.began_ms);
     status.set_sealed_ms(group.sealed_ms);
     status.set_ended_ms(group.ended_ms);
     status.mutable_submissions()->Assign(group.submissions.begin(), group.submissions.end());
     status.set_restarts(group.restarts);
-    if (group.is_running() && group.takes_replacements()) {
+    if (group.is_running() && group.takes_replacements() && !group.is_drained()) {
         const std::size_t places = group.is_held() ? group.terms.jobs : group.places.size();
         status.set_vacancies(static_cast<std::uint32_t>(places - group.active));
     }
@@ -143,6 +145,7 @@ v1::StepStatus status_of(const Step& step) {
     status.set_parent(step.parent);
     status.set_root(step.root);
     status.set_ready(step.ready);
+    status.set_warned(step.warned);
     status.set_signal_count(step.signal_count);
     status.mutable_signals()->Assign(step.signals.begin(), step.signals.end());
     status.set_part_count(static_cast<std::uint32_t>(step.parts.size()));

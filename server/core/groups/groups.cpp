@@ -55,8 +55,9 @@ void Groups::finish(Group& group, const std::string& remark) {
 
 void Groups::fail(Group& group, const v1::Failure& failure) {
     group.state = Group::State::failed;
-    group.failure = failure;
-    end(group, refusal_for(title_of(group), failure).what());
+    auto& cause = group.failure.emplace(failure);
+    cause.set_advice(advice_after(group, cause.kind()));
+    end(group, refusal_for(title_of(group), cause).what());
 }
 
 void Groups::end(Group& group, const std::string& text) {

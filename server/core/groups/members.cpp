@@ -110,6 +110,7 @@ void Members::seat(Group& group, std::vector<Applicant> jobs) {
         member.position = position;
         member.state = Member::State::running;
         member.seated_ms = to_ms(context_.now());
+        group.began_ms = earlier_of(group.began_ms, member.arrived_ms);
         if (position == group.places.size()) {
             group.places.push_back(&member);
         } else {
@@ -274,7 +275,8 @@ void Members::leave_cleanly(Group& group, Member& member) {
     history_.record(v1::Event::MEMBER_LEFT, group.name, text);
     steps_.close_parts(group, member);
     steps_.wake(group, member.lease);
-    if (group.active == 0 && !group.is_held() && group.terms.policy.max_restarts() == 0) {
+    const bool has_failed = group.attempt() != nullptr && group.attempt()->failure;
+    if (group.active == 0 && !group.is_held() && group.terms.policy.max_restarts() == 0 && !has_failed) {
         groups_.finish(group);
     } else {
         fences_.fail_private(group.id, {v1::Error::GROUP_FAILED, text}, group.places.size());
@@ -294,6 +296,9 @@ void Members::report(const v1::Request& request) {
     if (report.interrupted_by() != 0 && member.interrupted_by == 0) {
         member.interrupted_by = report.interrupted_by();
         member.interrupted_ms = to_ms(context_.now());
+        for (const auto& [key, open] : member.open_parts) {
+            open.step->interrupted = true;
+        }
         member.notice = utf8_prefix(report.notice(), evidence::line_bytes);
         history_.record(v1::Event::MEMBER_INTERRUPTED, group.name,
                         fmt::format("{}: {} was told to end by {}", title_of(group), describe(member),

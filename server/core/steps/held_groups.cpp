@@ -163,6 +163,9 @@ void HeldGroups::take_order(Group& group, CallId call, const v1::Order& order) {
 void HeldGroups::release(const v1::Request& request) {
     const auto& name = request.release_group().name();
     auto* group = groups_.running(name);
+    if (const auto id = request.release_group().group_id(); id != 0 && (group == nullptr || group->id != id)) {
+        throw Refusal(v1::Error::NOT_FOUND, fmt::format("that group {} has ended", in_quotes(name)));
+    }
     if (const auto* submission = submissions_.open_for(name);
         submission != nullptr && submission->held() && !admissions_.is_active(name)) {
         admissions_.cancel_group_of(
@@ -180,8 +183,14 @@ void HeldGroups::release(const v1::Request& request) {
     }
     v1::Reply reply;
     *reply.mutable_status()->add_groups() = status_of(*group, false);
-    if (!std::exchange(group->released, true) && request.release_group().has_cause()) {
+    const auto* caller = group->member_with(request.lease());
+    const bool is_scripts_end = caller != nullptr && group->runs_script(*caller);
+    group->script_has_ended |= is_scripts_end;
+    if ((!std::exchange(group->released, true) || is_scripts_end) && request.release_group().has_cause()) {
         group->release_cause = as_reported(request.release_group().cause());
+    } else if (is_scripts_end && group->missed_deadline_ms != 0) {
+        // The script has passed over the status of a step that rdv cut short, as `mpirun ... | tee` does.
+        group->release_cause = end_after_warning(*group, "");
     }
     save(context_.journal, *group);
     groups_.changed(*group);
@@ -198,9 +207,12 @@ void HeldGroups::review(Group& group) {
     if (!group.queued_steps.empty()) {
         start_queued_steps(group, is_complete);
     }
-    if (group.released && group.unended_steps == 0) {
+    if (group.is_drained() && group.script_runs()) {
+        // Only the script can tell whether the work is done, but it needs the other hosts no more.
+        steps_.wake_all(group);
+    } else if (group.is_drained()) {
         group.release_cause ? groups_.fail(group, *group.release_cause) : groups_.finish(group);
-    } else {
+    } else if (!group.terms.policy.has_script()) {
         watch_idleness(group, is_complete);
     }
 }
@@ -254,7 +266,7 @@ void HeldGroups::start_queued_steps(Group& group, bool is_complete) {
 }
 
 void HeldGroups::watch_idleness(Group& group, bool is_complete) {
-    // Without its first member, which runs the script, nobody may be left to release the group.
+    // A group that has lost its first member may never become complete.
     const auto first = group.members.find(0);
     const bool may_idle_out =
         group.may_idle_out || is_complete || first == group.members.end() || !group.is_active(first->second);

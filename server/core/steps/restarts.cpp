@@ -22,7 +22,8 @@ void Restarts::review(Group& group) {
         return;
     }
     if (!group.restart_due) {
-        if (const auto culprit = group.members.find(group.culprit); culprit != group.members.end()) {
+        if (const auto culprit = group.members.find(group.culprit);
+            culprit != group.members.end() && step.failure->kind() != v1::Failure::OUT_OF_TIME) {
             steps_.blame(group, culprit->second);
         }
         groups_.fail(group, *step.failure);
@@ -38,7 +39,7 @@ void Restarts::review(Group& group) {
 
 bool Restarts::is_ready(Group& group) {
     const auto& policy = group.terms.policy;
-    // A job that would be warned of its deadline at once would only use up the restarts.
+    // A job whose warning is due already would run the program into its deadline unwarned.
     members_.dismiss_those_out_of_time(
         group, to_duration(std::max(policy.need_ms(), policy.warn_signal() == 0 ? 0 : policy.warn_ms())));
     const auto complete_at = group.complete_at();

@@ -87,6 +87,10 @@ bool Steps::answer_await(const Group& group, CallId call, PartCursor after) {
     const auto* member = group.member_with(call.lease);
     if (member == nullptr) {
         calls_.answer(call, lost_place(group, failure_of(v1::Failure::MEMBER_LOST, "another job has taken it")).body());
+    } else if (member->gave_way()) {
+        calls_.answer(call, error_body(v1::Error::GROUP_ENDED,
+                                       fmt::format("this job hands its place in {} over to a successor: {}",
+                                                   title_of(group), rdv::describe(*member->loss))));
     } else if (member->loss) {
         calls_.answer(call, lost_place(group, *member->loss).body());
     } else if (group.failure) {
@@ -228,7 +232,7 @@ void Steps::enter_fence(const v1::Request& request) {
     }
     const auto& group = *found->second.group;
     const auto& step = *found->second.step;
-    if (step.failure || step.has_ended()) {
+    if ((step.failure && !request.enter_fence().after_failure()) || step.has_ended()) {
         throw end_of(group, step);
     }
     if (request.enter_fence().size() == step.parts.size() && step.open_parts < step.parts.size()) {

@@ -94,6 +94,9 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     ++group.steps_started;
     lay_out(group, step, shares);
     step.started_ms = to_ms(context_.now());
+    if (const auto deadline_ms = step.plan.deadline_ms(); deadline_ms == 0 || deadline_ms > group.missed_deadline_ms) {
+        group.missed_deadline_ms = 0;
+    }
     step.open_parts = shares.size();
     for (std::uint32_t index = 0; index < shares.size(); ++index) {
         shares[index].member->open_parts[{step.plan.sequence(), index}] = {&step, index};
@@ -126,11 +129,21 @@ void Steps::activate(Group& group, Step& step) {
         }
     }
     const auto& policy = group.terms.policy;
-    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && !step.warned && !step.failure &&
-        !step.is_spawned()) {
-        const auto deadline = from_ms(step.plan.deadline_ms());
-        entry.warning = context_.agenda.at(deadline - to_duration(policy.warn_ms()), [this, &group, &step, deadline] {
+    const auto deadline = from_ms(step.plan.deadline_ms());
+    const auto warning_due = deadline - to_duration(policy.warn_ms());
+    // A step that starts after its warning was due would get it before it had a handler, or anything to save.
+    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && from_ms(step.started_ms) < warning_due &&
+        !step.warned && !step.failure && !step.is_spawned()) {
+        entry.warning = context_.agenda.at(warning_due, [this, &group, &step, deadline] {
+            // A program that is ending on every host has done its work, though its results may still be on their way.
+            const auto is_ending = [](const Part& part) { return part.progress.exiting_ms != 0; };
+            if (step.spawned.empty() && std::ranges::all_of(step.parts, is_ending)) {
+                return;
+            }
             step.warned = true;
+            for (const auto number : step.spawned) {
+                group.steps.at(number).warned = true;
+            }
             send_signal(group, step, group.terms.policy.warn_signal(),
                         format_duration(std::max(deadline - context_.now(), Duration{})) + " before its deadline");
         });
@@ -220,6 +233,10 @@ void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Fa
     if (step.failure || !group.is_running()) {
         return;
     }
+    if (step.warned && !step.is_spawned() && (cause.has_rank() || cause.kind() == v1::Failure::INTERRUPTED)) {
+        fail_after_warning(group, step, rdv::describe(cause));
+        return;
+    }
     if (group.is_held() || step.is_spawned()) {
         fail(group, step, cause);
         return;
@@ -240,6 +257,15 @@ void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Fa
     group.culprit = member.number;
     save(context_.journal, group);
     groups_.changed(group);
+}
+
+/// A program that saves its state on the warning has not finished its work, and has not failed at it either, whatever
+/// its exit status says.
+void Steps::fail_after_warning(Group& group, Step& step, const std::string& how) {
+    const auto cause = end_after_warning(group, how);
+    group.missed_deadline_ms = step.plan.deadline_ms();
+    save(context_.journal, group);
+    group.restarts_after(cause.kind()) ? restart_after(group, step, cause) : fail(group, step, cause);
 }
 
 void Steps::blame(Group& group, Member& member) {
@@ -277,7 +303,7 @@ void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
     if (step.is_spawned()) {
         end_if_over(group, *entries_.at(step.root).step);
     }
-    if (group.is_done_with(member)) {
+    if (!group.is_held() && group.is_done_with(member)) {
         group.attempt()->has_ended() ? wake_all(group) : wake(group, member.lease);
     }
 }
@@ -286,12 +312,8 @@ void Steps::end_if_over(Group& group, Step& step) {
     if (step.open_parts > 0 || !step.spawned.empty()) {
         return;
     }
-    if (step.warned && !step.failure && group.is_running() && group.restarts_after(v1::Failure::OUT_OF_TIME)) {
-        // A program that saves its state on the warning and exits with 0 has not finished its work.
-        restart_after(group, step,
-                      failure_of(v1::Failure::OUT_OF_TIME,
-                                 fmt::format("the program ended after the {} that warned of its deadline",
-                                             signal_name(group.terms.policy.warn_signal()))));
+    if (step.warned && !step.failure && !step.is_spawned()) {
+        fail_after_warning(group, step, "");
     } else {
         end(group, step);
     }

@@ -41,6 +41,7 @@ public:
     void close_parts(Group& group, Member& member);
     /// Answers the lease's AwaitStep calls, if there is now something to say.
     void wake(const Group& group, LeaseId lease);
+    void wake_all(const Group& group);
 
     void await(const v1::Request& request);
     void follow(const v1::Request& request);
@@ -89,6 +90,7 @@ private:
     void activate(Group& group, Step& step);
     void send_signal(Group& group, Step& step, int signal, const std::string& why);
     void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
+    void fail_after_warning(Group& group, Step& step, const std::string& how);
     void close_part(Group& group, Step& step, std::uint32_t index);
     void end(Group& group, Step& step);
     void drop_old_evidence(Group& group);
@@ -96,7 +98,6 @@ private:
     void publish(Group& group, Step& step);
     void answer_followers(Group& group, Step& step, const std::set<CallId>& followers);
     void drop(const Step& step);
-    void wake_all(const Group& group);
     /// For a call that needs a step which has failed or ended.
     [[nodiscard]] static Refusal end_of(const Group& group, const Step& step);
     /// For a fence that needs a part which is done.

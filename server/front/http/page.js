@@ -37,7 +37,9 @@ function element(tag, className, ...children) {
 }
 
 const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
-const isInTrouble = (job) => job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null;
+const isHandedOver = (jobOrStep) => jobOrStep.activity === "handed over";
+const isInTrouble = (job) =>
+  !isHandedOver(job) && (job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null);
 
 /** The text appears beside the pointer. A title would not, since each drawing replaces the element under it. */
 function withHint(made, text) {
@@ -120,17 +122,18 @@ function jobLane(group, member, start, end) {
 function stepRow(group, start, end) {
   const steps = hasManySteps(group) ? group.steps.filter((step) => step.started_ms !== null) : [];
   if (!steps.length) return [];
-  const spans = steps.map((step) => [step.cause ? "failed" : step.state, step.started_ms, step.ended_ms ?? end]);
+  const colourOf = (step) => (isHandedOver(step) ? "finished" : step.cause ? "failed" : step.state);
+  const spans = steps.map((step) => [colourOf(step), step.started_ms, step.ended_ms ?? end]);
   const bars = lane(spans, start, end);
   bars.classList.add("steps");
-  steps.forEach((step, i) => withHint(bars.children[i], `${step.title}, ${step.program}: ${step.state}`));
+  steps.forEach((step, i) => withHint(bars.children[i], `${step.title}, ${step.program}: ${step.activity}`));
   return [element("span", "", group.held ? "steps" : "attempts"), bars, element("span", "")];
 }
 
 /** A small group has a row for each job. A large one has rows for those in trouble or missing, and a sample. */
 function timeline(group, now) {
   const jobs = [...group.members, ...group.late_jobs].sort((a, b) => a.arrived_ms - b.arrived_ms);
-  const [start, end] = [jobs[0].arrived_ms, group.ended_ms ?? now];
+  const [start, end] = [group.began_ms ?? jobs[0].arrived_ms, group.ended_ms ?? now];
   const marks = [clock(start), `← ${duration(end - start)} →`, clock(end)];
   const axis = element("div", "axis", ...marks.map((text) => element("span", "", text)));
   const isLarge = jobs.length > MOST_LABELLED_JOBS;
@@ -188,7 +191,7 @@ function stepTable(group, now) {
     step.title,
     step.program,
     step.ranks || "all",
-    step.state,
+    step.activity,
     duration((step.ended_ms ?? now) - (step.started_ms ?? step.ordered_ms)),
     step.cause?.text,
   ]);
