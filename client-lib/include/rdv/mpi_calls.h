@@ -1,7 +1,8 @@
 /* How librdvclient drives an MPI that it is not linked with. For those who write a language
  * binding; programs include <rdv/mpi.h>, which also describes what the functions do.
  *
- * Every int that stands for an MPI object is its Fortran handle (MPI_Comm_c2f and the like). */
+ * Every int that stands for an MPI object is its Fortran handle (MPI_Comm_c2f and the like), or
+ * under MPI 5's standard ABI what MPI_Comm_toint and the like give. */
 #ifndef RDV_MPI_CALLS_H
 #define RDV_MPI_CALLS_H
 

@@ -9,20 +9,29 @@
 
 #include <rdv/mpi_calls.h>
 
+/* MPI 5's standard ABI has no Fortran handles, and these conversions in their place. */
+#ifdef MPI_ABI_VERSION
+#define RDV_GLUE_TO_INT(kind, object) MPI_##kind##_toint(object)
+#define RDV_GLUE_FROM_INT(kind, handle) MPI_##kind##_fromint(handle)
+#else
+#define RDV_GLUE_TO_INT(kind, object) MPI_##kind##_c2f(object)
+#define RDV_GLUE_FROM_INT(kind, handle) MPI_##kind##_f2c(handle)
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 static inline int rdv_glue_new_comm(int code, const MPI_Comm* comm, int* handle) {
     if (code == MPI_SUCCESS) {
-        *handle = MPI_Comm_c2f(*comm);
+        *handle = RDV_GLUE_TO_INT(Comm, *comm);
     }
     return code;
 }
 
 static inline int rdv_glue_new_request(int code, const MPI_Request* request, int* handle) {
     if (code == MPI_SUCCESS) {
-        *handle = MPI_Request_c2f(*request);
+        *handle = RDV_GLUE_TO_INT(Request, *request);
     }
     return code;
 }
@@ -38,70 +47,71 @@ static inline int rdv_glue_error_string(int code, char* text) {
 }
 
 static inline int rdv_glue_comm_rank(int comm, int* rank) {
-    return MPI_Comm_rank(MPI_Comm_f2c(comm), rank);
+    return MPI_Comm_rank(RDV_GLUE_FROM_INT(Comm, comm), rank);
 }
 
 static inline int rdv_glue_comm_size(int comm, int* size) {
-    return MPI_Comm_size(MPI_Comm_f2c(comm), size);
+    return MPI_Comm_size(RDV_GLUE_FROM_INT(Comm, comm), size);
 }
 
 static inline int rdv_glue_comm_test_inter(int comm, int* is_inter) {
-    return MPI_Comm_test_inter(MPI_Comm_f2c(comm), is_inter);
+    return MPI_Comm_test_inter(RDV_GLUE_FROM_INT(Comm, comm), is_inter);
 }
 
 static inline int rdv_glue_comm_dup(int comm, int* copy) {
     MPI_Comm result = MPI_COMM_NULL;
-    return rdv_glue_new_comm(MPI_Comm_dup(MPI_Comm_f2c(comm), &result), &result, copy);
+    return rdv_glue_new_comm(MPI_Comm_dup(RDV_GLUE_FROM_INT(Comm, comm), &result), &result, copy);
 }
 
 static inline int rdv_glue_comm_split(int comm, int color, int* part) {
     MPI_Comm result = MPI_COMM_NULL;
-    return rdv_glue_new_comm(MPI_Comm_split(MPI_Comm_f2c(comm), color, 0, &result), &result, part);
+    return rdv_glue_new_comm(MPI_Comm_split(RDV_GLUE_FROM_INT(Comm, comm), color, 0, &result), &result, part);
 }
 
 static inline int rdv_glue_comm_free(int comm) {
-    MPI_Comm object = MPI_Comm_f2c(comm);
+    MPI_Comm object = RDV_GLUE_FROM_INT(Comm, comm);
     return MPI_Comm_free(&object);
 }
 
 static inline int rdv_glue_comm_get_errhandler(int comm, int* handler) {
     MPI_Errhandler result = MPI_ERRHANDLER_NULL;
-    const int code = MPI_Comm_get_errhandler(MPI_Comm_f2c(comm), &result);
+    const int code = MPI_Comm_get_errhandler(RDV_GLUE_FROM_INT(Comm, comm), &result);
     if (code == MPI_SUCCESS) {
-        *handler = MPI_Errhandler_c2f(result);
+        *handler = RDV_GLUE_TO_INT(Errhandler, result);
     }
     return code;
 }
 
 static inline int rdv_glue_comm_set_errhandler(int comm, int handler) {
-    return MPI_Comm_set_errhandler(MPI_Comm_f2c(comm), MPI_Errhandler_f2c(handler));
+    return MPI_Comm_set_errhandler(RDV_GLUE_FROM_INT(Comm, comm), RDV_GLUE_FROM_INT(Errhandler, handler));
 }
 
 static inline int rdv_glue_errhandler_free(int handler) {
-    MPI_Errhandler object = MPI_Errhandler_f2c(handler);
+    MPI_Errhandler object = RDV_GLUE_FROM_INT(Errhandler, handler);
     return MPI_Errhandler_free(&object);
 }
 
 static inline int rdv_glue_ibcast(void* data, int bytes, int root, int comm, int* request) {
     MPI_Request result = MPI_REQUEST_NULL;
-    return rdv_glue_new_request(MPI_Ibcast(data, bytes, MPI_BYTE, root, MPI_Comm_f2c(comm), &result), &result, request);
+    return rdv_glue_new_request(MPI_Ibcast(data, bytes, MPI_BYTE, root, RDV_GLUE_FROM_INT(Comm, comm), &result),
+                                &result, request);
 }
 
 static inline int rdv_glue_iallgather(const void* own, int bytes, void* all, int total_bytes, int comm, int* request) {
     MPI_Request result = MPI_REQUEST_NULL;
-    const int code = MPI_Iallgather(own, bytes, MPI_BYTE, all, bytes, MPI_BYTE, MPI_Comm_f2c(comm), &result);
+    const int code = MPI_Iallgather(own, bytes, MPI_BYTE, all, bytes, MPI_BYTE, RDV_GLUE_FROM_INT(Comm, comm), &result);
     (void)total_bytes;
     return rdv_glue_new_request(code, &result, request);
 }
 
 static inline int rdv_glue_iallreduce_min(const int* own, int* least, int comm, int* request) {
     MPI_Request result = MPI_REQUEST_NULL;
-    const int code = MPI_Iallreduce(own, least, 1, MPI_INT, MPI_MIN, MPI_Comm_f2c(comm), &result);
+    const int code = MPI_Iallreduce(own, least, 1, MPI_INT, MPI_MIN, RDV_GLUE_FROM_INT(Comm, comm), &result);
     return rdv_glue_new_request(code, &result, request);
 }
 
 static inline int rdv_glue_test(int request, int* done) {
-    MPI_Request object = MPI_Request_f2c(request);
+    MPI_Request object = RDV_GLUE_FROM_INT(Request, request);
     MPI_Status status;
     return MPI_Test(&object, done, &status);
 }
@@ -109,7 +119,7 @@ static inline int rdv_glue_test(int request, int* done) {
 static inline int rdv_glue_iprobe(int comm) {
     int found = 0;
     MPI_Status status;
-    return MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_Comm_f2c(comm), &found, &status);
+    return MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, RDV_GLUE_FROM_INT(Comm, comm), &found, &status);
 }
 
 static inline int rdv_glue_open_port(char* text) {
@@ -122,17 +132,19 @@ static inline int rdv_glue_close_port(const char* port) {
 
 static inline int rdv_glue_comm_accept(const char* port, int comm, int* inter) {
     MPI_Comm result = MPI_COMM_NULL;
-    return rdv_glue_new_comm(MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_Comm_f2c(comm), &result), &result, inter);
+    return rdv_glue_new_comm(MPI_Comm_accept(port, MPI_INFO_NULL, 0, RDV_GLUE_FROM_INT(Comm, comm), &result), &result,
+                             inter);
 }
 
 static inline int rdv_glue_comm_connect(const char* port, int comm, int* inter) {
     MPI_Comm result = MPI_COMM_NULL;
-    return rdv_glue_new_comm(MPI_Comm_connect(port, MPI_INFO_NULL, 0, MPI_Comm_f2c(comm), &result), &result, inter);
+    return rdv_glue_new_comm(MPI_Comm_connect(port, MPI_INFO_NULL, 0, RDV_GLUE_FROM_INT(Comm, comm), &result), &result,
+                             inter);
 }
 
 static inline int rdv_glue_intercomm_merge(int inter, int high, int* merged) {
     MPI_Comm result = MPI_COMM_NULL;
-    return rdv_glue_new_comm(MPI_Intercomm_merge(MPI_Comm_f2c(inter), high, &result), &result, merged);
+    return rdv_glue_new_comm(MPI_Intercomm_merge(RDV_GLUE_FROM_INT(Comm, inter), high, &result), &result, merged);
 }
 
 static inline int rdv_glue_on_finalize(MPI_Comm comm, int key, void* value, void* state) {
@@ -166,10 +178,10 @@ static inline rdv_mpi_calls rdv_glue_calls(void) {
         return mpi;
     }
     mpi.running = 1;
-    mpi.comm_null = MPI_Comm_c2f(MPI_COMM_NULL);
-    mpi.comm_world = MPI_Comm_c2f(MPI_COMM_WORLD);
-    mpi.comm_self = MPI_Comm_c2f(MPI_COMM_SELF);
-    mpi.errors_return = MPI_Errhandler_c2f(MPI_ERRORS_RETURN);
+    mpi.comm_null = RDV_GLUE_TO_INT(Comm, MPI_COMM_NULL);
+    mpi.comm_world = RDV_GLUE_TO_INT(Comm, MPI_COMM_WORLD);
+    mpi.comm_self = RDV_GLUE_TO_INT(Comm, MPI_COMM_SELF);
+    mpi.errors_return = RDV_GLUE_TO_INT(Errhandler, MPI_ERRORS_RETURN);
     mpi.get_library_version = rdv_glue_get_library_version;
     mpi.error_string = rdv_glue_error_string;
     mpi.comm_rank = rdv_glue_comm_rank;
@@ -197,12 +209,12 @@ static inline rdv_mpi_calls rdv_glue_calls(void) {
 
 /* Open MPI aborts if a handle is converted while it is not running. */
 static inline int rdv_glue_handle(const rdv_mpi_calls* mpi, MPI_Comm comm) {
-    return mpi->running ? MPI_Comm_c2f(comm) : 0;
+    return mpi->running ? RDV_GLUE_TO_INT(Comm, comm) : 0;
 }
 
 static inline rdv_status rdv_glue_deliver(rdv_status status, int handle, MPI_Comm* comm) {
     if (status == RDV_OK && comm) {
-        *comm = MPI_Comm_f2c(handle);
+        *comm = RDV_GLUE_FROM_INT(Comm, handle);
     }
     return status;
 }
