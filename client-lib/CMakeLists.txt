@@ -15,6 +15,7 @@ add_library(rdvclient SHARED
   src/deadline.cpp
   src/error.cpp
   src/hosts.cpp
+  src/interposing.cpp
   src/launch.cpp
   src/membership.cpp
   src/merged_group.cpp
@@ -23,6 +24,7 @@ add_library(rdvclient SHARED
   src/options.cpp
   src/pairing.cpp
   src/preflight.cpp
+  src/split_type.cpp
   src/fabric_settings.cpp
 )
 add_library(rdv::rdvclient ALIAS rdvclient)

@@ -1,40 +1,20 @@
 // The PMIx symbols that librdvclient exports, which the loader prefers to libpmix's own.
 #include <string>
 
-#include <dlfcn.h>
-
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/bridge/pmix_calls.h"
 #include "client-lib/bridge/pmix_events.h"
+#include "client-lib/src/interposing.h"
 #include "support/system.h"
 
 namespace rdv::bridge {
 namespace {
 
-/// The definition that `caller` would have reached without this library. It stays loaded from now on.
-void* find_real(const std::string& name, const void* caller) {
-    void* function = ::dlsym(RTLD_NEXT, name.c_str());
-    Dl_info object{};
-    // A plug-in's own dependencies are not in the global scope.
-    if (function == nullptr && ::dladdr(caller, &object) != 0) {
-        if (void* plugin = ::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD)) {
-            function = ::dlsym(plugin, name.c_str());
-        }
-    }
-    Dl_info own{};
-    ::dladdr(reinterpret_cast<void*>(&find_real), &own);
-    if (function == nullptr || ::dladdr(function, &object) == 0 || object.dli_fbase == own.dli_fbase) {
-        return nullptr;
-    }
-    ::dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    return function;
-}
-
 RealPmix find_real_pmix(const std::string& prefix, const void* caller) {
     RealPmix real{};
     const auto find = [&]<typename Function>(Function& function, const char* name) {
-        function = reinterpret_cast<Function>(find_real(prefix + name, caller));
+        function = reinterpret_cast<Function>(client::next_definition(prefix + name, caller));
     };
     find(real.init, "Init");
     find(real.put, "Put");

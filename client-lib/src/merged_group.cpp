@@ -4,6 +4,7 @@
 
 #include "client-lib/src/hosts.h"
 #include "client-lib/src/preflight.h"
+#include "client-lib/src/split_type.h"
 #include "support/fields.h"
 #include "support/system.h"
 #include "support/text.h"
@@ -49,7 +50,7 @@ MergedGroup::MergedGroup(const Mpi& mpi, int local, JoinRequest request, const O
       ends_on_death_(options.death_policy().ends_process),
       may_merge_at_once_(job_.allreduce_min(Options::merges_as_tree() ? 0 : 1) != 0) {
     const auto processes = processes_of(job_);
-    host_numbering_ = host_numbering(processes);
+    expect_other_launches(mpi);
     jobs_deadline_ = std::stoull(job_.from_root([] { return std::to_string(own_deadline()); }));
     seat_ = to_seat(job_.from_root([&] {
         request.time_left = time_until(jobs_deadline_);
@@ -138,27 +139,15 @@ Comm MergedGroup::join_halves(const Comm& own_half, const Halves& halves, const 
 
 /// Returns the port and the roots' leases.
 std::string MergedGroup::exchange_port(const Halves& halves, std::string_view port, const Waiting& waiting) {
-    const auto own = FieldWriter().number(AgentClient::of_process()->lease()).text(port).text(host_numbering_).bytes();
+    const auto own = FieldWriter().number(AgentClient::of_process()->lease()).text(port).bytes();
     std::vector<LeaseId> leases;
     std::vector<std::string> ports;
     for (const auto& entry : exchange_among_roots(halves.begin, halves.end, own, with_mpi_progress(waiting))) {
         FieldReader fields(entry);
         leases.push_back(fields.number());
         ports.push_back(fields.text());
-        if (fields.text() != host_numbering_) {
-            warn_of_misplaced_ranks(waiting);
-        }
     }
     return FieldWriter().text(ports.at(0)).numbers(leases).bytes();
-}
-
-/// The MPICH family identifies a host by its number, and each launch numbers its own hosts from 0.
-void MergedGroup::warn_of_misplaced_ranks(const Waiting& waiting) {
-    if (!std::exchange(has_seen_other_hosts_, true) && seat_.position == 0 && waiting.prints_progress &&
-        !mpi_.is_open_mpi()) {
-        tell_user("on the merged communicator, this MPI's MPI_COMM_TYPE_SHARED puts ranks of different hosts together: "
-                  "use rdv_comm_split_by_host instead, or start the jobs with `rdv run`");
-    }
 }
 
 /// Keeps MPI progressing during a wait. It may not yet have sent this rank's last message of the previous step, without

@@ -44,7 +44,6 @@ private:
     Comm merge_as_tree(const Waiting& waiting);
     Comm join_halves(const Comm& own_half, const Halves& halves, const Waiting& waiting);
     std::string exchange_port(const Halves& halves, std::string_view port, const Waiting& waiting);
-    void warn_of_misplaced_ranks(const Waiting& waiting);
     std::vector<std::string> exchange_among_roots(std::uint32_t begin, std::uint32_t end, std::string_view own,
                                                   const Waiting& waiting) const;
     [[nodiscard]] Waiting with_mpi_progress(Waiting waiting) const;
@@ -65,8 +64,6 @@ private:
     Seat seat_;
     std::atomic<std::uint64_t> groups_deadline_ = 0;
     std::uint64_t jobs_deadline_ = 0;
-    std::string host_numbering_;
-    bool has_seen_other_hosts_ = false;
     /// Set on the job's root, and on every rank that is to be notified of a death.
     std::optional<Membership> membership_;
 };

@@ -3,6 +3,7 @@
 #include "client-lib/src/merged_group.h"
 #include "client-lib/src/pairing.h"
 #include "client-lib/src/preflight.h"
+#include "client-lib/src/split_type.h"
 #include "host/fabric.h"
 #include "proto/pair_wait.h"
 #include "support/fields.h"
@@ -149,6 +150,7 @@ void accept_or_connect(const Mpi& mpi, const char* name, int local, bool accept,
         preflight(mpi);
     });
     warn_of_fabric(job, waiting);
+    expect_other_launches(mpi);
     const auto own = Comm::copy_of(mpi, local);
     const Collectives ranks(mpi, own.get());
     std::optional<Port> own_port;
