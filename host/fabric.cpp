@@ -6,7 +6,7 @@
 
 namespace rdv {
 
-FabricSettings fabric_keys(const Environment& variable, unsigned user) {
+FabricSettings settings_across_hosts(const Environment& variable, unsigned user) {
     constexpr auto open_mpi_key = "OMPI_MCA_orte_precondition_transports";
     const auto seed = variable("RDV_FABRIC_KEY").value_or(fmt::format("user {}", user));
     const auto high = fingerprint("high " + seed);
@@ -15,6 +15,9 @@ FabricSettings fabric_keys(const Environment& variable, unsigned user) {
                                   low.substr(0, 4), low.substr(4));
     FabricSettings settings{
         {open_mpi_key, high + "-" + low}, {"FI_OPX_UUID", high + low}, {"FI_PSM2_UUID", uuid}, {"FI_PSM3_UUID", uuid}};
+    // Open MPI's treematch reorders a graph by its ranks' hosts. Across hosts release 4 ends the program in it, and
+    // release 5 makes a wrong graph. Without it the ranks keep their order.
+    settings["OMPI_MCA_topo"] = "^treematch";
     // Another launcher overwrites Open MPI's key with a random one, so a value found there is not the user's.
     const bool is_under_launcher = variable("OMPI_COMM_WORLD_RANK") || variable("PMIX_RANK");
     std::erase_if(settings, [&](const auto& setting) {
@@ -29,7 +32,7 @@ FabricSettings settings_for_merging(const Environment& variable, unsigned user, 
     if (variable("OMPI_NUM_APP_CTX").value_or("1") != "1" && !variable("RDV_FABRIC_KEY")) {
         return {};
     }
-    auto settings = fabric_keys(variable, user);
+    auto settings = settings_across_hosts(variable, user);
     // hcoll and UCC identify a process by its rank in its own launch, which is not unique after a merge.
     for (const char* name : {"OMPI_MCA_coll_hcoll_enable", "OMPI_MCA_coll_ucc_enable"}) {
         if (!variable(name)) {

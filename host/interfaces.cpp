@@ -13,8 +13,11 @@
 namespace rdv {
 
 bool Interface::is_likely_bridge() const {
-    return std::ranges::any_of(std::array{"docker", "virbr", "br-", "cni", "podman", "lxcbr", "lxdbr"},
-                               [this](const char* prefix) { return name.starts_with(prefix); });
+    // Docker names a network's bridge after its id. A bridge such as "br-mgmt" may carry the host's real traffic.
+    const bool is_dockers =
+        name.starts_with("br-") && name.find_first_not_of("0123456789abcdef", 3) == std::string::npos;
+    return is_dockers || std::ranges::any_of(std::array{"docker", "virbr", "cni", "podman", "lxcbr", "lxdbr"},
+                                             [this](const char* prefix) { return name.starts_with(prefix); });
 }
 
 std::vector<Interface> all_interfaces() {

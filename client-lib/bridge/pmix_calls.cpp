@@ -7,6 +7,7 @@
 #include "client-lib/bridge/open_mpi.h"
 #include "client-lib/bridge/pmix_bridge.h"
 #include "client-lib/bridge/pmix_values.h"
+#include "client-lib/src/fabric_settings.h"
 #include "client-lib/src/launch.h"
 #include "client-lib/src/membership.h"
 #include "support/text.h"
@@ -194,6 +195,11 @@ pmix_status_t init(const RealPmix& real, pmix_proc_t* self, pmix_info_t* info, s
     }
     if (!PmixBridge::saw_initialization()) {
         const bool wanted = environment("RDV_URI") && !environment("RDV_GROUP");
+        if (wanted) {
+            // An interpreter loads this library before Open MPI, whose version is therefore known only now.
+            const auto* version = open_mpi::symbol<const char>("ompi_version_string");
+            client::apply_fabric_settings(version != nullptr ? version : "");
+        }
         PmixBridge::install(wanted ? make_bridge(real, *self, status == PMIX_SUCCESS) : nullptr);
     }
     if (PmixBridge::instance() != nullptr) {

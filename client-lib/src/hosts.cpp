@@ -2,16 +2,28 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
+#include <dlfcn.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "host/boot_id.h"
 #include "host/devices.h"
-#include "host/interfaces.h"
+#include "host/network_settings.h"
 #include "support/fields.h"
 
 namespace rdv::client {
+namespace {
+
+bool user_has_chosen_interfaces() {
+    static const bool has_chosen =
+        std::ranges::any_of(std::array{"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude", "UCX_NET_DEVICES",
+                                       "FI_TCP_IFACE", "FI_SOCKETS_IFACE"},
+                            [](const char* name) { return environment(name).has_value(); });
+    return has_chosen;
+}
+
+} // namespace
 
 Comm split_by_host(const Mpi& mpi, int comm) {
     const auto own = host_name() + " " + boot_id();
@@ -49,27 +61,36 @@ int choose_device(const Collectives& ranks, bool share) {
     }
 }
 
-std::string host_numbering(const std::vector<Process>& jobs_ranks) {
-    FieldWriter in_order;
-    in_order.text(boot_id());
-    std::set<std::string> seen;
-    for (const auto& process : jobs_ranks) {
-        if (seen.insert(process.host).second) {
-            in_order.text(process.host);
+Variables settings_against_bridges() {
+    // The first call sees the user's own variables.
+    static_cast<void>(user_has_chosen_interfaces());
+    std::vector<std::string> addresses;
+    for (const auto& interface : network_interfaces()) {
+        if (interface.is_likely_bridge()) {
+            addresses.push_back(interface.address);
         }
     }
-    return fingerprint(in_order.bytes());
+    if (addresses.empty()) {
+        return {};
+    }
+    Dl_info mpi{};
+    const bool has_mpi = ::dladdr(::dlsym(RTLD_DEFAULT, "PMPI_Init"), &mpi) != 0;
+    const auto given = parse_variables(environ);
+    auto settings = given;
+    // Whether a bridge can do harm is known only at the seal, so that is the time for a warning.
+    static_cast<void>(avoid_addresses(addresses, host_network(given, has_mpi ? mpi.dli_fname : ""), settings));
+    std::erase_if(settings, [&](const auto& setting) { return given.contains(setting.first); });
+    return settings;
 }
 
 void warn_of_ambiguous_interfaces(const std::vector<std::string>& addresses) {
-    constexpr std::array choices{"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude", "UCX_NET_DEVICES",
-                                 "FI_TCP_IFACE", "FI_SOCKETS_IFACE"};
-    if (addresses.empty() ||
-        std::ranges::any_of(choices, [](const char* name) { return environment(name).has_value(); })) {
+    if (user_has_chosen_interfaces()) {
         return;
     }
-    for (const auto& [name, address] : network_interfaces()) {
-        if (std::ranges::find(addresses, address) != addresses.end()) {
+    const bool avoids_bridges = environment("OMPI_MCA_btl_tcp_if_exclude").has_value();
+    for (const auto& interface : network_interfaces()) {
+        const auto& [name, address] = interface;
+        if (std::ranges::count(addresses, address) > 0 && !(avoids_bridges && interface.is_likely_bridge())) {
             tell_user(
                 fmt::format("the interface {0} on {1} has the address {2}, as another host of the group does, so "
                             "MPI may hang if it uses it: keep Open MPI off it with "

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client-lib/src/collectives.h"
+#include "support/variables.h"
 
 namespace rdv::client {
 
@@ -11,10 +12,11 @@ namespace rdv::client {
 /// Collective over `ranks`: an index into the GPUs that this rank sees.
 [[nodiscard]] int choose_device(const Collectives& ranks, bool share);
 
-/// A fingerprint that is equal for two jobs if their launchers give the same numbers to the same hosts.
-[[nodiscard]] std::string host_numbering(const std::vector<Process>& jobs_ranks);
+/// The variables that keep MPI off this host's container bridges. MPI chooses its interfaces before the other hosts are
+/// known, so these go by the interfaces' names.
+[[nodiscard]] Variables settings_against_bridges();
 
-/// Warns of this host's interfaces that have one of `addresses`, unless the user has told MPI which ones to use.
+/// Warns of this host's interfaces that have one of `addresses`, unless MPI has been told which ones to use.
 void warn_of_ambiguous_interfaces(const std::vector<std::string>& addresses);
 
 } // namespace rdv::client

@@ -68,7 +68,7 @@ void add_mpi_settings(Variables& variables, const JobSetting& setting) {
         const auto found = setting.inherited.find(name);
         return found == setting.inherited.end() ? std::nullopt : std::optional(found->second);
     };
-    for (const auto& [name, value] : fabric_keys(inherited, ::getuid())) {
+    for (const auto& [name, value] : settings_across_hosts(inherited, ::getuid())) {
         variables[name] = value;
     }
     // Open MPI names its segments after host and rank, and a rank that is killed leaves them behind.

@@ -94,14 +94,9 @@ def test_too_few_gpus_are_an_error_only_if_each_rank_needs_one(cluster):
 
 
 def hosts_with_a_bridge(cluster, count):
-    commands = """link add docker0 up type bridge
-        address add 172.17.0.1/16 dev docker0
-        link add inside type veth peer name outside
-        link set inside master docker0 up
-        link set outside up"""
     hosts = cluster.hosts(count)
     for host in hosts:
-        host.run("ip", "-batch", "-", stdin=commands).succeeds()
+        host.add_docker_bridge()
     return hosts
 
 

@@ -1,10 +1,11 @@
 """What works in an MPI without the library works with it, and on a merged communicator."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness import CONNECTING_MPIS, OPEN_MPIS, on_mpis, on_mpis_by_tier, wait_until
+from harness import CONNECTING_MPIS, OPEN_MPIS, expect_merged, on_mpis, on_mpis_by_tier, start_join, wait_until
 from harness.launch import start_group, start_job
 from harness.mpis import GRAPH_MPIS
 
@@ -61,7 +62,7 @@ def test_the_manuals_setting_allows_windows_across_jobs_and_shared_ones_within(c
 
 @on_mpis_by_tier(*CONNECTING_MPIS)
 @pytest.mark.needs_hosts
-def test_ranks_are_split_by_host_and_an_mpi_that_does_it_wrongly_is_named_once(cluster, mpi, member):
+def test_ranks_are_split_by_host_and_share_memory_only_within_their_launch(cluster, mpi, member):
     cluster.server()
     shared, other = cluster.hosts(2)
     places = [(shared, 1), (other, 2), (shared, 1)]
@@ -72,18 +73,34 @@ def test_ranks_are_split_by_host_and_an_mpi_that_does_it_wrongly_is_named_once(c
         )
     )
     assert [place for _, place, _ in found] == ["0 of 2", "0 of 2", "1 of 2", "1 of 2"]
-    joins_hosts = any(int(count) > 2 for _, _, count in found)
-    assert joins_hosts == (mpi.name not in OPEN_MPIS)
-    assert sum(job.stderr.count("MPI_COMM_TYPE_SHARED") for job in jobs) == joins_hosts
+    assert [int(count) for _, _, count in found] == [1, 2, 2, 1]
+
+
+@on_mpis_by_tier("mpich5")
+@pytest.mark.parametrize("binding", ["now", "lazy"])
+def test_hosts_are_kept_apart_although_the_mpi_is_linked_before_the_library(cluster, mpi, binding):
+    cluster.server()
+    program = mpi.compile("member_script.c", f"-Wl,--no-as-needed,-z,{binding},{mpi.prefix}/lib/libmpi.so")
+    for job in [mpi.start(host, program, "join", 2, "hosts") for host in cluster.hosts(2)]:
+        assert "MPI counts 1" in job.succeeds().stdout
 
 
 @on_mpis("mpich5")
-def test_jobs_on_one_host_get_no_warning(cluster, member):
+def test_the_library_works_under_the_standard_abi(cluster, mpi):
     cluster.server()
-    host = cluster.host()
-    for job in [member("join 2 hosts", 1, host) for _ in range(2)]:
-        assert "of 2 on its host" in job.succeeds().stdout
-        assert "MPI_COMM_TYPE_SHARED" not in job.stderr
+    with_abi = replace(mpi, compiler=[f"{mpi.prefix}/bin/mpicc_abi"])
+    expect_merged([start_join(with_abi, host, 2, env={"RDV_INDEX": n}) for n, host in enumerate(cluster.hosts(2))])
+
+
+@on_mpis_by_tier(*CONNECTING_MPIS)
+@pytest.mark.needs_hosts
+def test_jobs_keep_off_a_bridge_that_has_one_address_on_every_host(cluster, member):
+    cluster.server()
+    hosts = cluster.hosts(2)
+    for host in hosts:
+        host.add_docker_bridge()
+    for job in [member("join 2 hosts", 1, host) for host in hosts]:
+        assert "docker0" not in job.succeeds().stderr
 
 
 @pytest.mark.needs_hosts

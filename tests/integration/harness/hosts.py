@@ -175,6 +175,15 @@ class PrivateHost(Host):
             check=True,
         )
 
+    def add_docker_bridge(self) -> None:
+        """It has the same address on every host."""
+        commands = """link add docker0 up type bridge
+            address add 172.17.0.1/16 dev docker0
+            link add inside type veth peer name outside
+            link set inside master docker0 up
+            link set outside up"""
+        self.run("ip", "-batch", "-", stdin=commands).succeeds()
+
     def crash(self) -> None:
         """Ends every process on this host at once: all are stopped first, so that none reacts to another's end."""
         for entry in self.processes():

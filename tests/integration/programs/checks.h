@@ -49,6 +49,11 @@ static inline void check_dist_graph(MPI_Comm comm) {
     MPI_Comm ring = MPI_COMM_NULL;
     MPI_Dist_graph_create(comm, 1, &rank, &one, &next, &one, MPI_INFO_NULL, 1, &ring);
     EXPECT(size_of(ring) == size_of(comm));
+    int from = -1;
+    int to = -1;
+    int weight = 0;
+    MPI_Dist_graph_neighbors(ring, 1, &from, &weight, 1, &to, &weight);
+    EXPECT(to == (rank_in(ring) + 1) % size_of(ring) && (from + 1) % size_of(ring) == rank_in(ring));
     check_allreduce(ring);
     MPI_Comm_free(&ring);
 }
