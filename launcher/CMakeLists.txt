@@ -67,4 +67,4 @@ target_link_libraries(rdv_launch
   PUBLIC rdv_launch_logic rdv_launch_messages rdv_inspector
   PRIVATE rdv_hardware rdv_link rdv_event_loop rdv_proto rdv_process_messages rdv_stage PkgConfig::pmix Threads::Threads)
 target_link_libraries(rdv_launch PRIVATE rdv_pmix_library)
-add_dependencies(rdv_launch mca_hook_rdv)
+add_dependencies(rdv_launch mca_hook_rdv mca_rtc_rdv)
