@@ -45,6 +45,7 @@ add_library(rdv_launch STATIC
   pmix/worlds.cpp
   process/keeper.cpp
   process/keeper_process.cpp
+  process/offspring.cpp
   process/program.cpp
   process/ranks.cpp
   process/scratch.cpp

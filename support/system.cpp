@@ -121,6 +121,15 @@ void tell_user(std::string_view text) {
     write_all(STDERR_FILENO, "rdv: " + printable(text) + "\n");
 }
 
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
+    std::vector<std::filesystem::path> entries;
+    std::error_code error;
+    for (std::filesystem::directory_iterator next(folder, error), end; !error && next != end; next.increment(error)) {
+        entries.push_back(next->path());
+    }
+    return entries;
+}
+
 std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t most_bytes) {
     const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file && (errno == ENOENT || errno == ESTALE)) {

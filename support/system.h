@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace rdv {
 
@@ -57,6 +58,9 @@ void tell_user(std::string_view text);
 
 /// The first `most_bytes` of the file; nothing if it does not exist.
 [[nodiscard]] std::optional<std::string> read_file(const std::filesystem::path& path, std::size_t most_bytes);
+
+/// Lists a folder without failing if it vanishes, or if this user may not read it.
+[[nodiscard]] std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
 /// Puts a file of mode 0600 in place, whole or not at all.
 void replace_file(const std::filesystem::path& path, std::string_view content);

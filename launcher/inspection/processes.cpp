@@ -26,16 +26,6 @@ fs::path proc_path(pid_t pid, const std::string& name) {
     return fs::path("/proc") / std::to_string(pid) / name;
 }
 
-/// The value of a line of /proc/PID/status.
-std::string status_field(const std::string& status, const std::string& name) {
-    const auto line = status.find("\n" + name + ":");
-    if (line == std::string::npos) {
-        return "";
-    }
-    const auto value = std::string_view(status).substr(line + name.size() + 2);
-    return std::string(trim(value.substr(0, value.find('\n'))));
-}
-
 std::int64_t status_number(const std::string& status, const std::string& name) {
     const auto value = status_field(status, name);
     return parse_integer(value.substr(0, value.find(' '))).value_or(0);
@@ -43,9 +33,8 @@ std::int64_t status_number(const std::string& status, const std::string& name) {
 
 std::vector<pid_t> pids_in(const fs::path& folder) {
     std::vector<pid_t> pids;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
-        if (const auto pid = parse_integer(entry->path().filename().string())) {
+    for (const auto& entry : entries_of(folder)) {
+        if (const auto pid = parse_integer(entry.filename().string())) {
             pids.push_back(static_cast<pid_t>(*pid));
         }
     }
@@ -55,13 +44,6 @@ std::vector<pid_t> pids_in(const fs::path& folder) {
 std::string executable_name(pid_t pid) {
     std::error_code ignored;
     return fs::read_symlink(proc_path(pid, "exe"), ignored).filename();
-}
-
-/// The kernel keeps only the first 15 bytes of a name.
-std::string program_of(pid_t pid) {
-    const std::string name(trim(read_proc(pid, "comm")));
-    const auto file = executable_name(pid);
-    return name.size() >= 15 && file.starts_with(name) ? file : name;
 }
 
 /// A wrapper starts the real program and waits for it. It may have an MPI loaded all the same, through LD_PRELOAD.
@@ -113,9 +95,22 @@ std::string read_proc(pid_t pid, const std::string& name) {
     }
 }
 
-ProcessTree::ProcessTree() {
+std::string status_field(const std::string& status, const std::string& name) {
+    const auto line = status.find("\n" + name + ":");
+    if (line == std::string::npos) {
+        return "";
+    }
+    const auto value = std::string_view(status).substr(line + name.size() + 2);
+    return std::string(trim(value.substr(0, value.find('\n'))));
+}
+
+bool proc_is_own() {
     std::error_code ignored;
-    if (fs::read_symlink("/proc/self", ignored) != std::to_string(::getpid())) {
+    return fs::read_symlink("/proc/self", ignored) == std::to_string(::getpid());
+}
+
+ProcessTree::ProcessTree() {
+    if (!proc_is_own()) {
         throw std::runtime_error("the job's /proc does not show its own processes; have its container mount one");
     }
     for (const auto pid : pids_in("/proc")) {
@@ -155,6 +150,13 @@ wire::Process ProcessTree::worker_behind(pid_t started) const {
         process.set_wrapper(program_of(started));
     }
     return process;
+}
+
+/// The kernel keeps only the first 15 bytes of a name.
+std::string program_of(pid_t pid) {
+    const std::string name(trim(read_proc(pid, "comm")));
+    const auto file = executable_name(pid);
+    return name.size() >= 15 && file.starts_with(name) ? file : name;
 }
 
 std::string state_of(pid_t pid) {

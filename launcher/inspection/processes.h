@@ -22,16 +22,21 @@ public:
     /// loaded an MPI, or else the first that is no shell or wrapper. It has its pid, program, state and wrapper.
     [[nodiscard]] wire::Process worker_behind(pid_t started) const;
 
-private:
     [[nodiscard]] std::vector<pid_t> children_of(pid_t parent) const;
 
+private:
     std::multimap<pid_t, pid_t> children_;
 };
 
 /// The first megabytes of /proc/PID/NAME; empty if it cannot be read.
 [[nodiscard]] std::string read_proc(pid_t pid, const std::string& name);
+/// The value of a line of /proc/PID/status.
+[[nodiscard]] std::string status_field(const std::string& status, const std::string& name);
+/// False if /proc belongs to another pid namespace, where the same numbers mean other processes.
+[[nodiscard]] bool proc_is_own();
 
-/// As wire::Process has it.
+// As wire::Process has them.
+[[nodiscard]] std::string program_of(pid_t pid);
 [[nodiscard]] std::string state_of(pid_t pid);
 
 [[nodiscard]] double cpu_seconds_of(const wire::Process& process);

@@ -108,6 +108,14 @@ void Keeper::signal(ChildId child, int signal) {
     send_order(orders_.get(), {KeeperOrder::Kind::signal, child, signal});
 }
 
+void Keeper::signal_orphans(int signal) {
+    send_order(orders_.get(), {KeeperOrder::Kind::signal_orphans, 0, signal});
+}
+
+void Keeper::await_orphans(int signal) {
+    send_order(orders_.get(), {KeeperOrder::Kind::await_orphans, 0, signal});
+}
+
 void Keeper::remove_at_end(const std::filesystem::path& path) {
     send_order(orders_.get(), {KeeperOrder::Kind::remove_at_end}, path);
 }

@@ -71,6 +71,9 @@ public:
     [[nodiscard]] KeeperConnection fork_keeper();
     /// Reaches the child's process group, unless the child has exited.
     void signal(ChildId child, int signal);
+    // See KeeperOrder::Kind.
+    void signal_orphans(int signal);
+    void await_orphans(int signal);
     void remove_at_end(const std::filesystem::path& path);
     /// Has the keeper end what is left, and exit.
     void shut_down() { orders_.reset(); }

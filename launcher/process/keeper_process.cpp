@@ -7,13 +7,18 @@
 #include <map>
 #include <set>
 
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "launcher/inspection/processes.h"
 #include "launcher/placement/hardware.h"
+#include "launcher/process/offspring.h"
+#include "launcher/process/signals.h"
 #include "launcher/process/tracing.h"
 #include "process/process.pb.h"
 #include "support/descriptors.h"
@@ -27,13 +32,21 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Asks the kernel about each process, since /proc may belong to another pid namespace.
-void signal_children(int signal, const std::set<pid_t>& spared = {}) {
-    std::error_code ignored;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-        const auto pid = static_cast<pid_t>(parse_integer(entry.path().filename().string()).value_or(0));
+std::vector<pid_t> own_children() {
+    std::vector<pid_t> children;
+    for (const auto& entry : entries_of("/proc")) {
+        const auto pid = static_cast<pid_t>(parse_integer(entry.filename().string()).value_or(0));
         siginfo_t unused{};
-        if (pid > 0 && !spared.contains(pid) &&
-            ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) == 0) {
+        if (pid > 0 && ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) == 0) {
+            children.push_back(pid);
+        }
+    }
+    return children;
+}
+
+void signal_children(int signal, const std::set<pid_t>& spared = {}) {
+    for (const auto pid : own_children()) {
+        if (!spared.contains(pid)) {
             ::kill(pid, signal);
         }
     }
@@ -99,9 +112,20 @@ public:
     }
 
     void serve() {
-        std::array<pollfd, 2> watched{{{orders_.get(), POLLIN, 0}, {child_signals_.get(), POLLIN, 0}}};
+        std::vector<pollfd> watched;
         do {
+            watched = {{orders_.get(), POLLIN, 0}, {child_signals_.get(), POLLIN, 0}};
+            std::vector<pid_t> starting;
+            for (const auto& [pid, outcome] : starting_) {
+                starting.push_back(pid);
+                watched.push_back({outcome.get(), POLLIN, 0});
+            }
             ::poll(watched.data(), watched.size(), -1);
+            for (std::size_t index = 0; index < starting.size(); ++index) {
+                if (watched[index + 2].revents != 0) {
+                    finish_start(starting[index]);
+                }
+            }
             reap();
         } while (watched[0].revents == 0 || take_order());
     }
@@ -113,10 +137,14 @@ public:
             forks_.contains(pid) ? ::kill(pid, SIGCONT) : ::kill(-pid, SIGKILL);
         }
         reap_until([this] { return forks_.empty(); }, 8s);
-        // What outlives the ranks gets a moment to finish, as a script's `tee` needs.
+        // What outlives the ranks gets a moment to finish, and a script's `tee` or `gzip` the time for its last input.
         const auto childless = [this] { return childless_; };
         if (reap_until(childless, programs_were_running ? 0ms : 200ms)) {
             return;
+        }
+        if (has_programs_ && !programs_were_running) {
+            reap_until([this] { return !has_filter_at_work(); }, 30s);
+            name_leftovers();
         }
         signal_children(SIGTERM);
         // The children of each killed process become ours, so kill in rounds. Give up on a process that is stuck in the
@@ -157,6 +185,14 @@ private:
         case KeeperOrder::Kind::signal:
             signal_child(order.child, order.signal);
             break;
+        case KeeperOrder::Kind::signal_orphans:
+            delivery_.send(orphans(), order.signal);
+            break;
+        case KeeperOrder::Kind::await_orphans:
+            delivery_.pass_on(orphans(), order.signal);
+            awaits_orphans_ = true;
+            report_if_no_orphan_is_left();
+            break;
         case KeeperOrder::Kind::remove_at_end:
             temporary_paths_.emplace_back(payload);
             break;
@@ -168,21 +204,43 @@ private:
         has_programs_ = true;
         wire::ProcessSpec spec;
         static_cast<void>(spec.ParseFromString(payload));
+        if (struct stat input{}; ::fstat(descriptors.front().get(), &input) == 0) {
+            given_inputs_.insert(fmt::format("pipe:[{}]", input.st_ino));
+        }
         auto outcome = make_pipe();
         const pid_t keeper = ::getpid();
         const pid_t pid = ::fork();
-        int error = errno;
         if (pid == 0) {
+            orders_.reset();
+            reports_.reset();
             become_program(keeper, spec, descriptors);
-            error = errno;
+            const int error = errno;
             ::_exit(::write(outcome.writer.get(), &error, sizeof error) > 0 ? 1 : 2);
         }
+        if (pid < 0) {
+            report({KeeperReport::Kind::not_started, child, errno});
+            return;
+        }
         outcome.writer.reset();
-        const bool started = pid > 0 && ::read(outcome.reader.get(), &error, sizeof error) <= 0;
-        if (started && spec.starts_stopped()) {
+        children_[pid] = child;
+        // The keeper does not wait for the exec, which blocks for as long as the program's file system does.
+        starting_[pid] = std::move(outcome.reader);
+        if (spec.starts_stopped()) {
+            finish_start(pid, /*leaves_stopped=*/true);
+        }
+    }
+
+    void finish_start(pid_t pid, bool leaves_stopped = false) {
+        const auto child = children_.at(pid);
+        if (int error = 0; ::read(starting_.extract(pid).mapped().get(), &error, sizeof error) > 0) {
+            children_.erase(pid);
+            report({KeeperReport::Kind::not_started, child, error});
+            return;
+        }
+        if (leaves_stopped) {
             leave_stopped(pid);
         }
-        note_start(child, started ? pid : -1, error);
+        report({KeeperReport::Kind::started, child, pid});
     }
 
     void fork_child(const KeeperOrder& order, const std::string& argument, ChildDescriptors descriptors) {
@@ -196,24 +254,51 @@ private:
             order.main(argument, std::move(descriptors));
             ::_exit(0);
         }
-        note_start(order.child, pid, errno);
         if (pid > 0) {
+            children_[pid] = order.child;
             forks_.insert(pid);
         }
     }
 
-    void note_start(ChildId child, pid_t pid, int error) {
-        if (pid > 0) {
-            children_[pid] = child;
+    void signal_child(ChildId wanted, int signal) {
+        for (const auto& [pid, child] : children_) {
+            if (child == wanted && (forks_.contains(pid) || ::getpgid(pid) != pid)) {
+                ::kill(pid, signal);
+            } else if (child == wanted) {
+                delivery_.send({pid}, signal);
+            }
         }
-        report({pid > 0 ? KeeperReport::Kind::started : KeeperReport::Kind::not_started, child, pid > 0 ? pid : error});
     }
 
-    void signal_child(ChildId wanted, int signal) const {
-        for (const auto& [pid, child] : children_) {
-            if (child == wanted) {
-                ::kill(::getpgid(pid) == pid && !forks_.contains(pid) ? -pid : pid, signal);
-            }
+    /// Those in the group of a program that still runs are that program's, and get their signals with it.
+    [[nodiscard]] std::vector<pid_t> orphans() const {
+        auto found = own_children();
+        std::erase_if(found, [this](pid_t pid) {
+            const auto group = ::getpgid(pid);
+            return group <= 0 || group == ::getpgrp() || children_.contains(pid) || children_.contains(group);
+        });
+        return found;
+    }
+
+    void report_if_no_orphan_is_left() {
+        if (awaits_orphans_ && std::ranges::all_of(orphans(), [this](pid_t pid) { return delivery_.is_deaf(pid); })) {
+            awaits_orphans_ = false;
+            report({KeeperReport::Kind::no_orphans, 0, exited_orphans_});
+        }
+    }
+
+    [[nodiscard]] bool has_filter_at_work() const {
+        return std::ranges::any_of(own_children(), [this](pid_t pid) {
+            const auto input = ended_input_of(pid);
+            return !input.empty() && !given_inputs_.contains(input);
+        });
+    }
+
+    static void name_leftovers() {
+        if (const auto left = own_children(); !left.empty()) {
+            tell_user(fmt::format("ending {} that the program has left running on {}, such as {}",
+                                  counted(left.size(), "background task"), host_name(),
+                                  in_quotes(program_of(left.front()))));
         }
     }
 
@@ -223,9 +308,16 @@ private:
         }
         int status = 0;
         pid_t pid = 0;
+        bool has_reaped = false;
         while ((pid = ::waitpid(-1, &status, WNOHANG)) > 0) {
+            has_reaped = true;
+            if (starting_.contains(pid)) {
+                finish_start(pid);
+            }
             if (const auto child = children_.extract(pid)) {
                 report({KeeperReport::Kind::exited, child.mapped(), status});
+            } else if (WIFEXITED(status) && WEXITSTATUS(status) < status_after_signal && delivery_.has_reached(pid)) {
+                ++exited_orphans_;
             }
             const bool was_fork = forks_.erase(pid) > 0;
             // The first keeper starts no programs. It has other children only if a step's keeper was killed and left
@@ -235,6 +327,9 @@ private:
             }
         }
         childless_ = pid < 0;
+        if (has_reaped) {
+            report_if_no_orphan_is_left();
+        }
     }
 
     bool reap_until(const std::function<bool()>& condition, std::chrono::milliseconds timeout) {
@@ -262,6 +357,13 @@ private:
     std::map<pid_t, ChildId> children_;
     /// The children that run a ChildMain.
     std::set<pid_t> forks_;
+    /// The programs that have yet to get through exec, each with the pipe on which it says why it has not.
+    std::map<pid_t, Descriptor> starting_;
+    Delivery delivery_;
+    /// The programs' own stdin, as ended_input_of names it.
+    std::set<std::string> given_inputs_;
+    int exited_orphans_ = 0;
+    bool awaits_orphans_ = false;
     bool has_programs_ = false;
     bool childless_ = true;
 };

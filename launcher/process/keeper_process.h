@@ -29,6 +29,10 @@ struct KeeperOrder {
         /// The payload is the argument of `main`.
         fork,
         signal,
+        /// An orphan is a process that a program has left behind.
+        signal_orphans,
+        /// Signals only those that have not had this signal from the keeper, and reports when no orphan is left.
+        await_orphans,
         /// The payload is a path.
         remove_at_end
     };
@@ -41,10 +45,10 @@ struct KeeperOrder {
 };
 
 struct KeeperReport {
-    enum class Kind : std::uint32_t { started, not_started, exited };
+    enum class Kind : std::uint32_t { started, not_started, exited, no_orphans };
     Kind kind;
     ChildId child;
-    /// The pid, errno, or the status from waitpid.
+    /// The pid, errno, the status from waitpid, or how many orphans have acted on a signal and exited by themselves.
     int value;
 };
 

@@ -10,6 +10,7 @@
 #include "launcher/process/signals.h"
 #include "proto/limits.h"
 #include "status/failure.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -66,12 +67,46 @@ void LifeCycle::not_started(Rank rank, int error) {
 }
 
 void LifeCycle::exited(Rank rank, int wait_status) {
-    processes_.at(rank).run = Run::exited;
-    judge_exit(rank, wait_status);
+    auto& process = processes_.at(rank);
+    process.run = Run::exited;
+    process.wait_status = wait_status;
+    process.was_told = told_by_ != 0;
+    const int killed_by = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
+    // The rank may have been a wrapper, whose program is still acting on the signal. A scheduler sends some signals to
+    // every process of a job, so they may come before the launcher's own.
+    const int signal = is_request(killed_by) ? killed_by : told_by_;
+    if (signal == 0 || is_shut_down_) {
+        judge_exit(rank);
+    } else {
+        awaits_orphans_ = true;
+        if (is_ending_signal(signal) && signal != warned_by_) {
+            judge_exit(rank);
+            start_grace();
+        } else {
+            unjudged_.push_back(rank);
+        }
+        effects_.emplace_back(life::AwaitOrphans{signal});
+    }
     shut_down_if_over();
 }
 
-void LifeCycle::judge_exit(Rank rank, int wait_status) {
+void LifeCycle::orphans_gone(int exited) {
+    exited_orphans_ = exited;
+    awaits_orphans_ = false;
+    for (const auto rank : std::exchange(unjudged_, {})) {
+        judge_exit(rank);
+    }
+    shut_down_if_over();
+}
+
+void LifeCycle::judge_exit(Rank rank) {
+    const int wait_status = processes_[rank].wait_status.value_or(0);
+    // After the warning the step counts as interrupted anyway. A failure would only end the ranks that are still
+    // saving, so it is reported only if they could be waiting for this one.
+    if (warned_by_ != 0 && processes_[rank].mpi != Mpi::initialized && !processes_[rank].abort_status &&
+        (WIFEXITED(wait_status) || WTERMSIG(wait_status) == warned_by_)) {
+        return;
+    }
     if (const auto status = processes_[rank].abort_status) {
         fail(failure_of(rank, v1::Failure::RANK_ABORTED, *status));
     } else if (WIFSIGNALED(wait_status)) {
@@ -152,13 +187,17 @@ void LifeCycle::end() {
     for (Rank rank = 0; rank < processes_.size(); ++rank) {
         if (processes_[rank].abort_status) {
             signal_running(rank, SIGKILL);
-        } else if (processes_[rank].mpi != Mpi::finalized && !in_grace_) {
+        } else if (processes_[rank].mpi != Mpi::finalized && !has_sent_sigterm_) {
             // A rank that has finalized is spared, since it is about to exit and may still be writing. SIGCONT lets a
             // stopped rank act on the SIGTERM.
             signal_running(rank, SIGTERM);
             signal_running(rank, SIGCONT);
         }
     }
+    if (!std::exchange(has_sent_sigterm_, true) && awaits_orphans_) {
+        effects_.emplace_back(life::SignalOrphans{SIGTERM});
+    }
+    told_by_ = SIGTERM;
     start_grace();
     shut_down_if_over();
 }
@@ -170,16 +209,37 @@ void LifeCycle::forward(int signal) {
         shut_down();
         return;
     }
+    signal_all(signal == SIGTSTP ? SIGSTOP : signal);
+    told_by_ = is_ending_signal(signal) ? signal : told_by_;
+    if (signal == SIGTERM) {
+        start_grace();
+    }
+}
+
+void LifeCycle::warn(int signal) {
+    // Ranks that have yet to start would miss the warning, and they have nothing to save.
+    if (any(Run::unstarted)) {
+        fail(interruption(host_, signal));
+        return;
+    }
+    signal_all(signal);
+    told_by_ = warned_by_ = signal;
+}
+
+void LifeCycle::signal_all(int signal) {
     // A second SIGTERM could kill a rank that is saving after the first.
-    for (Rank rank = 0; rank < processes_.size() && !(signal == SIGTERM && in_grace_); ++rank) {
-        signal_running(rank, signal == SIGTSTP ? SIGSTOP : signal);
+    if (signal == SIGTERM && std::exchange(has_sent_sigterm_, true)) {
+        return;
+    }
+    for (Rank rank = 0; rank < processes_.size(); ++rank) {
+        signal_running(rank, signal);
         // SIGCONT lets a stopped rank act on the signal. A rank that was stopped because it has aborted must stay so.
         if (is_ending_signal(signal) && !processes_[rank].abort_status) {
             signal_running(rank, SIGCONT);
         }
     }
-    if (signal == SIGTERM) {
-        start_grace();
+    if (awaits_orphans_) {
+        effects_.emplace_back(life::SignalOrphans{signal});
     }
 }
 
@@ -194,6 +254,23 @@ void LifeCycle::ring(life::Alarm alarm) {
 
 bool LifeCycle::has_used_mpi() const {
     return std::ranges::any_of(processes_, [](const Process& process) { return process.mpi != Mpi::unused; });
+}
+
+bool LifeCycle::has_ended_in_order() const {
+    // A rank that has died of its signal was a wrapper, if it has left a program that has exited by itself.
+    const auto is_struck = [](const Process& process) {
+        const int status = process.wait_status.value_or(SIGKILL);
+        return WIFSIGNALED(status) && is_request(WTERMSIG(status));
+    };
+    const bool were_wrappers = std::ranges::count_if(processes_, is_struck) <= exited_orphans_;
+    return !awaits_orphans_ && std::ranges::all_of(processes_, [&](const Process& process) {
+        const int status = process.wait_status.value_or(SIGKILL);
+        // A shell passes the death of its program on as a status above 128.
+        const bool has_exited =
+            is_struck(process) ? were_wrappers : WIFEXITED(status) && WEXITSTATUS(status) < status_after_signal;
+        const bool has_saved = process.was_told && (process.mpi == Mpi::finalized || has_exited);
+        return !process.abort_status && process.mpi != Mpi::initialized && (status == 0 || has_saved);
+    });
 }
 
 v1::Failure LifeCycle::failure_of(Rank rank, v1::Failure::Kind kind, int status) const {
@@ -233,7 +310,7 @@ void LifeCycle::note_ready(Awaited reached) {
 }
 
 void LifeCycle::shut_down_if_over() {
-    if (!any(Run::running) && (ending_ || !any(Run::unstarted))) {
+    if (!any(Run::running) && !awaits_orphans_ && (ending_ || !any(Run::unstarted))) {
         note_exiting();
         shut_down();
     }

@@ -18,6 +18,14 @@ struct Signal {
     Rank rank;
     int signal;
 };
+/// An orphan is a process that a rank has left behind, as a wrapper that dies leaves its program.
+struct SignalOrphans {
+    int signal;
+};
+/// Pass the signal on to the orphans that it has not reached. Answer with LifeCycle::orphans_gone.
+struct AwaitOrphans {
+    int signal;
+};
 struct Tell {
     std::string text;
 };
@@ -47,7 +55,8 @@ struct ShutDown {};
 /// Nothing is left. Comes once, and last.
 struct Gone {};
 
-using Effect = std::variant<Signal, Tell, Started, Ready, Exiting, Failed, SetAlarm, ShutDown, Gone>;
+using Effect =
+    std::variant<Signal, SignalOrphans, AwaitOrphans, Tell, Started, Ready, Exiting, Failed, SetAlarm, ShutDown, Gone>;
 using Effects = std::vector<Effect>;
 
 } // namespace life
@@ -73,6 +82,8 @@ public:
     void started(Rank rank, int pid);
     void not_started(Rank rank, int error);
     void exited(Rank rank, int wait_status);
+    /// `exited` of them have acted on a signal, and exited by themselves.
+    void orphans_gone(int exited);
     void keeper_ended();
 
     // What the MPI libraries say.
@@ -88,10 +99,14 @@ public:
     void end();
     /// Passes on a signal that the job has got. SIGTERM starts the grace, and a second SIGINT cuts it short.
     void forward(int signal);
+    /// Passes on the warning of the deadline. The ranks have until then to save, and no grace runs.
+    void warn(int signal);
     void ring(life::Alarm alarm);
 
     [[nodiscard]] bool is_ending() const { return ending_; }
     [[nodiscard]] bool has_used_mpi() const;
+    /// No rank has crashed, failed or been killed, so none was in the middle of writing.
+    [[nodiscard]] bool has_ended_in_order() const;
     /// 0 until it has started.
     [[nodiscard]] int pid_of(Rank rank) const { return processes_.at(rank).pid; }
     [[nodiscard]] bool has_exited(Rank rank) const { return processes_.at(rank).run == Run::exited; }
@@ -106,12 +121,16 @@ private:
         Run run = Run::unstarted;
         Mpi mpi = Mpi::unused;
         std::optional<int> abort_status;
+        std::optional<int> wait_status;
+        /// It had been told to end, or warned, when it exited.
+        bool was_told = false;
     };
 
     [[nodiscard]] v1::Failure failure_of(Rank rank, v1::Failure::Kind kind, int status = 0) const;
     [[nodiscard]] bool any(Run run) const;
     void signal_running(Rank rank, int signal);
-    void judge_exit(Rank rank, int wait_status);
+    void signal_all(int signal);
+    void judge_exit(Rank rank);
     void check_that_all_use_mpi();
     void note_ready(Awaited reached);
     void shut_down_if_over();
@@ -127,6 +146,14 @@ private:
     /// What a parent still waits for.
     Awaited awaited_ = Awaited::nothing;
     std::optional<Rank> first_abort_;
+    /// The ranks whose exits are judged once the orphans have gone.
+    std::vector<Rank> unjudged_;
+    /// The last signal that has told the ranks to end, or warned them.
+    int told_by_ = 0;
+    int warned_by_ = 0;
+    int exited_orphans_ = 0;
+    bool awaits_orphans_ = false;
+    bool has_sent_sigterm_ = false;
     bool ending_ = false;
     bool exiting_ = false;
     bool interrupted_ = false;

@@ -29,6 +29,8 @@ void Ranks::handle(const KeeperReport& report) {
         apply(&LifeCycle::started, report.child, report.value);
     } else if (report.kind == KeeperReport::Kind::not_started) {
         apply(&LifeCycle::not_started, report.child, report.value);
+    } else if (report.kind == KeeperReport::Kind::no_orphans) {
+        apply(&LifeCycle::orphans_gone, report.value);
     } else {
         if (before_exit_) {
             before_exit_(report.child);

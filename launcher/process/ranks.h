@@ -40,6 +40,7 @@ public:
     void fail(const v1::Failure& failure) { apply(&LifeCycle::fail, failure); }
     void end() { apply(&LifeCycle::end); }
     void forward(int signal) { apply(&LifeCycle::forward, signal); }
+    void warn(int signal) { apply(&LifeCycle::warn, signal); }
     void signal(Rank rank, int signal) { keeper_.signal(rank, signal); }
     [[nodiscard]] const LifeCycle& state() const { return life_; }
 
@@ -52,6 +53,8 @@ private:
     void handle(const KeeperReport& report);
     void perform_effects();
     void perform(const life::Signal& order) { keeper_.signal(order.rank, order.signal); }
+    void perform(const life::SignalOrphans& order) { keeper_.signal_orphans(order.signal); }
+    void perform(const life::AwaitOrphans& order) { keeper_.await_orphans(order.signal); }
     void perform(const life::Tell& news) const { handlers_.tell(news.text); }
     void perform(const life::Started& news);
     void perform(const life::Ready& news);

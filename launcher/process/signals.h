@@ -11,6 +11,11 @@ namespace rdv::launch {
     return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT || signal == SIGHUP;
 }
 
+/// Whether the signal asks a program to do something, such as to save its state, and kills one that has no handler.
+[[nodiscard]] inline bool is_request(int signal) {
+    return is_ending_signal(signal) || signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM || signal == SIGXCPU;
+}
+
 /// Those that mpirun and mpiexec forward, and SIGXCPU, with which Grid Engine warns of a limit.
 [[nodiscard]] inline std::vector<int> forwarded_signals() {
     std::vector<int> signals{SIGINT,  SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP,

@@ -19,6 +19,10 @@ std::string effects_of(LifeCycle& life) {
     for (const auto& effect : life.take_effects()) {
         if (const auto* order = std::get_if<life::Signal>(&effect)) {
             words.push_back(fmt::format("{} to {}", signal_name(order->signal), order->rank));
+        } else if (const auto* to_orphans = std::get_if<life::SignalOrphans>(&effect)) {
+            words.push_back(signal_name(to_orphans->signal) + " to orphans");
+        } else if (std::holds_alternative<life::AwaitOrphans>(effect)) {
+            words.emplace_back("await orphans");
         } else if (const auto* news = std::get_if<life::Failed>(&effect)) {
             words.push_back(describe(news->failure));
         } else if (const auto* alarm = std::get_if<life::SetAlarm>(&effect)) {
@@ -90,6 +94,67 @@ TEST_CASE("ranks get SIGTERM once, and are killed if they outlast its grace") {
     CHECK(effects_of(life) == "SIGTERM to 0; SIGCONT to 0; SIGTERM to 1; SIGCONT to 1; grace");
     life.ring(life::Alarm::grace);
     CHECK(effects_of(life) == "the job on node2 was ended by SIGTERM (status 143); shut down");
+}
+
+TEST_CASE("a program whose wrapper dies of SIGTERM has the whole grace") {
+    auto life = two_running_ranks();
+    life.forward(SIGTERM);
+    effects_of(life);
+    life.exited(0, W_EXITCODE(0, SIGTERM));
+    life.exited(1, W_EXITCODE(0, SIGTERM));
+    CHECK_THAT(effects_of(life), Catch::Contains("await orphans") && !Catch::Contains("shut down"));
+    const bool ends_in_time = GENERATE(true, false);
+    ends_in_time ? life.orphans_gone(0) : life.ring(life::Alarm::grace);
+    CHECK(effects_of(life) == "shut down");
+}
+
+TEST_CASE("a program whose wrapper dies of the warning may save until it is told to end") {
+    auto life = two_running_ranks();
+    life.initialized(0);
+    life.initialized(1);
+    life.warn(SIGUSR1);
+    effects_of(life);
+    life.exited(0, W_EXITCODE(0, SIGUSR1));
+    life.exited(1, W_EXITCODE(0, SIGUSR1));
+    CHECK(effects_of(life) == "await orphans; await orphans");
+    SECTION("it saves") {
+        life.finalized(0);
+        life.finalized(1);
+        life.orphans_gone(0);
+        CHECK(effects_of(life) == "shut down");
+        CHECK(life.has_ended_in_order());
+    }
+    SECTION("its time is up") {
+        life.forward(SIGTERM);
+        CHECK(effects_of(life) == "SIGTERM to orphans; grace");
+        CHECK_FALSE(life.has_ended_in_order());
+    }
+}
+
+TEST_CASE("ranks that die of their signal have ended in order only if each has left a program that did") {
+    auto life = two_running_ranks();
+    life.warn(SIGUSR1);
+    life.exited(0, W_EXITCODE(0, SIGUSR1));
+    life.exited(1, W_EXITCODE(0, SIGUSR1));
+    const int exited = GENERATE(0, 1, 2);
+    life.orphans_gone(exited);
+    CHECK(life.has_ended_in_order() == (exited == 2));
+}
+
+TEST_CASE("after the warning a rank's failure ends the others only if they could be waiting for it") {
+    auto life = two_running_ranks();
+    life.initialized(0);
+    life.initialized(1);
+    life.warn(SIGTERM);
+    CHECK_THAT(effects_of(life), !Catch::Contains("grace"));
+    const bool has_finalized = GENERATE(true, false);
+    if (has_finalized) {
+        life.finalized(0);
+    }
+    life.exited(0, W_EXITCODE(1, 0));
+    life.orphans_gone(0);
+    CHECK(effects_of(life) ==
+          (has_finalized ? "await orphans" : "await orphans; rank 4 on node2 exited with status 1; grace"));
 }
 
 TEST_CASE("a second SIGINT ends ranks that ignore the first") {

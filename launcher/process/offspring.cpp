@@ -1,0 +1,162 @@
+#include "launcher/process/offspring.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <iterator>
+#include <sstream>
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "launcher/inspection/processes.h"
+#include "launcher/process/signals.h"
+
+namespace rdv::launch {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path folder_of(pid_t process) {
+    return fs::path("/proc") / std::to_string(process);
+}
+
+struct Process {
+    Process(pid_t id, std::size_t parents_place, int signal) : pid(id), parent(parents_place) {
+        const auto status = read_proc(pid, "status");
+        const auto is_among = [&](const char* mask) {
+            return (std::strtoull(status_field(status, mask).c_str(), nullptr, 16) >> (signal - 1) & 1U) != 0;
+        };
+        // A blocked signal is read through sigwait or signalfd.
+        handles = is_among("SigCgt") || is_among("SigBlk");
+        is_deaf = is_among("SigIgn");
+    }
+
+    [[nodiscard]] std::vector<pid_t> children() const {
+        std::vector<pid_t> found;
+        for (const auto& thread : entries_of(folder_of(pid) / "task")) {
+            std::istringstream list(read_proc(pid, "task" / thread.filename() / "children"));
+            found.insert(found.end(), std::istream_iterator<pid_t>(list), {});
+        }
+        return found;
+    }
+
+    /// The ends of pipes that it has open for this `use`.
+    [[nodiscard]] std::set<fs::path> pipes(fs::perms use) const {
+        std::set<fs::path> found;
+        std::error_code gone;
+        for (const auto& link : entries_of(folder_of(pid) / "fd")) {
+            const auto target = fs::read_symlink(link, gone);
+            if (target.native().starts_with("pipe:") && (fs::symlink_status(link, gone).permissions() & use) == use) {
+                found.insert(target);
+            }
+        }
+        return found;
+    }
+
+    pid_t pid;
+    /// Its place in the list. A root is its own parent.
+    std::size_t parent;
+    bool handles = false;
+    bool is_deaf = false;
+};
+
+std::set<pid_t> readers_among(const std::vector<Process>& processes) {
+    std::set<fs::path> needed;
+    for (const auto& process : processes) {
+        needed.merge(process.handles ? process.pipes(fs::perms::owner_write) : std::set<fs::path>());
+    }
+    const auto is_needed = [&](const fs::path& pipe) { return needed.contains(pipe); };
+    std::set<pid_t> readers;
+    // Each round follows a pipeline one stage further.
+    for (bool has_grown = !needed.empty(); std::exchange(has_grown, false);) {
+        for (const auto& process : processes) {
+            if (!process.handles && !readers.contains(process.pid) &&
+                std::ranges::any_of(process.pipes(fs::perms::owner_read), is_needed)) {
+                readers.insert(process.pid);
+                needed.merge(process.pipes(fs::perms::owner_write));
+                has_grown = true;
+            }
+        }
+    }
+    return readers;
+}
+
+/// `roots` and what they have started, parents first. A process that handles the signal is left to pass it on to the
+/// process groups that it has made, as mpirun does.
+std::vector<Process> offspring_of(const std::vector<pid_t>& roots, int signal) {
+    std::vector<Process> processes;
+    processes.reserve(roots.size());
+    for (const auto root : roots) {
+        processes.emplace_back(root, processes.size(), signal);
+    }
+    for (std::size_t place = 0; place < processes.size(); ++place) {
+        for (const auto child : processes[place].children()) {
+            if (!processes[place].handles || ::getpgid(child) == ::getpgid(processes[place].pid)) {
+                processes.emplace_back(child, place, signal);
+            }
+        }
+    }
+    for (auto process = processes.rbegin(); process != processes.rend(); ++process) {
+        processes[process->parent].is_deaf &= process->is_deaf;
+    }
+    return processes;
+}
+
+} // namespace
+
+void Delivery::send(const std::vector<pid_t>& roots, int signal) {
+    deliver(roots, signal, /*repeats=*/true);
+}
+
+void Delivery::pass_on(std::vector<pid_t> roots, int signal) {
+    std::erase_if(roots, [&](pid_t root) { return has_had(root, signal) || readers_.contains(root); });
+    deliver(roots, signal, /*repeats=*/false);
+}
+
+bool Delivery::has_had(pid_t process, int signal) const {
+    return sent_.contains({signal, process}) || sent_.contains({signal, -::getpgid(process)});
+}
+
+void Delivery::deliver(const std::vector<pid_t>& roots, int signal, bool repeats) {
+    const auto processes = is_request(signal) && proc_is_own() ? offspring_of(roots, signal) : std::vector<Process>();
+    const auto readers = readers_among(processes);
+    readers_.insert(readers.begin(), readers.end());
+    const auto& spared = repeats ? readers : readers_;
+    // Parents come first, since a wrapper that saw its program end before it had its signal would go on.
+    std::vector<pid_t> targets;
+    for (const auto& process : processes) {
+        if (spared.contains(process.pid)) {
+            continue;
+        }
+        recipients_.insert(process.pid);
+        deaf_.erase(process.pid);
+        if (process.is_deaf && !is_ending_signal(signal)) {
+            deaf_.insert(process.pid);
+        }
+        if (!spared.empty() && (repeats || !has_had(process.pid, signal))) {
+            targets.push_back(process.pid);
+        }
+    }
+    for (const auto root : spared.empty() ? roots : std::vector<pid_t>()) {
+        if (const auto group = ::getpgid(root); group > 1 && std::ranges::count(targets, -group) == 0) {
+            targets.push_back(-group);
+        }
+    }
+    for (const auto target : targets) {
+        ::kill(target, signal);
+        sent_.emplace(signal, target);
+    }
+}
+
+std::string ended_input_of(pid_t process) {
+    std::error_code gone;
+    const auto link = folder_of(process) / "fd/0";
+    const auto name = fs::read_symlink(link, gone).string();
+    const Descriptor input(name.starts_with("pipe:") ? ::open(link.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1);
+    pollfd watched{input.get(), POLLIN, 0};
+    return ::poll(&watched, 1, 0) == 1 && (watched.revents & POLLHUP) != 0 ? name : "";
+}
+
+} // namespace rdv::launch
