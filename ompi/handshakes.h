@@ -50,7 +50,9 @@ public:
     struct Reaction {
         /// For the user.
         std::string notice;
-        /// What the lookup returns. If there is nothing, the lookup fails.
+        /// Nothing: the lookup fails, and the call with it. Otherwise it is too late for that. A caller that asks for
+        /// take_failure afterwards has the lookup return this. Any other ends the rank, whose partner may still be
+        /// there and would wait for ever.
         std::optional<std::string> answer;
     };
 

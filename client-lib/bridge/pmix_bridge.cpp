@@ -5,6 +5,7 @@
 
 #include "client-lib/bridge/merge_at_once.h"
 #include "client-lib/bridge/open_mpi.h"
+#include "client-lib/src/membership.h"
 #include "client-lib/src/options.h"
 #include "client-lib/src/pairing.h"
 #include "ompi/service_name.h"
@@ -198,6 +199,10 @@ std::optional<std::string> PmixBridge::swap_for(std::string_view wanted_key) {
         auto reaction = handshakes_.failed(*swap, {error.status(), error.what()});
         if (!reaction.answer) {
             throw Error(error.status(), reaction.notice);
+        }
+        if (known_partners == nullptr && !responder) {
+            tell_user(reaction.notice + "; ending this rank, since Open MPI cannot return an error here");
+            end_process();
         }
         tell_user(reaction.notice);
         return std::move(reaction.answer);

@@ -78,6 +78,16 @@ bool spans_jobs(Procs procs) {
     return std::ranges::any_of(procs, is_other_job);
 }
 
+/// Open MPI 4 names a job by a number, whose upper half stands for its mpirun.
+bool shares_mpirun_4(const pmix_proc_t& proc) {
+    const auto mpirun_of = [](std::string_view job) { return parse_integer(job).value_or(0) >> 16U; };
+    if (!is_other_job(proc)) {
+        return true;
+    }
+    const auto job = bridge().records().get(name_of(proc), launchers_name_key);
+    return job && mpirun_of(content_of(*job)) == mpirun_of(real_self.nspace);
+}
+
 void refuse_across_jobs(Procs procs, const std::string& what) {
     if (spans_jobs(procs)) {
         throw Error(RDV_UNSUPPORTED, what + " does not work across separately launched jobs");
@@ -304,7 +314,11 @@ pmix_status_t connect(const RealPmix& /*real*/, const pmix_proc_t* procs, size_t
 pmix_status_t fence(const RealPmix& real, const pmix_proc_t* procs, size_t nprocs, const pmix_info_t* info,
                     size_t ninfo) {
     if (spans_jobs({procs, nprocs})) {
-        bridge().disconnect(names_of({procs, nprocs}));
+        // Open MPI 4's MPI_Comm_disconnect waits only among the jobs of one mpirun. Programs rely on that, and call it
+        // on one side alone.
+        if (open_mpi::version() != ompi::Version::v4 || std::ranges::all_of(Procs(procs, nprocs), shares_mpirun_4)) {
+            bridge().disconnect(names_of({procs, nprocs}));
+        }
         return PMIX_SUCCESS;
     }
     const auto known = known_to_launcher(Procs(procs, nprocs));

@@ -48,6 +48,11 @@ struct World {
     std::vector<std::string> hosts;
     /// MPI_UNIVERSE_SIZE.
     std::uint32_t universe = 0;
+    /// The step that its family descends from, or its own.
+    std::uint64_t root = 0;
+    /// Not 0: a rank of this step has spawned it. Only its own launchers know.
+    std::uint64_t parent = 0;
+    Rank parent_rank = 0;
 };
 
 /// A sentence for the user if two members are on one host. `hosts` has one for each.

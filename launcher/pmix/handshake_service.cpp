@@ -21,8 +21,8 @@ v1::Request request_for(const ompi::Swap& swap) {
 
 } // namespace
 
-HandshakeService::HandshakeService(Lease& lease, std::uint64_t timeout_ms)
-    : lease_(lease), timeout_(timeout_ms != 0 ? PairWait::Timeout(timeout_ms) : std::nullopt) {}
+HandshakeService::HandshakeService(StepLink& link, std::uint64_t timeout_ms)
+    : link_(link), timeout_(timeout_ms != 0 ? PairWait::Timeout(timeout_ms) : std::nullopt) {}
 
 bool HandshakeService::hold(Rank rank, const std::string& key, const PmixValue& value) {
     return handshakes_.defer_publish(rank, key, to_offer(value));
@@ -33,9 +33,7 @@ bool HandshakeService::swap_for(Rank rank, const std::string& wanted_key, const 
     if (!swap) {
         return false;
     }
-    if (swap->abandoned) {
-        done(from_offer(swap->offer));
-    } else if (swap->step == ompi::Swap::Step::members) {
+    if (swap->step == ompi::Swap::Step::members) {
         find_partner(*swap, PairWait(swap->accepts, timeout_, PairWait::Clock::now()), done);
     } else {
         swap_offers(*swap, done);
@@ -53,7 +51,7 @@ void HandshakeService::find_partner(const ompi::Swap& swap, const PairWait& wait
     pair.set_accepts(swap.accepts);
     pair.set_offer(swap.offer);
     pair.set_route("rdv run");
-    lease_.send(std::move(request), [this, swap, wait, done](const v1::Reply& reply) {
+    link_.lease().send(std::move(request), [this, swap, wait, done](const v1::Reply& reply) {
         const auto& error = reply.error();
         if (!reply.has_error()) {
             handshakes_.succeeded(swap, reply.partner().lease());
@@ -76,7 +74,7 @@ void HandshakeService::swap_offers(const ompi::Swap& swap, const PmixHost::OnVal
     auto& entry = *fence.add_entries();
     entry.set_rank(swap.accepts ? 0 : 1);
     entry.set_data(swap.offer);
-    lease_.send(std::move(request), [this, swap, done](const v1::Reply& reply) {
+    link_.lease().send(std::move(request), [this, swap, done](const v1::Reply& reply) {
         if (reply.fence().data_size() == 2) {
             done(from_offer(reply.fence().data(swap.accepts ? 1 : 0)));
         } else {
@@ -87,8 +85,12 @@ void HandshakeService::swap_offers(const ompi::Swap& swap, const PmixHost::OnVal
 
 void HandshakeService::give_up(const ompi::Swap& swap, const v1::Error& error, const PmixHost::OnValue& done) {
     const auto [notice, answer] = handshakes_.failed(swap, {error.code(), error.message()});
-    tell_user(notice);
-    done(answer ? std::optional(from_offer(*answer)) : std::nullopt);
+    if (answer) {
+        link_.fail(notice, "MPI_Comm_accept or MPI_Comm_connect broke off");
+    } else {
+        tell_user(notice);
+        done(std::nullopt);
+    }
 }
 
 } // namespace rdv::launch

@@ -2,16 +2,17 @@
 #pragma once
 
 #include "launcher/pmix/pmix_server.h"
+#include "launcher/step/step_link.h"
 #include "ompi/handshakes.h"
 #include "proto/pair_wait.h"
-#include "transport/client.h"
 
 namespace rdv::launch {
 
 class HandshakeService {
 public:
-    /// `timeout_ms` bounds the wait for a partner; 0 does not.
-    HandshakeService(Lease& lease, std::uint64_t timeout_ms);
+    /// `timeout_ms` bounds the wait for a partner; 0 does not. A handshake that breaks after its first step fails the
+    /// step, since Open MPI cannot return an error there.
+    HandshakeService(StepLink& link, std::uint64_t timeout_ms);
 
     void found_port(const std::string& port, std::uint64_t publisher) { handshakes_.found_port(port, publisher); }
 
@@ -24,7 +25,7 @@ private:
     void swap_offers(const ompi::Swap& swap, const PmixHost::OnValue& done);
     void give_up(const ompi::Swap& swap, const v1::Error& error, const PmixHost::OnValue& done);
 
-    Lease& lease_;
+    StepLink& link_;
     PairWait::Timeout timeout_;
     ompi::Handshakes handshakes_;
 };

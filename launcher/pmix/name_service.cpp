@@ -48,7 +48,7 @@ struct NameService::Lookup {
 
 NameService::NameService(StepLink& link, Worlds& worlds, Endpoints& endpoints, SpawnService& spawns,
                          std::uint64_t timeout_ms)
-    : link_(link), worlds_(worlds), endpoints_(endpoints), spawns_(spawns), handshakes_(link.lease(), timeout_ms) {}
+    : link_(link), worlds_(worlds), endpoints_(endpoints), spawns_(spawns), handshakes_(link, timeout_ms) {}
 
 Service NameService::service_of(Rank rank, const NameCall& call, const std::string& key) const {
     switch (call.range()) {

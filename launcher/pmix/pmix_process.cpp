@@ -45,6 +45,8 @@ void start_library(const std::string& folder) {
     }
     // "hash" is the only store that clients of every version have, and it needs no files.
     ::setenv("PMIX_MCA_gds", "hash", 1);
+    // Where munged runs the library would offer that too, and each rank whose own library lacks it prints an error.
+    ::setenv("PMIX_MCA_psec", "native", /*replace=*/0);
     // The library must pass on a fence even if all ranks are local, so that a step of one part reports its wire-up too.
     ::setenv("PMIX_MCA_pmix_server_fence_localonly_opt", "0", 1);
     // The library crashes if the user has neither this nor an entry in passwd.

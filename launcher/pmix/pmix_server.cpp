@@ -22,6 +22,10 @@ wire::PmixOrder order_to_add(const World& world, std::optional<std::uint32_t> ow
     facts.set_nspace(ompi::namespace_of(world.step_id));
     facts.set_size(world.layout.size());
     facts.set_universe(world.universe);
+    if (world.parent != 0) {
+        facts.set_parent_nspace(ompi::namespace_of(world.parent));
+        facts.set_parent_rank(world.parent_rank);
+    }
     facts.set_node_map(node_map(hosts, own_part, ompi::world_name(world.step_id)));
     facts.set_proc_map(world.layout.proc_map());
     for (std::uint32_t part = 0; part < world.layout.parts(); ++part) {
@@ -165,7 +169,8 @@ void PmixServer::ask_host(const wire::PmixEvent& event) {
     case wire::PmixEvent::ABORTED:
         return host_->aborted(event.rank(), event.number(), event.text());
     case wire::PmixEvent::FENCE:
-        return host_->fence(processes_in(event), event.data(0), with_data);
+        return event.number() != 0 ? host_->disconnect_open_mpi_4(processes_in(event), with_data)
+                                   : host_->fence(processes_in(event), event.data(0), with_data);
     case wire::PmixEvent::CONNECT:
         return host_->connect(processes_in(event), done);
     case wire::PmixEvent::SPAWN:

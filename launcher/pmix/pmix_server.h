@@ -51,6 +51,8 @@ public:
     virtual void refused(std::optional<Rank> rank, const std::string& what) = 0;
     /// Comes once all local participants have entered. Answers with everyone's data, joined.
     virtual void fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) = 0;
+    /// A fence of Open MPI 4 that includes another world, which is how it disconnects.
+    virtual void disconnect_open_mpi_4(const std::vector<PmixProcess>& participants, OnData done) = 0;
     virtual void connect(const std::vector<PmixProcess>& participants, OnDone done) = 0;
     /// `request` is a serialized wire::SpawnRequest. Answers with the children's namespace.
     virtual void spawn(Rank rank, const std::string& request, OnData done) = 0;

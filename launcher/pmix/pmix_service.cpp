@@ -69,6 +69,28 @@ void PmixService::fence(const std::vector<PmixProcess>& participants, const std:
     meet({"run/among", "cannot connect to or disconnect from another group", participants, data}, done);
 }
 
+/// Open MPI 4's MPI_Comm_disconnect waits only among the worlds of one mpirun. Programs rely on that, and call it on
+/// one side alone.
+void PmixService::disconnect_open_mpi_4(const std::vector<PmixProcess>& participants, OnData done) {
+    std::set<std::uint64_t> steps;
+    for (const auto& process : participants) {
+        steps.insert(ompi::step_of_namespace(process.job).value_or(0));
+    }
+    worlds_.learn({steps.begin(), steps.end()}, [this, steps, participants, done](bool all_known) {
+        const auto is_of_family = [this](std::uint64_t step) { return worlds_.at(step).root == link_.world().root; };
+        const bool waits = all_known && std::ranges::all_of(steps, is_of_family);
+        waits ? fence(participants, {}, done) : done("");
+    });
+}
+
+void PmixService::spawn(Rank rank, const std::string& request, OnData done) {
+    spawns_.spawn(rank, request, [this, done](const std::optional<std::string>& children) {
+        // The library hands the parent what it knows of the children with its answer.
+        const auto step = ompi::step_of_namespace(children.value_or(""));
+        step ? worlds_.learn({*step}, [done, children](bool /*known*/) { done(children); }) : done(children);
+    });
+}
+
 void PmixService::group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
                         OnData done) {
     // The context id is random, because a counter would cost a further call to the server. With 63 bits, a clash is too

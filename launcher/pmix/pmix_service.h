@@ -30,8 +30,9 @@ public:
     void aborted(Rank rank, int status, const std::string& message) override;
     void refused(std::optional<Rank> rank, const std::string& what) override;
     void fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) override;
+    void disconnect_open_mpi_4(const std::vector<PmixProcess>& participants, OnData done) override;
     void connect(const std::vector<PmixProcess>& participants, OnDone done) override;
-    void spawn(Rank rank, const std::string& request, OnData done) override { spawns_.spawn(rank, request, done); }
+    void spawn(Rank rank, const std::string& request, OnData done) override;
     void fetch(const PmixProcess& process, OnData done) override;
     void group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
                OnData done) override;

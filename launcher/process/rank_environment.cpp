@@ -120,7 +120,22 @@ Variables exported(const Variables& variables, const std::vector<std::string>& p
 
 bool belongs_to_a_launcher(const std::string& name) {
     static const std::vector<std::string> patterns{"PMI_*",
-                                                   "PMIX_*",
+                                                   "PMIX_NAMESPACE",
+                                                   "PMIX_RANK",
+                                                   "PMIX_ID",
+                                                   "PMIX_SERVER_*",
+                                                   "PMIX_SYSTEM_TMPDIR",
+                                                   "PMIX_SECURITY_MODE",
+                                                   "PMIX_PTL_MODULE",
+                                                   "PMIX_BFROP_*",
+                                                   "PMIX_GDS_*",
+                                                   "PMIX_DSTORE_*",
+                                                   "PMIX_HOSTNAME",
+                                                   "PMIX_VERSION",
+                                                   "PMIX_PREFIX",
+                                                   "PMIX_PARAM_FILE_PASSED",
+                                                   "PMIX_LAUNCHER_*",
+                                                   "PMIX_KEEPALIVE_PIPE",
                                                    "PRTE_LAUNCHED",
                                                    "HYDI_*",
                                                    "FLUX_PMI_*",
@@ -148,8 +163,7 @@ bool belongs_to_a_launcher(const std::string& name) {
                                                    "OMPI_MCA_orte_bound_at_launch",
                                                    "OMPI_MCA_initial_wdir",
                                                    "OMPI_MCA_num_procs"};
-    const bool is_setting = name.starts_with("PMIX_MCA_") || name == "PMIX_INSTALL_PREFIX" || name == "PMI_DEBUG";
-    return !is_setting && matches_any(name, patterns);
+    return name != "PMI_DEBUG" && matches_any(name, patterns);
 }
 
 std::string portable_uri(const std::string& uri) {

@@ -46,6 +46,7 @@ v1::Order Spawner::order_for(Rank rank, const wire::SpawnRequest& request) const
     settings.clear_apps();
     auto& spawn = *settings.mutable_spawn();
     *spawn.mutable_contact() = request.contact();
+    spawn.set_parent_rank(rank);
     spawn.set_parent_folder(own_folder);
     spawn.set_job_folder(job_folder);
 

@@ -33,9 +33,9 @@ public:
     /// Enters the next round of the step's fence `topic`. An error fails the step instead of answering.
     void gather(const std::string& topic, std::string data, OnEntries on_entries);
     /// The same for a barrier of MPI_COMM_WORLD.
-    void gather_for_mpi(Protocol protocol, const std::string& data, OnEntries on_entries);
-    /// A barrier that ends also when a part ends without it, or after the step has failed.
-    void await_others(const std::string& topic, const std::function<void()>& done);
+    void gather_for_mpi(Protocol protocol, const std::string& data, const OnEntries& on_entries);
+    /// A barrier that holds whether the step has failed or not, and ends also when a part ends without it.
+    void await_others(const std::string& topic, const Action& done);
 
     /// Fills in the step and the part. The report is delivered even if the step is destroyed first.
     void report(v1::ReportStep news);
@@ -43,11 +43,14 @@ public:
     void fail(std::string_view cause, std::string_view what = "the launcher failed") const;
 
 private:
-    /// With an error, `on_reply` gets no entries. If the error only says that the step has failed, `after_failure` runs
-    /// instead.
-    void enter(
-        const std::string& topic, std::string data, std::function<void(const v1::Reply&, Entries)> on_reply,
-        std::function<void()> after_failure = [] {});
+    using OnResult = std::function<void(const v1::Reply&, Entries)>;
+
+    /// With an error, `on_result` gets no entries. If the error only says that the step has failed, `after_failure`
+    /// runs instead, if there is one.
+    void enter(const std::string& topic, std::string data, OnResult on_result, Action after_failure = {});
+    /// The step's failure has refused a barrier to all parts, which now meet here instead.
+    void enter_after_failure(const std::string& topic, const Action& done);
+    [[nodiscard]] v1::Request next_round(const std::string& topic, std::string data);
 
     Lease& member_;
     World world_;

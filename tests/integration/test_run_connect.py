@@ -40,14 +40,32 @@ def test_workers_come_one_after_the_other(cluster, program, env):
     master.succeeds()
 
 
-def test_an_accept_returns_when_its_connector_dies_halfway(cluster, mpi, env):
+def test_an_accept_that_cannot_fail_ends_its_run_when_the_connector_dies_halfway(cluster, mpi, env):
     cluster.server()
     program = mpi.compile("run_ports.c", "-rdynamic", "-include", f"{PROGRAMS}/die_at_exchange.h", rdv=False)
     greeter = start_job(cluster.host(), program, "greet", group="greeter", flags=["-n", 2], env=env)
     greeter.wait_for("published")
     # Its first lookup is the one for the port.
     assert start_job(cluster.host(), program, "worker", group="doomed", env={**env, "DIE_AT_EXCHANGE": 3}).wait() != 0
-    assert "no connection on port" in greeter.succeeds().stderr
+    greeter.fails("MPI_Comm_accept or MPI_Comm_connect broke off .* exited", 1)
+
+
+@pytest.mark.parametrize("way", ["rdv run", "rdv exec"])
+def test_open_mpi_4_disconnects_although_the_other_launch_does_not(cluster, mpi, program, env, way):
+    cluster.server()
+
+    def start(role):
+        if way == "rdv run":
+            return start_job(cluster.host(), program, role, group=role, env=env)
+        return cluster.host().start("rdv", "exec", "--", *mpi.launcher, "-n", 1, program, role, env=env)
+
+    host = start("stay")
+    host.wait_for("published")
+    guest = start("visit")
+    guest.wait_for("disconnected")
+    (cluster.folder / "go").touch()
+    host.succeeds()
+    guest.succeeds()
 
 
 @on_mpis_by_tier(*OPEN_MPIS)

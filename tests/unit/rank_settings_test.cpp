@@ -1,9 +1,9 @@
 #include <catch2/catch.hpp>
 
 #include "host/fabric.h"
+#include "host/network_settings.h"
 #include "launcher/output/lines.h"
 #include "launcher/pmix/endpoint_exchange.h"
-#include "host/network_settings.h"
 
 using namespace rdv;
 using namespace rdv::launch;

@@ -1,9 +1,11 @@
 #include "launcher/pmix/library/callbacks.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
 #include "launcher/pmix/library/launcher_connection.h"
+#include "launcher/pmix/library/loaded_library.h"
 #include "launcher/pmix/library/registration.h"
 
 namespace rdv::launch::libpmix {
@@ -42,6 +44,13 @@ pmix_status_t on_fence(const pmix_proc_t* processes, std::size_t count, const pm
     const std::unique_ptr<char, decltype(&std::free)> owned(data, &std::free);
     auto event = event_about(Event::FENCE, processes, count);
     event.add_data(std::string(data, data + size));
+    const auto is_of_other_world = [own = own_namespace()](const pmix_proc_t& process) {
+        return process.nspace != own;
+    };
+    if (std::ranges::any_of(std::span(processes, count), is_of_other_world)) {
+        static const bool is_open_mpi_4 = ranks_have_loaded(own_namespace(), "libopen-rte");
+        event.set_number(is_open_mpi_4 ? 1 : 0);
+    }
     return send_event(std::move(event), completion(callback, context, PMIX_ERR_UNREACH));
 }
 

@@ -17,16 +17,6 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_bytes_from_proc = 64U << 20U;
 
-/// Passes over what cannot be read, since processes come and go, and most are other users'.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-    std::vector<fs::path> entries;
-    std::error_code error;
-    for (fs::directory_iterator next(folder, error), end; !error && next != end; next.increment(error)) {
-        entries.push_back(next->path());
-    }
-    return entries;
-}
-
 /// Its folder in /proc. The newest processes come first, and as a rule a rank is among them.
 fs::path holder_of(std::uint64_t socket_inode) {
     const fs::path wanted = fmt::format("socket:[{}]", socket_inode);
@@ -59,7 +49,9 @@ std::set<fs::path> files_mapped_by(const fs::path& process) {
 /// Python's wheels put a dash and a checksum after a library's name.
 bool is_library(const fs::path& file, std::initializer_list<std::string_view> names) {
     const auto name = file.filename().string();
-    return std::ranges::count(names, std::string_view(name).substr(0, name.find_first_of(".-"))) > 0;
+    return std::ranges::any_of(names, [&](std::string_view stem) {
+        return name.starts_with(stem) && name.find_first_of(".-", stem.size()) == stem.size();
+    });
 }
 
 Variables search_variables_of(const fs::path& process) {
@@ -69,6 +61,20 @@ Variables search_variables_of(const fs::path& process) {
 }
 
 } // namespace
+
+bool ranks_have_loaded(const std::string& nspace, std::string_view name) {
+    return std::ranges::any_of(entries_of("/proc"), [&](const fs::path& process) {
+        try {
+            return parse_integer(process.filename().string()) &&
+                   parse_variables(
+                       read_file(process / "environ", most_bytes_from_proc).value_or(""))["PMIX_NAMESPACE"] == nspace &&
+                   std::ranges::any_of(files_mapped_by(process),
+                                       [&](const fs::path& file) { return is_library(file, {name}); });
+        } catch (const std::system_error&) {
+            return false;
+        }
+    });
+}
 
 LoadedLibrary library_behind(std::uint64_t socket_inode) {
     const auto process = holder_of(socket_inode);

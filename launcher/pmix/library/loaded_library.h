@@ -21,4 +21,7 @@ struct LoadedLibrary {
 /// For the process that has the socket with this inode. Throws std::runtime_error, with a clause that says why not.
 [[nodiscard]] LoadedLibrary library_behind(std::uint64_t socket_inode);
 
+/// Whether a process of this namespace has loaded the library whose file name begins with `name`.
+[[nodiscard]] bool ranks_have_loaded(const std::string& nspace, std::string_view name);
+
 } // namespace rdv::launch::libpmix

@@ -41,6 +41,11 @@ void add_apps(const wire::PmixOrder::World& world, InfoArray& facts) {
                 process.add(PMIX_CPUSET, world.cpusets(local_rank));
                 process.add(PMIX_LOCALITY_STRING, world.localities(local_rank));
             }
+            if (!world.parent_nspace().empty()) {
+                const auto parent = process_of(world.parent_nspace(), world.parent_rank());
+                process.load(PMIX_PARENT_ID, &parent, PMIX_PROC);
+                process.add(PMIX_SPAWNED, true);
+            }
             facts.add(PMIX_PROC_DATA, process);
         }
         if (world.local_size() == 0) {
@@ -71,10 +76,18 @@ void add_world(const wire::PmixOrder::World& world, const std::string& folder) {
         facts.add(PMIX_TDIR_RMCLEAN, true);
     }
     add_apps(world, facts);
-    if (world.oversubscribed()) {
+    if (world.local_size() > 0) {
         InfoArray node;
         node.add(PMIX_HOSTNAME, node_name(host_name()));
-        node.add(PMIX_NODE_OVERSUBSCRIBED, true);
+        if (world.oversubscribed()) {
+            node.add(PMIX_NODE_OVERSUBSCRIBED, true);
+        }
+        std::vector<pmix_proc_t> local;
+        for (Rank rank = 0; rank < world.local_size(); ++rank) {
+            local.push_back(process_of(world.nspace(), world.first_local_rank() + rank));
+        }
+        const pmix_data_array_t array{PMIX_PROC, local.size(), local.data()};
+        node.load(PMIX_LOCAL_PROCS, &array, PMIX_DATA_ARRAY);
         facts.add(PMIX_NODE_INFO_ARRAY, node);
     }
     check(PMIx_server_register_nspace(process_of(world.nspace(), 0).nspace, static_cast<int>(world.local_size()),

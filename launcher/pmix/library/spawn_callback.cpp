@@ -31,15 +31,27 @@ void add_app(wire::SpawnRequest& request, const pmix_app_t& given, Infos job) {
     app.set_hosts(text_of(PMIX_HOST, own, job));
     const auto folder = text_of(PMIX_WDIR, own, job);
     app.set_folder(folder.empty() && given.cwd != nullptr ? given.cwd : folder);
+    const auto set = [&app](const std::string& name, const std::string& value) {
+        auto& variable = *app.add_variables();
+        variable.set_name(name);
+        variable.set_value(value);
+    };
     for (char** entry = given.env; entry != nullptr && *entry != nullptr; ++entry) {
         const std::string assignment = *entry;
         const auto equals = assignment.find('=');
         if (assignment.starts_with("OMPI_PARENT_PORT=")) {
             request.mutable_contact()->set_port(assignment.substr(equals + 1));
         } else if (equals != std::string::npos) {
-            auto& variable = *app.add_variables();
-            variable.set_name(assignment.substr(0, equals));
-            variable.set_value(assignment.substr(equals + 1));
+            set(assignment.substr(0, equals), assignment.substr(equals + 1));
+        }
+    }
+    for (const auto infos : {job, own}) {
+        for (const auto& info : infos) {
+            if (const auto& given_variable = info.value.data.envar;
+                std::string_view(info.key) == PMIX_SET_ENVAR && info.value.type == PMIX_ENVAR &&
+                given_variable.envar != nullptr && given_variable.value != nullptr) {
+                set(given_variable.envar, given_variable.value);
+            }
         }
     }
 }

@@ -4,6 +4,8 @@
  *   master N    serves N workers one after the other
  *   worker      answers the master's messages
  *   greet       accepts one job, and says nothing to it
+ *   stay        does that, and then waits for the file "go"
+ *   visit       connects, and disconnects at once
  *   advertise   publishes a made-up port, which any MPI can
  *   intrude     tries that under a name that rdv has reserved
  *   lookup      prints the port, if there is one */
@@ -106,10 +108,17 @@ int main(int argc, char** argv) {
         withdraw(port);
     } else if (strcmp(argv[1], "worker") == 0) {
         work(connect_to_service(port));
-    } else if (strcmp(argv[1], "greet") == 0) {
+    } else if (strcmp(argv[1], "greet") == 0 || strcmp(argv[1], "stay") == 0) {
         MPI_Comm guest = MPI_COMM_NULL;
         publish(port);
         MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &guest);
+        if (strcmp(argv[1], "stay") == 0) {
+            wait_for_file("go");
+        }
+    } else if (strcmp(argv[1], "visit") == 0) {
+        MPI_Comm host = connect_to_service(port);
+        MPI_Comm_disconnect(&host);
+        puts("disconnected");
     } else if (strcmp(argv[1], "advertise") == 0) {
         MPI_Publish_name(service, MPI_INFO_NULL, "tag#0$made#up$");
     } else if (strcmp(argv[1], "intrude") == 0) {
