@@ -26,7 +26,9 @@ add_library(rdv_launch STATIC
   files/results.cpp
   node/script.cpp
   step/service_names.cpp
+  step/programs.cpp
   step/setup.cpp
+  step/singletons.cpp
   step/step.cpp
   step/step_link.cpp
   step/step_spec.cpp
@@ -43,6 +45,7 @@ add_library(rdv_launch STATIC
   pmix/pmix_server.cpp
   pmix/pmix_service.cpp
   pmix/worlds.cpp
+  process/elf.cpp
   process/keeper.cpp
   process/keeper_process.cpp
   process/offspring.cpp

@@ -32,7 +32,8 @@ class StepClient {
 public:
     explicit StepClient(StepClientOptions options)
         : options_(std::move(options)), signals_(loop_, forwarded_signals(), [this](int signal) { forward(signal); }),
-          server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_) {
+          server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_),
+          worker_(loop_) {
         raise_descriptor_limit();
     }
 
@@ -44,6 +45,10 @@ public:
         lease_.close();
         supervisor_.reset();
         drain_output();
+        if (!collecting_failure_.empty() && exit_message_.find(printable(collecting_failure_)) == std::string::npos) {
+            tell_user("collecting failed: " + collecting_failure_);
+            status_ = status_ == 0 ? 1 : status_;
+        }
         if (!exit_message_.empty()) {
             tell_user(exit_message_);
         }
@@ -110,6 +115,9 @@ private:
                 supervisor_.reset();
                 connect_streams();
             }
+            if (results_ && step_.has_failure()) {
+                results_->hurry();
+            }
         } catch (const std::exception& error) {
             end(1, error.what());
         }
@@ -143,27 +151,48 @@ private:
                 .share_last_pipe();
         }
         if (!step_options().no_stdin()) {
-            input_.emplace(loop_, pipe_from(stdin_for_child()), lease_, ChunkStream{step_.id(), stdin_stream}, 0,
-                           ChunkWriter::Recipients{}, Action{});
+            const auto on_error = [this, post = worker_.poster()](int error) {
+                post([this, error] { end(1, fmt::format("cannot read stdin: {}", std::strerror(error))); });
+            };
+            input_.emplace(loop_, pipe_from(stdin_for_child(), on_error), lease_, ChunkStream{step_.id(), stdin_stream},
+                           0, ChunkWriter::Recipients{}, Action{});
         }
         if (const auto& paths = step_options().stage(); !paths.empty() && !step_.has_failure()) {
-            files_.emplace(transfer("staging"), step_.part_count(),
+            const auto failed = [this](const std::string& cause) {
+                end(1, fmt::format("staging failed on {}: {}", host_name(), cause));
+            };
+            files_.emplace(transfer(failed), step_.part_count(),
                            std::vector<std::filesystem::path>(paths.begin(), paths.end()));
         }
-        if (const auto& patterns = step_options().collect(); !patterns.empty() && !step_.has_failure()) {
-            results_.emplace(transfer("collecting"), step_.part_count(),
-                             Collection{{patterns.begin(), patterns.end()}, started_ns_});
+        if (const auto& patterns = step_options().collect(); !patterns.empty()) {
+            // The parts hear the cause too, and fail the step with it unless that has failed already.
+            const auto failed = [this](const std::string& cause) { collecting_failure_ = cause; };
+            results_.emplace(transfer(failed), 0, step_.part_count(),
+                             Collection{{patterns.begin(), patterns.end()}, {started_ns_, started_ns_}});
         }
     }
 
-    Transfer transfer(const char* what) {
-        return {.lease = lease_,
+    Transfer transfer(std::function<void(const std::string&)> failed) {
+        return {.loop = loop_,
+                .lease = lease_,
                 .step_id = step_.id(),
                 .done = [] {},
-                .failed =
-                    [this, what](const std::string& cause) {
-                        end(1, fmt::format("{} failed on {}: {}", what, host_name(), cause));
-                    }};
+                .failed = std::move(failed),
+                .progressed = [this] { has_moved_files_ = true; }};
+    }
+
+    /// It is the launchers that end the ranks. This only keeps the command from waiting for ever for an absent server.
+    void give_up_after(std::chrono::milliseconds delay, int signal) {
+        has_moved_files_ = false;
+        end_limit_.start(delay, [this, signal] {
+            const bool is_collecting = has_moved_files_ && signal == SIGTERM;
+            is_collecting ? give_up_after(timeout_after_kill, signal) : give_up(signal);
+        });
+    }
+
+    void give_up(int signal) {
+        end(status_after_signal + signal, "stopped waiting because of " + describe_signal(signal));
+        abandons_output_ = true;
     }
 
     void signal_step(int signal, OnReply on_reply = {}) {
@@ -174,26 +203,20 @@ private:
     }
 
     void forward(int signal) {
-        const auto give_up = [this, signal] {
-            end(status_after_signal + signal, "stopped waiting because of " + describe_signal(signal));
-            abandons_output_ = true;
-        };
         const auto stop = [](const v1::Reply& /*reply*/) { (void)std::raise(SIGSTOP); };
         if (!output_ || status_) {
             if (is_ending_signal(signal)) {
-                give_up();
+                give_up(signal);
             } else if (signal == SIGTSTP) {
                 stop({});
             }
             return;
         }
         signal_step(signal, signal == SIGTSTP ? OnReply(stop) : OnReply());
-        // It is the launchers that end the ranks. These timers only keep this command from waiting for ever for an
-        // absent server.
         if (signal == SIGINT && std::exchange(interrupted_, true)) {
-            end_limit_.start(timeout_after_kill, give_up);
+            give_up_after(timeout_after_kill, signal);
         } else if (signal == SIGTERM && !end_limit_.pending()) {
-            end_limit_.start(grace_of(step_options()) + timeout_after_kill, give_up);
+            give_up_after(grace_of(step_options()) + timeout_after_kill, signal);
         }
     }
 
@@ -234,6 +257,9 @@ private:
     std::int64_t started_ns_ = file_clock_ns();
     Timer start_limit_;
     Timer end_limit_;
+    Worker worker_;
+    std::string collecting_failure_;
+    bool has_moved_files_ = false;
     bool interrupted_ = false;
     bool is_unread_ = false;
     bool abandons_output_ = false;
@@ -245,7 +271,9 @@ private:
 
 int run_step(StepClientOptions options) {
     static_cast<void>(endpoint_exchange(parse_variables(environ)));
-    return StepClient(std::move(options)).run();
+    const int status = StepClient(std::move(options)).run();
+    await_workers();
+    return status;
 }
 
 } // namespace rdv::cli

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "cli/options/values.h"
+#include "launcher/placement/apps.h"
 #include "launcher/step/step_options.h"
 #include "proto/limits.h"
 #include "support/command_line.h"
@@ -69,12 +70,10 @@ void check_command(const Words& command) {
         throw UsageError("the program to run must come last, after --");
     }
     // Under a second launcher each job would compute by itself, and nothing would fail.
-    constexpr std::array<std::string_view, 5> launchers{"mpirun", "mpiexec", "orterun", "prterun", "srun"};
-    if (const auto name = std::filesystem::path(command.front()).stem().string();
-        std::ranges::count(launchers, name) > 0) {
+    if (launch::is_mpi_launcher(command.front())) {
         tell_user(fmt::format("the ranks that {0} starts will not see the other jobs; rdv takes {0}'s place, so give "
                               "it -n RANKS and the program itself",
-                              name));
+                              std::filesystem::path(command.front()).stem().string()));
     }
     if (std::ranges::count(command, ":") > 0) {
         tell_user("the program gets \":\" and what follows as arguments; to start several programs as one world, "

@@ -1,9 +1,5 @@
 // Writes the files that several hosts return for `--collect`, and loses none of them, nor any that was here before.
-//
-// A file is new if it was written since the step's ranks started. When a file meets a different one of its name:
-// - a new one takes the place of an old one, which is kept as NAME.~1~;
-// - an old one, such as a staged input that its host never changed, gives way to a new one;
-// - any other two are in conflict, and the later is kept as NAME.from-HOST.
+// docs/run.md has the rules for a file that meets a different one of its name.
 #pragma once
 
 #include <map>
@@ -14,22 +10,31 @@
 
 namespace rdv::launch {
 
+/// What file_clock_ns() gave on one host before the step's ranks started, and before the job's first ranks did.
+struct StartTimes {
+    std::int64_t step_ns = 0;
+    std::int64_t first_ns = 0;
+};
+
 class CollectWriter {
 public:
-    /// `started_ns` is from file_clock_ns().
-    CollectWriter(std::vector<Selection> selections, Marks& marks, std::int64_t started_ns);
+    struct Summary {
+        /// The files and links that have come, and their size.
+        std::uint64_t files = 0;
+        std::uint64_t bytes = 0;
+        /// For the user, about the files that did not simply take their places.
+        std::vector<std::string> notes;
+        /// Not empty: why the collection counts as failed.
+        std::string problem;
+    };
 
-    /// The chunks of different sources may alternate. Throws std::runtime_error.
+    /// Unless this host `has_run_ranks` of the step, other steps may be bringing their results here too.
+    CollectWriter(std::vector<Selection> selections, Marks& marks, StartTimes started, bool has_run_ranks);
+
+    /// The chunks of different sources may alternate. A file that cannot be written stops no other.
     void write(std::uint32_t source, const wire::FileChunk& chunk);
-    /// Removes the marks, and gives the last folders their modes.
-    void finish();
-
-    /// The files and links that have come, and their size.
-    [[nodiscard]] std::uint64_t files() const { return files_; }
-    [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
-    /// What the user has to be told about old files.
-    [[nodiscard]] std::vector<std::string> notes() const;
-    [[nodiscard]] std::optional<std::string> conflict() const;
+    /// Removes the marks, and gives the last folders their modes and times.
+    [[nodiscard]] Summary finish();
 
 private:
     struct Folder {
@@ -39,13 +44,19 @@ private:
     };
     struct Source {
         std::string host;
-        std::int64_t started_ns = 0;
+        StartTimes started;
+        bool is_partial = false;
         std::vector<Folder> folders;
+        LinkedFiles linked_files;
         std::optional<Draft> draft;
     };
-    struct Origin {
+    /// When a file was last written, by its own host's clock.
+    enum class Age { before_the_job, in_an_earlier_step, in_this_step };
+    struct Version {
         std::string host;
-        bool is_new = false;
+        Age age = Age::before_the_job;
+        std::int64_t modified_ns = 0;
+        bool was_here = false;
     };
     /// Counts the cases of one kind, and keeps the description of the first.
     struct Tally {
@@ -56,22 +67,31 @@ private:
         [[nodiscard]] std::string text() const;
     };
 
+    [[nodiscard]] static Age age_of(std::int64_t modified_ns, std::int64_t changed_ns, bool has_links,
+                                    const StartTimes& started);
     void add_folder(Source& source, const wire::Folder& message);
     void make(Source& source, std::size_t index);
-    void begin(Source& source, std::uint32_t number, const wire::FilePiece& piece);
-    void place(const Draft& draft, const Origin& origin);
+    void add_piece(Source& source, std::uint32_t number, const wire::FilePiece& piece);
+    void place(const Draft& draft, const Source& source, const Version& incoming);
+    void replace(const Draft& draft, const Version& incoming, Version& present);
+    void set_aside(const Draft& draft, const Version& incoming, const Version& present, Tally& tally);
 
     std::vector<Selection> selections_;
     Marks& marks_;
-    std::int64_t started_ns_;
+    StartTimes started_;
+    bool has_run_ranks_;
     FolderMaker maker_;
     std::map<std::uint32_t, Source> sources_;
-    std::map<std::string, Origin> origins_;
-    std::uint64_t files_ = 0;
-    std::uint64_t bytes_ = 0;
+    /// By path, for the files that have been met.
+    std::map<std::string, Version> versions_;
+    Summary summary_;
     Tally replaced_;
     Tally outdated_;
+    Tally partial_;
+    Tally older_;
+    Tally changing_;
     Tally conflicts_;
+    Tally errors_;
 };
 
 } // namespace rdv::launch

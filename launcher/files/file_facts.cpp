@@ -1,11 +1,31 @@
 #include "launcher/files/file_facts.h"
 
+#include <algorithm>
 #include <ctime>
+#include <fstream>
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <zlib.h>
 
 namespace rdv::launch {
+
+std::int64_t in_nanoseconds(const timespec& time) {
+    constexpr std::int64_t per_second = 1'000'000'000;
+    constexpr std::int64_t most_seconds = INT64_MAX / per_second - 1;
+    return std::clamp<std::int64_t>(time.tv_sec, -most_seconds, most_seconds) * per_second + time.tv_nsec;
+}
+
+timespec time_of(const wire::Time& message) {
+    return {message.seconds(), message.nanoseconds()};
+}
+
+wire::Time message_of(const timespec& time) {
+    wire::Time message;
+    message.set_seconds(time.tv_sec);
+    message.set_nanoseconds(static_cast<std::uint32_t>(time.tv_nsec));
+    return message;
+}
 
 std::optional<FileFacts> facts_of(const std::filesystem::path& path, Links links) {
     struct statx facts {};
@@ -13,21 +33,43 @@ std::optional<FileFacts> facts_of(const std::filesystem::path& path, Links links
     if (::statx(AT_FDCWD, path.c_str(), flags, STATX_BASIC_STATS | STATX_BTIME, &facts) != 0) {
         return std::nullopt;
     }
-    const auto nanoseconds = [](const statx_timestamp& time) -> std::int64_t {
-        return time.tv_sec * nanoseconds_per_second + time.tv_nsec;
-    };
+    const auto time = [](const statx_timestamp& stamp) { return timespec{stamp.tv_sec, stamp.tv_nsec}; };
     return FileFacts{.mode = facts.stx_mode,
+                     .device = makedev(facts.stx_dev_major, facts.stx_dev_minor),
                      .inode = facts.stx_ino,
+                     .names = facts.stx_nlink,
                      .bytes = facts.stx_size,
-                     .modified_ns = nanoseconds(facts.stx_mtime),
-                     .changed_ns = nanoseconds(facts.stx_ctime),
-                     .born_ns = (facts.stx_mask & STATX_BTIME) != 0 ? nanoseconds(facts.stx_btime) : 0};
+                     .stored_bytes = std::min(facts.stx_size, facts.stx_blocks * S_BLKSIZE),
+                     .modified = time(facts.stx_mtime),
+                     .changed_ns = in_nanoseconds(time(facts.stx_ctime)),
+                     .born_ns = (facts.stx_mask & STATX_BTIME) != 0 ? in_nanoseconds(time(facts.stx_btime)) : 0};
+}
+
+bool have_same_content(const std::filesystem::path& left, const std::filesystem::path& right) {
+    const auto one = facts_of(left);
+    const auto other = facts_of(right);
+    if (!one || !other || (one->mode & S_IFMT) != (other->mode & S_IFMT) || one->bytes != other->bytes) {
+        return false;
+    }
+    if (S_ISLNK(one->mode)) {
+        return std::filesystem::read_symlink(left) == std::filesystem::read_symlink(right);
+    }
+    std::ifstream first(left, std::ios::binary);
+    std::ifstream second(right, std::ios::binary);
+    constexpr std::streamsize block_bytes = 1 << 16;
+    std::string first_block(block_bytes, '\0');
+    std::string second_block(block_bytes, '\0');
+    while (first && second && first_block == second_block) {
+        first.read(first_block.data(), block_bytes);
+        second.read(second_block.data(), block_bytes);
+    }
+    return first.eof() && second.eof() && first_block == second_block;
 }
 
 std::int64_t file_clock_ns() {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    return now.tv_sec * nanoseconds_per_second + now.tv_nsec;
+    return in_nanoseconds(now);
 }
 
 std::filesystem::path folder_of(const std::filesystem::path& path) {

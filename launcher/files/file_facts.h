@@ -8,25 +8,39 @@
 
 #include <sys/stat.h>
 
+#include "files.pb.h"
+
 namespace rdv::launch {
 
-inline constexpr std::int64_t nanoseconds_per_second = 1'000'000'000;
+/// Good for comparing. A time that is centuries away becomes the nearest that fits.
+[[nodiscard]] std::int64_t in_nanoseconds(const timespec& time);
+[[nodiscard]] timespec time_of(const wire::Time& message);
+[[nodiscard]] wire::Time message_of(const timespec& time);
 
 struct FileFacts {
     /// With the file's type.
     mode_t mode = 0;
+    std::uint64_t device = 0;
     std::uint64_t inode = 0;
+    std::uint64_t names = 0;
     std::uint64_t bytes = 0;
-    std::int64_t modified_ns = 0;
+    /// Fewer than `bytes` if the file has holes.
+    std::uint64_t stored_bytes = 0;
+    timespec modified{};
     std::int64_t changed_ns = 0;
     /// 0 where the file system does not tell.
     std::int64_t born_ns = 0;
+
+    [[nodiscard]] std::int64_t modified_ns() const { return in_nanoseconds(modified); }
 };
 
 enum class Links { follow, keep };
 
 /// Asks a network file system's server, not the cache. Nothing if it fails; errno then says why.
 [[nodiscard]] std::optional<FileFacts> facts_of(const std::filesystem::path& path, Links links = Links::keep);
+
+/// For two links, whether they have one target. False if either cannot be read.
+[[nodiscard]] bool have_same_content(const std::filesystem::path& left, const std::filesystem::path& right);
 
 /// Now, on the clock that the kernel stamps files with.
 [[nodiscard]] std::int64_t file_clock_ns();

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// These keep the event loop from stalling on a slow file system.
+/// These keep chunks coming from a slow file system.
 constexpr int folders_per_chunk = 64;
 constexpr int pieces_per_chunk = 512;
 
@@ -114,9 +114,12 @@ void FileReader::add_root(std::uint32_t root) {
     Folder folder;
     folder.message.set_root(root);
     auto facts = facts_of(path, Links::follow);
-    if (facts && !S_ISDIR(facts->mode)) {
+    if (!facts && errno != ENOENT && errno != ENOTDIR) {
+        // Reading the folder's files will report why it cannot be reached.
+        facts.emplace();
+    } else if (facts && !S_ISDIR(facts->mode)) {
         folder.message.set_holds_root(true);
-        folder.bytes = facts->bytes;
+        folder.bytes = facts->stored_bytes;
         facts = patterns.empty() ? facts_of(folder_of(path), Links::follow) : std::nullopt;
     }
     if (facts) {
@@ -128,6 +131,7 @@ void FileReader::add_folder(Folder folder, const FileFacts& facts) {
     folder.message.set_mode(facts.mode & ALLPERMS);
     folder.message.set_inode(facts.inode);
     folder.message.set_born_ns(facts.born_ns);
+    *folder.message.mutable_modified() = message_of(facts.modified);
     folder.message.set_selected(folder.depth >= selections_[folder.message.root()].patterns.size());
     folders_.push_back(std::move(folder));
 }
@@ -139,6 +143,17 @@ fs::path FileReader::path_of(const Folder& folder) const {
 
 bool FileReader::takes_files(const Folder& folder) const {
     return folder.depth + 1 >= selections_[folder.message.root()].patterns.size();
+}
+
+std::optional<FileFacts> FileReader::facts_of_entry(const Folder& folder, const std::string& name) const {
+    const auto& patterns = selections_[folder.message.root()].patterns;
+    const auto path = path_of(folder) / name;
+    const bool is_named = folder.depth + 1 == patterns.size() && without_escapes(patterns.back());
+    if (folder.message.holds_root() || !takes_files(folder)) {
+        return facts_of(path, Links::follow);
+    }
+    const auto target = is_named ? facts_of(path, Links::follow) : std::nullopt;
+    return target && S_ISDIR(target->mode) ? target : facts_of(path);
 }
 
 std::vector<std::string> FileReader::names_in(const Folder& folder, std::error_code& error) const {
@@ -195,10 +210,9 @@ void FileReader::list(std::uint32_t index) {
     }
     // An error is ignored here, because it is reported when the folder's files are read.
     std::error_code ignored;
-    const auto path = path_of(folders_[index]);
     for (const auto& name : names_in(folders_[index], ignored)) {
         auto& folder = folders_[index];
-        const auto facts = facts_of(path / name);
+        const auto facts = facts_of_entry(folder, name);
         if (facts && S_ISDIR(facts->mode)) {
             Folder child{.below = folder.below / name, .depth = folder.depth + 1};
             child.message.set_root(folder.message.root());
@@ -206,7 +220,7 @@ void FileReader::list(std::uint32_t index) {
             child.message.set_name(name);
             add_folder(std::move(child), *facts);
         } else if (facts && takes_files(folder)) {
-            folder.bytes += S_ISREG(facts->mode) ? facts->bytes : 0;
+            folder.bytes += S_ISREG(facts->mode) ? facts->stored_bytes : 0;
             ++matches_;
         }
     }
@@ -214,9 +228,11 @@ void FileReader::list(std::uint32_t index) {
 
 void FileReader::want(const wire::Wanted& wanted) {
     const auto& bits = wanted.folders();
+    const auto receiver = std::hash<std::string>{}(std::to_string(receivers_++));
     for (std::size_t i = 0; i < std::min(folders_.size(), bits.size() * CHAR_BIT); ++i) {
         if ((static_cast<unsigned char>(bits[i / CHAR_BIT]) & (1U << (i % CHAR_BIT))) != 0) {
             want(folders_[i]);
+            folders_[i].audience += receiver;
         }
     }
 }
@@ -242,6 +258,7 @@ wire::FileChunk FileReader::next_files(std::size_t bytes) {
             break;
         }
         auto& piece = *chunk.add_pieces() = current_;
+        current_.clear_first();
         if (file_) {
             read_into(piece, bytes - used);
         }
@@ -253,13 +270,14 @@ wire::FileChunk FileReader::next_files(std::size_t bytes) {
 bool FileReader::begin_next_entry() {
     while (!names_.empty() || begun_ < folders_.size()) {
         current_.Clear();
+        current_.set_first(true);
         if (!names_.empty()) {
             const auto name = std::move(names_.back());
             names_.pop_back();
             if (begin_entry(name)) {
                 return true;
             }
-        } else if (const auto& folder = folders_[begun_++]; folder.is_wanted && takes_files(folder)) {
+        } else if (const auto& folder = folders_[begun_++]; folder.is_wanted) {
             std::error_code error;
             names_ = names_in(folder, error);
             std::ranges::reverse(names_);
@@ -283,25 +301,32 @@ bool FileReader::begin_entry(const std::string& name) {
         give_up(current_, cannot_read(path_, error));
         return is_root || error != ENOENT;
     };
-    const auto facts = facts_of(path_, is_root ? Links::follow : Links::keep);
+    const auto facts = facts_of_entry(folder, name);
     if (!facts) {
         return failed(errno);
     }
-    current_.set_mode(facts->mode & ACCESSPERMS);
-    current_.set_modified_ns(facts->modified_ns);
-    current_.set_changed_ns(facts->changed_ns);
-    current_.set_inode(facts->inode);
-    file_bytes_ = facts->bytes;
-    checksum_ = 0;
-    if (S_ISLNK(facts->mode)) {
+    if (S_ISDIR(facts->mode) || !takes_files(folder)) {
+        return false;
+    }
+    facts_ = *facts;
+    current_.set_mode(facts_.mode & ACCESSPERMS);
+    *current_.mutable_modified() = message_of(facts_.modified);
+    current_.set_changed_ns(facts_.changed_ns);
+    current_.set_inode(facts_.inode);
+    if (S_ISLNK(facts_.mode)) {
         std::error_code error;
         current_.set_kind(wire::FilePiece::LINK);
         current_.set_data(fs::read_symlink(path_, error).string());
         return !error || failed(error.value());
     }
-    if (!S_ISREG(facts->mode)) {
+    if (!S_ISREG(facts_.mode)) {
         give_up(current_, in_quotes(path_.string()) + " is not a file, a folder or a link");
-        return !S_ISDIR(facts->mode);
+        return true;
+    }
+    if (const auto sent = link_numbers_.find(identity()); sent != link_numbers_.end()) {
+        current_.set_kind(wire::FilePiece::HARD_LINK);
+        current_.set_link_number(sent->second);
+        return true;
     }
     if (file_.reset(::open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)); !file_) {
         return failed(errno);
@@ -309,34 +334,57 @@ bool FileReader::begin_entry(const std::string& name) {
     if (is_own_output(file_.get())) {
         file_.reset();
     }
+    checksum_ = 0;
     return static_cast<bool>(file_);
 }
 
+std::array<std::uint64_t, 3> FileReader::identity() const {
+    return {facts_.device, facts_.inode, folders_[begun_ - 1].audience};
+}
+
+std::uint64_t FileReader::seek_data() {
+    if (facts_.stored_bytes == facts_.bytes) {
+        return facts_.bytes;
+    }
+    const auto data = ::lseek(file_.get(), static_cast<off_t>(current_.offset()), SEEK_DATA);
+    if (data >= 0 || errno == ENXIO) {
+        current_.set_offset(std::min(static_cast<std::uint64_t>(data), facts_.bytes));
+    }
+    // A failure gives -1, which as an unsigned number is beyond the file's end.
+    return std::min(static_cast<std::uint64_t>(::lseek(file_.get(), data, SEEK_HOLE)), facts_.bytes);
+}
+
 void FileReader::read_into(wire::FilePiece& piece, std::size_t bytes) {
+    const auto end = seek_data();
+    const auto offset = current_.offset();
     auto& data = *piece.mutable_data();
-    data.resize(std::min<std::uint64_t>(bytes, file_bytes_ - current_.offset()));
-    const auto count = TEMP_FAILURE_RETRY(::read(file_.get(), data.data(), data.size()));
+    data.resize(std::min<std::uint64_t>(bytes, end - offset));
+    const auto count = ::pread(file_.get(), data.data(), data.size(), static_cast<off_t>(offset));
     struct stat facts {};
     if (count < 0 || ::fstat(file_.get(), &facts) != 0) {
         give_up(piece, cannot_read(path_, errno));
         return;
     }
-    if ((count == 0 && !data.empty()) ||
-        facts.st_mtim.tv_sec * nanoseconds_per_second + facts.st_mtim.tv_nsec != current_.modified_ns()) {
-        give_up(piece, in_quotes(path_.string()) + " changed while it was read");
+    if ((count == 0 && !data.empty()) || in_nanoseconds(facts.st_mtim) != facts_.modified_ns()) {
+        give_up(piece, in_quotes(path_.string()) + " changed while it was read", wire::FilePiece::CHANGING);
         return;
     }
     data.resize(static_cast<std::size_t>(count));
     checksum_ = extend_checksum(checksum_, data);
-    current_.set_offset(current_.offset() + data.size());
-    if (current_.offset() == file_bytes_) {
+    piece.set_offset(offset);
+    current_.set_offset(offset + data.size());
+    if (current_.offset() == facts_.bytes) {
         piece.set_checksum(checksum_);
+        piece.set_size(facts_.bytes);
+        if (facts_.names > 1) {
+            piece.set_link_number(link_numbers_.emplace(identity(), link_numbers_.size() + 1).first->second);
+        }
         file_.reset();
     }
 }
 
-void FileReader::give_up(wire::FilePiece& piece, const std::string& why) {
-    piece.set_kind(wire::FilePiece::UNREADABLE);
+void FileReader::give_up(wire::FilePiece& piece, const std::string& why, wire::FilePiece::Kind kind) {
+    piece.set_kind(kind);
     piece.set_data(why);
     file_.reset();
 }

@@ -1,7 +1,9 @@
 // Reads what `--stage` or `--collect` names into chunks of bounded size: first the folders, then what is in them.
 #pragma once
 
+#include <array>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,7 +15,8 @@
 namespace rdv::launch {
 
 struct Selection {
-    /// A link is followed here. Links below it are copied as links.
+    /// A link is followed here, and where a pattern goes through it or names it without a wildcard. Other links are
+    /// copied as links.
     std::filesystem::path root;
     /// One shell pattern for each level below the root, which is then a folder and need not exist. Everything below the
     /// last of these levels is selected.
@@ -59,6 +62,8 @@ private:
         std::uint64_t bytes = 0;
         bool is_own = true;
         bool is_wanted = false;
+        /// Equal for two folders that the same receivers want.
+        std::size_t audience = 0;
     };
 
     void add_root(std::uint32_t root);
@@ -68,13 +73,19 @@ private:
     void want(Folder& folder);
     [[nodiscard]] std::filesystem::path path_of(const Folder& folder) const;
     [[nodiscard]] std::vector<std::string> names_in(const Folder& folder, std::error_code& error) const;
+    [[nodiscard]] std::optional<FileFacts> facts_of_entry(const Folder& folder, const std::string& name) const;
     [[nodiscard]] bool takes_files(const Folder& folder) const;
 
     /// These return whether there is a piece to send.
     bool begin_next_entry();
     bool begin_entry(const std::string& name);
     void read_into(wire::FilePiece& piece, std::size_t bytes);
-    void give_up(wire::FilePiece& piece, const std::string& why);
+    /// Passes over a hole, and returns where the data after it ends.
+    std::uint64_t seek_data();
+    void give_up(wire::FilePiece& piece, const std::string& why,
+                 wire::FilePiece::Kind kind = wire::FilePiece::UNREADABLE);
+    /// The same for all names of the file that is being read, as far as they go to the same receivers.
+    [[nodiscard]] std::array<std::uint64_t, 3> identity() const;
 
     std::vector<Selection> selections_;
     Marks& marks_;
@@ -82,6 +93,9 @@ private:
     std::uint32_t listed_ = 0;
     std::uint64_t matches_ = 0;
     std::uint64_t total_bytes_ = 0;
+    std::size_t receivers_ = 0;
+    /// The link numbers of the files with several names that have been sent whole.
+    std::map<std::array<std::uint64_t, 3>, std::uint64_t> link_numbers_;
 
     /// The folders whose reading has begun, and what is left of the last of them.
     std::uint32_t begun_ = 0;
@@ -90,7 +104,7 @@ private:
     wire::FilePiece current_;
     std::filesystem::path path_;
     Descriptor file_;
-    std::uint64_t file_bytes_ = 0;
+    FileFacts facts_;
     std::uint32_t checksum_ = 0;
 };
 

@@ -5,13 +5,21 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "launcher/files/file_facts.h"
 #include "launcher/files/marks.h"
 #include "support/text.h"
 
 namespace rdv::launch {
+namespace {
 
 namespace fs = std::filesystem;
+
+/// The time of access stays that of the copy, since sites purge scratch files by it.
+bool set_modified(const fs::path& path, const timespec& modified) {
+    const std::array times{timespec{.tv_sec = 0, .tv_nsec = UTIME_OMIT}, modified};
+    return ::utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+} // namespace
 
 fs::path entry_in(const fs::path& folder, const std::string& name) {
     if (name.empty() || name == "." || name == ".." || name.find_first_of("/\0", 0, 2) != std::string::npos) {
@@ -26,47 +34,69 @@ void require_written(bool succeeded, const fs::path& path) {
     }
 }
 
-Draft::Draft(fs::path path, fs::path place) : path_(std::move(path)), place_(std::move(place)) {}
+Draft::Draft(fs::path path, fs::path place, LinkedFiles& linked_files)
+    : path_(std::move(path)), place_(std::move(place)), linked_files_(linked_files) {}
+
+Draft::~Draft() {
+    ::unlink(path_.c_str());
+}
 
 bool Draft::add(const wire::FilePiece& piece) {
-    if (piece.kind() == wire::FilePiece::UNREADABLE) {
+    switch (piece.kind()) {
+    case wire::FilePiece::FILE:
+        add_data(piece);
+        return piece.has_checksum();
+    case wire::FilePiece::LINK:
+        require_written(::symlink(piece.data().c_str(), path_.c_str()) == 0, place_);
+        // Not every file system keeps a time for a link.
+        static_cast<void>(set_modified(path_, time_of(piece.modified())));
+        return true;
+    case wire::FilePiece::HARD_LINK:
+        link_or_copy(linked_files_[piece.link_number()], path_);
+        return true;
+    default:
         throw std::runtime_error("the sender says: " + piece.data());
     }
-    if (piece.kind() == wire::FilePiece::LINK) {
-        require_written(::symlink(piece.data().c_str(), path_.c_str()) == 0, place_);
-        return true;
-    }
+}
+
+void Draft::add_data(const wire::FilePiece& piece) {
     checksum_ = extend_checksum(checksum_, piece.data());
-    if (piece.offset() != received_ || (piece.has_checksum() && piece.checksum() != checksum_)) {
+    if (piece.has_checksum() && piece.checksum() != checksum_) {
         throw std::runtime_error(in_quotes(place_.string()) + " was damaged on the way: its checksum is wrong");
     }
-    received_ += piece.data().size();
     if (!file_) {
         file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
     }
-    require_written(file_ && write_all(file_.get(), piece.data()), place_);
-    if (piece.has_checksum()) {
-        const timespec modified{piece.modified_ns() / nanoseconds_per_second,
-                                std::max<std::int64_t>(0, piece.modified_ns() % nanoseconds_per_second)};
-        const std::array times{modified, modified};
-        require_written(::fchmod(file_.get(), piece.mode() & ACCESSPERMS) == 0 &&
-                            ::futimens(file_.get(), times.data()) == 0 && ::close(file_.release()) == 0,
-                        place_);
+    require_written(file_ && ::lseek(file_.get(), static_cast<off_t>(piece.offset()), SEEK_SET) >= 0 &&
+                        write_all(file_.get(), piece.data()),
+                    place_);
+    if (!piece.has_checksum()) {
+        return;
     }
-    return piece.has_checksum();
+    const bool ends_in_hole = piece.data().empty() && piece.size() != 0;
+    require_written((!ends_in_hole || ::ftruncate(file_.get(), static_cast<off_t>(piece.size())) == 0) &&
+                        ::fchmod(file_.get(), piece.mode() & ACCESSPERMS) == 0 && ::close(file_.release()) == 0 &&
+                        set_modified(path_, time_of(piece.modified())),
+                    place_);
+    if (const auto number = piece.link_number(); number != 0) {
+        link_or_copy(path_, linked_files_[number] = path_.string() + "-link-" + std::to_string(number));
+    }
+}
+
+/// The two may lie on different file systems, or on one without hard links.
+void Draft::link_or_copy(const fs::path& from, const fs::path& to) const {
+    if (::link(from.c_str(), to.c_str()) != 0) {
+        const auto facts = facts_of(from);
+        require_written(facts && fs::copy_file(from, to) && set_modified(to, facts->modified), place_);
+    }
 }
 
 void Draft::move_to(const fs::path& target) const {
     require_written(::rename(path_.c_str(), target.c_str()) == 0, target);
 }
 
-void Draft::discard() const {
-    ::unlink(path_.c_str());
-}
-
-void FolderMaker::make(const fs::path& path, const wire::Folder& folder) {
-    const bool is_root = !folder.has_parent();
-    if (is_root) {
+void FolderMaker::make(const fs::path& path, const wire::Folder& folder, Links links) {
+    if (!folder.has_parent()) {
         fs::create_directories(folder_of(path));
     }
     const mode_t mode = folder.mode() & ALLPERMS;
@@ -76,10 +106,11 @@ void FolderMaker::make(const fs::path& path, const wire::Folder& folder) {
         if ((mode & S_IRWXU) != S_IRWXU) {
             opened_.emplace_back(path, mode);
         }
+        made_.emplace_back(path, time_of(folder.modified()));
         return;
     }
     require_written(errno == EEXIST, path);
-    if (const auto facts = facts_of(path, is_root ? Links::follow : Links::keep); !facts || !S_ISDIR(facts->mode)) {
+    if (const auto facts = facts_of(path, links); !facts || !S_ISDIR(facts->mode)) {
         throw std::runtime_error(in_quotes(path.string()) + " is to be a folder, but a file or link is in its place");
     }
 }
@@ -105,6 +136,9 @@ void FolderMaker::close_all() {
             }
         }
         ::chmod(path.c_str(), mode);
+    }
+    for (const auto& [path, modified] : std::exchange(made_, {})) {
+        static_cast<void>(set_modified(path, modified));
     }
 }
 

@@ -1,23 +1,32 @@
 #include "launcher/files/results.h"
 
+#include "proto/steps.h"
+
 namespace rdv::launch {
 
-Results::Results(StepLink& link, bool has_caller, const Collection& collection, const Action& on_done) {
-    // The first part must stay until the others have heard that it took their last chunks.
-    const auto await_all = [&link, on_done] {
-        link.gather("collected", {}, [on_done](const StepLink::Entries& /*entries*/) { on_done(); });
+Results::Results(const Transfer& transfer, const StepLink& link, std::uint64_t caller, const Collection& collection) {
+    auto own = transfer;
+    // The first part must stay until the others have had its verdict.
+    own.done = [this, done = transfer.done] { collector_ ? collector_->when_senders_have_gone(done) : done(); };
+    own.failed = [failed = transfer.failed, done = own.done](const std::string& cause) {
+        failed(cause);
+        done();
     };
-    const Transfer transfer{.lease = link.lease(),
-                            .step_id = link.id(),
-                            .done = has_caller ? on_done : await_all,
-                            .failed = [&link](const std::string& cause) { link.fail(cause, "collecting failed"); }};
-    const auto senders = link.layout().parts() - (has_caller ? 0 : 1);
-    if (senders == 0) {
-        on_done();
-    } else if (has_caller || link.part() != 0) {
-        sender_.emplace(transfer, link.part(), senders, collection);
+    const auto parts = link.layout().parts();
+    if (caller != 0) {
+        sender_.emplace(own, link.part(), parts, caller, collection);
+    } else if (link.part() != 0) {
+        sender_.emplace(own, link.part(), parts - 1, lease_of_part(link.id(), 0), collection);
+    } else if (parts > 1) {
+        collector_.emplace(own, 1, parts, collection);
     } else {
-        collector_.emplace(transfer, senders, collection);
+        transfer.done();
+    }
+}
+
+void Results::hurry() {
+    if (collector_) {
+        collector_->hurry();
     }
 }
 

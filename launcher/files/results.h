@@ -1,5 +1,5 @@
-// A part's share in `--collect`, once its ranks have succeeded. The files go to the caller of the step, if it has one,
-// and else to its first part.
+// A part's share in `--collect`, once its ranks are gone. The files go to the caller of the step, if it has one, and
+// else to its first part.
 #pragma once
 
 #include "launcher/files/collecting.h"
@@ -7,11 +7,14 @@
 
 namespace rdv::launch {
 
-/// Any error fails the step.
 class Results {
 public:
-    /// `on_done` runs when the collector has this part's files. That may be before this returns.
-    Results(StepLink& link, bool has_caller, const Collection& collection, const Action& on_done);
+    /// The transfer's `done` runs in any case, when this part is no longer needed. That may be before this returns.
+    /// `caller` is a lease, or 0.
+    Results(const Transfer& transfer, const StepLink& link, std::uint64_t caller, const Collection& collection);
+
+    /// The step has failed.
+    void hurry();
 
 private:
     std::optional<Collector> collector_;

@@ -10,28 +10,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string key_of_open_file(const fs::path& file) {
-    return "open " + file.filename().string();
+std::string key_of_open_file(const fs::path& file, bool is_output) {
+    return (is_output ? "output " : "open ") + file.filename().string();
 }
 
-/// Lists a folder without failing if it vanishes, or if this user may not read it.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-    std::vector<fs::path> entries;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
-        entries.push_back(entry->path());
-    }
-    return entries;
-}
-
-/// The files at or below `roots` that some process on this host has open for writing, such as a job's output.
-std::vector<fs::path> files_open_for_writing(std::vector<fs::path> roots) {
+/// The files at or below `roots` that some process on this host has open for writing, each with whether it is that
+/// process's stdout or stderr.
+std::vector<std::pair<fs::path, bool>> files_open_for_writing(std::vector<fs::path> roots) {
     std::error_code ignored;
     for (auto& root : roots) {
         root = fs::canonical(root, ignored);
     }
     std::erase(roots, fs::path());
-    std::vector<fs::path> files;
+    std::vector<std::pair<fs::path, bool>> files;
     for (const auto& process : roots.empty() ? std::vector<fs::path>() : entries_of("/proc")) {
         if (!parse_integer(process.filename().string())) {
             continue;
@@ -45,7 +36,7 @@ std::vector<fs::path> files_open_for_writing(std::vector<fs::path> roots) {
             if (std::ranges::any_of(roots, holds_file) &&
                 (fs::symlink_status(descriptor, ignored).permissions() & fs::perms::owner_write) != fs::perms::none &&
                 fs::is_regular_file(file, ignored) && fs::equivalent(descriptor, file, ignored)) {
-                files.push_back(file);
+                files.emplace_back(file, descriptor.filename() == "1" || descriptor.filename() == "2");
             }
         }
     }
@@ -58,8 +49,8 @@ StageWriter::StageWriter(std::vector<fs::path> roots, Marks& marks) : roots_(std
     for (auto& root : roots_) {
         root = root.has_filename() || !root.has_relative_path() ? root : root.parent_path();
     }
-    for (const auto& file : files_open_for_writing(roots_)) {
-        marks_.claim(file.parent_path(), key_of_open_file(file));
+    for (const auto& [file, is_output] : files_open_for_writing(roots_)) {
+        marks_.claim(file.parent_path(), key_of_open_file(file, is_output));
     }
 }
 
@@ -68,18 +59,13 @@ void StageWriter::write(const wire::FileChunk& chunk) {
         add_folder(folder);
     }
     for (const auto& piece : chunk.pieces()) {
-        if (piece.offset() == 0) {
+        if (piece.first()) {
             begin(piece);
         }
-        if (!draft_ || !draft_->add(piece)) {
-            continue;
+        if (draft_ && draft_->add(piece)) {
+            place(folders_.at(piece.folder()), *draft_);
+            draft_.reset();
         }
-        if (is_in_use(folders_.at(piece.folder()), draft_->place())) {
-            draft_->discard();
-        } else {
-            draft_->move_to(draft_->place());
-        }
-        draft_.reset();
     }
 }
 
@@ -98,7 +84,7 @@ bool StageWriter::find_root(Folder& folder, const wire::Folder& message) {
     const auto& root = roots_.at(message.root());
     if (!message.holds_root()) {
         folder.path = root;
-        maker_.make(root, message);
+        maker_.make(root, message, Links::follow);
         return true;
     }
     folder.path = folder_of(root);
@@ -120,7 +106,7 @@ bool StageWriter::find_child(Folder& folder, const wire::Folder& message) {
         if (!may_write(parent)) {
             return false;
         }
-        maker_.make(path, message);
+        maker_.make(path, message, Links::keep);
     }
     folder.path = path;
     folder.below = parent.below / message.name();
@@ -170,27 +156,37 @@ void StageWriter::begin(const wire::FilePiece& piece) {
     const auto facts = facts_of(place, folder.holds_root ? Links::follow : Links::keep);
     const bool is_source = facts && ((facts->inode == piece.inode() && facts->changed_ns == piece.changed_ns()) ||
                                      (folder.may_be_source && facts->changed_ns >= piece.changed_ns()));
-    if (!is_source && !is_in_use(folder, place) && may_write(folder)) {
-        draft_.emplace(marks_.path_of(folder.path, Marks::key_of(folder.root, folder.below)) / "draft", place);
+    if (!is_source && may_write(folder)) {
+        draft_.emplace(marks_.path_of(folder.path, Marks::key_of(folder.root, folder.below)) / "draft", place,
+                       linked_files_);
     }
 }
 
-bool StageWriter::is_in_use(const Folder& folder, const fs::path& place) {
-    const auto facts = facts_of(place);
+void StageWriter::place(const Folder& folder, const Draft& draft) {
+    const auto& target = draft.place();
+    const auto facts = facts_of(target);
+    const auto is_open = [&](bool is_output) {
+        return marks_.exists(folder.path, key_of_open_file(target, is_output));
+    };
     // A file's time of modification can be set at will, and its time of change moves with each of its hard links.
-    const bool is_used =
-        facts && S_ISREG(facts->mode) &&
-        ((folder.claimed_ns != 0 && std::min(facts->modified_ns, facts->changed_ns) > folder.claimed_ns) ||
-         marks_.exists(folder.path, key_of_open_file(place)));
-    if (is_used) {
-        files_in_use_.push_back(place);
+    const auto is_written = [&] {
+        return folder.claimed_ns != 0 && std::min(facts->modified_ns(), facts->changed_ns) > folder.claimed_ns;
+    };
+    const bool is_file = facts && S_ISREG(facts->mode);
+    if (is_file && is_open(/*is_output=*/true)) {
+        outputs_.push_back(target);
+    } else if (!is_file || !(is_open(/*is_output=*/false) || is_written())) {
+        draft.move_to(target);
+    } else if (!have_same_content(draft.path(), target)) {
+        throw std::runtime_error("cannot replace " + in_quotes(target.string()) +
+                                 ", which a program has open for writing; let that end first, or use another name");
     }
-    return is_used;
 }
 
-void StageWriter::finish() {
+std::vector<fs::path> StageWriter::finish() {
     marks_.remove_all();
     maker_.close_all();
+    return outputs_;
 }
 
 } // namespace rdv::launch

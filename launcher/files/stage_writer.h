@@ -2,7 +2,8 @@
 //
 // It writes only to folders whose mark it has won (marks.h). So it leaves alone a folder that it shares with the
 // sender, and of several receivers that share one, only one writes. Nor does it replace a file that is in use: one that
-// a process on a receiver's host has open for writing, or that is written to during the transfer.
+// a process on a receiver's host has open for writing, or that is written to during the transfer. That is an error
+// unless the file is the same already, or is some process's stdout or stderr, and so no input.
 #pragma once
 
 #include <optional>
@@ -22,10 +23,9 @@ public:
     void write(const wire::FileChunk& chunk);
     /// Call it after the last of the folders has been written.
     [[nodiscard]] wire::Wanted wanted() const;
-    /// The files that were not replaced, because they were in use.
-    [[nodiscard]] const std::vector<std::filesystem::path>& files_in_use() const { return files_in_use_; }
-    /// For when all receivers have all files: removes the marks, and gives the last folders their modes.
-    void finish();
+    /// For when all receivers have all files: removes the marks, and gives the last folders their modes and times.
+    /// Returns the files that were left alone, because they are output.
+    std::vector<std::filesystem::path> finish();
 
 private:
     struct Folder {
@@ -46,15 +46,16 @@ private:
     void claim(Folder& folder);
     [[nodiscard]] bool may_write(Folder& folder);
     void begin(const wire::FilePiece& piece);
-    [[nodiscard]] bool is_in_use(const Folder& folder, const std::filesystem::path& place);
+    void place(const Folder& folder, const Draft& draft);
 
     std::vector<std::filesystem::path> roots_;
     Marks& marks_;
     FolderMaker maker_;
     std::vector<Folder> folders_;
+    LinkedFiles linked_files_;
     /// It is empty while the pieces of a file arrive that this host does not need.
     std::optional<Draft> draft_;
-    std::vector<std::filesystem::path> files_in_use_;
+    std::vector<std::filesystem::path> outputs_;
 };
 
 } // namespace rdv::launch

@@ -7,6 +7,8 @@
 namespace rdv::launch {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr auto staging_name = "stage";
 constexpr std::chrono::seconds progress_interval{2};
 
@@ -24,72 +26,105 @@ void StagingProgress::add(const wire::FileChunk& chunk) {
     }
 }
 
-StageSender::StageSender(Transfer transfer, std::uint32_t receivers, const std::vector<std::filesystem::path>& roots)
-    : TransferEnd(std::move(transfer), staging_name, Hub{receivers}), reader_(Selection::of_paths(roots), marks()),
-      receivers_(receivers) {
-    advance();
+StagingEnd::StagingEnd(Transfer transfer, std::uint32_t part, std::uint32_t receivers)
+    : TransferEnd(std::move(transfer), staging_name),
+      out_(
+          this->transfer().lease, stream(receivers != 0 ? "from-hub" : "to-hub"), part, {std::max(receivers, 1U)},
+          [this] { advance(); }, [this](const v1::Error& error) { handle(error); }),
+      in_(
+          this->transfer().lease, stream(receivers != 0 ? "to-hub" : "from-hub"),
+          [this](const v1::Chunk& chunk) { advance([&] { receive(chunk.data()); }); },
+          [this](const v1::Error& error) { handle(error); }) {}
+
+StageSender::StageSender(Transfer transfer, std::uint32_t receivers, const std::vector<fs::path>& roots)
+    : StagingEnd(std::move(transfer), 0, receivers), reader_(keep<FileReader>()), receivers_(receivers) {
+    on_files([&reader = reader_, &marks = marks(), roots] { reader.emplace(Selection::of_paths(roots), marks); },
+             [] {});
 }
 
-void StageSender::receive(std::uint32_t /*source*/, const std::string& bytes) {
-    reader_.want(parse<wire::Wanted>(bytes));
-    ++answers_;
+void StageSender::receive(const std::string& bytes) {
+    on_files([&reader = reader_, bytes] { reader->want(parse<wire::Wanted>(bytes)); }, [this] { ++answers_; });
+    in().take();
 }
 
 void StageSender::send_more() {
-    while (out().has_room() && !all_sent_ && (!listed_ || answers_ == receivers_)) {
-        const auto chunk = listed_ ? reader_.next_files(chunk_bytes(receivers_)) : reader_.next_folders();
-        listed_ = listed_ || chunk.listed();
-        all_sent_ = chunk.last();
-        out().write(chunk.SerializeAsString());
-        progress_.add(chunk);
-    }
-    if (all_sent_ && out().all_taken()) {
-        marks().remove_all();
-        out().write({});
-        succeed();
+    if (out().has_room() && !all_sent_ && (!listed_ || answers_ == receivers_)) {
+        on_files(
+            [&reader = reader_, listed = listed_, bytes = chunk_bytes(receivers_)] {
+                return listed ? reader->next_files(bytes) : reader->next_folders();
+            },
+            [this](const wire::FileChunk& chunk) {
+                listed_ = listed_ || chunk.listed();
+                all_sent_ = chunk.last();
+                out().write(chunk.SerializeAsString());
+                progress_.add(chunk);
+            });
+    } else if (all_sent_ && out().all_taken()) {
+        on_files([&marks = marks()] { marks.remove_all(); },
+                 [this] {
+                     out().write({});
+                     succeed();
+                 });
     }
 }
 
-StageReceiver::StageReceiver(Transfer transfer, std::uint32_t part, std::vector<std::filesystem::path> roots)
-    : TransferEnd(std::move(transfer), staging_name, Part{part}), writer_(std::move(roots), marks()) {}
+StageReceiver::StageReceiver(Transfer transfer, std::uint32_t part, const std::vector<fs::path>& roots,
+                             const std::vector<fs::path>& folders)
+    : StagingEnd(std::move(transfer), part, 0), writer_(keep<StageWriter>()) {
+    const auto prepare = [&writer = writer_, &marks = marks(), roots, folders] {
+        for (const auto& folder : folders) {
+            fs::create_directories(folder);
+        }
+        writer.emplace(roots, marks);
+    };
+    on_files(prepare, [] {});
+}
 
-void StageReceiver::receive(std::uint32_t /*source*/, const std::string& bytes) {
+void StageReceiver::receive(const std::string& bytes) {
     if (all_written_) {
-        writer_.finish();
-        finished_ = true;
+        in().take();
+        on_files([&writer = writer_] { return writer->finish(); }, [this](const auto& outputs) { finish(outputs); });
         return;
     }
-    const auto chunk = parse<wire::FileChunk>(bytes);
-    writer_.write(chunk);
-    progress_.add(chunk);
-    if (chunk.listed()) {
-        out().write(writer_.wanted().SerializeAsString());
-    }
-    all_written_ = chunk.last();
+    const auto write = [&writer = writer_, bytes] {
+        auto chunk = parse<wire::FileChunk>(bytes);
+        writer.value().write(chunk);
+        auto wanted = chunk.listed() ? writer->wanted() : wire::Wanted{};
+        return std::pair(std::move(chunk), std::move(wanted));
+    };
+    on_files(write, [this](const auto& result) {
+        const auto& [chunk, wanted] = result;
+        progress_.add(chunk);
+        if (chunk.listed()) {
+            out().write(wanted.SerializeAsString());
+        }
+        all_written_ = chunk.last();
+        in().take();
+    });
 }
 
-void StageReceiver::send_more() {
-    if (!finished_) {
-        return;
-    }
-    if (const auto& files = writer_.files_in_use(); !files.empty()) {
-        tell_user(fmt::format("did not stage {}{} to {}, where it is being written", in_quotes(files.front().string()),
-                              files.size() == 1 ? "" : " (and " + counted(files.size() - 1, "other file") + ")",
-                              host_name()));
+void StageReceiver::finish(const std::vector<fs::path>& outputs) {
+    if (!outputs.empty()) {
+        tell_user(fmt::format(
+            "did not stage {}{} to {}, where it is a program's output", in_quotes(outputs.front().string()),
+            outputs.size() == 1 ? "" : " (and " + counted(outputs.size() - 1, "other file") + ")", host_name()));
     }
     succeed();
 }
 
-StageGuard::StageGuard(std::uint64_t step_id, const std::vector<std::filesystem::path>& roots, Marks::OnMade on_mark)
-    : marks_(transfer_id(step_id, staging_name), std::move(on_mark)) {
-    auto selections = Selection::of_paths(roots);
-    for (auto& selection : selections) {
-        // With a pattern, a root may be missing: the program may have removed it.
-        if (!facts_of(selection.root, Links::follow)) {
-            selection.patterns = {"*"};
+StageGuard::StageGuard(Transfer transfer, const std::vector<fs::path>& roots)
+    : TransferEnd(std::move(transfer), staging_name) {
+    const auto mark_all = [&marks = marks(), roots] {
+        auto selections = Selection::of_paths(roots);
+        for (auto& selection : selections) {
+            // With a pattern, a root may be missing: the program may have removed it.
+            if (!facts_of(selection.root, Links::follow)) {
+                selection.patterns = {"*"};
+            }
         }
-    }
-    FileReader(std::move(selections), marks_).mark_all();
+        FileReader(std::move(selections), marks).mark_all();
+    };
+    on_files(mark_all, this->transfer().done);
 }
 
 } // namespace rdv::launch

@@ -23,16 +23,31 @@ private:
     std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
 };
 
-class StageSender : public TransferEnd {
+/// An end with one stream to the other side, and one from it.
+class StagingEnd : public TransferEnd {
+protected:
+    /// `receivers` is 0 for a receiver.
+    StagingEnd(Transfer transfer, std::uint32_t part, std::uint32_t receivers);
+
+    /// Call `in().take()` for the next.
+    virtual void receive(const std::string& bytes) = 0;
+    [[nodiscard]] ChunkWriter& out() { return out_; }
+    [[nodiscard]] ChunkReader& in() { return in_; }
+
+private:
+    ChunkWriter out_;
+    ChunkReader in_;
+};
+
+class StageSender : public StagingEnd {
 public:
-    /// Throws std::runtime_error if a root cannot be read.
     StageSender(Transfer transfer, std::uint32_t receivers, const std::vector<std::filesystem::path>& roots);
 
 private:
-    void receive(std::uint32_t source, const std::string& bytes) override;
+    void receive(const std::string& bytes) override;
     void send_more() override;
 
-    FileReader reader_;
+    std::optional<FileReader>& reader_;
     std::uint32_t receivers_;
     std::uint32_t answers_ = 0;
     bool listed_ = false;
@@ -40,28 +55,30 @@ private:
     StagingProgress progress_;
 };
 
-class StageReceiver : public TransferEnd {
+class StageReceiver : public StagingEnd {
 public:
-    StageReceiver(Transfer transfer, std::uint32_t part, std::vector<std::filesystem::path> roots);
+    /// It also makes `folders`.
+    StageReceiver(Transfer transfer, std::uint32_t part, const std::vector<std::filesystem::path>& roots,
+                  const std::vector<std::filesystem::path>& folders);
 
 private:
-    void receive(std::uint32_t source, const std::string& bytes) override;
-    void send_more() override;
+    void receive(const std::string& bytes) override;
+    void send_more() override {}
+    void finish(const std::vector<std::filesystem::path>& outputs);
 
-    StageWriter writer_;
+    std::optional<StageWriter>& writer_;
     bool all_written_ = false;
-    bool finished_ = false;
     StagingProgress progress_;
 };
 
-/// For a part that has its files from an earlier step, and may have added results to them since. While this lives,
-/// no receiver writes to a folder that it shares with this host.
-class StageGuard {
+/// For a part that has its files from an earlier step, and may have added results to them since. From the transfer's
+/// `done` on, and while this lives, no receiver writes to a folder that it shares with this host.
+class StageGuard : public TransferEnd {
 public:
-    StageGuard(std::uint64_t step_id, const std::vector<std::filesystem::path>& roots, Marks::OnMade on_mark);
+    StageGuard(Transfer transfer, const std::vector<std::filesystem::path>& roots);
 
 private:
-    Marks marks_;
+    void send_more() override {}
 };
 
 } // namespace rdv::launch

@@ -8,64 +8,60 @@
 #include "support/text.h"
 
 namespace rdv::launch {
+namespace {
 
-TransferEnd::TransferEnd(Transfer transfer, const std::string& name, Hub hub)
-    : TransferEnd(std::move(transfer), name, true, 0, hub.parts) {}
+Marks::OnMade on_the_loop(const Worker& worker, const Marks::OnMade& on_mark) {
+    if (!on_mark) {
+        return {};
+    }
+    return [post = worker.poster(), on_mark](const std::filesystem::path& mark) {
+        post([on_mark, mark] { on_mark(mark); });
+    };
+}
 
-TransferEnd::TransferEnd(Transfer transfer, const std::string& name, Part part)
-    : TransferEnd(std::move(transfer), name, false, part.number, 1) {}
+} // namespace
 
-TransferEnd::TransferEnd(Transfer transfer, const std::string& name, bool is_hub, std::uint32_t source,
-                         std::uint32_t readers)
-    : transfer_(std::move(transfer)), marks_(transfer_id(transfer_.step_id, name), transfer_.on_mark),
-      out_(
-          transfer_.lease, {transfer_.step_id, name + (is_hub ? "/from-hub" : "/to-hub")}, source, {readers},
-          [this] { advance(); }, [this](const v1::Error& error) { handle(error); }),
-      in_(
-          transfer_.lease, {transfer_.step_id, name + (is_hub ? "/to-hub" : "/from-hub")},
-          [this](const v1::Chunk& chunk) {
-              advance([&] {
-                  receive(chunk.source(), chunk.data());
-                  in_.take();
-              });
-          },
-          [this](const v1::Error& error) { handle(error); }) {}
+TransferEnd::TransferEnd(Transfer transfer, std::string name)
+    : transfer_(std::move(transfer)), name_(std::move(name)), worker_(transfer_.loop),
+      marks_(worker_.keep<Marks>(fmt::format("{} {:x}", name_, transfer_.step_id),
+                                 on_the_loop(worker_, transfer_.on_mark))) {}
 
-void TransferEnd::advance(const Action& work) {
+ChunkStream TransferEnd::stream(const std::string& direction, std::uint64_t writer) const {
+    return {transfer_.step_id, name_ + "/" + direction, writer};
+}
+
+void TransferEnd::advance(const Action& action) {
     try {
-        if (!over_ && work) {
-            work();
+        if (!over_ && action) {
+            action();
         }
-        if (!over_) {
+        if (!over_ && open_work_ == 0) {
             send_more();
         }
+        transfer_.progressed();
     } catch (const std::exception& error) {
         fail(error.what());
     }
 }
 
 void TransferEnd::succeed() {
-    marks_.remove_all();
-    if (!std::exchange(over_, true)) {
-        transfer_.done();
-    }
+    on_files([&marks = marks_] { marks.remove_all(); },
+             [this] {
+                 over_ = true;
+                 transfer_.done();
+             });
 }
 
 void TransferEnd::handle(const v1::Error& error) {
-    if (error.has_failure()) {
-        over_ = true;
-    }
+    over_ |= error.has_failure();
     fail(error.message());
 }
 
 void TransferEnd::fail(const std::string& cause) {
     if (!std::exchange(over_, true)) {
+        tell_other_ends(cause);
         transfer_.failed(cause);
     }
-}
-
-std::string transfer_id(std::uint64_t step_id, const std::string& name) {
-    return fmt::format("{} {:x}", name, step_id);
 }
 
 std::size_t chunk_bytes(std::uint32_t parts) {

@@ -59,7 +59,8 @@ void check_staged_paths(const Options& options) {
 
 void warn_of_slips(const Options& options, const Variables& variables) {
     const auto& policy = options.policy;
-    if (policy.held() && !options.command.empty() && mpi_library_of({options.command.front()}, variables, {})) {
+    if (policy.held() && !options.command.empty() &&
+        !mpi_library_of({options.command.front()}, variables, {}).empty()) {
         tell_user(fmt::format("{} is an MPI program, and as a held group's script it runs as one rank; use `rdv run`, "
                               "or put `mpirun` before it",
                               in_quotes(options.command.front())));

@@ -9,15 +9,20 @@
 #include "launcher/node/joining.h"
 #include "launcher/node/node_life.h"
 #include "launcher/node/script.h"
+#include "launcher/output/output.h"
 #include "launcher/placement/placement.h"
 #include "launcher/process/life_cycle.h"
 #include "launcher/process/program.h"
 #include "launcher/process/signals.h"
 #include "launcher/step/step.h"
 #include "status/failure.h"
+#include "support/worker.h"
 
 namespace rdv::launch {
 namespace {
+
+/// How long the launcher waits for the job's output file, where it has to.
+constexpr std::chrono::seconds file_timeout{2};
 
 /// Tells the NodeLife what happens, and does what it asks.
 class Node {
@@ -33,6 +38,11 @@ public:
         static_cast<void>(scratch_.make());
         give_up_if_killed(keeper_);
         prepare_sandbox();
+        // Writing a message blocks if the job's output is on a file system that does not answer. In a run, each step
+        // sees to that.
+        if (options_.policy.held()) {
+            messages_.emplace(loop_, nullptr).start();
+        }
     }
 
     int run() {
@@ -47,6 +57,7 @@ public:
         loop_.run_until([this] { return life_.exit_status().has_value(); });
         lease_.close();
         server_.drain();
+        drain_messages();
         return life_.exit_status().value_or(1);
     }
 
@@ -97,11 +108,33 @@ private:
             lease_.send(std::move(request), [this](const v1::Reply& /*reply*/) { apply(&NodeLife::left); });
         } else {
             if (request.has_report_member()) {
-                request.mutable_report_member()->set_notice(notice_in_files(
-                    output_files_, scheduler_name(environment), identify_job_without_index().scheduler_job));
+                request.mutable_report_member()->set_notice(schedulers_notice());
             }
             lease_.send(std::move(request));
         }
+    }
+
+    /// The report that carries it must not fall behind the ranks' end, so the loop waits, but only for a moment.
+    [[nodiscard]] std::string schedulers_notice() {
+        const auto notice = std::make_shared<std::promise<std::string>>();
+        const auto read = notice->get_future().share();
+        Worker worker(loop_);
+        worker.run(
+            [notice, files = output_files_, scheduler = std::string(scheduler_name(environment)),
+             job = identify_job_without_index().scheduler_job] {
+                notice->set_value(notice_in_files(files, scheduler, job));
+            },
+            [](const std::future<void>& /*done*/) {});
+        return read.wait_for(file_timeout) == std::future_status::ready ? read.get() : "";
+    }
+
+    void drain_messages() {
+        bool is_over = !messages_;
+        if (messages_) {
+            messages_->finish([&is_over](int /*error*/) { is_over = true; });
+            sweep_.start(file_timeout, [&is_over] { is_over = true; });
+        }
+        loop_.run_until([&is_over] { return is_over; });
     }
 
     void perform(const NodeLife::StartStep& order) {
@@ -134,7 +167,7 @@ private:
 
     void start_script() {
         try {
-            script_.emplace(loop_, keeper_, scratch_.files, options_, variables_,
+            script_.emplace(loop_, keeper_, scratch_.files, options_, variables_, context_.error_stream.get(),
                             [this](const auto& failure) { apply(&NodeLife::script_ended, failure); });
         } catch (const std::exception& error) {
             apply(&NodeLife::script_not_started,
@@ -187,6 +220,7 @@ private:
     ServerLink server_;
     Lease lease_;
     NodeContext context_;
+    std::optional<Output> messages_;
     std::unique_ptr<Sandbox> next_sandbox_;
     std::uint64_t sandboxes_ = 0;
     std::list<Step> steps_;
@@ -207,7 +241,9 @@ int run(const Options& options) {
         return exit_status_of(error.failure());
     }
     divide_schedulers_threads(options, variables);
-    return Node(options, std::move(variables)).run();
+    const int status = Node(options, std::move(variables)).run();
+    await_workers();
+    return status;
 }
 
 } // namespace rdv::launch

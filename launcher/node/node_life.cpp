@@ -24,7 +24,7 @@ void NodeLife::joined(const v1::Reply& reply) {
         return;
     }
     if (!reply.has_seat()) {
-        const bool surplus = is_surplus(reply.error());
+        const bool surplus = is_surplus(reply.error()) && !reply.error().has_failure();
         exit_with(surplus ? 0 : 1, reply.error().message() + (surplus ? "; this job is not needed, and leaves" : ""));
         return;
     }
@@ -74,7 +74,7 @@ void NodeLife::steps_done(const std::vector<StepOutcome>& outcomes) {
     if (open_steps_ == 0 && takes_steps_ && !options_.policy.held()) {
         if (!outlasts_steps()) {
             await_release();
-        } else if (last_failure_) {
+        } else if (last_failure_ && !is_last_attempt_) {
             await_restart(*last_failure_);
         }
     }
@@ -89,11 +89,11 @@ void NodeLife::step_not_started(const v1::Failure& failure) {
 void NodeLife::script_ended(const std::optional<v1::Failure>& failure) {
     script_ = Script::ended;
     last_failure_ = failure;
-    // A group that is over must not be released, since another may have its name by now. Nor does a job that has
-    // given up release it: that job fails the group as it leaves.
+    // A job that has given up does not release the group: it fails it as it leaves.
     if (takes_steps_) {
         Send send;
         send.request.mutable_release_group()->set_name(options_.group);
+        send.request.mutable_release_group()->set_group_id(group_id_);
         if (failure) {
             *send.request.mutable_release_group()->mutable_cause() = *failure;
         }
@@ -124,7 +124,7 @@ void NodeLife::signalled(int signal) {
     }
     effects_.emplace_back(Order::hurry_steps);
     effects_.emplace_back(Forward{signal});
-    // If no further step could follow, the ranks' exit statuses alone decide whether the job has failed.
+    // If no further step could follow, the other jobs' ranks go on until this job's have ended.
     if (outlasts_steps() || (open_steps_ == 0 && !has_done_its_part_)) {
         note_own_failure(interruption(host_, signal));
     }
@@ -134,6 +134,10 @@ void NodeLife::signalled(int signal) {
 
 void NodeLife::give_up(const v1::Failure& failure) {
     note_own_failure(failure);
+    // The script could be waiting for a step that this job will no longer start.
+    if (script_ == Script::running) {
+        effects_.emplace_back(Order::end_all);
+    }
     advance();
 }
 
@@ -182,6 +186,7 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
     }
     const bool is_spawned = assignment.plan().root() != 0;
     idle_alarm_.reset();
+    is_last_attempt_ = assignment.plan().restarts() >= options_.policy.max_restarts();
     if (const auto restarts = assignment.plan().restarts(); restarts > 0 && !is_spawned) {
         effects_.emplace_back(Tell{fmt::format("starting the program again: restart {} of at most {}", restarts,
                                                options_.policy.max_restarts())});
@@ -200,7 +205,8 @@ void NodeLife::note_outcome(const StepOutcome& outcome) {
     if (options_.policy.held() || (outcome.is_spawned && (!outcome.was_ready || outlasts_steps()))) {
         return;
     }
-    has_done_its_part_ = true;
+    was_warned_ = outcome.was_warned;
+    has_done_its_part_ = !was_warned_;
     if (outlasts_steps() || !last_failure_) {
         last_failure_ = outcome.failure;
     }
@@ -209,8 +215,9 @@ void NodeLife::note_outcome(const StepOutcome& outcome) {
 /// The server may just have given this job a spawned step, so it is the server that says when the job is done.
 void NodeLife::await_release() {
     takes_steps_ = !last_failure_ && !was_told_to_end_;
-    // A job with room for spawned ranks stays for as long as the other jobs run.
-    if (options_.slots == options_.ranks) {
+    // A job with room for spawned ranks stays for as long as the other jobs run. So does one that was warned, since it
+    // has to exit with the run's failure.
+    if (options_.slots == options_.ranks && !was_warned_) {
         idle_alarm_ = Alarm::release;
         effects_.emplace_back(SetAlarm{Alarm::release, timeout_after_success});
     }
@@ -272,6 +279,10 @@ void NodeLife::leave() {
     if (end.error().code() == v1::Error::GROUP_FAILED) {
         effects_.emplace_back(Tell{end.error().message()});
         exit_with(exit_status_of(end.error().failure()), pointer_to_why(options_.group));
+    } else if (end.error().code() == v1::Error::GROUP_ENDED && !own_failure_) {
+        // Only the scheduler reads the status of a submitted job, and it would record any other as a failure. A user's
+        // own script would take 0 for the end of the work.
+        exit_with(options_.is_submitted ? 0 : 1, end.error().message());
     } else if (cause_ && (own_failure_ || script_ == Script::ended || !group_has_finished)) {
         exit_with(exit_status_of(*cause_), describe(*cause_));
     } else if (end.has_error() && !has_done_its_part_) {

@@ -99,6 +99,8 @@ private:
     bool takes_steps_ = true;
     /// Its ranks have run, or it has none. From then on the job can leave without failing the group.
     bool has_done_its_part_ = false;
+    bool was_warned_ = false;
+    bool is_last_attempt_ = false;
     bool was_told_to_end_ = false;
     bool server_is_away_ = false;
     /// The answer with which the server has ended the wait for steps.

@@ -26,7 +26,7 @@ void stand_in_for_mpirun(Variables& variables, const std::filesystem::path& fold
 } // namespace
 
 Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
-               Variables variables, OnDone on_done)
+               Variables variables, int error_stream, OnDone on_done)
     : keeper_(loop, first_keeper.fork_keeper()),
       process_(loop, keeper_, 0, 1, std::chrono::milliseconds(options.policy.grace_ms()),
                {.failed =
@@ -44,7 +44,7 @@ Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::pat
         .path = find_program(options.command.front(), variables), .words = options.command, .variables = variables};
     spec.descriptors.push_back(stdin_for_child());
     spec.descriptors.push_back(duplicate(STDOUT_FILENO));
-    spec.descriptors.push_back(duplicate(STDERR_FILENO));
+    spec.descriptors.push_back(duplicate(error_stream));
     process_.start(0, spec);
 }
 

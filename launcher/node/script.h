@@ -14,7 +14,7 @@ public:
     /// `folder` is one of the job's own. `on_done` runs when the script and all that it started are gone.
     /// Throws CannotStart or std::system_error.
     Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
-           Variables variables, OnDone on_done);
+           Variables variables, int error_stream, OnDone on_done);
 
     void forward(int signal) { process_.forward(signal); }
     void end() { process_.end(); }

@@ -2,16 +2,30 @@
 
 #include <thread>
 
+#include <poll.h>
+
 #include "support/descriptors.h"
 
 namespace rdv::launch {
 
-Descriptor pipe_from(Descriptor input) {
+Descriptor pipe_from(Descriptor input, std::function<void(int)> on_error) {
     auto pipe = make_pipe();
-    std::thread([input = std::move(input), output = std::move(pipe.writer)] {
+    std::thread([input = std::move(input), output = std::move(pipe.writer), on_error = std::move(on_error)] {
         std::array<char, 65536> piece{};
-        for (ssize_t count = 0; (count = TEMP_FAILURE_RETRY(::read(input.get(), piece.data(), piece.size()))) > 0 &&
-                                write_all(output.get(), {piece.data(), static_cast<std::size_t>(count)});) {
+        for (;;) {
+            const auto count = ::read(input.get(), piece.data(), piece.size());
+            if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
+                // Whoever shares the descriptor may have made it non-blocking.
+                pollfd readable{input.get(), POLLIN, 0};
+                ::poll(&readable, 1, -1);
+            } else if (count <= 0 || !write_all(output.get(), {piece.data(), static_cast<std::size_t>(count)})) {
+                // A terminal that hangs up gives an error too, and so does the stdin that nohup leaves.
+                if (const int error = errno;
+                    count < 0 && on_error && error != EBADF && ::isatty(input.get()) == 0 && errno == ENOTTY) {
+                    on_error(error);
+                }
+                return;
+            }
         }
     }).detach();
     return std::move(pipe.reader);

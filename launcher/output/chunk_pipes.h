@@ -14,8 +14,8 @@ inline constexpr const char* stdin_stream = "stdin";
 inline constexpr std::array output_streams{"stdout", "stderr"};
 
 /// Returns a pipe that is fed from `input`. The loop must not block on stdin, and must not make it non-blocking either,
-/// since the shell shares that setting.
-[[nodiscard]] Descriptor pipe_from(Descriptor input);
+/// since the shell shares that setting. `on_error` runs on another thread, with the errno, if a file is cut short.
+[[nodiscard]] Descriptor pipe_from(Descriptor input, std::function<void(int)> on_error = {});
 
 /// Sends what comes out of a pipe. If the reader has gone, the rest is dropped, so that the pipe's writers can end.
 class PipeSender {

@@ -28,19 +28,27 @@ std::uint32_t app_number(const std::vector<AppRun>& runs, Rank rank) {
     return std::ranges::upper_bound(runs, rank, {}, &AppRun::end)->number;
 }
 
-std::string program_of(const std::vector<std::string>& words) {
-    std::string name;
+std::string executed_word(const std::vector<std::string>& words) {
+    std::string executed;
     for (const auto& word : words) {
-        if (name.empty() || !is_wrappers_argument(word)) {
+        if (executed.empty() || !is_wrappers_argument(word)) {
             // For `sh -c TEXT`, the program is the first word of the text.
-            const auto first = !name.empty() ? word.substr(0, word.find(' ')) : word;
-            name = std::filesystem::path(first).filename();
-            if (!runs_another_program(name)) {
+            executed = !executed.empty() ? word.substr(0, word.find(' ')) : word;
+            if (!runs_another_program(std::filesystem::path(executed).filename())) {
                 break;
             }
         }
     }
-    return name;
+    return executed;
+}
+
+std::string program_of(const std::vector<std::string>& words) {
+    return std::filesystem::path(executed_word(words)).filename();
+}
+
+bool is_mpi_launcher(const std::string& program) {
+    constexpr std::array<std::string_view, 6> launchers{"mpirun", "mpiexec", "orterun", "prterun", "prte", "srun"};
+    return std::ranges::count(launchers, std::filesystem::path(program).stem().string()) > 0;
 }
 
 std::vector<AppRun> number_programs(const std::vector<std::string>& programs, const Layout& layout) {

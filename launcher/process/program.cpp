@@ -7,9 +7,10 @@
 #include <span>
 
 #include <fmt/core.h>
-#include <link.h>
 #include <unistd.h>
 
+#include "launcher/inspection/stack_text.h"
+#include "launcher/process/elf.h"
 #include "status/failure.h"
 #include "support/subprocess.h"
 #include "support/system.h"
@@ -42,32 +43,6 @@ std::optional<std::string> locate(const std::string& name, const Variables& vari
     for (const auto folder : split(folders, ':')) {
         if (std::string candidate = base / (folder.empty() ? "." : folder) / name; is_runnable(candidate)) {
             return candidate;
-        }
-    }
-    return std::nullopt;
-}
-
-template <typename Record> std::optional<Record> record_at(std::string_view bytes, std::size_t offset) {
-    if (offset > bytes.size() || bytes.size() - offset < sizeof(Record)) {
-        return std::nullopt;
-    }
-    Record record{};
-    std::memcpy(&record, bytes.data() + offset, sizeof record);
-    return record;
-}
-
-/// The dynamic loader that the start of an ELF file names.
-std::optional<std::string> loader_of(std::string_view head) {
-    const auto file = record_at<ElfW(Ehdr)>(head, 0);
-    if (!head.starts_with(ELFMAG) || !file || file->e_phentsize != sizeof(ElfW(Phdr))) {
-        return std::nullopt;
-    }
-    for (std::size_t index = 0; index < file->e_phnum; ++index) {
-        const auto segment = record_at<ElfW(Phdr)>(head, file->e_phoff + index * file->e_phentsize);
-        if (segment && segment->p_type == PT_INTERP && segment->p_offset < head.size()) {
-            const auto rest = head.substr(segment->p_offset);
-            const auto end = rest.find('\0');
-            return end == std::string_view::npos ? std::nullopt : std::optional(std::string(rest.substr(0, end)));
         }
     }
     return std::nullopt;
@@ -138,11 +113,11 @@ std::optional<ExecError> exec_error_of(const std::string& path, const Variables&
     if (depth > deepest_interpreter || ::access(path.c_str(), R_OK) != 0) {
         return std::nullopt;
     }
-    const auto head = read_file(path, 65536).value_or("");
+    const auto head = read_file(path, 4096).value_or("");
     if (head.starts_with("#!")) {
         return interpreter_error_of(std::string_view(head).substr(0, head.find('\n')).substr(2), variables, depth);
     }
-    const auto loader = loader_of(head);
+    const auto loader = loader_of(path);
     return loader ? loader_error_of(*loader, path, variables) : std::nullopt;
 }
 
@@ -205,17 +180,16 @@ void check_program_early(const Options& options, const Variables& variables) {
     }
 }
 
-std::optional<std::string> mpi_library_of(const std::vector<std::string>& words, const Variables& variables,
-                                          const fs::path& folder) {
+std::string mpi_library_of(const std::vector<std::string>& words, const Variables& variables, const fs::path& folder) {
     // Look only at the first words. A wrapper puts few before the program, whose own arguments may be thousands.
     constexpr std::size_t most_words = 16;
     for (const auto& word : std::span(words).first(std::min(words.size(), most_words))) {
         try {
             const auto path = locate(word, variables, folder).value_or("");
-            const auto loader = is_runnable(path) ? loader_of(read_file(path, 65536).value_or("")) : std::nullopt;
+            const auto loader = is_runnable(path) ? loader_of(path) : std::nullopt;
             const auto libraries = loader ? list_shared_libraries(*loader, fs::canonical(path), variables) : "";
             for (const auto line : split(libraries, '\n')) {
-                if (const auto name = trim(line); name.starts_with("libmpi.") || name.starts_with("libmpich.")) {
+                if (const auto name = trim(line); is_mpi_library(name)) {
                     // The line is "NAME => PATH (ADDRESS)".
                     const auto arrow = name.find("=> ");
                     return std::string(
@@ -226,7 +200,7 @@ std::optional<std::string> mpi_library_of(const std::vector<std::string>& words,
             // A file that cannot be read or loaded tells nothing.
         }
     }
-    return std::nullopt;
+    return "";
 }
 
 std::vector<std::string> assignments(const Variables& variables) {

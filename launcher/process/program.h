@@ -32,9 +32,9 @@ private:
 /// The same check before the wait. It only warns if what the first job sends may yet provide what is missing.
 void check_program_early(const Options& options, const Variables& variables);
 
-/// The path of the MPI library that one of the programs among `words` links, such as the one behind a wrapper.
-[[nodiscard]] std::optional<std::string>
-mpi_library_of(const std::vector<std::string>& words, const Variables& variables, const std::filesystem::path& folder);
+/// The path of the MPI library that a program among `words` links, such as the one behind a wrapper. Else empty.
+[[nodiscard]] std::string mpi_library_of(const std::vector<std::string>& words, const Variables& variables,
+                                         const std::filesystem::path& folder);
 
 /// NAME=VALUE for each.
 [[nodiscard]] std::vector<std::string> assignments(const Variables& variables);

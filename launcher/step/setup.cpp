@@ -63,7 +63,7 @@ Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& s
 void Setup::settle_ordered(const StepLink::Entries& entries) {
     if (wire::Setup first; first.ParseFromString(std::string(entries.front()))) {
         shared_.torch = {first.torch_address(), first.torch_port()};
-        attempt([this] { await_ordered_files(); });
+        await_ordered_files();
     } else {
         link_.fail(unreadable_setup);
     }
@@ -75,10 +75,9 @@ void Setup::await_ordered_files() {
         return;
     }
     // Whoever stages files expects no shared file system, so the working folder may be missing too.
-    for (const auto& app : spec_.apps) {
-        std::filesystem::create_directories(app.folder);
-    }
-    receive_files();
+    std::vector<std::filesystem::path> folders;
+    std::ranges::transform(spec_.apps, std::back_inserter(folders), &App::folder);
+    receive_files(folders);
 }
 
 void Setup::settle(const StepLink::Entries& entries) {
@@ -136,35 +135,35 @@ void Setup::stage(const std::vector<bool>& needs_files) {
     if (receivers == 0) {
         on_ready_(shared_);
     } else if (receivers + 1 == needs_files.size()) {
-        attempt(begin);
+        begin();
     } else {
         // Other parts have the files from an earlier step too. They guard their folders first, so that a new job that
         // shares one does not overwrite their results.
+        auto guarding = staging();
+        guarding.done = [this, begin] {
+            link_.gather("guarded", {}, [begin](const StepLink::Entries& /*entries*/) { begin(); });
+        };
         if (node_.has_files && !is_source) {
-            attempt([this] { guard_.emplace(link_.id(), stage_, staging().on_mark); });
+            guard_.emplace(guarding, stage_);
+        } else {
+            guarding.done();
         }
-        link_.gather("guarded", {}, [this, begin](const StepLink::Entries& /*entries*/) { attempt(begin); });
     }
 }
 
-void Setup::attempt(const Action& work) const {
-    try {
-        work();
-    } catch (const std::exception& error) {
-        staging_failed(error.what());
-    }
-}
-
-void Setup::receive_files() {
-    receiver_.emplace(staging(), link_.part(), stage_);
+void Setup::receive_files(const std::vector<std::filesystem::path>& folders) {
+    receiver_.emplace(staging(), link_.part(), stage_, folders);
 }
 
 Transfer Setup::staging() {
-    return {.lease = link_.lease(),
+    const auto* hint =
+        link_.part() == 0 && spec_.caller == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
+    return {.loop = node_.loop,
+            .lease = link_.lease(),
             .step_id = link_.id(),
             .on_mark = [this](const std::filesystem::path& mark) { sandbox_.keeper.remove_at_end(mark); },
             .done = [this] { await_all_files(); },
-            .failed = [this](const std::string& cause) { staging_failed(cause); }};
+            .failed = [this, hint](const std::string& cause) { link_.fail(cause + hint, "staging failed"); }};
 }
 
 void Setup::await_all_files() {
@@ -176,12 +175,6 @@ void Setup::await_all_files() {
         link_.report(std::move(news));
         on_ready_(shared_);
     });
-}
-
-void Setup::staging_failed(const std::string& cause) const {
-    const auto* hint =
-        link_.part() == 0 && spec_.caller == 0 ? "; that is the group's first job (RDV_INDEX sets the order)" : "";
-    link_.fail(cause + hint, "staging failed");
 }
 
 } // namespace rdv::launch

@@ -29,11 +29,9 @@ private:
     void settle_ordered(const StepLink::Entries& entries);
     void await_ordered_files();
     void stage(const std::vector<bool>& needs_files);
-    void receive_files();
-    void attempt(const Action& work) const;
+    void receive_files(const std::vector<std::filesystem::path>& folders = {});
     void await_all_files();
     [[nodiscard]] Transfer staging();
-    void staging_failed(const std::string& cause) const;
 
     NodeContext& node_;
     const StepSpec& spec_;

@@ -13,11 +13,12 @@
 #include "launcher/pmi/mpich_segments.h"
 #include "launcher/pmi/pmi_service.h"
 #include "launcher/pmix/pmix_service.h"
-#include "host/network_settings.h"
 #include "launcher/process/program.h"
 #include "launcher/spawn/children.h"
 #include "launcher/spawn/spawner.h"
+#include "launcher/step/programs.h"
 #include "launcher/step/setup.h"
+#include "launcher/step/singletons.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -28,8 +29,8 @@ public:
     Impl(NodeContext& node, std::unique_ptr<Sandbox> sandbox, const v1::Assignment& assignment, Action on_done)
         : node_(node), options_(node.options), assignment_(assignment),
           spec_(spec_of(assignment.plan(), options_, node.variables)),
-          life_(host_name(), spec_.options, spec_.spawn.has_value()), on_done_(std::move(on_done)),
-          sandbox_(std::move(sandbox)),
+          life_(host_name(), spec_.options, spec_.spawn.has_value(), options_.policy.warn_signal()),
+          on_done_(std::move(on_done)), sandbox_(std::move(sandbox)),
           link_(node.lease, assignment, [this](const v1::Failure& failure) { ranks_.fail(failure); }),
           ranks_(node.loop, sandbox_->keeper, link_.first_rank(), link_.ranks(), grace_of(spec_.options),
                  {.report = [this](v1::ReportStep news) { link_.report(std::move(news)); },
@@ -41,12 +42,11 @@ public:
                       },
                   .failed = [this](const v1::Failure& failure) { apply(&StepLife::failed, failure); },
                   .gone = [this] { apply(&StepLife::ranks_gone); }}),
-          inspection_(node.loop, link_, sandbox_->keeper, ranks_) {
+          inspection_(node.loop, link_, sandbox_->keeper, ranks_), worker_(node.loop) {
         sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
         perform_effects();
         guarded([this] {
-            setup_.emplace(node_, spec_, link_, *sandbox_,
-                           [this](const Shared& shared) { guarded([&] { prepare(shared); }); });
+            setup_.emplace(node_, spec_, link_, *sandbox_, [this](const Shared& shared) { find_programs(shared); });
         });
     }
 
@@ -70,14 +70,18 @@ private:
         const auto delivered = [this] { apply(&StepLife::delivered); };
         if (order == end_ranks) {
             ranks_.end();
+        } else if (order == watch_for_singletons) {
+            watch_singletons();
         } else if (order == check_for_singletons) {
-            warn_of_singletons();
+            check_singletons();
         } else if (order == hurry_capture && capture_) {
             capture_->hurry();
         } else if (order == drain_output && output_) {
             output_->finish([this](int error) { apply(&StepLife::output_drained, error); });
         } else if (order == collect) {
-            results_.emplace(link_, spec_.caller != 0, collection_, [this] { apply(&StepLife::collected); });
+            collect_results();
+        } else if (order == hurry_collecting && results_) {
+            results_->hurry();
         } else if (order == deliver_output) {
             caller_ ? caller_->finish(delivered) : delivered();
         } else if (order == deliver_capture && capture_) {
@@ -102,7 +106,9 @@ private:
         });
     }
 
-    void perform(const StepLife::SignalRanks& order) { ranks_.forward(order.signal); }
+    void perform(const StepLife::SignalRanks& order) {
+        order.is_warning ? ranks_.warn(order.signal) : ranks_.forward(order.signal);
+    }
 
     void perform(const StepLife::Report& order) {
         auto news = order.news;
@@ -145,13 +151,28 @@ private:
         return rank_environment(setting_, rank, contact_variables(contact(), pmix));
     }
 
-    void prepare(const Shared& shared) {
+    void find_programs(const Shared& shared) {
+        const auto& ambiguous = assignment_.plan().ambiguous_addresses();
+        const Programs::Setting setting{.first_rank = link_.first_rank(),
+                                        .end = link_.first_rank() + link_.ranks(),
+                                        .exported = shared.exported,
+                                        .open_mpi_plugins = options_.client_library.parent_path() / "rdv/openmpi",
+                                        .ambiguous_addresses = {ambiguous.begin(), ambiguous.end()}};
+        worker_.run(
+            [spec = spec_, setting] { return prepare_programs(spec, setting); },
+            [this, shared](std::future<Programs> programs) { guarded([&] { prepare(shared, programs.get()); }); });
+    }
+
+    void prepare(const Shared& shared, Programs programs) {
         if (spec_.apps.empty()) {
             throw std::runtime_error("it cannot read the order");
         }
         if (const auto why = why_ranks_are_too_few(spec_.options, link_.layout().size())) {
             throw std::runtime_error(*why);
         }
+        spec_.apps = std::move(programs.apps);
+        paths_ = std::move(programs.paths);
+        network_warning_ = std::move(programs.network_warning);
         setting_ = {.uri = portable_uri(options_.uri),
                     .group = options_.group,
                     .universe = link_.world().universe,
@@ -164,13 +185,10 @@ private:
                     .oversubscribed = is_oversubscribed(assignment_),
                     .devices = devices_of_part(options_, spec_.options, assignment_, link_.layout()),
                     .torch = shared.torch};
-        collection_ = {shared.collect, file_clock_ns()};
+        const auto now_ns = file_clock_ns();
+        node_.first_started_ns = node_.first_started_ns != 0 ? node_.first_started_ns : now_ns;
+        collection_ = {shared.collect, {now_ns, node_.first_started_ns}};
         apps_ = shared.apps;
-        for (Rank end = 0; auto& app : spec_.apps) {
-            const Rank first = std::exchange(end, app.end);
-            const bool runs_here = first < link_.first_rank() + link_.ranks() && app.end > link_.first_rank();
-            paths_.push_back(runs_here ? prepare_app(app, shared) : "");
-        }
         placement_.emplace(node_.cpus, binding_of(spec_.options), assignment_, setting_,
                            spec_.apps.at(spec_.app_of(link_.first_rank())).variables);
         if (spec_.spawn) {
@@ -190,34 +208,25 @@ private:
             sandbox_->keeper.remove_at_end(segment);
         }
         // The PMIx library must know all local ranks before the first enters a fence.
+        auto world = link_.world();
+        world.parent_rank = spec_.spawn ? spec_.spawn->parent_rank() : 0;
         sandbox_->pmix.add_own_world(
-            link_.world(), link_.part(), setting_.oversubscribed, placement_->localities(), apps_,
+            world, link_.part(), setting_.oversubscribed, placement_->localities(), apps_,
             [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
-    }
-
-    /// Returns the program's path.
-    std::string prepare_app(App& app, const Shared& shared) {
-        for (const auto& [name, value] : shared.exported) {
-            app.variables[name] = value;
-        }
-        if (spec_.options.cpus_per_rank() != 0) {
-            app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec_.options.cpus_per_rank()));
-        }
-        add_open_mpi_plugins(app.variables, options_.client_library.parent_path() / "rdv/openmpi");
-        if (const auto& ambiguous = assignment_.plan().ambiguous_addresses(); !ambiguous.empty()) {
-            const auto library = mpi_library_of(app.words, app.variables, app.folder).value_or("");
-            network_warning_ = avoid_addresses({ambiguous.begin(), ambiguous.end()},
-                                               host_network(app.variables, library), app.variables);
-        }
-        return spec_.spawn ? find_spawned_program(*spec_.spawn, app)
-                           : find_program(app.words.front(), app.variables, app.folder);
     }
 
     Descriptor open_stdin(Rank rank) {
         if (spec_.options.no_stdin() || link_.first_rank() + rank != spec_.options.stdin_rank()) {
             return null_stream();
         }
-        return caller_ ? caller_->open_stdin() : stdin_for_child();
+        if (caller_) {
+            return caller_->open_stdin();
+        }
+        // Each attempt reads an input file from where the first began.
+        if (assignment_.plan().restarts() > 0 && node_.stdin_offset >= 0) {
+            ::lseek(STDIN_FILENO, node_.stdin_offset, SEEK_SET);
+        }
+        return stdin_for_child();
     }
 
     void start_ranks(const std::vector<Variables>& pmix_variables) {
@@ -268,18 +277,37 @@ private:
         }
     }
 
-    /// An MPI that finds no launcher runs each rank as a world of one, and nothing fails.
-    void warn_of_singletons() {
-        if (link_.layout().size() == 1 || ranks_.state().has_used_mpi() || ranks_.state().is_ending()) {
-            return;
+    void watch_singletons() {
+        if (link_.layout().size() > 1 && !spec_.options.no_mpi() && !spec_.options.torch()) {
+            singletons_.emplace(node_.loop, ranks_, spec_.apps.at(spec_.app_of(link_.first_rank())),
+                                [this](const std::string& text) { tell(text); });
         }
-        const auto& app = spec_.apps.at(spec_.app_of(link_.first_rank()));
-        if (const auto library = mpi_library_of(app.words, app.variables, app.folder)) {
-            tell(fmt::format("the program links {}, but no rank on {} has reached rdv. If the ranks have called "
-                             "MPI_Init, each is a world of one: this MPI must speak PMIx or PMI-1, and no wrapper "
-                             "may clear the environment or close descriptors",
-                             in_quotes(std::filesystem::path(*library).filename().string()), host_name()));
-        }
+    }
+
+    void check_singletons() {
+        const auto done = [this](const std::optional<std::string>& cause) {
+            if (cause) {
+                link_.fail(*cause, "each rank has run as a world of one");
+            }
+            apply(&StepLife::singletons_checked);
+        };
+        singletons_ ? singletons_->judge(done) : done(std::nullopt);
+    }
+
+    void collect_results() {
+        collection_.is_partial = !ranks_.state().has_ended_in_order();
+        const auto failed = [this](const std::string& cause) {
+            // Only the step's first failure is reported, and this one must not go unsaid.
+            ranks_.state().is_ending() ? tell_user("collecting failed: " + cause)
+                                       : link_.fail(cause, "collecting failed");
+        };
+        results_.emplace(Transfer{.loop = node_.loop,
+                                  .lease = link_.lease(),
+                                  .step_id = link_.id(),
+                                  .done = [this] { apply(&StepLife::collected); },
+                                  .failed = failed,
+                                  .progressed = [this] { apply(&StepLife::collecting_progressed); }},
+                         link_, spec_.caller, collection_);
     }
 
     /// For the user who reads the ranks' output.
@@ -295,6 +323,7 @@ private:
     StepLink link_;
     Ranks ranks_;
     Inspection inspection_;
+    Worker worker_;
     Call following_;
     std::optional<Setup> setup_;
     JobSetting setting_;
@@ -309,6 +338,7 @@ private:
     std::optional<CallerStreams> caller_;
     std::optional<Output> output_;
     std::optional<std::string> network_warning_;
+    std::optional<SingletonWatch> singletons_;
     Collection collection_;
     std::optional<Results> results_;
     std::map<StepLife::Alarm, Timer> timers_;

@@ -26,7 +26,11 @@ struct NodeContext {
     std::uint64_t group_id = 0;
     /// The job's staged paths are in place, from an earlier step.
     bool has_files = false;
-    /// The job's real stderr. While a step runs, descriptor 2 is redirected through that step's output.
+    /// What file_clock_ns() gave before the job's first ranks started.
+    std::int64_t first_started_ns = 0;
+    /// Negative unless stdin is a file.
+    off_t stdin_offset = ::lseek(STDIN_FILENO, 0, SEEK_CUR);
+    /// The job's real stderr. Descriptor 2 is redirected through an Output while a step runs, and in a held group.
     Descriptor error_stream = duplicate(STDERR_FILENO);
 };
 

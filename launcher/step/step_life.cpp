@@ -5,6 +5,7 @@
 
 #include "launcher/process/life_cycle.h"
 #include "launcher/process/signals.h"
+#include "launcher/step/step_options.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -16,14 +17,14 @@ constexpr std::chrono::milliseconds time_for_last_lines{150};
 constexpr std::chrono::seconds capture_timeout{10};
 /// How long any reader may take once the step has failed, or the job has been told to end.
 constexpr std::chrono::seconds hurried_timeout{1};
-/// A program that links an MPI has called MPI_Init by then, as a rule.
-constexpr std::chrono::seconds time_to_find_the_launcher{60};
+/// A job that has been told to end waits for the next chunk of results for this long beyond the other ranks' grace.
+constexpr std::chrono::seconds collecting_timeout{15};
 
 } // namespace
 
-StepLife::StepLife(std::string host, const wire::StepOptions& options, bool is_spawned)
-    : host_(std::move(host)), run_limit_(static_cast<std::int64_t>(options.run_limit_ms())),
-      wants_capture_(options.capture()),
+StepLife::StepLife(std::string host, const wire::StepOptions& options, bool is_spawned, int warn_signal)
+    : host_(std::move(host)), run_limit_(static_cast<std::int64_t>(options.run_limit_ms())), grace_(grace_of(options)),
+      warn_signal_(warn_signal), wants_capture_(options.capture()),
       starts_stopped_(options.start_stopped()), effects_{Follow{0}}, outcome_{.is_spawned = is_spawned} {}
 
 void StepLife::status_changed(const v1::StepStatus& status) {
@@ -31,8 +32,13 @@ void StepLife::status_changed(const v1::StepStatus& status) {
     const auto fresh = std::min<std::uint64_t>(status.signal_count() - signals_seen_, status.signals().size());
     signals_seen_ = status.signal_count();
     outcome_.was_ready = status.ready();
-    std::for_each(status.signals().end() - static_cast<int>(fresh), status.signals().end(),
-                  [this](int signal) { signalled(signal); });
+    std::for_each(status.signals().end() - static_cast<int>(fresh), status.signals().end(), [&](int signal) {
+        if (status.warned() && signal == warn_signal_ && !std::exchange(outcome_.was_warned, true)) {
+            effects_.emplace_back(SignalRanks{signal, /*is_warning=*/true});
+        } else {
+            signalled(signal);
+        }
+    });
     if (status.has_failure()) {
         outcome_.failure = status.failure();
         end();
@@ -47,24 +53,38 @@ void StepLife::signalled(int signal) {
     if (signal == SIGCONT && std::exchange(starts_stopped_, false) && phase_ == Phase::running) {
         start_clocks();
     }
-    if (is_ending_signal(signal)) {
-        ending_signal_ = signal;
-        if (phase_ == Phase::collecting) {
-            fail_ranks(interruption(host_, signal));
-        }
+    if (!is_ending_signal(signal)) {
+        return;
+    }
+    ending_signal_ = signal;
+    interrupts_ += signal == SIGINT ? 1 : 0;
+    if (phase_ == Phase::checking || phase_ == Phase::draining) {
+        // A scheduler's signal may have reached the ranks before it reached the launcher.
+        fail_ranks(interruption(host_, signal));
+        singletons_checked();
+    } else if (phase_ == Phase::collecting && interrupts_ > 1) {
+        ring(Alarm::delivery);
     }
 }
 
 void StepLife::end() {
-    is_ending_ = true;
     effects_.emplace_back(Order::end_ranks);
-    collected();
+    note_ending();
+}
+
+void StepLife::note_ending() {
+    is_ending_ = true;
+    singletons_checked();
+    if (phase_ == Phase::collecting) {
+        effects_.emplace_back(Order::hurry_collecting);
+    }
 }
 
 void StepLife::hurry() {
     in_a_hurry_ = true;
     if (phase_ >= Phase::draining) {
-        effects_.emplace_back(SetAlarm{Alarm::delivery, hurried_timeout});
+        effects_.emplace_back(
+            SetAlarm{Alarm::delivery, phase_ == Phase::collecting ? grace_ + collecting_timeout : hurried_timeout});
     }
 }
 
@@ -78,7 +98,6 @@ void StepLife::ranks_started(bool collects) {
 }
 
 void StepLife::failed(const v1::Failure& failure) {
-    is_ending_ = true;
     outcome_.failure = outcome_.failure.value_or(failure);
     unreported_failure_ = failure;
     if (captures_) {
@@ -87,15 +106,30 @@ void StepLife::failed(const v1::Failure& failure) {
     } else {
         report_failure();
     }
-    collected();
+    note_ending();
 }
 
 void StepLife::ranks_gone() {
-    if (std::exchange(phase_, Phase::draining) == Phase::starting) {
+    if (std::exchange(phase_, Phase::checking) == Phase::starting) {
         finish();
         return;
     }
-    check_for_singletons();
+    // Ranks that were told to end have not finished their work, even if they have saved it and exited with 0.
+    if (ending_signal_ != 0) {
+        fail_ranks(interruption(host_, ending_signal_));
+    }
+    if (is_ending_ || outcome_.was_warned) {
+        singletons_checked();
+    } else {
+        effects_.emplace_back(Order::check_for_singletons);
+    }
+}
+
+void StepLife::singletons_checked() {
+    if (phase_ != Phase::checking) {
+        return;
+    }
+    phase_ = Phase::draining;
     // A reader may take as long as it likes, unless the job has been told to end.
     if (in_a_hurry_) {
         hurry();
@@ -110,15 +144,25 @@ void StepLife::output_drained(int error) {
     if (error != 0) {
         fail_ranks(launcher_failure(host_, std::strerror(error), "output was lost"));
     }
-    // Ranks that exit with 0 on a signal have succeeded, but a step whose files are not collected has not.
-    if (collects_ && ending_signal_ != 0) {
-        fail_ranks(interruption(host_, ending_signal_));
-    }
-    if (collects_ && !is_ending_) {
-        phase_ = Phase::collecting;
-        effects_.emplace_back(Order::collect);
-    } else {
+    collect_or_deliver();
+}
+
+void StepLife::collect_or_deliver() {
+    if (!collects_ || interrupts_ > 1) {
         deliver();
+        return;
+    }
+    phase_ = Phase::collecting;
+    collecting_progressed();
+    effects_.emplace_back(Order::collect);
+    if (is_ending_) {
+        effects_.emplace_back(Order::hurry_collecting);
+    }
+}
+
+void StepLife::collecting_progressed() {
+    if (phase_ == Phase::collecting && in_a_hurry_) {
+        hurry();
     }
 }
 
@@ -145,8 +189,11 @@ void StepLife::capture_delivered() {
 void StepLife::ring(Alarm alarm) {
     if (alarm == Alarm::last_lines) {
         report_failure();
-    } else if (alarm == Alarm::singletons) {
-        check_for_singletons();
+    } else if (alarm == Alarm::delivery && phase_ == Phase::draining && collects_) {
+        collect_or_deliver();
+    } else if (alarm == Alarm::delivery && phase_ == Phase::collecting) {
+        fail_ranks(launcher_failure(host_, "the job was told to end, and has given up waiting", "collecting failed"));
+        deliver();
     } else if (alarm == Alarm::delivery) {
         finish();
     } else if (phase_ == Phase::running) {
@@ -159,8 +206,7 @@ void StepLife::ring(Alarm alarm) {
 }
 
 void StepLife::start_clocks() {
-    singleton_check_is_due_ = true;
-    effects_.emplace_back(SetAlarm{Alarm::singletons, time_to_find_the_launcher});
+    effects_.emplace_back(Order::watch_for_singletons);
     if (run_limit_.count() != 0) {
         effects_.emplace_back(SetAlarm{Alarm::run_limit, run_limit_});
     }
@@ -169,12 +215,6 @@ void StepLife::start_clocks() {
 void StepLife::fail_ranks(v1::Failure failure) {
     is_ending_ = true;
     effects_.emplace_back(FailRanks{std::move(failure)});
-}
-
-void StepLife::check_for_singletons() {
-    if (std::exchange(singleton_check_is_due_, false)) {
-        effects_.emplace_back(Order::check_for_singletons);
-    }
 }
 
 void StepLife::report_failure() {
@@ -187,6 +227,9 @@ void StepLife::report_failure() {
 
 void StepLife::deliver() {
     phase_ = Phase::delivering;
+    if (in_a_hurry_) {
+        hurry();
+    }
     effects_.emplace_back(Order::deliver_output);
 }
 

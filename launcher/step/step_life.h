@@ -20,6 +20,8 @@ struct StepOutcome {
     bool is_spawned = false;
     /// A spawned step that fails before it is ready is only an error at its parent.
     bool was_ready = false;
+    /// It cannot have succeeded then, but the server says so only when all its parts are done.
+    bool was_warned = false;
     /// The step's first failure as the server has it, else this part's own.
     std::optional<v1::Failure> failure;
 };
@@ -29,7 +31,9 @@ public:
     enum class Order {
         /// The step has failed elsewhere.
         end_ranks,
-        /// Warn if the program links an MPI, and no rank has reached the launcher.
+        /// Watch for an MPI that does not reach the launcher.
+        watch_for_singletons,
+        /// Fail the ranks if that has happened. Answer with singletons_checked.
         check_for_singletons,
         /// Send the captured lines without pauses.
         hurry_capture,
@@ -37,12 +41,14 @@ public:
         drain_output,
         /// Answer with collected.
         collect,
+        /// The step has failed, so the collector is not to wait long for a silent host.
+        hurry_collecting,
         /// Wait until `rdv mpiexec`, if it has ordered the step, has all the output. Answer with delivered.
         deliver_output,
         /// Answer with capture_delivered.
         deliver_capture
     };
-    enum class Alarm { last_lines, run_limit, singletons, delivery };
+    enum class Alarm { last_lines, run_limit, delivery };
     /// Replaces an earlier one of its kind. Answer with ring.
     struct SetAlarm {
         Alarm alarm;
@@ -54,6 +60,7 @@ public:
     };
     struct SignalRanks {
         int signal;
+        bool is_warning = false;
     };
     /// Have the ranks' life cycle fail. It answers with failed, unless the ranks are being ended already.
     struct FailRanks {
@@ -65,7 +72,8 @@ public:
     };
     using Effect = std::variant<Order, SetAlarm, Follow, SignalRanks, FailRanks, Report>;
 
-    StepLife(std::string host, const wire::StepOptions& options, bool is_spawned);
+    /// `warn_signal` is that of the group's policy.
+    StepLife(std::string host, const wire::StepOptions& options, bool is_spawned, int warn_signal = 0);
 
     /// What is to be done since the last call.
     [[nodiscard]] std::vector<Effect> take_effects() { return std::exchange(effects_, {}); }
@@ -83,8 +91,10 @@ public:
     void ranks_started(bool collects);
     void failed(const v1::Failure& failure);
     void ranks_gone();
+    void singletons_checked();
     /// `error` is the errno with which output was lost, or 0.
     void output_drained(int error);
+    void collecting_progressed();
     void collected();
     void delivered();
     void capture_delivered();
@@ -96,17 +106,20 @@ public:
     [[nodiscard]] const StepOutcome& outcome() const { return outcome_; }
 
 private:
-    enum class Phase { starting, running, draining, collecting, delivering, done };
+    enum class Phase { starting, running, checking, draining, collecting, delivering, done };
 
     void start_clocks();
     void fail_ranks(v1::Failure failure);
-    void check_for_singletons();
+    void collect_or_deliver();
+    void note_ending();
     void report_failure();
     void deliver();
     void finish();
 
     std::string host_;
     std::chrono::milliseconds run_limit_;
+    std::chrono::milliseconds grace_;
+    int warn_signal_;
     bool wants_capture_;
     bool starts_stopped_;
     std::vector<Effect> effects_;
@@ -120,7 +133,8 @@ private:
     bool collects_ = false;
     bool is_ending_ = false;
     bool in_a_hurry_ = false;
-    bool singleton_check_is_due_ = false;
+    /// A second SIGINT asks for no further wait.
+    unsigned interrupts_ = 0;
 };
 
 } // namespace rdv::launch

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "batch/job.h"
-#include "launcher/spawn/children.h"
 
 namespace rdv::launch {
 namespace {
@@ -57,11 +56,8 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
     const auto common = environment_for(settings, variables);
     for (Rank end = 0; const auto& given : settings.apps()) {
         end += plan.order().apps(static_cast<int>(spec.apps.size())).ranks();
-        auto& app = spec.apps.emplace_back(App{{given.words().begin(), given.words().end()},
-                                               common,
-                                               folder_here(settings.spawn(), given.folder()),
-                                               end,
-                                               given.path()});
+        auto& app = spec.apps.emplace_back(
+            App{{given.words().begin(), given.words().end()}, common, given.folder(), end, given.path()});
         app.variables["PWD"] = app.folder;
         set_from(app.variables, given.variables());
     }

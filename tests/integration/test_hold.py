@@ -1,6 +1,7 @@
 """`rdv hold` keeps hosts, and `rdv mpiexec` starts steps on them."""
 
 import hashlib
+import os
 import random
 import signal
 import subprocess
@@ -210,3 +211,65 @@ def test_an_option_of_mpirun_that_is_not_served_is_refused_by_name(cluster):
 
 def test_a_forgotten_group_lets_its_hosts_go(cluster):
     start_hold(cluster.host(), flags=["--idle-exit", 0.3]).succeeds()
+
+
+def test_a_script_outlasts_idleness_and_a_release_and_decides_the_status(cluster):
+    script = ["sh", "-c", "rdv mpiexec true; echo idle; sleep 1; rdv release g; rdv lookup --wait gate; exit 5"]
+    first = start_hold(cluster.host(), *script, jobs=2, flags=["--idle-exit", 0.1])
+    cluster.wait_for_jobs("g", 1)
+    assert "idle" not in start_hold(cluster.host(), *script, jobs=2, flags=["--idle-exit", 0.1]).succeeds().stderr
+    assert cluster.group("g")["state"] == "running"
+    cluster.rdv("publish", "gate", "open").succeeds()
+    first.fails("status 5", 5)
+    assert cluster.group("g")["state"] == "failed"
+
+
+@pytest.mark.usefixtures("held")
+def test_input_from_a_non_blocking_pipe_arrives_whole(cluster):
+    caller = "import os; os.set_blocking(0, False); os.execvp('rdv', 'rdv mpiexec --group g -n 1 cat'.split())"
+    copy = cluster.head.start("python3", "-c", caller, stdin=subprocess.PIPE)
+    for line in ("first\n", "second\n"):
+        copy.write(line)
+        copy.wait_for(line)
+    copy.close_stdin()
+    copy.succeeds()
+
+
+@pytest.mark.usefixtures("held")
+def test_a_callers_variables_leave_the_disk_with_its_step(cluster):
+    def is_on_disk():
+        return any(b"t0ps3cret" in path.read_bytes() for path in cluster.folder.glob("uri.state*") if path.is_file())
+
+    running = step(cluster, "-n", 1, *GATED, env={"TOKEN": "t0ps3cret"})
+    running.wait_for("started")
+    assert is_on_disk()
+    cluster.rdv("publish", "gate", "open").succeeds()
+    running.succeeds()
+    wait_until(lambda: not is_on_disk(), "the token to go")
+
+
+@pytest.mark.needs_hosts
+@pytest.mark.skipif(not os.access("/dev/fuse", os.W_OK), reason="a file system that never answers needs /dev/fuse")
+@pytest.mark.parametrize(
+    "use",
+    ["-wdir /tmp/dead/case true", "/tmp/dead/solver", "--stage /tmp/dead true", "--collect /tmp/dead/out true"],
+)
+def test_a_file_system_that_never_answers_holds_up_only_the_step_that_uses_it(cluster, use):
+    host = cluster.host()
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0"
+    mount = (
+        f"mkdir /tmp/dead; exec 3<>/dev/fuse; mount -i -t fuse -o {options} dead /tmp/dead; echo up; exec sleep 1000"
+    )
+    file_system = host.start("sh", "-ec", mount)
+    file_system.wait_for("up")
+    job = start_hold(host, slots=2)
+    caller = cluster.host()
+    caller.run("mkdir", "/tmp/dead").succeeds()
+    stuck = start_step(caller, "-n", 1, *use.split())
+    waiting = "cat /proc/[0-9]*/task/*/wchan 2>/dev/null | grep -q fuse_"
+    wait_until(lambda: host.run("sh", "-c", waiting).returncode == 0, "the step to get stuck")
+    assert step(cluster, "-n", 1, "echo", "done").succeeds().stdout == "done\n"
+    file_system.kill()
+    assert stuck.wait() != 0
+    cluster.rdv("release", "g").succeeds()
+    job.succeeds()

@@ -136,13 +136,41 @@ def test_a_job_whose_ranks_have_finalized_waits_to_hear_how_the_others_end(clust
 
 
 @on_mpis("openmpi4", "mpich4")
-def test_ranks_that_never_found_the_launcher_get_a_warning(cluster, mpi):
+def test_ranks_that_never_found_the_launcher_fail_unless_they_are_meant_to_be_alone(cluster, mpi):
     program = mpi.compile("run_world.c", rdv=False)
-    kept = [f"{name}={value}" for name, value in mpi.env.items()]
-    job = start_job(cluster.host(), "env", "-i", "PATH=/usr/bin:/bin", *kept, program, flags=["-n", 2]).succeeds()
+    cut_off = ["env", "-i", "PATH=/usr/bin:/bin", *(f"{name}={value}" for name, value in mpi.env.items()), program]
+    job = start_job(cluster.host(), *cut_off, flags=["-n", 2]).fails("each rank has run as a world of one.*--no-mpi", 1)
     assert job.stdout.count("0 of 1") == 2
-    assert "each is a world of one" in job.stderr
+    assert start_job(cluster.host(), *cut_off, flags=["-n", 2, "--no-mpi"]).succeeds().stderr == ""
     assert "world of one" not in start_job(cluster.host(), program, flags=["-n", 2], env=mpi.env).succeeds().stderr
+
+
+@pytest.mark.parametrize("wrapper", [[], ["sh", "./wrapper"]], ids=["bare", "behind a script"])
+def test_an_unknown_mpi_that_never_asks_for_its_world_is_no_success(cluster, wrapper):
+    sources = {
+        "vendor.c": "int MPI_Init(void) { return 0; }",
+        "solver.c": "int MPI_Init(void); unsigned sleep(unsigned); int main(void) { MPI_Init(); sleep(2); }",
+        "wrapper": "./solver; true",
+    }
+    for name, text in sources.items():
+        (cluster.folder / name).write_text(text + "\n")
+    build = "gcc -shared -fPIC vendor.c -o libvendor.so && gcc solver.c ./libvendor.so -o solver"
+    cluster.head.run("sh", "-c", build).succeeds()
+    for job in start_group(cluster.hosts(2), *(wrapper or ["./solver"])):
+        job.fails("each rank has run as a world of one", 1)
+
+
+@on_mpis_by_tier("openmpi4", "openmpi5")
+def test_a_rank_may_start_a_task_with_its_own_mpirun(cluster, mpi):
+    task = [*mpi.launcher, "-n", 2, mpi.compile("plain_world.c", rdv=False)]
+    for wrapper in ([], ["sh", "-c", '"$@"; true', "sh"]):
+        job = start_job(cluster.host(), *wrapper, *task, flags=["-n", 2], env=mpi.env).succeeds()
+        assert job.stdout == "2 ranks\n" * 4
+
+
+def test_a_command_that_only_names_an_mpi_program_succeeds(cluster, mpi):
+    program = mpi.compile("plain_world.c", rdv=False)
+    assert start_job(cluster.host(), "cksum", program, flags=["-n", 2]).succeeds().stderr == ""
 
 
 @on_mpis_by_tier("openmpi4", "openmpi5")

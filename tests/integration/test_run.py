@@ -48,6 +48,12 @@ def test_stdin_goes_to_rank_0_alone(cluster):
     assert [job.succeeds().stdout for job in jobs] == ["[0] one\n[0] two\n", ""]
 
 
+def test_each_attempt_reads_a_file_on_stdin_from_its_start(cluster):
+    (cluster.folder / "input").write_text("all of it\n")
+    line = "exec rdv run --group g --jobs 1 --max-restarts 1 -- sh -c 'cat; [ $RDV_RESTART_COUNT = 1 ]' <input"
+    assert cluster.head.run("sh", "-c", line).succeeds().stdout == "all of it\n" * 2
+
+
 def test_rank_0_reads_a_terminal(cluster):
     command = "rdv run --group g --jobs 1 -- sh -c 'printf name:; read name; echo hello $name'"
     terminal = "import pty, sys; pty.spawn(['sh', '-c', sys.argv[1]])"
@@ -109,7 +115,7 @@ def test_signals_are_forwarded(cluster):
     job.wait_for("ready\nready")
     job.signal(signal.SIGUSR1)
     job.wait_for("usr1\nusr1")
-    assert job.stop() == 0
+    assert job.stop() == 143
     assert job.stdout.count("term") == 2
 
 

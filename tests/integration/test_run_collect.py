@@ -1,10 +1,11 @@
 """`--collect`, of `rdv run` and of `rdv mpiexec`. Each test host has a /tmp of its own."""
 
+import signal
 from pathlib import Path
 
 import pytest
 from harness import wait_until
-from harness.launch import start_group, start_job
+from harness.launch import start_group, start_hold, start_job, start_step
 
 pytestmark = pytest.mark.needs_hosts
 
@@ -97,3 +98,60 @@ def test_a_caller_stages_a_case_and_gets_back_what_the_ranks_have_made_of_it(clu
     cluster.rdv("release", "g").succeeds()
     for holder in holders:
         holder.succeeds()
+
+
+@pytest.mark.parametrize("end", ["failure", "cancellation", "time limit"])
+def test_what_ranks_save_at_a_bad_end_comes_home(cluster, end):
+    cluster.server()
+    hosts = cluster.hosts(3)
+    save = "trap 'echo saved >state$RDV_RANK; exit 0' TERM; echo ready; while :; do sleep 1 & wait; done"
+    fail = '[ $RDV_RANK != 2 ] || { trap "echo saved >state2; exit 7" USR1; }; '
+    jobs = run_in_out(hosts, fail + save, "/tmp/out/state*")
+    for job in jobs:
+        job.wait_for("ready")
+    if end == "cancellation":
+        cluster.rdv("cancel", "g").succeeds()
+    for job in {"failure": jobs[2:], "time limit": jobs}.get(end, []):
+        job.signal(signal.SIGUSR1 if end == "failure" else signal.SIGTERM)
+    assert [job.wait() for job in jobs] == [{"failure": 7, "cancellation": 1, "time limit": 143}[end]] * 3
+    assert files_on(hosts[0]) == {f"state{rank}": b"saved\n" for rank in range(3)}
+
+
+def test_half_a_file_from_a_crash_replaces_nothing_and_the_next_attempts_file_does(cluster):
+    cluster.server()
+    hosts = cluster.hosts(2)
+    hosts[0].run("sh", "-ec", "mkdir /tmp/out; echo good >/tmp/out/state").succeeds()
+    script = """mkdir -p /tmp/out; cd /tmp/out
+        case $RDV_RANK.$RDV_RESTART_COUNT in
+        1.0) echo half >state; kill -KILL $$;;
+        0.1) cat state state.partial-*;;
+        1.1) echo better >state;;
+        esac"""
+    jobs = start_group(hosts, "sh", "-ec", script, flags=["--collect", "/tmp/out", "--max-restarts", 1])
+    assert [job.succeeds().stdout for job in jobs] == ["good\nhalf\n", ""]
+    assert files_on(hosts[0]) == {"state": b"better\n", "state.~1~": b"good\n", "state.partial-node2": b"half\n"}
+
+
+def test_a_file_that_cannot_be_read_fails_the_run_but_stops_no_other(cluster):
+    cluster.server()
+    hosts = cluster.hosts(2)
+    for job in run_in_out(hosts, "[ $RDV_RANK = 0 ] || { mkfifo a; echo kept >b; }", "/tmp/out"):
+        job.fails('"/tmp/out/a" is not a file', 1)
+    assert files_on(hosts[0]) == {"b": b"kept\n"}
+
+
+def test_steps_collect_one_after_the_other_and_side_by_side(cluster):
+    cluster.server()
+    caller, host = cluster.hosts(2)
+    holder = start_hold(host, slots=2)
+
+    def start(script):
+        return start_step(caller, "-n", 1, "--collect", "/tmp/out", "sh", "-ec", f"mkdir -p /tmp/out; {script}")
+
+    for text in ("one", "two"):
+        start(f"echo {text} >/tmp/out/log").succeeds()
+    for step in [start(f"rdv fence both --size 2; seq 300000 >/tmp/out/{name}") for name in "ab"]:
+        step.succeeds()
+    assert files_on(caller) == {**files_on(host), "log.~1~": b"one\n"}
+    cluster.rdv("release", "g").succeeds()
+    holder.succeeds()

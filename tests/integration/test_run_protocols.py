@@ -111,6 +111,16 @@ def test_a_rank_may_ask_for_the_worlds_and_the_time_left(cluster, library):
         assert 3400 < int(job.succeeds().stdout.split()[0]) <= 3600
 
 
+def test_a_spawned_world_and_its_parent_know_of_each_other(cluster):
+    command = [with_pmix("pmix_client.c"), "spawn"]
+    parent, child = (
+        start_job(cluster.host(), *command, jobs=2, flags=["-n", ranks, "--slots", 1], env={"RDV_INDEX": index})
+        for index, ranks in enumerate([1, 0])
+    )
+    world = parent.succeeds().stdout.removesuffix(" spawned 1\n")
+    assert child.succeeds().stdout == f"{world} gave 1 2\n"
+
+
 def test_a_ranks_log_goes_with_its_output(cluster, library):
     command = ["env", *library, with_pmix("pmix_client.c"), "log"]
     job = start_job(cluster.host(), *command, flags=["--label", "--capture"]).succeeds()

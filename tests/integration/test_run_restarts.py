@@ -141,7 +141,7 @@ def test_all_ranks_learn_the_earliest_deadline_and_are_warned_of_it(cluster):
         start_job(cluster.host(), "sh", "-c", script, jobs=2, flags=["--warn", "USR1@3594", "--time-left", left])
         for left in ("1h", "2h")
     ]
-    first, second = (job.succeeds().stdout.split() for job in jobs)
+    first, second = (job.fails("the work is not done", 1).stdout.split() for job in jobs)
     assert first == second
     assert began + 3599 <= int(first[0]) <= time.time() + 3600
     assert first[1] == "warned"

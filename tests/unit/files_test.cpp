@@ -2,6 +2,7 @@
 #include <list>
 
 #include <catch2/catch.hpp>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "launcher/files/collect_writer.h"
@@ -93,12 +94,14 @@ struct Collecting : FileSystems {
         fs::create_directories(top / "here");
         std::list<Marks> marks;
         FileReader(selection("here"), marks.emplace_back("trial")).mark_all();
-        CollectWriter writer(selection("here"), marks.front(), started_ns);
+        CollectWriter writer(selection("here"), marks.front(), started, has_run_ranks);
         for (std::uint32_t source = 0; source < hosts.size(); ++source) {
             FileReader reader(selection(hosts[source]), marks.emplace_back("trial"));
             const auto send = [&](wire::FileChunk chunk) {
                 chunk.set_host(hosts[source]);
-                chunk.set_started_ns(started_ns);
+                chunk.set_step_started_ns(started.step_ns);
+                chunk.set_first_started_ns(started.first_ns);
+                chunk.set_is_partial(is_partial);
                 writer.write(source, chunk);
                 return chunk;
             };
@@ -108,16 +111,26 @@ struct Collecting : FileSystems {
             while (!send(reader.next_files(300)).last()) {
             }
         }
-        writer.finish();
-        files = writer.files();
-        notes = writer.notes();
-        conflict = writer.conflict().value_or("");
+        summary = writer.finish();
     }
 
-    std::int64_t started_ns = file_clock_ns();
-    std::uint64_t files = 0;
-    std::vector<std::string> notes;
-    std::string conflict;
+    /// What was written until now is from before the run.
+    void start() {
+        restart();
+        started.first_ns = started.step_ns;
+    }
+
+    /// What is written from now on belongs to a new attempt.
+    void restart() {
+        for (const auto last = file_clock_ns(); (started.step_ns = file_clock_ns()) <= last + 10'000'000;) {
+            ::usleep(1000);
+        }
+    }
+
+    StartTimes started{file_clock_ns(), file_clock_ns()};
+    bool has_run_ranks = true;
+    bool is_partial = false;
+    CollectWriter::Summary summary;
 };
 
 using Listing = std::vector<std::string>;
@@ -213,24 +226,57 @@ TEST_CASE_METHOD(FileSystems, "staging: of receivers that share a folder only on
     CHECK(text_of("to/sub/file") == "deep");
 }
 
-TEST_CASE_METHOD(FileSystems, "staging does not replace a file that is open for writing, or written meanwhile") {
-    for (const auto* name : {"job.out", "read", "written"}) {
-        put(fs::path("from") / name, "stale");
-        put(fs::path("to") / name, "live");
+TEST_CASE_METHOD(FileSystems, "staging fails rather than leave an old file, if that is in use and differs") {
+    const bool differs = GENERATE(true, false);
+    put("to/file", differs ? "live" : content);
+    std::ofstream held_open;
+    const bool is_open = GENERATE(true, false);
+    if (is_open) {
+        held_open.open(top / "to/file", std::ios::app);
     }
-    const std::ofstream output(top / "to/job.out", std::ios::app);
-    const std::ifstream input(top / "to/read");
     StagingTrial trial(top / "from", {top / "to"});
-    const auto claimed = file_clock_ns();
-    while (file_clock_ns() <= claimed + 10'000'000) {
-        ::usleep(1000);
+    if (!is_open) {
+        for (const auto claimed = file_clock_ns(); file_clock_ns() <= claimed + 10'000'000;) {
+            ::usleep(1000);
+        }
+        put("to/file", differs ? "live" : content, 1);
     }
-    put("to/written", "newer", 1);
-    trial.finish();
-    CHECK(text_of("to/job.out") == "live");
-    CHECK(text_of("to/written") == "newer");
-    CHECK(text_of("to/read") == "stale");
-    CHECK(trial.writers.front().files_in_use().size() == 2);
+    if (differs) {
+        CHECK_THROWS_WITH(trial.finish(), Contains("cannot replace") && Contains("to/file"));
+        CHECK(text_of("to/file") == "live");
+    } else {
+        CHECK_NOTHROW(trial.finish());
+    }
+}
+
+TEST_CASE_METHOD(FileSystems, "staging replaces a file that is only read") {
+    put("to/file", "old");
+    const std::ifstream input(top / "to/file");
+    StagingTrial(top / "from", {top / "to"}).finish();
+    CHECK(text_of("to/file") == content);
+}
+
+TEST_CASE_METHOD(FileSystems, "staging keeps holes, hard links, and the times of files, links and folders") {
+    constexpr std::uintmax_t size = 1U << 30U;
+    put("from/sub/sparse", "start");
+    fs::resize_file(top / "from/sub/sparse", size);
+    fs::create_hard_link(top / "from/file", top / "from/sub/twin");
+    fs::create_symlink("../file", top / "from/sub/link");
+    const timespec long_ago{-1'000'000, 123'456'789};
+    const std::array names{"sub/sparse", "sub/link", "sub"};
+    for (const auto* name : names) {
+        const std::array times{long_ago, long_ago};
+        REQUIRE(::utimensat(AT_FDCWD, (top / "from" / name).c_str(), times.data(), AT_SYMLINK_NOFOLLOW) == 0);
+    }
+    StagingTrial(top / "from", {top / "to"}).finish();
+    const auto sparse = facts_of(top / "to/sub/sparse").value_or(FileFacts{});
+    CHECK(sparse.bytes == size);
+    CHECK(sparse.stored_bytes < size / 1000);
+    CHECK(fs::equivalent(top / "to/file", top / "to/sub/twin"));
+    CHECK(fs::hard_link_count(top / "to/file") == 2);
+    for (const auto* name : names) {
+        CHECK(facts_of(top / "to" / name).value_or(FileFacts{}).modified_ns() == in_nanoseconds(long_ago));
+    }
 }
 
 TEST_CASE_METHOD(FileSystems, "staging keeps the modes of folders, and fills a read-only one again") {
@@ -257,18 +303,18 @@ TEST_CASE_METHOD(Collecting, "collecting merges the hosts' matches, and makes no
     collect("part*/*[0-9]", {"a", "b", "empty"});
     CHECK(listing("here") == Listing{"part0", "part0/1.5", "part0/1.5/U", "part1", "part1/1.5", "part1/1.5/U"});
     CHECK(text_of("here/part0/1.5/U") == content);
-    CHECK(notes.empty());
-    CHECK(conflict.empty());
+    CHECK(summary.notes.empty());
+    CHECK(summary.problem.empty());
 }
 
 TEST_CASE_METHOD(Collecting, "collecting keeps both of two different files, and calls it a conflict") {
-    const int hours = GENERATE(-1, 1);
     for (const auto* host : {"a", "b"}) {
-        put(fs::path(host) / "out/same", "same", hours);
-        put(fs::path(host) / "out/log", host, hours);
+        put(fs::path(host) / "out/same", "same", 1);
+        put(fs::path(host) / "out/log", host, 1);
     }
     collect("out/", {"a", "b"});
-    CHECK_THAT(conflict, Contains("a and b have different files") && Contains("out/log") && !Contains("likewise"));
+    CHECK_THAT(summary.problem,
+               Contains("a and b have different files") && Contains("out/log") && !Contains("likewise"));
     CHECK(listing("here/out") == Listing{"log", "log.from-b", "same"});
     CHECK(text_of("here/out/log") + text_of("here/out/log.from-b") == "ab");
 }
@@ -276,18 +322,94 @@ TEST_CASE_METHOD(Collecting, "collecting keeps both of two different files, and 
 TEST_CASE_METHOD(Collecting, "collecting takes a changed input, in any order, and keeps the old one") {
     put("here/input", "old");
     put("a/input", "old");
+    start();
     put("b/input", "new", 1);
     collect("input", GENERATE(Listing{"a", "b"}, Listing{"b", "a"}));
     CHECK(listing("here") == Listing{"input", "input.~1~"});
     CHECK(text_of("here/input") + text_of("here/input.~1~") == "newold");
-    CHECK_THAT(notes.at(0), Contains("replaced an older file"));
-    CHECK(conflict.empty());
+    CHECK_THAT(summary.notes.at(0), Contains("replaced an older file"));
+    CHECK(summary.problem.empty());
 }
 
 TEST_CASE_METHOD(Collecting, "collecting sends a shared folder once, and the receiver's own never") {
     put("here/out/own", "own", 1);
     put("a/out/file", "a", 1);
     collect("out", {"here", "a", "a"});
-    CHECK(files == 1);
+    CHECK(summary.files == 1);
     CHECK(listing("here/out") == Listing{"file", "own"});
+}
+
+TEST_CASE_METHOD(Collecting, "collecting goes on past a file that is odd, or cannot take its place") {
+    put("a/out/blocked/file", "lost", 1);
+    put("here/out/blocked", "a file, not a folder");
+    put("a/out/result", "kept", 1);
+    REQUIRE(::mkfifo((top / "a/out/pipe").c_str(), 0600) == 0);
+    collect("out", {"a"});
+    CHECK(text_of("here/out/result") == "kept");
+    CHECK_THAT(summary.problem, Contains("blocked") && Contains("likewise"));
+}
+
+TEST_CASE_METHOD(Collecting, "collecting lets no file of a failed attempt take the place of another") {
+    put("here/state", "good");
+    start();
+    put("a/state", "half", 1);
+    put("a/log", "new", 1);
+    is_partial = true;
+    collect("*", {"a"});
+    CHECK(listing("here") == Listing{"log", "state", "state.partial-a"});
+    CHECK(text_of("here/state") == "good");
+    CHECK(summary.problem.empty());
+}
+
+TEST_CASE_METHOD(Collecting, "collecting takes each attempt's checkpoint, and keeps only the one before it") {
+    for (const auto* text : {"first", "second", "third"}) {
+        restart();
+        fs::create_directories(top / "a");
+        replace_file(top / "a/state", text);
+        collect("state", {"a"});
+        CHECK(text_of("here/state") == text);
+        CHECK(summary.problem.empty());
+    }
+    CHECK(listing("here") == Listing{"state", "state.~previous~"});
+    CHECK(text_of("here/state.~previous~") == "second");
+}
+
+TEST_CASE_METHOD(Collecting, "collecting again brings no older result back over a newer one") {
+    has_run_ranks = false;
+    put("a/result", "first", -2);
+    put("here/result", "second", -1);
+    start();
+    for (int step = 0; step < 2; ++step) {
+        collect("result", {"a"});
+        CHECK(listing("here") == Listing{"result", "result.from-a"});
+        CHECK(text_of("here/result") == "second");
+        CHECK(summary.problem.empty());
+    }
+}
+
+TEST_CASE_METHOD(Collecting, "collecting takes a failed step's file once a later step has written it again") {
+    has_run_ranks = false;
+    put("here/result", "old", -2);
+    start();
+    put("a/result", "new", 1);
+    for (const bool fails : {true, false}) {
+        is_partial = fails;
+        collect("result", {"a"});
+        CHECK(text_of("here/result") == "old");
+    }
+    put("a/result", "new", 2);
+    collect("result", {"a"});
+    CHECK(text_of("here/result") == "new");
+    CHECK(listing("here") == Listing{"result", "result.~1~"});
+}
+
+TEST_CASE_METHOD(Collecting, "collecting takes a result that was given an old time, as by cp -p") {
+    put("here/result", "stale");
+    start();
+    for (const auto begun = file_clock_ns(); file_clock_ns() == begun;) {
+        ::usleep(1000);
+    }
+    put("a/result", "unpacked", -1000);
+    collect("result", {"a"});
+    CHECK(text_of("here/result") == "unpacked");
 }

@@ -99,6 +99,13 @@ TEST_CASE_METHOD(Launcher, "node life: a refused job exits with 0 only if the us
     CHECK(life.exit_status() == (has_spares && code == "GROUP_FULL" ? 0 : 1));
 }
 
+TEST_CASE_METHOD(Launcher, "node life: a job that comes after its group has failed is no success") {
+    options.policy.set_spares(1);
+    const bool has_failed = GENERATE(true, false);
+    answer_join(fmt::format("error {{code: GROUP_ENDED {}}}", has_failed ? "failure {}" : ""));
+    CHECK(life.exit_status() == (has_failed ? 1 : 0));
+}
+
 TEST_CASE_METHOD(Launcher, "node life: a signal ends the wait for a seat, and a late seat is not taken") {
     life.signalled(SIGUSR1);
     CHECK_FALSE(life.exit_status());
@@ -130,14 +137,32 @@ TEST_CASE_METHOD(Launcher, "node life: a failed group ends the ranks, and a serv
     CHECK(life.exit_status() == (has_failed ? 1 : 0));
 }
 
-TEST_CASE_METHOD(Launcher, "node life: without restarts, ranks that exit with 0 on SIGTERM have succeeded") {
+TEST_CASE_METHOD(Launcher, "node life: without restarts, SIGTERM fails the job only when its ranks have ended") {
     run_a_step();
     life.signalled(SIGTERM);
     CHECK(effects() == "report_member; hurry; SIGTERM");
-    life.steps_done({{}});
-    CHECK_THAT(effects(), Catch::EndsWith("leave_group; leaving in 1s"));
+    life.steps_done({{.failure = node_message<v1::Failure>(fmt::format("kind: INTERRUPTED signal: {}", SIGTERM))}});
+    life.ring(NodeLife::Alarm::leaving);
+    CHECK(life.exit_status() == 128 + SIGTERM);
+}
+
+TEST_CASE_METHOD(Launcher, "node life: a job that was warned stays to hear how the run has ended") {
+    run_a_step();
+    life.steps_done({{.was_warned = true}});
+    CHECK(effects().empty());
+    hear(GENERATE("error {code: GROUP_FAILED failure {kind: OUT_OF_TIME}}", "error {code: STOPPED}"));
     life.left();
-    CHECK(life.exit_status() == 0);
+    CHECK(life.exit_status() == 1);
+}
+
+TEST_CASE_METHOD(Launcher, "node life: a job that hands over exits with 0 only if rdv has submitted it") {
+    options.policy.set_max_restarts(2);
+    options.is_submitted = GENERATE(true, false);
+    run_a_step();
+    life.steps_done({{.was_warned = true, .failure = node_message<v1::Failure>("kind: OUT_OF_TIME")}});
+    hear("error {code: GROUP_ENDED}");
+    life.left();
+    CHECK(life.exit_status() == (options.is_submitted ? 0 : 1));
 }
 
 TEST_CASE_METHOD(Launcher, "node life: with restarts, SIGTERM fails the step, and the job takes no other") {
@@ -223,6 +248,12 @@ TEST_CASE_METHOD(Launcher, "node life: the first held job runs the script, whose
         CHECK(effects().empty());
         life.script_ended({});
         CHECK(effects() == "leave_group; leaving in 60s");
+    }
+    SECTION("a job that gives up ends it") {
+        life.give_up(node_message<v1::Failure>("kind: LAUNCHER_FAILED"));
+        CHECK(effects() == "fail steps; end all");
+        life.script_ended({});
+        CHECK(life.exit_status() == 1);
     }
     SECTION("one that cannot start fails the job") {
         life.script_not_started(node_message<v1::Failure>("kind: LAUNCHER_FAILED"));

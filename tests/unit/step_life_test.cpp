@@ -21,18 +21,27 @@ template <typename Message> Message step_message(const std::string& text) {
 
 struct StepEffectInWords {
     std::string operator()(StepLife::Order order) const {
-        return std::array{"end ranks", "check for singletons", "hurry capture", "drain", "collect",
-                          "deliver",   "deliver capture"}
+        return std::array{"end ranks",
+                          "watch for singletons",
+                          "check for singletons",
+                          "hurry capture",
+                          "drain",
+                          "collect",
+                          "hurry collecting",
+                          "deliver",
+                          "deliver capture"}
             .at(static_cast<std::size_t>(order));
     }
     std::string operator()(const StepLife::SetAlarm& order) const {
-        const std::array names{"last lines", "run limit", "singletons", "delivery"};
+        const std::array names{"last lines", "run limit", "delivery"};
         return fmt::format("{} in {}ms", names.at(static_cast<std::size_t>(order.alarm)), order.delay.count());
     }
     std::string operator()(const StepLife::Follow& order) const {
         return fmt::format("follow {}", order.known_revision);
     }
-    std::string operator()(const StepLife::SignalRanks& order) const { return signal_name(order.signal); }
+    std::string operator()(const StepLife::SignalRanks& order) const {
+        return (order.is_warning ? "warn with " : "") + signal_name(order.signal);
+    }
     std::string operator()(const StepLife::FailRanks& order) const {
         return "fail " + v1::Failure::Kind_Name(order.failure.kind());
     }
@@ -40,7 +49,8 @@ struct StepEffectInWords {
 };
 
 struct Part {
-    explicit Part(const std::string& options = "") : life("node2", step_message<wire::StepOptions>(options), false) {
+    explicit Part(const std::string& options = "")
+        : life("node2", step_message<wire::StepOptions>(options), false, SIGXCPU) {
         CHECK(effects() == "follow 0");
     }
 
@@ -61,6 +71,7 @@ struct Part {
     void run_until_drained(bool collects = false) {
         start(collects);
         life.ranks_gone();
+        life.singletons_checked();
         effects();
         life.output_drained(0);
     }
@@ -75,7 +86,9 @@ TEST_CASE("step life: a part is done only when its output is drained, its files 
     Part part;
     part.start(/*collects=*/true);
     part.life.ranks_gone();
-    CHECK(part.effects() == "check for singletons; drain");
+    CHECK(part.effects() == "check for singletons");
+    part.life.singletons_checked();
+    CHECK(part.effects() == "drain");
     part.life.output_drained(0);
     CHECK(part.effects() == "collect");
     part.life.collected();
@@ -123,7 +136,7 @@ TEST_CASE("step life: the run limit counts from SIGCONT for stopped ranks, and e
     part.life.ranks_started(false);
     CHECK(part.effects().empty());
     part.life.signalled(SIGCONT);
-    CHECK(part.effects() == "SIGCONT; singletons in 60000ms; run limit in 5000ms");
+    CHECK(part.effects() == "SIGCONT; watch for singletons; run limit in 5000ms");
     SECTION("ranks that still run fail") {
         part.life.ring(StepLife::Alarm::run_limit);
         CHECK(part.effects() == "fail RAN_TOO_LONG");
@@ -132,7 +145,6 @@ TEST_CASE("step life: the run limit counts from SIGCONT for stopped ranks, and e
         part.life.ranks_gone();
         part.effects();
         part.life.ring(StepLife::Alarm::run_limit);
-        part.life.ring(StepLife::Alarm::singletons);
         CHECK(part.effects().empty());
     }
 }
@@ -144,34 +156,68 @@ TEST_CASE("step life: SIGCONT releases ranks that have yet to start") {
     CHECK_FALSE(part.life.starts_stopped());
 }
 
-TEST_CASE("step life: ranks that exit with 0 on a signal succeed, unless files were to be collected") {
+TEST_CASE("step life: ranks that exit with 0 on a signal are interrupted, whichever the launcher hears of first") {
     Part part;
-    const bool collects = GENERATE(true, false);
-    part.life.signalled(SIGTERM);
-    part.run_until_drained(collects);
-    CHECK(part.effects() == (collects ? "fail INTERRUPTED; deliver" : "deliver"));
+    part.start();
+    const bool signal_comes_first = GENERATE(true, false);
+    signal_comes_first ? part.life.signalled(SIGTERM) : part.life.ranks_gone();
+    signal_comes_first ? part.life.ranks_gone() : part.life.signalled(SIGTERM);
+    CHECK_THAT(part.effects(), Catch::EndsWith("SIGTERM; fail INTERRUPTED; drain"));
 }
 
-TEST_CASE("step life: a signal or a failure elsewhere cuts collecting short") {
+TEST_CASE("step life: the policy's signal is the warning only once the server says so") {
     Part part;
-    part.run_until_drained(/*collects=*/true);
-    CHECK(part.effects() == "collect");
-    SECTION("a signal") {
-        part.life.signalled(SIGINT);
-        CHECK(part.effects() == "SIGINT; fail INTERRUPTED");
-        part.fail("kind: INTERRUPTED");
-    }
-    SECTION("a failure") {
-        part.hear("failure {kind: MEMBER_LOST}");
-    }
-    part.life.collected();
-    CHECK_THAT(part.effects(), Catch::EndsWith("; deliver") && !Catch::Contains("deliver;"));
+    part.hear(fmt::format("revision: 3 signal_count: 1 signals: [{}]", SIGXCPU));
+    CHECK(part.effects() == "SIGXCPU; follow 3");
+    part.hear(fmt::format("revision: 4 signal_count: 2 signals: [{0}, {0}] warned: true", SIGXCPU));
+    CHECK(part.effects() == "warn with SIGXCPU; follow 4");
+    CHECK(part.life.outcome().was_warned);
 }
 
-TEST_CASE("step life: lost output fails a part whose ranks succeeded, and nothing is collected") {
+TEST_CASE("step life: files are collected however the ranks have ended") {
     Part part;
     part.start(/*collects=*/true);
+    int error = 0;
+    SECTION("a signal") {
+        part.life.signalled(SIGTERM);
+    }
+    SECTION("a failure here") {
+        part.fail("kind: RANK_EXITED");
+    }
+    SECTION("a failure elsewhere") {
+        part.hear("failure {kind: MEMBER_LOST}");
+    }
+    SECTION("lost output") {
+        error = ENOSPC;
+    }
     part.life.ranks_gone();
+    part.life.singletons_checked();
+    part.life.output_drained(error);
+    CHECK_THAT(part.effects(), Catch::EndsWith("collect; hurry collecting"));
+}
+
+TEST_CASE("step life: collecting is cut short only by a second SIGINT, or by a stall once the job is told to end") {
+    Part part("grace_ms: 5000");
+    part.run_until_drained(/*collects=*/true);
+    part.life.signalled(SIGINT);
+    CHECK(part.effects() == "collect; SIGINT");
+    SECTION("a second SIGINT") {
+        part.life.signalled(SIGINT);
+    }
+    SECTION("a stall") {
+        part.life.hurry();
+        part.life.collecting_progressed();
+        CHECK(part.effects() == "delivery in 20000ms; delivery in 20000ms");
+        part.life.ring(StepLife::Alarm::delivery);
+    }
+    CHECK_THAT(part.effects(), Catch::Contains("fail LAUNCHER_FAILED") && Catch::EndsWith("deliver"));
+}
+
+TEST_CASE("step life: lost output fails a part whose ranks succeeded") {
+    Part part;
+    part.start();
+    part.life.ranks_gone();
+    part.life.singletons_checked();
     part.effects();
     part.life.output_drained(ENOSPC);
     CHECK(part.effects() == "fail LAUNCHER_FAILED; deliver");
@@ -205,6 +251,7 @@ TEST_CASE("step life: a stuck reader holds a part up only until the job is told 
     part.life.hurry();
     CHECK(part.effects().empty());
     part.life.ranks_gone();
+    part.life.singletons_checked();
     CHECK(part.effects() == "check for singletons; delivery in 1000ms; drain");
     part.life.ring(StepLife::Alarm::delivery);
     part.life.output_drained(0);

@@ -142,6 +142,24 @@ static void write_log(void) {
     OK(PMIx_Log(lines, 2, NULL, 0));
 }
 
+static pmix_value_t* value_of(const char* world, pmix_rank_t rank, const char* key) {
+    pmix_proc_t proc = {.rank = rank};
+    strcpy(proc.nspace, world);
+    pmix_value_t* value = NULL;
+    OK(PMIx_Get(&proc, key, NULL, 0, &value));
+    return value;
+}
+
+static void spawn(char* program) {
+    EXPECT(value_of(me.nspace, PMIX_RANK_WILDCARD, PMIX_LOCAL_PROCS)->data.darray->size == 1);
+    char* words[] = {program, "child", NULL};
+    char* variables[] = {"PLAIN=1", "PMIX_MINE=2", NULL};
+    const pmix_app_t app = {.cmd = program, .argv = words, .env = variables, .maxprocs = 1};
+    pmix_nspace_t child;
+    OK(PMIx_Spawn(NULL, 0, &app, 1, child));
+    printf("%s spawned %u\n", me.nspace, value_of(child, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)->data.uint32);
+}
+
 int main(int argc, char** argv) {
     EXPECT(argc == 2);
     OK(PMIx_Init(&me, NULL, 0));
@@ -157,6 +175,11 @@ int main(int argc, char** argv) {
     } else if (strcmp(argv[1], "query") == 0) {
         ask();
         barrier();
+    } else if (strcmp(argv[1], "spawn") == 0) {
+        spawn(argv[0]);
+    } else if (strcmp(argv[1], "child") == 0) {
+        const char* parent = value_of(me.nspace, me.rank, PMIX_PARENT_ID)->data.proc->nspace;
+        printf("%s gave %s %s\n", parent, getenv("PLAIN"), getenv("PMIX_MINE"));
     } else {
         write_log();
     }

@@ -1,0 +1,37 @@
+#include "launcher/step/programs.h"
+
+#include "host/network_settings.h"
+#include "launcher/process/program.h"
+#include "launcher/spawn/children.h"
+
+namespace rdv::launch {
+
+Programs prepare_programs(const StepSpec& spec, const Programs::Setting& setting) {
+    Programs programs{.apps = spec.apps};
+    for (Rank end = 0; auto& app : programs.apps) {
+        auto& path = programs.paths.emplace_back();
+        if (std::exchange(end, app.end) >= setting.end || app.end <= setting.first_rank) {
+            continue;
+        }
+        if (spec.spawn) {
+            app.variables["PWD"] = app.folder = folder_here(*spec.spawn, app.folder);
+        }
+        for (const auto& [name, value] : setting.exported) {
+            app.variables[name] = value;
+        }
+        if (spec.options.cpus_per_rank() != 0) {
+            app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec.options.cpus_per_rank()));
+        }
+        add_open_mpi_plugins(app.variables, setting.open_mpi_plugins);
+        if (!setting.ambiguous_addresses.empty()) {
+            const auto library = mpi_library_of(app.words, app.variables, app.folder);
+            programs.network_warning =
+                avoid_addresses(setting.ambiguous_addresses, host_network(app.variables, library), app.variables);
+        }
+        path = spec.spawn ? find_spawned_program(*spec.spawn, app)
+                          : find_program(app.words.front(), app.variables, app.folder);
+    }
+    return programs;
+}
+
+} // namespace rdv::launch
