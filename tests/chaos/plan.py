@@ -19,6 +19,7 @@ class Way(StrEnum):
     GROW = "rdv_comm_grow"
     EXEC_PAIR = "accept and connect under rdv exec"
     RUN_PAIR = "accept and connect under rdv run"
+    HOLD = "rdv hold with a script"
 
     @property
     def is_pair(self) -> bool:
@@ -26,15 +27,16 @@ class Way(StrEnum):
 
     @property
     def is_launched_by_rdv(self) -> bool:
-        return self in (Way.RUN, Way.STAGE, Way.RUN_PAIR)
+        return self in (Way.RUN, Way.STAGE, Way.RUN_PAIR, Way.HOLD)
 
 
 @dataclass(frozen=True)
 class Fault:
     # "kill", "stop" or "partition".
     action: str
-    # "server"; or, of a job, its "agent", "launcher", "keeper", a "rank", or its whole "host". A partition cuts an
-    # agent or launcher off from the server, a rank from the other jobs, and a server or host from everything.
+    # "server"; the "caller" of a step; or, of a job, its "agent", "launcher", "keeper", a "rank", or its whole
+    # "host". A partition cuts an agent or launcher off from the server, a rank from the other jobs, and a server or
+    # host from everything.
     target: str
     job: int
     # After the moment, or for the second fault after the first.
@@ -45,7 +47,7 @@ class Fault:
     direction: str = "both"
 
     def __str__(self) -> str:
-        whose = "the server" if self.target == "server" else f"job {self.job}'s {self.target}"
+        whose = f"the {self.target}" if self.target in ("server", "caller") else f"job {self.job}'s {self.target}"
         direction = f" ({self.direction})" if self.action == "partition" else ""
         lasting = f" for {self.duration:g} s" if self.action != "kill" or self.target == "server" else ""
         return f"after {self.delay:g} s, {self.action}{direction} {whose}{lasting}"
@@ -87,6 +89,7 @@ _MOMENTS = {
     Way.GROW: ("meet", "grow", "grow", "work", "finalize"),
     Way.EXEC_PAIR: ("init", "meet", "meet", "meet", "work", "finalize"),
     Way.RUN_PAIR: ("start", "init", "meet", "meet", "work", "finalize"),
+    Way.HOLD: ("start", "start", "init", "init", "work", "finalize"),
 }
 
 
@@ -100,6 +103,7 @@ def _fault(chance: random.Random, way: Way, jobs: int, delay: float) -> Fault:
     targets = ["server", "server", link, "rank", "host"]
     if action != "partition":
         targets.append("keeper" if way.is_launched_by_rdv else "launcher")
+        targets += ["caller"] * (way is Way.HOLD)
     direction = chance.choice(("in", "out", "both"))
     return Fault(action, chance.choice(targets), chance.randrange(jobs), delay, chance.choice(DURATIONS), direction)
 
@@ -108,7 +112,8 @@ def plan_of_faults(seed: int) -> Plan:
     """Any two faults. Seeds take the ways in in turn."""
     chance = random.Random(seed)
     way = list(Way)[seed % len(Way)]
-    mpi = chance.choice(("openmpi4",) * 6 + ("openmpi5",) + (("mpich5",) if way in (Way.RUN, Way.STAGE) else ()))
+    is_one_world = way.is_launched_by_rdv and not way.is_pair
+    mpi = chance.choice(("openmpi4",) * 6 + ("openmpi5",) + ("mpich5",) * is_one_world)
     jobs = 2 if way.is_pair else 3 if way is Way.GROW else chance.choice((2, 2, 3))
     # In MPI's own accept and connect, all ranks but the first spin.
     ranks = tuple(1 if way.is_pair else chance.choice((1, 1, 1, 2)) for _ in range(jobs))

@@ -35,7 +35,7 @@ def carry_out(cluster, record_property):
     return run
 
 
-@pytest.mark.parametrize("seed", seeds("0-5"))
+@pytest.mark.parametrize("seed", seeds("0-6"))
 @pytest.mark.short_lease
 def test_faults(carry_out, seed):
     carry_out(plan_of_faults(seed))
@@ -52,7 +52,7 @@ def test_the_plans_cover_every_fault_at_every_way_in():
     assert plans == [plan_of_faults(seed) for seed in range(1000)]
     for way in Way:
         faults = {(fault.action, fault.target) for plan in plans if plan.way is way for fault in plan.faults}
-        assert len(faults) == 5 + 5 + 4, way
+        assert len(faults) == 5 + 5 + 4 + 2 * (way is Way.HOLD), way
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,10 @@ class Trial:
         ranks = ["-n", plan.ranks[index]]
         if plan.way is Way.RUN_PAIR:
             return ["rdv", "run", "--group", f"side{len(self.jobs)}", "--jobs", 1, *ranks, "--"]
+        if plan.way is Way.HOLD:
+            # The first step needs only one host, so it may run before the others have come.
+            script = ["sh", "-ec", 'rdv mpiexec -n 1 true; rdv mpiexec --grace 1 "$@"', "sh"]
+            return ["rdv", "hold", "--group", "g", "--jobs", plan.jobs, *ranks, "--", *script]
         if not plan.way.is_launched_by_rdv:
             return [*["rdv", "exec", "--"] * plan.way.is_pair, *self._mpi.launcher, *ranks]
         flags: list[object] = ["--stage", CASE] if self.data else []
@@ -153,9 +157,15 @@ class Trial:
             self._next_look += PATIENCE
             return
         groups = [] if self.plan.way.is_pair else self._groups()
-        if groups is None or any(group["state"] in ("failed", "finished") for group in groups):
+        if groups is None:
             return
-        seated = {member["job"]["index"] for group in groups if group["sealed_ms"] for member in group["members"]}
+        # A job that was submitted again may have formed a held group anew, beside the one that has ended.
+        groups = [group for group in groups if group["held"] and group["state"] == "running"] or groups
+        if any(group["state"] in ("failed", "finished") for group in groups):
+            return
+        # A held group takes a job in the place of a lost one at any time.
+        closed = [group for group in groups if group["sealed_ms"] and not group["held"]]
+        seated = {member["job"]["index"] for group in closed for member in group["members"]}
         for job in failed:
             # The ranks of an mpirun that was killed live on for a while, and may yet do the job's work.
             if self.hosts[job.index].processes("worker"):
@@ -229,6 +239,8 @@ class Trial:
         return True
 
     def _victims(self, host: Host, fault: Fault) -> list[ProcessEntry]:
+        if fault.target == "caller":
+            return [entry for entry in self.cluster.processes("rdv") if entry.command.startswith("rdv mpiexec")]
         entries = host.processes()
         if fault.target == "launcher":
             return [entry for entry in entries if entry.pid in {job.process.pid for job in self.jobs}]

@@ -60,6 +60,10 @@ def _check_exit_statuses(trial: Trial) -> None:
         if job.process.returncode != 0:
             assert not all(map(_is_harmless, trial.struck)), f"needless failure: {job.process}"
             continue
+        if trial.plan.way is Way.HOLD:
+            finalized = sum(other.process.stdout.count("finalized\n") for other in trial.jobs)
+            assert finalized == sum(trial.plan.ranks), f"false exit 0: {job.process}"
+            continue
         notes = [note for note in journal[job.first_note :] if note.job == job.index]
         if trial.plan.spares and not notes:
             continue
