@@ -110,8 +110,11 @@ class Trial:
 
     # ---- The jobs
 
-    def _start(self, index: int) -> None:
+    def _start(self, index: int) -> bool:
         plan, host = self.plan, self.hosts[index]
+        # A spare that overtook the first job would take its place, without having its files.
+        if index >= plan.jobs and not self.journal():
+            return False
         how = {Way.JOIN: "join", Way.GROW: "grow"}.get(
             plan.way, ("accept", "connect")[index > 0] if plan.way.is_pair else "world"
         )
@@ -122,6 +125,7 @@ class Trial:
         self._say(f"job {index} starts on {host.name}")
         first_note = len(self.journal())
         self.jobs.append(Job(index, host.start(*self._launcher(index), *program, env=env), first_note))
+        return True
 
     def _launcher(self, index: int) -> list[object]:
         plan = self.plan
