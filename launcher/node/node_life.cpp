@@ -24,7 +24,7 @@ void NodeLife::joined(const v1::Reply& reply) {
         return;
     }
     if (!reply.has_seat()) {
-        const bool surplus = is_surplus(reply.error()) && !reply.error().has_failure();
+        const bool surplus = is_surplus(reply.error());
         exit_with(surplus ? 0 : 1, reply.error().message() + (surplus ? "; this job is not needed, and leaves" : ""));
         return;
     }
@@ -166,7 +166,9 @@ bool NodeLife::outlasts_steps() const {
 /// Whether a job that gets this answer is just one too many, as the user had to expect.
 bool NodeLife::is_surplus(const v1::Error& refusal) const {
     const bool is_range = options_.min_jobs != 0 && options_.min_jobs < options_.jobs;
-    return (is_range || options_.policy.spares() > 0 || outlasts_steps()) &&
+    // A job that only offers its host has no work that a failed group could have left undone.
+    const bool offers_host = options_.policy.held() && options_.command.empty();
+    return (is_range || options_.policy.spares() > 0 || outlasts_steps()) && (offers_host || !refusal.has_failure()) &&
            (refusal.code() == v1::Error::GROUP_FULL || refusal.code() == v1::Error::GROUP_ENDED);
 }
 
