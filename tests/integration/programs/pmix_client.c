@@ -158,6 +158,7 @@ static void spawn(char* program) {
     pmix_nspace_t child;
     OK(PMIx_Spawn(NULL, 0, &app, 1, child));
     printf("%s spawned %u\n", me.nspace, value_of(child, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE)->data.uint32);
+    fclose(fopen("asked", "w"));
 }
 
 int main(int argc, char** argv) {
@@ -180,6 +181,7 @@ int main(int argc, char** argv) {
     } else if (strcmp(argv[1], "child") == 0) {
         const char* parent = value_of(me.nspace, me.rank, PMIX_PARENT_ID)->data.proc->nspace;
         printf("%s gave %s %s\n", parent, getenv("PLAIN"), getenv("PMIX_MINE"));
+        wait_for_file("asked");
     } else {
         write_log();
     }
