@@ -76,11 +76,11 @@ def test_a_cpp_program_still_catches_its_own_exceptions(cluster):
     assert cluster.head.run(program, env={"RDV_URI": None}).succeeds().stdout.count("caught: RDV_URI is not set") == 2
 
 
-def test_the_library_exports_only_its_own_and_the_bridges_names(prefix):
+def test_the_library_exports_only_its_own_names_and_those_it_stands_in_for(prefix):
     table = subprocess.check_output(["nm", "-D", "--defined-only", prefix / "lib/librdvclient.so"], text=True)
     names = [name for _, kind, name in map(str.split, table.splitlines()) if kind != "A"]
     assert any(name.startswith("rdv_last_error") for name in names)
-    assert not [name for name in names if not re.match(r"rdv_|(OPAL_MCA_PMIX\w+_)?PMIx_", name)]
+    assert not [name for name in names if not re.match(r"rdv_|(OPAL_MCA_PMIX\w+_)?PMIx_|P?MPI_Comm_split_type$", name)]
 
 
 def test_cmake_names_a_dependency_that_is_too_old(cluster):
