@@ -22,23 +22,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path proc_path(pid_t pid, const std::string& name) {
-    return fs::path("/proc") / std::to_string(pid) / name;
-}
-
 std::int64_t status_number(const std::string& status, const std::string& name) {
     const auto value = status_field(status, name);
     return parse_integer(value.substr(0, value.find(' '))).value_or(0);
-}
-
-std::vector<pid_t> pids_in(const fs::path& folder) {
-    std::vector<pid_t> pids;
-    for (const auto& entry : entries_of(folder)) {
-        if (const auto pid = parse_integer(entry.filename().string())) {
-            pids.push_back(static_cast<pid_t>(*pid));
-        }
-    }
-    return pids;
 }
 
 std::string executable_name(pid_t pid) {
@@ -85,6 +71,20 @@ bool may_trace(pid_t pid) {
 }
 
 } // namespace
+
+fs::path proc_path(pid_t pid, const std::string& name) {
+    return fs::path("/proc") / std::to_string(pid) / name;
+}
+
+std::vector<pid_t> pids_in(const fs::path& folder) {
+    std::vector<pid_t> pids;
+    for (const auto& entry : entries_of(folder)) {
+        if (const auto pid = parse_integer(entry.filename().string())) {
+            pids.push_back(static_cast<pid_t>(*pid));
+        }
+    }
+    return pids;
+}
 
 std::string read_proc(pid_t pid, const std::string& name) {
     constexpr std::size_t most_bytes = std::size_t{16} << 20;

@@ -1,6 +1,7 @@
 // What /proc tells about a rank's processes. Any of this can block while the process waits for a file system.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -28,6 +29,10 @@ private:
     std::multimap<pid_t, pid_t> children_;
 };
 
+/// /proc/PID/NAME.
+[[nodiscard]] std::filesystem::path proc_path(pid_t pid, const std::string& name);
+/// The numbers among the entries of a folder of /proc.
+[[nodiscard]] std::vector<pid_t> pids_in(const std::filesystem::path& folder);
 /// The first megabytes of /proc/PID/NAME; empty if it cannot be read.
 [[nodiscard]] std::string read_proc(pid_t pid, const std::string& name);
 /// The value of a line of /proc/PID/status.

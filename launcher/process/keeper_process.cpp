@@ -33,14 +33,11 @@ using namespace std::chrono_literals;
 
 /// Asks the kernel about each process, since /proc may belong to another pid namespace.
 std::vector<pid_t> own_children() {
-    std::vector<pid_t> children;
-    for (const auto& entry : entries_of("/proc")) {
-        const auto pid = static_cast<pid_t>(parse_integer(entry.filename().string()).value_or(0));
+    auto children = pids_in("/proc");
+    std::erase_if(children, [](pid_t pid) {
         siginfo_t unused{};
-        if (pid > 0 && ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) == 0) {
-            children.push_back(pid);
-        }
-    }
+        return ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) != 0;
+    });
     return children;
 }
 

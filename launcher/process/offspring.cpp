@@ -18,10 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path folder_of(pid_t process) {
-    return fs::path("/proc") / std::to_string(process);
-}
-
 struct Process {
     Process(pid_t id, std::size_t parents_place, int signal) : pid(id), parent(parents_place) {
         const auto status = read_proc(pid, "status");
@@ -35,8 +31,8 @@ struct Process {
 
     [[nodiscard]] std::vector<pid_t> children() const {
         std::vector<pid_t> found;
-        for (const auto& thread : entries_of(folder_of(pid) / "task")) {
-            std::istringstream list(read_proc(pid, "task" / thread.filename() / "children"));
+        for (const auto thread : pids_in(proc_path(pid, "task"))) {
+            std::istringstream list(read_proc(pid, "task/" + std::to_string(thread) + "/children"));
             found.insert(found.end(), std::istream_iterator<pid_t>(list), {});
         }
         return found;
@@ -46,7 +42,7 @@ struct Process {
     [[nodiscard]] std::set<fs::path> pipes(fs::perms use) const {
         std::set<fs::path> found;
         std::error_code gone;
-        for (const auto& link : entries_of(folder_of(pid) / "fd")) {
+        for (const auto& link : entries_of(proc_path(pid, "fd"))) {
             const auto target = fs::read_symlink(link, gone);
             if (target.native().starts_with("pipe:") && (fs::symlink_status(link, gone).permissions() & use) == use) {
                 found.insert(target);
@@ -152,7 +148,7 @@ void Delivery::deliver(const std::vector<pid_t>& roots, int signal, bool repeats
 
 std::string ended_input_of(pid_t process) {
     std::error_code gone;
-    const auto link = folder_of(process) / "fd/0";
+    const auto link = proc_path(process, "fd/0");
     const auto name = fs::read_symlink(link, gone).string();
     const Descriptor input(name.starts_with("pipe:") ? ::open(link.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1);
     pollfd watched{input.get(), POLLIN, 0};

@@ -57,13 +57,14 @@ MpiUse mpi_use_of(pid_t process) {
         has_usual_mpi |= is_usual_mpi(mapping.module);
         has_mpi4py |= mapping.module.starts_with("MPI.");
     }
-    const auto folder = fs::path("/proc") / std::to_string(process);
+    const auto program = proc_path(process, "exe");
     std::error_code gone;
-    const bool is_cut_off = !parse_variables(read_proc(process, "environ")).contains("PMI_FD") ||
-                            fs::read_symlink(folder / "ns/mnt", gone) != fs::read_symlink("/proc/self/ns/mnt", gone);
+    const bool is_cut_off =
+        !parse_variables(read_proc(process, "environ")).contains("PMI_FD") ||
+        fs::read_symlink(proc_path(process, "ns/mnt"), gone) != fs::read_symlink("/proc/self/ns/mnt", gone);
     // A process that exits meanwhile seems to be cut off, so its file is read last.
-    use.calls_init = (is_cut_off || !has_usual_mpi) &&
-                     (has_mpi4py ? fs::exists(folder / "exe", gone) : names_mpi_init(folder / "exe"));
+    use.calls_init =
+        (is_cut_off || !has_usual_mpi) && (has_mpi4py ? fs::exists(program, gone) : names_mpi_init(program));
     return use;
 }
 
