@@ -34,20 +34,6 @@ bool is_runnable(const std::string& path) {
     return fs::is_regular_file(path, ignored) && ::access(path.c_str(), X_OK) == 0;
 }
 
-std::optional<std::string> locate(const std::string& name, const Variables& variables, const fs::path& base = {}) {
-    if (name.find('/') != std::string::npos) {
-        return base / name;
-    }
-    const auto path = variables.find("PATH");
-    const std::string folders = path == variables.end() ? "/usr/bin:/bin" : path->second;
-    for (const auto folder : split(folders, ':')) {
-        if (std::string candidate = base / (folder.empty() ? "." : folder) / name; is_runnable(candidate)) {
-            return candidate;
-        }
-    }
-    return std::nullopt;
-}
-
 /// The loader's output when it only maps the program's libraries and does not run it. Throws std::system_error.
 std::string list_shared_libraries(const std::string& loader, const std::string& program, const Variables& variables) {
     return run_subprocess(
@@ -134,6 +120,20 @@ CannotStart::CannotStart(v1::Failure failure)
 
 std::string program_label(const std::string& name) {
     return printable(utf8_prefix(fs::path(name).filename().string(), 256));
+}
+
+std::optional<std::string> locate(const std::string& name, const Variables& variables, const fs::path& base) {
+    if (name.find('/') != std::string::npos) {
+        return base / name;
+    }
+    const auto path = variables.find("PATH");
+    const std::string folders = path == variables.end() ? "/usr/bin:/bin" : path->second;
+    for (const auto folder : split(folders, ':')) {
+        if (std::string candidate = base / (folder.empty() ? "." : folder) / name; is_runnable(candidate)) {
+            return candidate;
+        }
+    }
+    return std::nullopt;
 }
 
 std::string find_program(const std::string& name, const Variables& variables, const fs::path& folder) {

@@ -29,7 +29,12 @@ private:
 [[nodiscard]] std::string find_program(const std::string& name, const Variables& variables,
                                        const std::filesystem::path& folder = {});
 
-/// The same check before the wait. It only warns if what the first job sends may yet provide what is missing.
+/// Only the search of find_program, without its checks, which run the loader.
+[[nodiscard]] std::optional<std::string> locate(const std::string& name, const Variables& variables,
+                                                const std::filesystem::path& base = {});
+
+/// The checks of find_program, before the wait. It only warns if what the first job sends may yet provide what is
+/// missing.
 void check_program_early(const Options& options, const Variables& variables);
 
 /// The path of the MPI library that a program among `words` links, such as the one behind a wrapper. Else empty.

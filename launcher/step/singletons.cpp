@@ -35,17 +35,12 @@ MpiUse mpi_use_of(const App& app) {
     if (starts_own_worlds(program_of(app.words))) {
         return {};
     }
-    try {
-        const auto word = executed_word(app.words);
-        const auto library = mpi_library_of({word}, app.variables, app.folder);
-        const bool is_cut_off = std::ranges::find(app.words, "-i") < std::ranges::find(app.words, word) &&
-                                app.words.front().ends_with("env");
-        return {library, (is_cut_off || !is_usual_mpi(fs::path(library).filename().string())) &&
-                             names_mpi_init(find_program(word, app.variables, app.folder))};
-    } catch (const CannotStart&) {
-        // An interpreter's script need not be executable.
-        return {};
-    }
+    const auto word = executed_word(app.words);
+    const auto library = mpi_library_of({word}, app.variables, app.folder);
+    const bool is_cut_off =
+        std::ranges::find(app.words, "-i") < std::ranges::find(app.words, word) && app.words.front().ends_with("env");
+    return {library, (is_cut_off || !is_usual_mpi(fs::path(library).filename().string())) &&
+                         names_mpi_init(locate(word, app.variables, app.folder).value_or(""))};
 }
 
 MpiUse mpi_use_of(pid_t process) {
