@@ -16,6 +16,14 @@ namespace fs = std::filesystem;
 
 namespace {
 
+/// Returns a time that is later than that of every file written so far.
+std::int64_t let_file_clock_advance() {
+    for (const auto begun = file_clock_ns(); file_clock_ns() <= begun + 10'000'000;) {
+        ::usleep(1000);
+    }
+    return file_clock_ns();
+}
+
 /// A temporary folder, in which sub-folders stand for the hosts' file systems.
 struct FileSystems {
     FileSystems() { put("from/file", content); }
@@ -121,11 +129,7 @@ struct Collecting : FileSystems {
     }
 
     /// What is written from now on belongs to a new attempt.
-    void restart() {
-        for (const auto last = file_clock_ns(); (started.step_ns = file_clock_ns()) <= last + 10'000'000;) {
-            ::usleep(1000);
-        }
-    }
+    void restart() { started.step_ns = let_file_clock_advance(); }
 
     StartTimes started{file_clock_ns(), file_clock_ns()};
     bool has_run_ranks = true;
@@ -236,9 +240,7 @@ TEST_CASE_METHOD(FileSystems, "staging fails rather than leave an old file, if t
     }
     StagingTrial trial(top / "from", {top / "to"});
     if (!is_open) {
-        for (const auto claimed = file_clock_ns(); file_clock_ns() <= claimed + 10'000'000;) {
-            ::usleep(1000);
-        }
+        let_file_clock_advance();
         put("to/file", differs ? "live" : content, 1);
     }
     if (differs) {
@@ -406,9 +408,7 @@ TEST_CASE_METHOD(Collecting, "collecting takes a failed step's file once a later
 TEST_CASE_METHOD(Collecting, "collecting takes a result that was given an old time, as by cp -p") {
     put("here/result", "stale");
     start();
-    for (const auto begun = file_clock_ns(); file_clock_ns() == begun;) {
-        ::usleep(1000);
-    }
+    let_file_clock_advance();
     put("a/result", "unpacked", -1000);
     collect("result", {"a"});
     CHECK(text_of("here/result") == "unpacked");
