@@ -54,21 +54,27 @@ install_tool() {
     echo "$*" >"$prefix/.complete"
 }
 
-# Unpacks the `unpack` packages of scripts/packages.txt in $tools/servers. Installing them would start their daemons.
-unpack_servers() {
-  local root=$tools/servers packages file
-  mapfile -t packages < <(sed -n 's/^unpack //p' scripts/packages.txt)
+# unpack_packages PURPOSE FOLDER: unpacks those of scripts/packages.txt in $tools/FOLDER. Installing them would start
+# their daemons.
+unpack_packages() {
+  local root=$tools/$2 packages file
+  mapfile -t packages < <(sed -n "s/^$1 //p" scripts/packages.txt)
   [[ $(cat "$root/.complete" 2>/dev/null) != "${packages[*]}" ]] || return 0
   rm -rf "$root" && mkdir -p "$root" && (cd "$root" && apt-get -qq download "${packages[@]}") || return
   for file in "$root"/*.deb; do
     dpkg-deb --extract "$file" "$root" && rm "$file" || return
   done
   for file in "$root"/usr/sbin/*-wlm; do
-    ln -s "${file##*/}" "${file%-wlm}"
+    [[ ! -e $file ]] || ln -s "${file##*/}" "${file%-wlm}"
   done
-  # redis-tools holds the server, which takes its role from the name that it is called by.
-  ln -s /usr/bin/redis-check-rdb "$root/usr/bin/redis-server"
   echo "${packages[*]}" >"$root/.complete"
+}
+
+unpack_servers() {
+  local redis=$tools/servers/usr/bin/redis-server
+  unpack_packages unpack servers || return
+  # redis-tools holds the server, which takes its role from the name that it is called by.
+  [[ -L $redis ]] || ln -s /usr/bin/redis-check-rdb "$redis"
 }
 
 # Puts Debian's kernel, which has Yama, in $tools/kernel for QEMU to start.
