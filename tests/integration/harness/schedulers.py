@@ -9,7 +9,7 @@ import re
 import signal
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -21,11 +21,13 @@ from .process import wait_until
 
 
 @contextlib.contextmanager
-def schedulers_mounted() -> Iterator[None]:
+def schedulers_mounted(roots: Sequence[Path] = (SERVERS,)) -> Iterator[None]:
+    """The /usr of the first root goes on top."""
     require_real_root()
     if not (SERVERS / ".complete").exists():
         pytest.skip("the schedulers are not unpacked under RDV_TEST_MPI_DIR; .ci/run does that")
-    subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={SERVERS}/usr:/usr", "overlay", "/usr"], check=True)
+    layers = ":".join(f"{root}/usr" for root in roots)
+    subprocess.run(["mount", "-t", "overlay", "-o", f"lowerdir={layers}:/usr", "overlay", "/usr"], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755,X-mount.mkdir", "tmpfs", "/run"], check=True)
     try:
         yield
@@ -102,24 +104,34 @@ PartitionName=all Nodes=ALL Default=YES LLN=YES
 
 
 class Slurm(Scheduler):
-    """Each host has two CPUs and two fake GPUs."""
+    """Each host has two CPUs and two fake GPUs.
+
+    `settings` are lines for slurm.conf. They replace the usual lines that begin with the same name.
+    """
 
     name = "slurm"
-    daemons = ("munged", "slurmctld", "slurmd")
+    daemons: tuple[str, ...] = ("munged", "slurmctld", "slurmd")
 
-    def __init__(self, cluster: Cluster, hosts: list[Host] | None = None) -> None:
+    def __init__(self, cluster: Cluster, hosts: list[Host] | None = None, settings: Sequence[str] = ()) -> None:
         super().__init__(cluster, hosts)
         count = str(len(self.hosts))
         cluster.env["SLURM_CONF"] = self.state / "slurm.conf"
-        (self.state / "slurm.conf").write_text(_SLURM_CONF.format(state=self.state, count=count))
+        replaced = {line.partition("=")[0] for line in settings}
+        usual = _SLURM_CONF.format(state=self.state, count=count).splitlines()
+        kept = [line for line in usual if line.partition("=")[0] not in replaced]
+        (self.state / "slurm.conf").write_text("\n".join([*kept, *settings, ""]))
         (self.state / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         Path("/run/munge").mkdir(exist_ok=True)
         self.ask("mungekey", "--force", "--keyfile=/run/munge/key")
         self.ask("munged", "--force", *(f"--{kind}-file=/run/munge/{kind}" for kind in ("key", "log", "seed")))
+        self._prepare()
         self.ask("slurmctld")
         for host in self.hosts:
             host.run("slurmd").succeeds()
         wait_until(lambda: self.ask("sinfo", "-h", "-t", "idle", "-o", "%D %T").split() == [count, "idle"], "Slurm")
+
+    def _prepare(self) -> None:
+        """Runs after munged has started, and before the controller does."""
 
     def queue(self) -> list[str]:
         return self.ask("squeue", "--noheader", "--array").splitlines()
