@@ -230,7 +230,7 @@ void Resources::choose_keys(const std::optional<Uri>& earlier) {
     }
     // A state keeps its certificate even if the server is restarted without --tls, since the clients' URIs hold it.
     uri_.certificate = earlier ? earlier->certificate : "";
-    if (options_.tls && uri_.certificate.empty()) {
+    if (uri_.certificate.empty() && (options_.tls || !accepts_ed25519())) {
         auto [der, key] = make_certificate();
         uri_.certificate = std::move(der);
         tls_key_ = std::move(key);

@@ -30,12 +30,26 @@ v1::Error refusal_of_secret(const Address& address) {
         .error();
 }
 
+v1::Error refusal_of_key(const Address& address) {
+    return error_reply(v1::Error::UNSUPPORTED,
+                       fmt::format("this host's OpenSSL takes no Ed25519 key, as in FIPS mode, and the server at {} "
+                                   "has one; start it with --tls, and use the URI that it reports then",
+                                   address.text()))
+        .error();
+}
+
+/// Empty if this host cannot make it.
+Certificate certificate_for(const Uri& uri) try {
+    return uri.certificate.empty() ? certificate_from_secret(uri.secret) : Certificate{uri.certificate, ""};
+} catch (const std::runtime_error&) {
+    return {};
+}
+
 } // namespace
 
 Dial::Dial(Transport& transport, Uri uri, std::chrono::milliseconds timeout, std::function<void(Result)> done)
-    : transport_(transport), uri_(std::move(uri)),
-      trusted_(uri_.certificate.empty() ? certificate_from_secret(uri_.secret) : Certificate{uri_.certificate, ""}),
-      timeout_(timeout), done_(std::move(done)), attempts_(uri_.addresses.size()), timer_(transport.loop()) {
+    : transport_(transport), uri_(std::move(uri)), trusted_(certificate_for(uri_)), timeout_(timeout),
+      done_(std::move(done)), attempts_(uri_.addresses.size()), timer_(transport.loop()) {
     try_next();
 }
 
@@ -60,7 +74,7 @@ bool Dial::awaits_answer() const {
 void Dial::try_next() {
     const auto index = tried_++;
     if (!attempts_.at(index).wire || std::chrono::steady_clock::now() - attempts_[index].began > longest_attempt) {
-        open(index, uri_.secret.empty());
+        open(index, uri_.secret.empty() || trusted_.der.empty());
     }
     if (tried_ < uri_.addresses.size()) {
         timer_.start(stagger, [this] { try_next(); });
@@ -91,6 +105,9 @@ void Dial::probed(std::size_t index, const v1::Greeting& greeting) {
     if (greeting.protocol() != protocol_version) {
         probe_result_.refusal = refusal_of_release(uri_.addresses[index], greeting.protocol());
         failed(index, "it is of another release of rdv");
+    } else if (!uri_.secret.empty() && !accepts_ed25519()) {
+        probe_result_.refusal = refusal_of_key(uri_.addresses[index]);
+        failed(index, "this host takes no Ed25519 key");
     } else if (greeting.certificate() != trusted_.der) {
         probe_result_.refusal = refusal_of_secret(uri_.addresses[index]);
         failed(index, "it does not know the secret");

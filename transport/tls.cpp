@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include <openssl/ec.h>
+#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
@@ -81,6 +82,36 @@ Certificate certificate_from_secret(const std::string& secret) {
     return self_signed(
         {::EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, seed.data(), seed.size()), ::EVP_PKEY_free},
         nullptr);
+}
+
+/// A policy can forbid the key, or only its signatures in TLS. So this shakes hands with itself, in memory.
+bool accepts_ed25519() try {
+    const auto certificate = certificate_from_secret("");
+    const std::unique_ptr<SSL_CTX, decltype(&::SSL_CTX_free)> context(::SSL_CTX_new(::TLS_method()), ::SSL_CTX_free);
+    require_of_openssl(context != nullptr);
+    using Connection = std::unique_ptr<SSL, decltype(&::SSL_free)>;
+    const Connection client(::SSL_new(context.get()), ::SSL_free);
+    const Connection server(::SSL_new(context.get()), ::SSL_free);
+    const std::unique_ptr<BIO, decltype(&::BIO_free)> text(::BIO_new_mem_buf(certificate.key_pem.c_str(), -1),
+                                                           ::BIO_free);
+    const Key key(::PEM_read_bio_PrivateKey(text.get(), nullptr, nullptr, nullptr), ::EVP_PKEY_free);
+    BIO *near = nullptr, *far = nullptr;
+    require_of_openssl(client && server && key && ::SSL_use_PrivateKey(server.get(), key.get()) == 1 &&
+                       ::SSL_use_certificate_ASN1(server.get(), unsigned_bytes(certificate.der.data()),
+                                                  static_cast<int>(certificate.der.size())) == 1 &&
+                       ::BIO_new_bio_pair(&near, 0, &far, 0) == 1);
+    ::SSL_set_bio(client.get(), near, near);
+    ::SSL_set_bio(server.get(), far, far);
+    bool has_connected = false;
+    for (int flight = 0; flight < 4 && !has_connected; ++flight) {
+        has_connected = ::SSL_connect(client.get()) == 1;
+        ::SSL_accept(server.get());
+    }
+    ::ERR_clear_error();
+    return has_connected;
+} catch (const std::runtime_error&) {
+    ::ERR_clear_error();
+    return false;
 }
 
 } // namespace rdv

@@ -23,6 +23,9 @@ struct Certificate {
 /// bytes, and only a server that knows the secret can complete a handshake. docs/server.md gives the format.
 [[nodiscard]] Certificate certificate_from_secret(const std::string& secret);
 
+/// Whether this host's OpenSSL can complete a handshake with such a certificate. In FIPS mode it cannot.
+[[nodiscard]] bool accepts_ed25519();
+
 /// From now on, OpenSSL holds no buffers for an idle connection. gRPC has no setting for that.
 void release_idle_tls_buffers();
 
