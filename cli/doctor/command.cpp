@@ -156,11 +156,11 @@ void rdv::cli::add_doctor_command(CommandLine& rdv) {
     command.number("--jobs", "N", options->nodes.jobs, 2, doctor::most_jobs,
                    "Also submit N short jobs, check from their hosts, and write a report");
     command.option("--scheduler", "NAME", options->nodes.scheduler, "As for `rdv submit`");
+    command.flag("--exclusive", options->nodes.exclusive, "As for `rdv submit`");
     command.option("-o,--option", "OPTION", options->nodes.scheduler_options,
                    "Pass this to the scheduler's submit command; may be repeated");
     options->server.add_to(command);
-    command.examples(
-        {"rdv doctor", "rdv doctor --mpicc mpicc.mpich", "rdv doctor --jobs 2 -o --exclusive -o --time=30"});
+    command.examples({"rdv doctor", "rdv doctor --mpicc mpicc.mpich", "rdv doctor --jobs 2 --exclusive -o --time=30"});
     command.action([options] { return doctor::examine(*options); });
     doctor::add_peers_command(rdv);
 }

@@ -61,6 +61,7 @@ struct JobChoice {
     std::optional<std::int64_t> jobs;
     std::optional<std::string> scheduler;
     std::vector<std::string> scheduler_options;
+    bool exclusive = false;
 };
 
 /// Submits the jobs, which must see the runner's folder, and tries the server, TCP and each way in from their hosts.

@@ -95,6 +95,9 @@ private:
         if (choice_.scheduler) {
             words.push_back("--scheduler=" + *choice_.scheduler);
         }
+        if (choice_.exclusive) {
+            words.emplace_back("--exclusive");
+        }
         for (const auto& option : choice_.scheduler_options) {
             words.insert(words.end(), {"-o", option});
         }
@@ -163,7 +166,7 @@ private:
         report_.ok("jobs", fmt::format("{} reach the server, from {}", counted(hosts.size(), "job"), names));
         if (const auto twice = std::ranges::adjacent_find(hosts); twice != hosts.end()) {
             report_.warn("jobs", fmt::format("two are on {}, so what follows may say nothing about the network; ask "
-                                             "for whole hosts, as with -o --exclusive",
+                                             "for whole hosts with --exclusive",
                                              *twice));
         }
         return is_complete_ = true;
