@@ -34,8 +34,14 @@ bool is_same_run(const Member& member, const Member& applicant) {
 }
 
 bool is_later_run(const Member& earlier, const Member& later) {
-    return earlier.job.restarts() < later.job.restarts() && !later.job.scheduler_job().empty() &&
-           earlier.job.scheduler_job() == later.job.scheduler_job();
+    const auto& before = earlier.job;
+    const auto& now = later.job;
+    // Not every scheduler counts requeues. But the same node of the same array element cannot be on two hosts at once.
+    const bool has_moved = before.restarts() == now.restarts() && (now.submitted() || now.has_array_index()) &&
+                           index_of(before) == index_of(now) && before.node() == now.node() &&
+                           earlier.client.host() != later.client.host() && earlier.arrived_ms < later.arrived_ms;
+    return (before.restarts() < now.restarts() || has_moved) && !now.scheduler_job().empty() &&
+           before.scheduler_job() == now.scheduler_job();
 }
 
 bool has_left(const Group& group, const Member& applicant) {
