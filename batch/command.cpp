@@ -76,14 +76,28 @@ std::string leading_number(std::string_view text) {
     return std::string(text.substr(0, text.find_first_not_of("0123456789")));
 }
 
-Words ids_of_records_with(std::string_view tag, std::string_view listing, std::string_view label) {
-    Words ids;
+std::string_view line_after(std::string_view text, std::string_view label) {
+    const auto at = text.find(label);
+    const auto rest = at == std::string_view::npos ? "" : text.substr(at + label.size());
+    return trim(rest.substr(0, rest.find('\n')));
+}
+
+std::vector<std::string_view> records_of(std::string_view listing, std::string_view label) {
+    std::vector<std::string_view> records;
     for (auto at = listing.find(label); at != std::string_view::npos;) {
         const auto next = listing.find(label, at + 1);
-        if (const auto record = listing.substr(at, next - at); contains(record, tag)) {
+        records.push_back(listing.substr(at, next - at));
+        at = next;
+    }
+    return records;
+}
+
+Words ids_of_records_with(std::string_view tag, std::string_view listing, std::string_view label) {
+    Words ids;
+    for (const auto record : records_of(listing, label)) {
+        if (contains(record, tag)) {
             ids.emplace_back(word_after(record, label));
         }
-        at = next;
     }
     return ids;
 }

@@ -40,6 +40,10 @@ using RunCommand = std::function<SubprocessResult(const Command&)>;
 [[nodiscard]] std::vector<Words> rows_of(std::string_view text);
 /// The digits with which `text` begins.
 [[nodiscard]] std::string leading_number(std::string_view text);
+/// The rest of the line after the first `label`, trimmed.
+[[nodiscard]] std::string_view line_after(std::string_view text, std::string_view label);
+/// The parts of a listing that each begin with `label`.
+[[nodiscard]] std::vector<std::string_view> records_of(std::string_view listing, std::string_view label);
 /// In a listing whose records each begin with `label` and a job's id, the ids of those that contain `tag`.
 [[nodiscard]] Words ids_of_records_with(std::string_view tag, std::string_view listing, std::string_view label);
 /// `words`, and then `more`.

@@ -4,6 +4,8 @@
 #include <stdexcept>
 
 #include <fmt/core.h>
+#include <fnmatch.h>
+#include <unistd.h>
 
 #include "batch/scheduler.h"
 #include "support/duration.h"
@@ -33,7 +35,11 @@ std::optional<JobIdentity> read_identity(const batch::Scheduler& scheduler, cons
     JobIdentity job{.scheduler = std::string(scheduler.name()),
                     .scheduler_job = id,
                     .restarts = count_restarts(text(names.restarts), names.restarts_at_first)};
-    if (const auto index = parse_integer(text(names.index)); index && *index >= names.least_index) {
+    // Where the id has the index in brackets, the job's further tasks may get no other.
+    const auto bracket = names.index_marks != nullptr ? id.find('[') : std::string::npos;
+    const auto in_id = bracket == std::string::npos ? "" : batch::leading_number(id.substr(bracket + 1));
+    if (const auto index = parse_integer(text(names.index).empty() ? in_id : text(names.index));
+        index && *index >= names.least_index) {
         job.array_index = index;
         job.first_index = parse_integer(text(names.first_index));
     }
@@ -58,10 +64,6 @@ JobIdentity innermost_job(const Environment& variable) {
         }
     }
     return {};
-}
-
-const batch::Scheduler& own_scheduler(const Environment& variable) {
-    return batch::scheduler_named(scheduler_name(variable));
 }
 
 } // namespace
@@ -101,8 +103,18 @@ std::string scheduler_name(const Environment& variable) {
     return innermost_job(variable).scheduler;
 }
 
+bool means_end(int signal, const std::function<batch::TimeLimit()>& time_left, const Environment& variable) {
+    constexpr std::chrono::minutes much_time{5};
+    const auto own = batch::own_scheduler(variable).end_signals();
+    // In an interactive job SIGINT comes from the keyboard.
+    return signal == SIGTERM || (signal == own.at_kill && ::isatty(STDIN_FILENO) == 0) ||
+           (signal == own.at_limit && time_left() < much_time);
+}
+
 bool identifies_job(std::string_view variable) {
-    const auto is_it = [&](const char* name) { return name != nullptr && name == variable; };
+    const auto is_it = [&](const char* name) {
+        return name != nullptr && ::fnmatch(name, std::string(variable).c_str(), 0) == 0;
+    };
     const auto is_of = [&](const batch::Scheduler* scheduler) {
         const auto names = scheduler->job_variables();
         const auto own = {names.job,   names.task,     names.index, names.first_index,
@@ -124,19 +136,19 @@ Words scheduler_variable_patterns() {
 }
 
 Allocation allocation_of(const Environment& variable, std::string_view host) {
-    return own_scheduler(variable).allocation(variable, host);
+    return batch::own_scheduler(variable).allocation(variable, host);
 }
 
 std::optional<std::int64_t> schedulers_thread_count(const Environment& variable, const batch::RunCommand& run) {
     const auto threads = variable("OMP_NUM_THREADS");
-    return threads && own_scheduler(variable).has_set_thread_count(variable, run) ? parse_integer(*threads)
-                                                                                  : std::nullopt;
+    return threads && batch::own_scheduler(variable).has_set_thread_count(variable, run) ? parse_integer(*threads)
+                                                                                         : std::nullopt;
 }
 
 std::optional<milliseconds> time_left(const Environment& variable, const batch::RunCommand& run) {
     const auto text = variable("RDV_TIME_LEFT");
     if (!text) {
-        return own_scheduler(variable).time_left(variable, run);
+        return batch::own_scheduler(variable).time_left(variable, run);
     }
     const auto given = parse_duration(*text);
     if (!given) {
@@ -156,7 +168,7 @@ std::optional<milliseconds> time_left() {
 
 std::optional<std::string> why_array_cannot_gather(std::uint32_t least_jobs, std::uint32_t most_jobs,
                                                    const Environment& variable, const batch::RunCommand& run) {
-    const auto& scheduler = own_scheduler(variable);
+    const auto& scheduler = batch::own_scheduler(variable);
     // An array of another size shares the group with other jobs, or feeds several groups. `rdv submit` checks its own.
     if (const auto size = scheduler.array_size(variable);
         least_jobs < 2 || size < least_jobs || size > most_jobs || variable("RDV_ARRAY_OFFSET")) {

@@ -47,7 +47,12 @@ using Environment = std::function<std::optional<std::string>(const char* name)>;
 /// JobIdentity::scheduler alone.
 [[nodiscard]] std::string scheduler_name(const Environment& variable);
 
-/// Whether identify_job reads this variable. A job must not hand those on to a job that it submits.
+/// Whether this job's scheduler tells it to end with this signal. One that announces the limit is somebody's own
+/// request while the job has much `time_left`.
+[[nodiscard]] bool means_end(int signal, const std::function<std::optional<std::chrono::milliseconds>()>& time_left,
+                             const Environment& variable = environment);
+
+/// Whether the variable describes a job, so that this one must not hand it on to a job that it submits.
 [[nodiscard]] bool identifies_job(std::string_view variable);
 /// Patterns, such as "SLURM_*", for the variables with which any scheduler describes a job or its host.
 [[nodiscard]] Words scheduler_variable_patterns();

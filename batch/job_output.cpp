@@ -51,6 +51,16 @@ std::vector<OutputFile> own_output_files() {
     return files;
 }
 
+std::vector<std::string> lasting_paths(const std::vector<OutputFile>& files) {
+    if (auto path = batch::own_scheduler(environment).final_output_file(environment, batch::run_briefly);
+        !path.empty() && is_utf8(path)) {
+        return {std::move(path)};
+    }
+    std::vector<std::string> paths;
+    std::ranges::transform(files, std::back_inserter(paths), &OutputFile::path);
+    return paths;
+}
+
 std::string notice_in_files(const std::vector<OutputFile>& files, std::string_view scheduler, const std::string& job) {
     std::string text;
     for (const auto& file : files) {

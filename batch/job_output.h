@@ -18,6 +18,9 @@ struct OutputFile {
 /// that RDV_OUTPUT_FILE names.
 [[nodiscard]] std::vector<OutputFile> own_output_files();
 
+/// Where the user finds these files of this job. Some schedulers move them when the job has ended.
+[[nodiscard]] std::vector<std::string> lasting_paths(const std::vector<OutputFile>& files);
+
 /// The last that the scheduler has written about the end of `job`, near the ends of those files that can be read.
 /// Empty if there is nothing.
 [[nodiscard]] std::string notice_in_files(const std::vector<OutputFile>& files, std::string_view scheduler,

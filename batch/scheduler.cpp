@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include "support/duration.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::batch {
@@ -41,8 +45,62 @@ const Scheduler& scheduler_named(std::string_view name) {
     return found != all.end() ? **found : unknown;
 }
 
+const Scheduler& own_scheduler(const Environment& variable) {
+    return scheduler_named(scheduler_name(variable));
+}
+
 JobEnd Scheduler::read_notice(const std::string& notice) const {
-    return {printable(notice)};
+    return {printable(notice), notice.ends_with(limit_notice) ? JobEnd::Cause::time_limit : JobEnd::Cause::unknown};
+}
+
+Words Scheduler::ids_of_siblings(const JobIdentity& job, const RunCommand& /*run*/) const {
+    const auto id = parse_integer(job.submission) ? id_of(job.submission, {}) : "";
+    return id.empty() ? Words{} : Words{id};
+}
+
+JobEnd Scheduler::end_of(const std::string& own_name, std::uint32_t restarts, const Words& ids,
+                         const RunCommand& run) const {
+    const auto end_in = [&](const Listing& runs) {
+        const auto found = std::ranges::find_if(
+            runs, [&](const ListedJob& job) { return job.own_name == own_name && job.restarts >= restarts; });
+        return found == runs.end()          ? JobEnd{}
+               : found->restarts > restarts ? JobEnd{"REQUEUED", JobEnd::Cause::requeued}
+                                            : found->end;
+    };
+    const auto id = id_of(own_name, ids);
+    if (id.empty()) {
+        return {};
+    }
+    const auto end = end_in(history({id}, run));
+    return end.text.empty() ? end_in(list({id}, run).value_or(Listing{})) : end;
+}
+
+void explain_reason(ListedJob& job, std::span<const PendingReason> reasons) {
+    const auto known =
+        std::ranges::find_if(reasons, [&](const PendingReason& reason) { return contains(job.reason, reason.mark); });
+    if (job.is_pending() && known != reasons.end()) {
+        job.meaning = known->meaning;
+        job.obstacle = known->obstacle;
+    }
+    if (job.obstacle >= Obstacle::hold) {
+        job.state = JobState::blocked;
+    }
+}
+
+JobEnd::Cause cause_by_status(std::int64_t status) {
+    const auto signal = status - status_after_signal;
+    return status == 0 || signal == SIGINT || signal == SIGTERM ? JobEnd::Cause::unknown : JobEnd::Cause::failure;
+}
+
+void add_cap(std::vector<Cap>& caps, Cap::Of of, std::string_view most, std::string source) {
+    if (const auto number = parse_integer(most).value_or(0); number > 0) {
+        caps.push_back({of, static_cast<std::uint64_t>(number), std::move(source)});
+    }
+}
+
+std::string user_name() {
+    const auto* user = ::getpwuid(::getuid());
+    return user != nullptr ? user->pw_name : environment("USER").value_or("");
 }
 
 TimeLimit remainder_since_writing(TimeLimit limit, const std::string& file) {

@@ -4,6 +4,7 @@
 // chooses the time limit and how to wait. The defaults here are those of a scheduler that cannot tell.
 #pragma once
 
+#include <csignal>
 #include <memory>
 #include <span>
 
@@ -35,10 +36,43 @@ struct JobVariables {
     const char* proof = nullptr;
     /// The names above are no variables, but attributes in the file that this variable names.
     const char* ad_file = nullptr;
-    /// Further variables that would mislead a job which this one submits.
+    /// Patterns for further variables that would mislead a job which this one submits.
     std::vector<const char*> not_inherited;
     /// Patterns for all that describes the job or its host. A rank on another job must not get these.
     Words patterns;
+};
+
+/// The first signals with which a scheduler ends a job.
+struct EndSignals {
+    int at_limit = SIGTERM;
+    /// At a cancellation or a requeue.
+    int at_kill = SIGTERM;
+    /// They go to every process of the job.
+    bool reach_all = false;
+    /// How long a job can count on living after its limit.
+    std::chrono::milliseconds time_after_limit = std::chrono::seconds(30);
+};
+
+/// Follows the name of the signal, in the notice of a job that has got EndSignals::at_limit.
+inline constexpr const char* limit_notice = ", which announces the time limit";
+
+/// For a job that can be preempted.
+struct Preemption {
+    /// Present if this process would not get the signal with which the grace time begins. The command runs until its
+    /// stdin ends, and prints a line at that signal.
+    std::optional<Command> sentinel;
+    /// If the job is being preempted: what is left of its grace time, and the scheduler's words.
+    TimeLimit grace;
+    std::string notice;
+};
+
+/// A site's limit on what one user's jobs can have at once.
+struct Cap {
+    enum class Of { running_jobs, queued_jobs, cpus, nodes };
+    Of of;
+    std::uint64_t most;
+    /// In the scheduler's words, as "MaxJobsPU of the QOS normal".
+    std::string source;
 };
 
 /// One array of jobs that are alike, or a single job.
@@ -59,6 +93,8 @@ struct JobRequest {
     bool exclusive = false;
     /// The user's. They come last, and so override rdv's.
     Words options;
+    /// The hosts that the jobs are to keep off.
+    Words excluded_hosts;
     /// Where the job script is saved, if it does not go to the command's stdin.
     std::string script_file;
     /// For `find`: the ids of the submission's other jobs, which it need not look into.
@@ -117,6 +153,16 @@ public:
         return "";
     }
     [[nodiscard]] virtual JobEnd read_notice(const std::string& notice) const;
+    /// Where the job's output will be once it has ended, if it is spooled until then.
+    [[nodiscard]] virtual std::string final_output_file(const Environment& /*job*/, const RunCommand& /*run*/) const {
+        return "";
+    }
+    [[nodiscard]] virtual EndSignals end_signals() const { return {}; }
+    /// Nothing if the site gives no grace time of its own at a preemption.
+    [[nodiscard]] virtual std::optional<Preemption> preemption(const Environment& /*job*/,
+                                                               const RunCommand& /*run*/) const {
+        return {};
+    }
 
     // A request.
 
@@ -132,15 +178,25 @@ public:
                                                        const RunCommand& /*run*/) const {
         return {};
     }
+    /// Those that the request is sure to be under. Nothing if the scheduler does not tell.
+    [[nodiscard]] virtual std::optional<std::vector<Cap>>
+    caps(const JobRequest& /*request*/, const Environment& /*submitter*/, const RunCommand& /*run*/) const {
+        return {};
+    }
     /// The option with which users name an array themselves.
     [[nodiscard]] virtual OptionNames array_option() const { return {}; }
     /// The most jobs in one array. 0: no limit.
     [[nodiscard]] virtual std::uint32_t largest_array(const RunCommand& /*run*/) const { return 0; }
     /// The lines for the top of the job script.
     [[nodiscard]] virtual Words directives(const JobRequest& /*request*/) const { return {}; }
-    /// In the job script, starts the command that follows it on each of the job's nodes. Empty if rdv knows no way.
-    [[nodiscard]] virtual std::string node_launcher(const JobRequest& /*request*/) const { return ""; }
+    /// The last lines of the job script, which run the shell's `command` once on each of the job's nodes. Empty if rdv
+    /// knows no way.
+    [[nodiscard]] virtual std::string on_each_node(const JobRequest& /*request*/,
+                                                   const std::string& /*command*/) const {
+        return "";
+    }
     [[nodiscard]] virtual bool can_ask_for_whole_hosts() const { return true; }
+    [[nodiscard]] virtual bool can_exclude_hosts() const { return true; }
 
     // Commands. Those that return an optional give nothing if the scheduler does not answer.
 
@@ -149,6 +205,8 @@ public:
     [[nodiscard]] virtual std::vector<Command> submit_commands(const JobRequest& /*request*/) const { return {}; }
     /// From what one of those commands has printed.
     [[nodiscard]] virtual Words submitted_ids(std::string_view /*output*/) const { return {}; }
+    /// Whether such a command has failed with these words because the user has too many jobs in the queue.
+    [[nodiscard]] virtual bool means_full_queue(std::string_view /*errors*/) const { return false; }
     /// The ids that submitting the request would have printed, for as long as its jobs have not ended. One may
     /// stand there several times.
     [[nodiscard]] virtual std::optional<Words> find(const JobRequest& /*request*/, const RunCommand& /*run*/) const {
@@ -158,21 +216,28 @@ public:
     [[nodiscard]] virtual std::optional<Listing> list(const Words& /*ids*/, const RunCommand& /*run*/) const {
         return {};
     }
+    /// Of all the user's jobs.
+    [[nodiscard]] virtual std::optional<std::size_t> count_running_jobs(const RunCommand& /*run*/) const { return {}; }
     /// For ids of single jobs and of whole arrays.
     [[nodiscard]] virtual std::vector<Command> cancel_commands(const Words& /*ids*/) const { return {}; }
 
-    // For `rdv why`.
-
     /// The runs of these jobs that have ended, from a record that lasts longer than the queue's.
     [[nodiscard]] virtual Listing history(const Words& /*ids*/, const RunCommand& /*run*/) const { return {}; }
-    /// About the run of `job` after so many requeues. `ids` are those of its submission, if they are known.
-    [[nodiscard]] virtual JobEnd end_of(const std::string& /*job*/, std::uint32_t /*restarts*/, const Words& /*ids*/,
-                                        const RunCommand& /*run*/) const {
-        return {};
-    }
-    /// Whether `list` takes this Job.submission, of jobs that the user has submitted.
-    [[nodiscard]] virtual bool can_list_array(const std::string& /*submission*/) const { return false; }
+
+    // For `rdv why`.
+
+    /// What `list` and `history` take for a job that calls itself `own_name`. Empty if that is no job of this
+    /// scheduler. `ids` are those of its submission, if they are known.
+    [[nodiscard]] virtual std::string id_of(const std::string& /*own_name*/, const Words& /*ids*/) const { return ""; }
+    /// What `list` takes for all jobs that the user has submitted together with this one.
+    [[nodiscard]] virtual Words ids_of_siblings(const JobIdentity& job, const RunCommand& run) const;
+    /// About the run of `own_name` after so many requeues.
+    [[nodiscard]] JobEnd end_of(const std::string& own_name, std::uint32_t restarts, const Words& ids,
+                                const RunCommand& run) const;
 };
+
+/// That of the job that this process is in.
+[[nodiscard]] const Scheduler& own_scheduler(const Environment& variable);
 
 /// Those that `rdv submit` knows, in the order in which it tries them.
 [[nodiscard]] std::span<const Scheduler* const> submit_schedulers();
@@ -187,6 +252,25 @@ public:
 
 // For the schedulers' own files.
 
+/// A reason for which a scheduler may keep a job pending.
+struct PendingReason {
+    /// A part of the scheduler's words.
+    const char* mark;
+    const char* meaning;
+    Obstacle obstacle = Obstacle::request;
+};
+/// Gives a pending job the meaning, the obstacle and the state of the first of these that its reason holds.
+void explain_reason(ListedJob& job, std::span<const PendingReason> reasons);
+inline constexpr const char* meaning_of_a_cap = "no more may run at once, and the jobs that wait for the group count";
+
+/// For a job whose status alone is known. One that a scheduler's signal has ended has not failed by itself.
+[[nodiscard]] JobEnd::Cause cause_by_status(std::int64_t status);
+
+/// Adds the cap, if `most` is a number above 0.
+void add_cap(std::vector<Cap>& caps, Cap::Of of, std::string_view most, std::string source);
+
+/// The name of the user that this process runs as.
+[[nodiscard]] std::string user_name();
 /// What is left of `limit`, for a job that started when `file` was written.
 [[nodiscard]] TimeLimit remainder_since_writing(TimeLimit limit, const std::string& file);
 /// What is left of `limit` after `used`, which are both TIMEs.

@@ -37,14 +37,20 @@ batch::JobEnd ask_about_job(const v1::Member& member, const v1::Submission* subm
 }
 
 /// For jobs that the user has submitted: a submission that stands for the arrays that they come from.
-v1::Submission arrays_in(const v1::Status& status) {
+v1::Submission arrays_in(const v1::Status& status, const batch::RunCommand& run) {
     v1::Submission arrays;
+    std::set<std::string> seen;
     std::set<std::string> ids;
     const auto add = [&](const v1::Member& member) {
         const auto& job = member.job();
-        if (!job.submitted() && batch::scheduler_named(job.scheduler()).can_list_array(job.submission())) {
+        if (job.submitted() || !seen.insert(job.submission()).second) {
+            return;
+        }
+        for (const auto& id :
+             batch::scheduler_named(job.scheduler())
+                 .ids_of_siblings({.scheduler_job = job.scheduler_job(), .submission = job.submission()}, run)) {
             arrays.set_scheduler(job.scheduler());
-            ids.insert(job.submission());
+            ids.insert(id);
         }
     };
     for (const auto& group : status.groups()) {
@@ -98,13 +104,18 @@ int explain(const ServerOptions& server, const std::string& name, bool as_json) 
 
     const auto* submission = submission_in(status, name);
     submit::SchedulerCommands commands(client, scheduler_timeout);
-    auto diagnosis =
-        diagnose(name, status,
-                 {[&](const v1::Member& job) { return ask_about_job(job, submission, commands.runner()); },
-                  [&] { return list_jobs(submission != nullptr ? *submission : arrays_in(status), commands); }});
+    auto diagnosis = diagnose(
+        name, status,
+        {[&](const v1::Member& job) { return ask_about_job(job, submission, commands.runner()); },
+         [&] {
+             return list_jobs(submission != nullptr ? *submission : arrays_in(status, commands.runner()), commands);
+         }});
     if (!diagnosis) {
         throw std::runtime_error(
             fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(name)));
+    }
+    if (submission != nullptr) {
+        diagnosis->lines = batch::followed_by(std::move(diagnosis->lines), troubles_of(*submission));
     }
     // A job that has never reached the server has not named its file.
     const auto has_started = [](const Absentees& some) { return !some.job.is_pending(); };

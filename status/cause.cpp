@@ -11,6 +11,7 @@
 #include "status/attendance.h"
 #include "status/evidence.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "status/summary.h"
 #include "support/spawn.h"
 #include "support/text.h"
@@ -39,12 +40,6 @@ constexpr std::array ending_names{
     EndingNames{Ending::out_of_memory, "out_of_memory", "ran out of memory"},
     EndingNames{Ending::job_cancelled, "job_cancelled", "was cancelled in the scheduler"},
 };
-
-std::vector<const v1::Member*> all_members(const v1::GroupStatus& group) {
-    std::vector<const v1::Member*> all(group.members().pointer_begin(), group.members().pointer_end());
-    all.insert(all.end(), group.former_members().pointer_begin(), group.former_members().pointer_end());
-    return all;
-}
 
 bool is_from_outside(const v1::Failure& failure) {
     const int signal = failure.signal() != 0 ? failure.signal() : failure.status() - status_after_signal;
@@ -112,21 +107,29 @@ std::string hosts_of(const std::vector<const v1::Member*>& jobs) {
 
 } // namespace
 
-Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
+batch::JobEnd end_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
+                     const AskAboutJob& ask) {
     const bool has_notice = !job.notice().empty();
-    const auto job_end = has_notice ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
-                         : ask      ? ask(job)
-                                    : batch::JobEnd{};
-    // What the scheduler did to the job after that time cannot be the cause.
-    auto ending = has_notice || job_end.time_ms <= time_ms + signal_slack_ms ? job_end.cause : Ending::unknown;
+    auto end = has_notice ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
+               : ask      ? ask(job)
+                          : batch::JobEnd{};
+    // What the scheduler did to the job after that time cannot be the cause, and a bare failure explains nothing.
+    if ((!has_notice && end.time_ms > time_ms + signal_slack_ms) || end.cause == Ending::failure) {
+        end.cause = Ending::unknown;
+    }
     // With --grace a job ends itself ahead of its limit.
     const auto early_ms = job.interrupted_by() == SIGTERM ? static_cast<std::int64_t>(group.policy().grace_ms()) : 0;
-    if (ending == Ending::unknown && job.deadline_ms() != 0 &&
+    if (end.cause == Ending::unknown && job.deadline_ms() != 0 &&
         time_ms >= job.deadline_ms() - early_ms - signal_slack_ms && time_ms <= job.deadline_ms() + overtime_ms) {
-        ending = Ending::time_limit;
+        end.cause = Ending::time_limit;
     }
+    return end;
+}
+
+Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
+    const auto job_end = end_of(group, job, time_ms, ask);
     Cause cause{.job = &job, .scheduler_says = job_end.text};
-    if (const auto* names = std::ranges::find(ending_names, ending, &EndingNames::ending);
+    if (const auto* names = std::ranges::find(ending_names, job_end.cause, &EndingNames::ending);
         names != ending_names.end()) {
         cause.kind = names->kind;
         cause.lines.push_back(fmt::format("{} {}", title_of(job), names->words));

@@ -29,6 +29,9 @@ struct Cause {
 [[nodiscard]] Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
                              const AskAboutJob& ask = {});
 /// Why a job has ended that was told to end, or that went away while it waited. `time_ms` is when that happened.
+[[nodiscard]] batch::JobEnd end_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
+                                   const AskAboutJob& ask);
+/// The same, in words.
 [[nodiscard]] Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
                               const AskAboutJob& ask);
 

@@ -96,7 +96,7 @@ void add_deadline_check(Outlook& outlook, const v1::GroupStatus& group, std::int
         return;
     }
     const auto& first = **std::ranges::min_element(waiters, {}, &v1::Member::deadline_ms);
-    const auto gives_up_ms = first.deadline_ms() - static_cast<std::int64_t>(group.policy().need_ms());
+    const auto gives_up_ms = first.deadline_ms() - static_cast<std::int64_t>(need_ms_of(first.job(), group.policy()));
     const auto limit = fmt::format("{} can wait for another {}", title_of(first), time_between(now_ms, gives_up_ms));
     if (outlook.is_blocked || outlook.start_ms > gives_up_ms) {
         outlook.time_will_last = false;

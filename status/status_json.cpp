@@ -185,6 +185,8 @@ Json submission_json(const v1::Submission& submission) {
             {"ended_ms", or_null(submission.ended_ms())},
             {"batches", list(submission.ledger().batches(), batch_json)},
             {"replacements", submission.ledger().replacements()},
+            {"avoided_hosts", avoided_hosts(submission.ledger())},
+            {"refusal", or_null(submission.ledger().refusal())},
             {"supervisor", submission.has_supervisor() ? client_json(submission.supervisor()) : Json()}};
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "batch/scheduler.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -28,6 +30,12 @@ bool is_present(const v1::Member& job) {
     return job.state() != v1::Member::LEFT && job.state() != v1::Member::FAILED;
 }
 
+std::vector<const v1::Member*> all_members(const v1::GroupStatus& group) {
+    std::vector<const v1::Member*> all(group.members().pointer_begin(), group.members().pointer_end());
+    all.insert(all.end(), group.former_members().pointer_begin(), group.former_members().pointer_end());
+    return all;
+}
+
 std::uint32_t jobs_present(const v1::GroupStatus& group) {
     return static_cast<std::uint32_t>(std::ranges::count_if(group.members(), is_present) + group.late_jobs_size());
 }
@@ -36,6 +44,24 @@ bool is_part_of(const std::string& submission, const v1::GroupStatus& group) {
     const auto is_its = [&](const v1::Member& member) { return member.job().submission() == submission; };
     return std::ranges::count(group.submissions(), submission) > 0 || std::ranges::any_of(group.members(), is_its) ||
            std::ranges::any_of(group.late_jobs(), is_its);
+}
+
+std::uint64_t need_ms_of(const v1::Job& job, const v1::Policy& policy) {
+    constexpr std::uint64_t most_ms = 600'000;
+    if (policy.need_ms() != 0 || !job.submitted() || policy.held() || job.time_left_ms() <= policy.warn_ms()) {
+        return policy.need_ms();
+    }
+    return policy.warn_ms() + std::min((job.time_left_ms() - policy.warn_ms()) / 10, most_ms);
+}
+
+std::vector<std::string> avoided_hosts(const v1::Ledger& ledger) {
+    std::vector<std::string> names;
+    for (const auto& host : ledger.suspect_hosts()) {
+        if (host.avoided_since_ms() != 0) {
+            names.push_back(host.name());
+        }
+    }
+    return names;
 }
 
 const v1::Submission* open_submission(const v1::Status& status, const std::string& group) {
@@ -79,6 +105,25 @@ std::string title_of(const v1::Submission& submission, std::uint32_t first_offse
 
 const char* absence_of_jobs(const v1::Submission& submission) {
     return submission.has_started() ? "those of its jobs that started have left" : "none of its jobs has come";
+}
+
+std::string sick_hosts_of(const v1::Ledger& ledger, const std::string& scheduler) {
+    return printable(fmt::format("jobs keep dying on {}, which {}", fmt::join(avoided_hosts(ledger), ", "),
+                                 batch::scheduler_named(scheduler).can_exclude_hosts()
+                                     ? "further ones avoid"
+                                     : scheduler + " cannot be told to avoid; tell the administrators"));
+}
+
+std::vector<std::string> troubles_of(const v1::Submission& submission) {
+    std::vector<std::string> troubles;
+    const auto& ledger = submission.ledger();
+    if (!avoided_hosts(ledger).empty()) {
+        troubles.push_back(sick_hosts_of(ledger, submission.scheduler()));
+    }
+    if (!ledger.refusal().empty() && submission.ended_ms() == 0) {
+        troubles.push_back(printable("the scheduler takes no more jobs for now: " + ledger.refusal()));
+    }
+    return troubles;
 }
 
 std::string nobody_has_come(const v1::Submission& submission) {

@@ -12,8 +12,8 @@ std::chrono::milliseconds steady_now() {
 } // namespace
 
 Driver::Driver(BlockingClient& client, const std::string& group, const std::string& submission, Supervisor::Turn turn,
-               std::chrono::milliseconds command_limit)
-    : client_(client), supervisor_(group, submission, client.lease().id(), turn, tell_user),
+               std::chrono::milliseconds command_limit, Supervisor::Tell tell)
+    : client_(client), supervisor_(group, submission, client.lease().id(), turn, std::move(tell)),
       commands_(client, command_limit), turn_(turn) {}
 
 std::optional<v1::Error> Driver::step() {
@@ -23,8 +23,8 @@ std::optional<v1::Error> Driver::step() {
     if (auto* asked = std::get_if<CallServer>(&task)) {
         return call(std::move(asked->request));
     }
-    if (std::holds_alternative<ListJobs>(task)) {
-        const auto queue = commands_.list(supervisor_.view().submission);
+    if (const auto* listing = std::get_if<ListJobs>(&task)) {
+        const auto queue = commands_.list(supervisor_.view().submission, listing->with_history);
         if (client_.is_interrupted()) {
             return std::nullopt;
         }

@@ -9,7 +9,7 @@ class Driver {
 public:
     /// The client's timeout bounds each call to the server, but for the wait for a turn.
     Driver(BlockingClient& client, const std::string& group, const std::string& submission, Supervisor::Turn turn,
-           std::chrono::milliseconds command_limit = delay::command_limit);
+           std::chrono::milliseconds command_limit = delay::command_limit, Supervisor::Tell tell = tell_user);
 
     [[nodiscard]] Supervisor& supervisor() { return supervisor_; }
     [[nodiscard]] SchedulerCommands& commands() { return commands_; }

@@ -56,8 +56,6 @@ JobsAtServer count_at_server(const Recipe& shape, const v1::GroupStatus& group, 
     JobsAtServer counts;
     const auto phase = phase_of(group);
     const auto& policy = group.policy();
-    const auto idle_margin = std::max(static_cast<std::int64_t>(policy.need_ms()), shape.early_end_ms());
-    const auto busy_margin = std::max(static_cast<std::int64_t>(policy.warn_ms()), shape.early_end_ms());
     std::set<std::string_view> with_healthy_node;
     std::set<std::string_view> with_lost_node;
     const auto count = [&](const v1::Member& job, bool is_busy) {
@@ -76,8 +74,9 @@ JobsAtServer count_at_server(const Recipe& shape, const v1::GroupStatus& group, 
             return;
         }
         ++(is_ours ? counts.healthy : counts.foreign);
+        const auto margin_ms = static_cast<std::int64_t>(is_busy ? policy.warn_ms() : need_ms_of(job.job(), policy));
         if (phase != GroupPhase::last_attempt &&
-            needs_successor(job, is_busy ? busy_margin : idle_margin, now_ms, queue_wait_ms)) {
+            needs_successor(job, std::max(margin_ms, shape.early_end_ms()), now_ms, queue_wait_ms)) {
             ++counts.expiring;
         }
         counts.last_arrival_ms = std::max(counts.last_arrival_ms, is_ours ? job.arrived_ms() : 0);
@@ -111,6 +110,9 @@ JobsAtScheduler count_at_scheduler(const v1::Ledger& ledger, const Queue& queue,
         for (const auto& job : jobs) {
             if (job.is_pending()) {
                 counts.pending.push_back(job.id);
+                if (job.obstacle != batch::Obstacle::none) {
+                    counts.obstructed[job.obstacle].push_back(job);
+                }
             } else if (job.state == batch::JobState::running) {
                 counts.running.push_back(job.id);
             } else if (job.state == batch::JobState::failed) {

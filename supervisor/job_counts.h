@@ -6,6 +6,16 @@
 
 namespace rdv::submit {
 
+/// What the server says at one moment. Times are by its clock.
+struct View {
+    v1::Submission submission;
+    Recipe recipe;
+    /// The submission's own. It is empty, and so counts as gathering, while none of the jobs is at the server.
+    v1::GroupStatus group;
+    v1::Withdrawals withdrawals;
+    std::int64_t now_ms = 0;
+};
+
 enum class GroupPhase {
     /// Nothing runs, and nothing can before more jobs have come.
     waiting,
@@ -55,10 +65,17 @@ struct JobsAtScheduler {
     std::size_t ending = 0;
     /// Those of unconfirmed batches that the scheduler has not shown, and may yet.
     std::size_t unconfirmed = 0;
+    /// The pending ones that something keeps from starting.
+    std::map<batch::Obstacle, batch::Listing> obstructed;
 
+    [[nodiscard]] std::size_t kept_by(batch::Obstacle obstacle) const {
+        return obstructed.contains(obstacle) ? obstructed.at(obstacle).size() : 0;
+    }
     [[nodiscard]] std::size_t listed() const { return pending.size() + running.size() + ending; }
     /// Those that may still come to the server. A job that is being ended may be requeued.
-    [[nodiscard]] std::size_t expected() const { return pending.size() + ending + unconfirmed; }
+    [[nodiscard]] std::size_t expected() const {
+        return pending.size() - kept_by(batch::Obstacle::failed_start) + ending + unconfirmed;
+    }
 };
 
 /// Without `shape`, of all shapes.

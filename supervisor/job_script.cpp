@@ -107,8 +107,9 @@ std::string job_script(const Recipe& shape, const batch::JobRequest& request) {
     // The launchers' own output goes into pipes, so they cannot find the job's file by themselves.
     script += "export RDV_OUTPUT_FILE=\"$(readlink /proc/$$/fd/2)\"\n";
     // Not every scheduler's launcher hands on the script's folder and variables.
-    return script + fmt::format("exec {} /bin/sh -c {}\n", scheduler->node_launcher(request),
-                                shell_words({launch_lines(shape, request.offset, ';')}));
+    return script +
+           scheduler->on_each_node(request, shell_words({"/bin/sh", "-c", launch_lines(shape, request.offset, ';')})) +
+           "\n";
 }
 
 } // namespace rdv::submit

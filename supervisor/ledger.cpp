@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "supervisor/allowance.h"
 #include "supervisor/delays.h"
 
 namespace rdv::submit {
@@ -13,22 +14,12 @@ void set_state(v1::Batch& batch, v1::Batch::State state) {
     batch.clear_state_ms();
 }
 
-/// Returns whether any was new.
-bool add_ids(v1::Batch& batch, const Words& ids) {
+void add_ids(v1::Batch& batch, const Words& ids) {
     std::set<std::string> known(batch.ids().begin(), batch.ids().end());
-    const auto before = known.size();
     for (const auto& id : ids) {
         if (known.insert(id).second) {
             batch.add_ids(id);
         }
-    }
-    return known.size() > before;
-}
-
-/// For a batch of which the scheduler has certainly taken nothing.
-void refund(v1::Ledger& ledger, const v1::Batch& batch) {
-    if (batch.has_replaces_in_start() && batch.replaces_in_start() == ledger.starts()) {
-        ledger.set_replacements(ledger.replacements() - std::min(ledger.replacements(), batch.jobs()));
     }
 }
 
@@ -55,18 +46,7 @@ v1::Batch& add_batch(v1::Ledger& ledger, std::uint32_t shape, std::uint32_t jobs
     return batch;
 }
 
-void count_as_replacements(v1::Ledger& ledger, std::uint32_t start) {
-    auto& batch = *ledger.mutable_batches()->rbegin();
-    ledger.set_replacements(replacements_in(ledger, start) + batch.jobs());
-    ledger.set_starts(std::max(ledger.starts(), start));
-    batch.set_replaces_in_start(ledger.starts());
-}
-
-std::uint32_t replacements_in(const v1::Ledger& ledger, std::uint32_t start) {
-    return start > ledger.starts() ? 0 : ledger.replacements();
-}
-
-bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome) {
+bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome, std::int64_t now_ms) {
     using Kind = SubmitOutcome::Kind;
     auto& batches = *ledger.mutable_batches();
     const auto batch = std::ranges::find(batches, offset, &v1::Batch::offset);
@@ -78,19 +58,26 @@ bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome
         // Another supervisor has found the jobs meanwhile, or this is a repeat.
         return true;
     }
-    if (outcome.kind == Kind::not_asked) {
+    const bool is_own_request = !batch->has_replaces_in_start();
+    if (!is_own_request) {
+        note_try(ledger, *batch, outcome, now_ms);
+    }
+    if (outcome.kind == Kind::not_asked || (outcome.kind == Kind::queue_full && outcome.ids.empty())) {
         refund(ledger, *batch);
+        // The first batch is about to be tried again with fewer jobs, whose indices must still count from 1.
+        if (is_own_request && ledger.jobs() == batch->jobs()) {
+            ledger.set_jobs(0);
+        }
         batches.erase(batch);
-    } else if (outcome.kind == Kind::submitted) {
-        set_state(*batch, v1::Batch::SUBMITTED);
     } else {
-        set_state(*batch, outcome.kind == Kind::refused ? v1::Batch::REFUSED : v1::Batch::UNCERTAIN);
+        set_state(*batch, outcome.kind == Kind::submitted   ? v1::Batch::SUBMITTED
+                          : outcome.kind == Kind::uncertain ? v1::Batch::UNCERTAIN
+                                                            : v1::Batch::REFUSED);
     }
     return true;
 }
 
-bool enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms) {
-    bool has_changed = false;
+void enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms) {
     auto& batches = *ledger.mutable_batches();
     for (auto batch = batches.begin(); batch != batches.end();) {
         if (!is_unconfirmed(*batch)) {
@@ -98,13 +85,12 @@ bool enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms)
             continue;
         }
         if (const auto found = queue.found.find(batch->offset()); found != queue.found.end()) {
-            has_changed |= add_ids(*batch, found->second);
+            add_ids(*batch, found->second);
         }
         if (now_ms < last_arrival_ms(*batch) && jobs_of(*batch, queue).size() < batch->jobs()) {
             ++batch;
             continue;
         }
-        has_changed = true;
         if (!batch->ids().empty()) {
             set_state(*batch++, v1::Batch::SUBMITTED);
             continue;
@@ -115,7 +101,6 @@ bool enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms)
         }
         batch = batches.erase(batch);
     }
-    return has_changed;
 }
 
 batch::Listing jobs_of(const v1::Batch& batch, const Queue& queue) {

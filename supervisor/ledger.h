@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "batch/listing.h"
 #include "rdv/v1/rdv.pb.h"
@@ -16,6 +17,8 @@ struct SubmitOutcome {
         /// No command has run.
         not_asked,
         refused,
+        /// Refused, because the user may have no more jobs in the queue.
+        queue_full,
         /// A command has failed in a way that does not tell whether the scheduler has the jobs.
         uncertain,
     };
@@ -30,6 +33,8 @@ struct Queue {
     batch::Listing jobs;
     /// The ids that were found under the tags of unconfirmed batches, by the batches' offsets.
     std::map<std::uint32_t, Words> found;
+    /// How many of the user's jobs run, the submission's included. It is asked only while a cap holds jobs back.
+    std::optional<std::size_t> users_running_jobs;
 };
 
 /// Its ids may be incomplete, so its tag must be sought.
@@ -39,16 +44,14 @@ struct Queue {
 
 /// Returns the batch, which is the ledger's last.
 v1::Batch& add_batch(v1::Ledger& ledger, std::uint32_t shape, std::uint32_t jobs);
-/// Charges the ledger's last batch to the allowance of the program's start number `start`.
-void count_as_replacements(v1::Ledger& ledger, std::uint32_t start);
-[[nodiscard]] std::uint32_t replacements_in(const v1::Ledger& ledger, std::uint32_t start);
 
 /// False if the ledger no longer has the batch at `offset`.
-[[nodiscard]] bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome);
+[[nodiscard]] bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome,
+                                 std::int64_t now_ms);
 
 /// Enters the ids that were found, and drops the batches whose jobs can no longer turn up. The scheduler was asked
-/// after `now_ms`. Returns whether anything has changed.
-bool enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms);
+/// after `now_ms`.
+void enter_findings(v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms);
 
 /// The listed jobs of the batch, ended ones included.
 [[nodiscard]] batch::Listing jobs_of(const v1::Batch& batch, const Queue& queue);

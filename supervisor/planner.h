@@ -8,23 +8,16 @@
 #include <chrono>
 #include <set>
 
-#include "supervisor/job_counts.h"
+#include "supervisor/supply.h"
 
 namespace rdv::submit {
-
-/// What the server says at one moment. Times are by its clock.
-struct View {
-    v1::Submission submission;
-    Recipe recipe;
-    /// The submission's own. It is empty, and so counts as gathering, while none of the jobs is at the server.
-    v1::GroupStatus group;
-    std::int64_t now_ms = 0;
-};
 
 /// To be carried out in the order of the fields.
 struct Orders {
     /// Jobs to take out of the scheduler.
     Words cancel;
+    /// Clauses for the user, about what is ordered or has been found.
+    Words news;
     /// The scheduler gives no listing, so `cancel` is all that was ever submitted. Its success stands for a listing.
     bool cancels_unseen = false;
     /// To be stored, if present. It has the revision of the view.
@@ -39,14 +32,14 @@ class Planner {
 public:
     void observe(const View& view);
     /// Whether it is time for `plan`. Schedulers are shared, so that gets rarer while nothing happens.
-    [[nodiscard]] bool wants_listing() const { return now_ms_ >= next_listing_ms_; }
+    [[nodiscard]] bool wants_listing() const { return now_ms_ >= listing_due_ms(); }
+    /// Whether that listing is to show how the jobs have ended, even if the scheduler must look that up.
+    [[nodiscard]] bool wants_history(const View& view) const;
     /// How long the caller may sleep if the group does not change.
     [[nodiscard]] std::chrono::milliseconds longest_sleep() const;
 
     /// `view` is the last that it has observed. `queue` was taken after it, and is nothing without an answer.
     [[nodiscard]] Orders plan(const View& view, const std::optional<Queue>& queue);
-    /// Tells it what came of submitting a batch that it has ordered.
-    void note_outcome(const SubmitOutcome& outcome);
 
     /// The group or the submission has ended, and waiting for their jobs would now gain nothing.
     [[nodiscard]] bool is_settled() const { return is_settled_; }
@@ -57,45 +50,41 @@ private:
         enum class Kind { nothing, submit, end, withdrawn, close, settle };
         Kind kind = Kind::nothing;
         std::uint32_t shape = 0;
-        std::uint32_t jobs = 0;
+        Demand demand;
+        /// For an end.
         std::string why;
     };
-    struct Shape {
-        Recipe recipe;
-        JobsAtServer at_server;
-        std::int64_t queue_wait_ms = 0;
-        /// The running jobs by the scheduler's count and by the server's, and since when they have been so.
-        std::pair<std::size_t, std::uint32_t> running_counts;
-        std::int64_t counts_changed_ms = 0;
-    };
 
-    [[nodiscard]] Proposal plan_open(const View& view, const v1::Ledger& ledger, const Queue& queue, Orders& orders);
+    [[nodiscard]] Proposal plan_open(const View& view, v1::Ledger& ledger, const Queue& queue, Orders& orders);
+    /// Cuts the demand down to what may be submitted now.
+    [[nodiscard]] Demand grant(Demand demand, const Situation& now, v1::Ledger& ledger);
+    void add_replacements(v1::Ledger& ledger, const Proposal& proposal, std::size_t listed) const;
     [[nodiscard]] Proposal plan_ended(const View& view, const JobsAtScheduler& jobs, Orders& orders);
-    [[nodiscard]] std::optional<std::string> why_hopeless(const Shape& shape, const JobsAtScheduler& jobs,
-                                                          std::uint32_t allowance) const;
-    [[nodiscard]] Proposal propose_jobs(Shape& shape, const JobsAtScheduler& jobs, std::uint32_t allowance);
     [[nodiscard]] Orders plan_without_answer(const View& view);
-    /// Returns the ledger without the batches whose jobs two listings in a row have shown to be gone.
-    [[nodiscard]] v1::Ledger without_ended_batches(v1::Ledger ledger, const Queue& queue);
+    /// Drops the batches whose jobs two listings in a row have shown to be gone.
+    void drop_ended_batches(v1::Ledger& ledger, const Queue& queue);
+    [[nodiscard]] std::int64_t listing_due_ms() const;
     /// `is_busy`: something is under way, so the next listing is to come soon.
     void schedule_listing(bool is_busy, std::chrono::milliseconds longest_pause);
 
     std::int64_t now_ms_ = 0;
     GroupPhase phase_ = GroupPhase::waiting;
-    std::uint32_t starts_ = 0;
     bool has_ended_ = false;
     bool is_cancelled_ = false;
     std::uint32_t jobs_submitted_ = 0;
-    std::vector<Shape> shapes_;
+    std::vector<Supply> supplies_;
+    std::set<std::string> waiters_;
 
     std::int64_t next_listing_ms_ = 0;
     std::chrono::milliseconds listing_pause_{};
+    /// When it will have saved up as many listings as it can.
+    std::int64_t listings_saved_ms_ = 0;
+    /// When the pause ends for which jobs are held back. 0: none are.
+    std::int64_t next_try_ms_ = 0;
     /// The first id of each batch that had no job left at the last listing.
     std::set<std::string> ended_batches_;
     Proposal::Kind last_proposal_ = Proposal::Kind::nothing;
     bool is_settled_ = false;
-    std::optional<std::int64_t> refused_since_ms_;
-    std::string refusal_;
 };
 
 } // namespace rdv::submit

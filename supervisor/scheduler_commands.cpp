@@ -63,7 +63,7 @@ batch::RunCommand SchedulerCommands::runner() {
     return [this](const batch::Command& command) { return run(command, batch::plan_of(command, time_limit_)); };
 }
 
-std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission) {
+std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission, bool with_history) {
     if (submission.scheduler().empty()) {
         return std::nullopt;
     }
@@ -92,7 +92,34 @@ std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission) {
         }
         queue.jobs.insert(queue.jobs.end(), jobs->begin(), jobs->end());
     }
+    const auto is_capped = [](const batch::ListedJob& job) {
+        return job.obstacle == batch::Obstacle::user_cap || job.obstacle == batch::Obstacle::shared_cap;
+    };
+    if (std::ranges::any_of(queue.jobs, is_capped)) {
+        queue.users_running_jobs = scheduler->count_running_jobs(runner());
+    }
+    if (with_history) {
+        add_history(submission, queue);
+    }
     return queue;
+}
+
+void SchedulerCommands::add_history(const v1::Submission& submission, Queue& queue) {
+    // Some schedulers need a command for each id.
+    constexpr std::size_t most_ids = 2;
+    Words ids;
+    for (const auto& batch : submission.ledger().batches()) {
+        if (jobs_of(batch, queue).empty()) {
+            ids.insert(ids.end(), batch.ids().begin(), batch.ids().end());
+        }
+    }
+    ids.erase(ids.begin(), ids.end() - static_cast<std::ptrdiff_t>(std::min(ids.size(), most_ids)));
+    auto runs = ids.empty() ? batch::Listing{} : batch::scheduler_named(submission.scheduler()).history(ids, runner());
+    for (auto& job : runs) {
+        // A run that ended with a requeue has another state, but the queue has just shown that the job is gone.
+        job.state = batch::JobState::ended;
+        queue.jobs.push_back(std::move(job));
+    }
 }
 
 std::optional<JobsAtScheduler> SchedulerCommands::count(const v1::Submission& submission, std::int64_t now_ms) {
@@ -109,7 +136,8 @@ SubmitOutcome SchedulerCommands::submit(const Recipe& recipe, const SubmitBatch&
     using Kind = SubmitOutcome::Kind;
     const auto shape = of_shape(recipe, task.batch.shape());
     const auto scheduler = scheduler_of(shape);
-    const auto request = job_request(shape, task.batch.offset(), task.batch.jobs(), temporary_folder());
+    auto request = job_request(shape, task.batch.offset(), task.batch.jobs(), temporary_folder());
+    request.excluded_hosts = task.excluded_hosts;
     const auto script = job_script(shape, request);
     try {
         if (!request.script_file.empty()) {
@@ -141,6 +169,7 @@ SubmitOutcome SchedulerCommands::submit(const Recipe& recipe, const SubmitBatch&
         outcome.ids.insert(outcome.ids.end(), ids.begin(), ids.end());
         if (!result.succeeded()) {
             outcome.kind = result.status == status_if_not_run && ids.empty() ? Kind::not_asked
+                           : scheduler->means_full_queue(result.errors)      ? Kind::queue_full
                            : may_have_been_taken(result)                     ? Kind::uncertain
                                                                              : Kind::refused;
             outcome.complaint = last_failure_;
@@ -149,7 +178,7 @@ SubmitOutcome SchedulerCommands::submit(const Recipe& recipe, const SubmitBatch&
         write_all(STDERR_FILENO, result.errors + (ids.empty() ? result.output : ""));
     }
     // A template may have been taken for some jobs before it failed, and those have no ids.
-    const bool has_no_job = (outcome.kind == Kind::refused || outcome.kind == Kind::not_asked) && outcome.ids.empty() &&
+    const bool has_no_job = outcome.kind != Kind::submitted && outcome.kind != Kind::uncertain && outcome.ids.empty() &&
                             shape.submit_command().empty();
     if (has_no_job || scheduler->script_delivery() == batch::ScriptDelivery::temporary_file) {
         ::unlink(request.script_file.c_str());

@@ -17,7 +17,7 @@ public:
     [[nodiscard]] batch::RunCommand runner();
 
     /// Nothing if the scheduler does not answer.
-    [[nodiscard]] std::optional<Queue> list(const v1::Submission& submission);
+    [[nodiscard]] std::optional<Queue> list(const v1::Submission& submission, bool with_history = false);
     /// The same, counted. `now_ms` is when the server showed the submission so.
     [[nodiscard]] std::optional<JobsAtScheduler> count(const v1::Submission& submission, std::int64_t now_ms);
     [[nodiscard]] SubmitOutcome submit(const Recipe& recipe, const SubmitBatch& task);
@@ -28,6 +28,8 @@ public:
 
 private:
     [[nodiscard]] SubprocessResult run(const batch::Command& command, const SubprocessPlan& plan);
+
+    void add_history(const v1::Submission& submission, Queue& queue);
 
     BlockingClient& client_;
     std::chrono::milliseconds time_limit_;

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "status/submission.h"
+#include "supervisor/allowance.h"
 #include "supervisor/delays.h"
 #include "support/text.h"
 
@@ -94,6 +95,7 @@ v1::UpdateSubmission Supervisor::new_update() const {
 void Supervisor::store(Purpose purpose, v1::UpdateSubmission update) {
     if (purpose == Purpose::store_batch) {
         batch_.batch = *update.ledger().batches().rbegin();
+        batch_.excluded_hosts = hosts_to_exclude(update.ledger());
     }
     v1::Request request;
     *request.mutable_update_submission() = std::move(update);
@@ -141,6 +143,7 @@ void Supervisor::take_view(const v1::Status& status) {
         view_.recipe = recipe_of(*own);
     }
     has_turn_ = !is_closed_ && own->supervisor_lease() == lease_;
+    view_.withdrawals = status.withdrawals();
     const auto& groups = status.groups();
     view_.group = !groups.empty() && is_part_of(submission_, groups[0]) ? groups[0] : v1::GroupStatus{};
 }
@@ -179,19 +182,21 @@ void Supervisor::act_on_view() {
         store_requested_batch();
     } else if (is_closed_ || may_go_ || submission.scheduler().empty()) {
         sleep(delay::longest_sleep);
+    } else if (std::exchange(is_to_pass_turn_, false) && has_turn_) {
+        ask_for_turn();
     } else if (!has_turn_ &&
                (turn_ == Turn::awaited || (turn_ == Turn::preferred && is_open && !has_ended(view_.group)))) {
         // Once its group has ended, a command must see for itself when the jobs have gone.
         ask_for_turn();
     } else if (planner_.observe(view_); planner_.wants_listing()) {
-        tasks_.emplace_back(ListJobs{});
+        tasks_.emplace_back(ListJobs{planner_.wants_history(view_)});
     } else {
         sleep(planner_.longest_sleep());
     }
 }
 
 void Supervisor::store_requested_batch() {
-    const auto [shape, jobs] = requested_.front();
+    const auto [shape, jobs, least] = requested_.front();
     auto update = new_update();
     auto& ledger = *update.mutable_ledger() = view_.submission.ledger();
     add_batch(ledger, shape, batch_size(of_shape(view_.recipe, shape), ledger.jobs(), jobs));
@@ -212,11 +217,10 @@ void Supervisor::on_listing(const std::optional<Queue>& queue) {
     has_killed_all_ = cancels_again && has_cancel_succeeded_ && last_listing_ && last_listing_->pending.empty();
     is_scheduler_failing_ = !queue || (cancels_again && !has_killed_all_);
 
+    for (const auto& clause : orders.news) {
+        tell_user_once(clause);
+    }
     if (!orders.cancel.empty() && !has_killed_all_) {
-        if (view_.submission.ended_ms() == 0) {
-            tell_user_once(
-                fmt::format("withdrawing {} that it cannot need", counted(orders.cancel.size(), "queued job")));
-        }
         tasks_.emplace_back(CancelJobs{std::move(orders.cancel)});
     }
     if (orders.cancels_unseen && !tasks_.empty()) {
@@ -255,24 +259,44 @@ void Supervisor::on_submitted(const SubmitOutcome& outcome) {
     if (!has_failed && outcome.ids.empty() && !view_.submission.scheduler().empty()) {
         submitted_->outcome.kind = SubmitOutcome::Kind::uncertain;
     }
-    if (batch_.is_requested && has_failed) {
-        fail_request(outcome.complaint);
-    } else if (batch_.is_requested) {
-        if (!requested_.empty() && (requested_.front().second -= batch_.batch.jobs()) == 0) {
-            requested_.pop_front();
-        }
-    } else if (planner_.note_outcome(outcome); !has_failed) {
+    if (batch_.is_requested) {
+        note_requested(outcome);
+    } else if (!has_failed) {
         tell_(fmt::format("group {}: submitted {} more as {} job {}, because {}", in_quotes(group_),
                           batch_.batch.jobs(), view_.submission.scheduler(), fmt::join(outcome.ids, ", "), why_));
+    } else if (outcome.kind == SubmitOutcome::Kind::queue_full) {
+        tell_user_once("the queue is full, so further jobs go as room appears: " + outcome.complaint);
     } else if (!is_leaving_) {
         tell_user_once("cannot submit more jobs, and will try again: " + outcome.complaint);
+        is_to_pass_turn_ = turn_ == Turn::awaited;
+    }
+}
+
+void Supervisor::note_requested(const SubmitOutcome& outcome) {
+    if (requested_.empty()) {
+        return;
+    }
+    auto& [shape, jobs, least] = requested_.front();
+    if (outcome.kind == SubmitOutcome::Kind::submitted) {
+        jobs -= batch_.batch.jobs();
+        least -= std::min(least, batch_.batch.jobs());
+    } else if (outcome.kind == SubmitOutcome::Kind::queue_full && outcome.ids.empty() && jobs > least) {
+        tell_user_once("the queue has no room for all its jobs, so the rest will follow as room appears");
+        jobs = std::max(least, jobs / 2);
+    } else {
+        fail_request(outcome.complaint);
+        return;
+    }
+    if (jobs == 0) {
+        requested_.pop_front();
     }
 }
 
 void Supervisor::store_outcome(const Submitted& submitted) {
     auto update = new_update();
     *update.mutable_ledger() = view_.submission.ledger();
-    if (!is_closed_ && enter_outcome(*update.mutable_ledger(), submitted.batch.offset(), submitted.outcome)) {
+    if (!is_closed_ &&
+        enter_outcome(*update.mutable_ledger(), submitted.batch.offset(), submitted.outcome, view_.now_ms)) {
         store(Purpose::store_outcome, std::move(update));
         return;
     }

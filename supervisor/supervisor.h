@@ -2,8 +2,8 @@
 // through its steps. It does no I/O. It hands out one task at a time, and is told what came of it. driver.h does those
 // tasks for real, and the simulation does them with a scheduler of its own.
 //
-// No process has to stay on the submit host. Each job has a supervisor, and so has each command that submits, waits
-// or cancels. Any of them may die at any point, and several may act at once. These rules keep that safe:
+// Each job has a supervisor, and so has each command that submits, waits or cancels. One more stays on the submit host
+// if it can. Any of them may die at any point, and several may act at once. These rules keep that safe:
 // - A batch is stored before the scheduler hears of it, and its ids afterwards. Its tag finds it in between.
 // - Every write names the revision that it rests on, so the server refuses the second of two that compete.
 #pragma once
@@ -23,12 +23,16 @@ struct CallServer {
     v1::Request request;
 };
 /// on_listing: seek the tags of the view's unconfirmed batches, and list what is found together with the known ids.
-struct ListJobs {};
+struct ListJobs {
+    /// Also look up the jobs that the queue no longer shows.
+    bool with_history = false;
+};
 /// on_submitted.
 struct SubmitBatch {
     v1::Batch batch;
     /// The caller has asked for these jobs, and not the planner.
     bool is_requested = false;
+    Words excluded_hosts;
 };
 /// on_cancelled.
 struct CancelJobs {
@@ -47,7 +51,7 @@ public:
     enum class Turn {
         /// It waits in line, and does nothing meanwhile. This is for jobs.
         awaited,
-        /// It takes the turn from jobs, and goes on looking while it has not got it. This is for commands that wait.
+        /// It takes the turn from jobs, and goes on looking while it has not got it. This is for the submit host.
         preferred,
         /// It plans whoever has the turn, but only to end and withdraw. This is for commands that do one thing.
         ignored,
@@ -57,8 +61,11 @@ public:
     /// `lease` is the one that its calls are made on. `tell` gets sentences for the user.
     Supervisor(std::string group, std::string submission, std::uint64_t lease, Turn turn, Tell tell);
 
-    /// Has it submit these jobs before anything else, beyond the allowance. After a failure it drops the rest.
-    void request_jobs(std::uint32_t shape, std::uint32_t jobs) { requested_.emplace_back(shape, jobs); }
+    /// Has it submit these jobs before anything else, beyond the allowance. After a failure it drops the rest. If the
+    /// queue has room for only the `least` of them, that is no failure, and the planner adds the others later.
+    void request_jobs(std::uint32_t shape, std::uint32_t jobs, std::uint32_t least) {
+        requested_.push_back({shape, jobs, least});
+    }
     /// As in UpdateSubmission.
     void request_end(const std::string& reason, bool keep_group = false);
     /// For a job that is about to end. From now on it only sees to it that an end leaves no job queued.
@@ -90,6 +97,11 @@ public:
 private:
     /// What the open CallServer is for.
     enum class Purpose { look, take_turn, store, store_batch, store_outcome };
+    struct Requested {
+        std::uint32_t shape;
+        std::uint32_t jobs;
+        std::uint32_t least;
+    };
     struct Submitted {
         v1::Batch batch;
         SubmitOutcome outcome;
@@ -104,6 +116,7 @@ private:
     void act_on_view();
     void store_outcome(const Submitted& submitted);
     void store_requested_batch();
+    void note_requested(const SubmitOutcome& outcome);
     void fail_request(const std::string& why);
     /// Says nothing if it has just said the same.
     void tell_user_once(const std::string& clause);
@@ -125,7 +138,7 @@ private:
 
     std::deque<Task> tasks_;
     Purpose purpose_ = Purpose::look;
-    std::deque<std::pair<std::uint32_t, std::uint32_t>> requested_;
+    std::deque<Requested> requested_;
     std::optional<v1::UpdateSubmission> requested_end_;
     std::string request_failure_;
     /// The batch that is being stored or submitted, why the planner wants it, and when it went to the server.
@@ -144,6 +157,8 @@ private:
     bool has_killed_all_ = false;
     bool is_scheduler_failing_ = false;
     int unanswered_listings_ = 0;
+    /// The scheduler has refused its jobs, as it does where only some hosts may submit.
+    bool is_to_pass_turn_ = false;
     /// A preferred supervisor that has passed its turn on does not take it back before then.
     std::int64_t deferring_until_ms_ = 0;
     std::string last_told_;

@@ -1,7 +1,9 @@
 // Flux. It has no arrays: each job of a request gets an id of its own.
 #include <algorithm>
+#include <array>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "batch/scheduler.h"
 #include "support/duration.h"
@@ -9,6 +11,13 @@
 
 namespace rdv::batch {
 namespace {
+
+/// The caps are those of flux-accounting, which holds a job back with a dependency.
+constexpr std::array flux_reasons{
+    PendingReason{"held", "`flux job urgency ID default` lifts the hold", Obstacle::hold},
+    PendingReason{"user-limit", meaning_of_a_cap, Obstacle::user_cap},
+    PendingReason{"depends:max-", meaning_of_a_cap, Obstacle::shared_cap},
+};
 
 class Flux : public Scheduler {
 public:
@@ -28,6 +37,10 @@ public:
         return parse_duration(run({{"flux", "job", "timeleft"}}).output);
     }
 
+    [[nodiscard]] EndSignals end_signals() const override {
+        return {.at_limit = SIGALRM, .time_after_limit = std::chrono::seconds(5)};
+    }
+
     [[nodiscard]] bool is_available(const RunCommand& run) const override {
         return is_on_path("flux") && run({{"flux", "getattr", "size"}}).succeeded();
     }
@@ -38,7 +51,9 @@ public:
     }
 
     /// Flux runs the script itself on each node.
-    [[nodiscard]] std::string node_launcher(const JobRequest& /*request*/) const override { return "env"; }
+    [[nodiscard]] std::string on_each_node(const JobRequest& /*request*/, const std::string& command) const override {
+        return "exec " + command;
+    }
 
     [[nodiscard]] ScriptDelivery script_delivery() const override { return ScriptDelivery::shared_file; }
 
@@ -60,7 +75,11 @@ public:
         if (request.exclusive) {
             words.emplace_back("--exclusive");
         }
-        return {{followed_by(followed_by(words, request.options), {"/bin/sh", request.script_file})}};
+        return {{followed_by(followed_by(words, options_of(request)), {"/bin/sh", request.script_file})}};
+    }
+
+    [[nodiscard]] bool means_full_queue(std::string_view errors) const override {
+        return contains(errors, "max active jobs");
     }
 
     [[nodiscard]] Words submitted_ids(std::string_view output) const override {
@@ -76,7 +95,7 @@ public:
     /// The tag is among the variables in a job's specification, which Flux gives for one job at a time.
     [[nodiscard]] std::optional<Words> find(const JobRequest& request, const RunCommand& run) const override {
         const auto name = value_of({"--job-name"}, request.options).value_or(request.name);
-        const auto own = run({{"flux", "jobs", "--no-header", "--count=0", "--name=" + name, "--format={id}"}});
+        const auto own = run(active_jobs("--name=" + name));
         Words ids;
         for (const auto& id : submitted_ids(own.output)) {
             if (std::ranges::count(request.known_ids, id) > 0) {
@@ -94,22 +113,37 @@ public:
     }
 
     [[nodiscard]] std::optional<Listing> list(const Words& ids, const RunCommand& run) const override {
-        const auto answer = run({followed_by({"flux", "jobs", "--no-header", "--format={state} {id}"}, ids)});
+        const auto answer =
+            run({followed_by({"flux", "jobs", "--no-header",
+                              "--format={id}|{state}|{result}|{returncode}|{nodelist}|{contextual_info}|"
+                              "{exception.type}|{exception.note}"},
+                             ids)});
         Listing jobs;
-        for (const auto& row : rows_of(answer.output)) {
-            if (const auto& state = row[0]; row.size() == 2) {
-                jobs.push_back({.id = same_in_any_locale(row[1]),
-                                .submitted_as = same_in_any_locale(row[1]),
-                                .own_name = row[1],
-                                .state = state == "RUN"        ? JobState::running
-                                         : state == "CLEANUP"  ? JobState::ending
-                                         : state == "INACTIVE" ? JobState::ended
-                                                               : JobState::queued,
-                                .state_name = state});
+        for (const auto line : split(answer.output, '\n')) {
+            if (const auto fields = split(line, '|'); fields.size() >= 8) {
+                jobs.push_back(job_from(Words(fields.begin(), fields.end())));
             }
         }
         return answer.succeeded() || (!answer.timed_out && contains(answer.errors, "unknown")) ? std::optional(jobs)
                                                                                                : std::nullopt;
+    }
+
+    [[nodiscard]] std::optional<std::size_t> count_running_jobs(const RunCommand& run) const override {
+        const auto answer = run(active_jobs("--filter=running"));
+        return answer.succeeded() ? std::optional(rows_of(answer.output).size()) : std::nullopt;
+    }
+
+    [[nodiscard]] std::string id_of(const std::string& own_name, const Words& /*ids*/) const override {
+        const auto id = same_in_any_locale(own_name);
+        return id.starts_with('f') ? id : "";
+    }
+
+    /// Only their name connects them.
+    [[nodiscard]] Words ids_of_siblings(const JobIdentity& job, const RunCommand& run) const override {
+        const auto id = id_of(job.scheduler_job, {});
+        const auto name = id.empty() ? "" : run({{"flux", "jobs", "--no-header", "--format={name}", id}}).output;
+        return trim(name).empty() ? Words{}
+                                  : submitted_ids(run(active_jobs(fmt::format("--name={}", trim(name)))).output);
     }
 
     [[nodiscard]] std::vector<Command> cancel_commands(const Words& ids) const override {
@@ -117,6 +151,54 @@ public:
     }
 
 private:
+    /// Lists the ids of those of the user's jobs that are pending or run.
+    [[nodiscard]] static Command active_jobs(const std::string& filter) {
+        return {{"flux", "jobs", "--no-header", "--count=0", filter, "--format={id}"}};
+    }
+
+    [[nodiscard]] static Words options_of(const JobRequest& request) {
+        auto options = request.options;
+        if (request.excluded_hosts.empty()) {
+            return options;
+        }
+        // Flux joins the requirements with "and", and puts no brackets around them.
+        constexpr std::string_view joined = "--requires=";
+        for (std::size_t at = 0; at < options.size(); ++at) {
+            if (options[at].starts_with(joined)) {
+                options[at] = fmt::format("{}({})", joined, options[at].substr(joined.size()));
+            } else if (at > 0 && options[at - 1] == "--requires") {
+                options[at] = fmt::format("({})", options[at]);
+            }
+        }
+        options.push_back(fmt::format("{}not host:{}", joined, fmt::join(request.excluded_hosts, ",")));
+        return options;
+    }
+
+    [[nodiscard]] static ListedJob job_from(const Words& fields) {
+        const auto &state = fields[1], &result = fields[2], &hosts = fields[4], &exception = fields[6];
+        ListedJob job{.id = same_in_any_locale(fields[0]),
+                      .submitted_as = same_in_any_locale(fields[0]),
+                      .own_name = fields[0],
+                      .state = state == "RUN"        ? JobState::running
+                               : state == "CLEANUP"  ? JobState::ending
+                               : state == "INACTIVE" ? JobState::ended
+                                                     : JobState::queued,
+                      .state_name = state,
+                      .host = hosts.find_first_of("[,") == std::string::npos ? hosts : ""};
+        if (job.is_pending()) {
+            job.reason = fields[5];
+            explain_reason(job, flux_reasons);
+        } else if (!result.empty()) {
+            job.end = {printable(fields[7].empty() ? result : result + ": " + fields[7]),
+                       exception == "timeout"        ? JobEnd::Cause::time_limit
+                       : exception == "cancel"       ? JobEnd::Cause::job_cancelled
+                       : exception == "node-failure" ? JobEnd::Cause::node_failure
+                                                     : cause_by_status(parse_integer(fields[3]).value_or(0))};
+            job.state_name = job.end.text;
+        }
+        return job;
+    }
+
     /// An id begins with "ƒ" where the locale has UTF-8, and otherwise with "f". Flux takes both.
     [[nodiscard]] static std::string same_in_any_locale(const std::string& id) {
         constexpr std::string_view florin = "ƒ";

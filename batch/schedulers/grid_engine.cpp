@@ -1,5 +1,7 @@
 // Grid Engine. An element of an array is "NUMBER.INDEX".
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,6 +12,11 @@
 
 namespace rdv::batch {
 namespace {
+
+constexpr std::array grid_engine_reasons{
+    PendingReason{"user limitations", meaning_of_a_cap, Obstacle::user_cap},
+    PendingReason{"exceeds limit", meaning_of_a_cap, Obstacle::shared_cap},
+};
 
 class GridEngine : public Scheduler {
 public:
@@ -26,8 +33,7 @@ public:
 
     [[nodiscard]] TimeLimit time_left(const Environment& job, const RunCommand& run) const override {
         const auto facts = describe(job, run);
-        auto requests = std::string_view(facts).substr(std::min(facts.find("hard resource_list:"), facts.size()));
-        requests = requests.substr(0, requests.find('\n'));
+        const auto requests = line_after(facts, "hard resource_list:");
         auto limit =
             shorter(parse_duration(word_after(requests, "h_rt=")), parse_duration(word_after(requests, "s_rt=")));
         if (const auto queue_name = job("QUEUE"); queue_name && !facts.empty()) {
@@ -48,6 +54,9 @@ public:
         return throttle_from(std::string(word_after(describe(job, run), "\nmaximum concurrency:")), "-tc ");
     }
 
+    /// That is at the soft limit, s_rt. The hard limit and qdel bring SIGKILL at once.
+    [[nodiscard]] EndSignals end_signals() const override { return {.at_limit = SIGUSR1, .time_after_limit = {}}; }
+
     [[nodiscard]] bool is_available(const RunCommand& /*run*/) const override { return is_on_path("qconf"); }
 
     [[nodiscard]] OptionsRead read_options(const JobRequest& request, const Environment& /*submitter*/) const override {
@@ -61,6 +70,14 @@ public:
                                                 counted(request.ranks, "rank"), request.cpus()));
         }
         return read;
+    }
+
+    /// Resource quotas are not read. An array counts as one job in the queue, so that cap is no obstacle.
+    [[nodiscard]] std::optional<std::vector<Cap>> caps(const JobRequest& /*request*/, const Environment& /*submitter*/,
+                                                       const RunCommand& run) const override {
+        std::vector<Cap> caps;
+        add_cap(caps, Cap::Of::running_jobs, word_after(run({{"qconf", "-ssconf"}}).output, "maxujobs "), "maxujobs");
+        return caps.empty() ? std::nullopt : std::optional(caps);
     }
 
     [[nodiscard]] OptionNames array_option() const override { return {"-t"}; }
@@ -80,7 +97,18 @@ public:
     }
 
     [[nodiscard]] std::vector<Command> submit_commands(const JobRequest& request) const override {
-        return {{followed_by({"qsub", "-terse"}, request.options)}};
+        auto words = followed_by({"qsub", "-terse"}, request.options);
+        if (!request.excluded_hosts.empty()) {
+            // This replaces the user's own choice of hosts, so it must include it.
+            const auto own = listed_value("-l", "h", request.options)
+                                 .value_or(listed_value("-l", "hostname", request.options).value_or("*"));
+            words.insert(words.end(), {"-l", fmt::format("h=({})&!{}", own, fmt::join(request.excluded_hosts, "&!"))});
+        }
+        return {{words}};
+    }
+
+    [[nodiscard]] bool means_full_queue(std::string_view errors) const override {
+        return contains(errors, "jobs are allowed per");
     }
 
     /// An array is printed as "12.1-3:1".
@@ -100,23 +128,58 @@ public:
         if (!jobs || jobs->empty()) {
             return jobs ? std::optional(Words{}) : std::nullopt;
         }
-        Words ids;
-        for (const auto& job : *jobs) {
-            if (ids.empty() || ids.back() != job.submitted_as) {
-                ids.push_back(job.submitted_as);
-            }
-        }
-        const auto answer = run({{"qstat", "-j", fmt::format("{}", fmt::join(ids, ","))}});
+        const auto answer = run(details_of(*jobs));
         return answer.succeeded() ? std::optional(ids_of_records_with(request.tag, answer.output, "\njob_number:"))
                                   : std::nullopt;
     }
 
     [[nodiscard]] std::optional<Listing> list(const Words& ids, const RunCommand& run) const override {
         auto jobs = own_jobs(run);
-        if (jobs) {
-            std::erase_if(*jobs, [&](const ListedJob& job) { return std::ranges::count(ids, job.submitted_as) == 0; });
+        if (!jobs) {
+            return jobs;
+        }
+        std::erase_if(*jobs, [&](const ListedJob& job) { return std::ranges::count(ids, job.submitted_as) == 0; });
+        const auto details = std::ranges::any_of(*jobs, &ListedJob::is_pending) ? run(details_of(*jobs)).output : "";
+        for (const auto record : records_of(details, "\njob_number:")) {
+            for (auto& job : *jobs) {
+                if (job.is_pending() && job.submitted_as == word_after(record, "job_number:")) {
+                    job.reason = reason_in(record, job);
+                    explain_reason(job, grid_engine_reasons);
+                }
+            }
         }
         return jobs;
+    }
+
+    [[nodiscard]] std::optional<std::size_t> count_running_jobs(const RunCommand& run) const override {
+        const auto jobs = own_jobs(run);
+        return jobs ? std::optional(jobs->size() - std::ranges::count_if(*jobs, &ListedJob::is_pending)) : std::nullopt;
+    }
+
+    /// The accounts are written some seconds after a job's end.
+    [[nodiscard]] Listing history(const Words& ids, const RunCommand& run) const override {
+        Listing runs;
+        for (const auto& number : ids) {
+            const auto accounts = run({{"qacct", "-j", number}}).output;
+            for (const auto record : records_of(accounts, "\nhostname ")) {
+                const auto index = leading_number(word_after(record, "\ntaskid "));
+                const auto id = index.empty() ? number : fmt::format("{}.{}", number, index);
+                const auto end = end_in(record);
+                runs.push_back({.id = id,
+                                .submitted_as = number,
+                                .own_name = id,
+                                .state = JobState::ended,
+                                .state_name = end.text,
+                                .host = std::string(word_after(record, "hostname ")),
+                                .restarts = static_cast<std::uint32_t>(std::ranges::count(runs, id, &ListedJob::id)),
+                                .end = end});
+            }
+        }
+        return runs;
+    }
+
+    [[nodiscard]] std::string id_of(const std::string& own_name, const Words& /*ids*/) const override {
+        return leading_number(own_name);
     }
 
     [[nodiscard]] std::vector<Command> cancel_commands(const Words& ids) const override {
@@ -126,6 +189,40 @@ public:
 private:
     [[nodiscard]] static std::string describe(const Environment& job, const RunCommand& run) {
         return run({{"qstat", "-j", job("JOB_ID").value_or("0")}}).output;
+    }
+
+    [[nodiscard]] static Command details_of(const Listing& jobs) {
+        std::set<std::string> numbers;
+        for (const auto& job : jobs) {
+            numbers.insert(job.submitted_as);
+        }
+        return {{"qstat", "-j", fmt::format("{}", fmt::join(numbers, ","))}};
+    }
+
+    /// Of the scheduler's many lines about a job, the last says most. Many sites have turned them off.
+    [[nodiscard]] static std::string reason_in(std::string_view record, const ListedJob& job) {
+        if (job.obstacle == Obstacle::failed_start) {
+            const auto error = line_after(record, "\nerror reason");
+            return std::string(contains(error, "]: ") ? line_after(error, "]: ") : error);
+        }
+        constexpr std::string_view label = "\nscheduling info:";
+        const auto start = record.find(label);
+        auto info = start == std::string_view::npos ? "" : record.substr(start + label.size());
+        info = trim(info.substr(0, info.find("\n===")));
+        return contains(info, "turned off") ? "" : std::string(trim(info.substr(info.rfind('\n') + 1)));
+    }
+
+    [[nodiscard]] static JobEnd end_in(std::string_view record) {
+        const auto failed = word_after(record, "\nfailed ");
+        const auto status = word_after(record, "\nexit_status ");
+        // 100 follows any signal, and 25 a requeue.
+        return {failed == "0" ? fmt::format("exit status {}", status)
+                              : "failed " + in_one_line(line_after(record, "\nfailed ")),
+                failed == "37"    ? JobEnd::Cause::time_limit
+                : failed == "25"  ? JobEnd::Cause::requeued
+                : failed == "100" ? JobEnd::Cause::unknown
+                : failed == "0"   ? cause_by_status(count_in(std::string(status), 0))
+                                  : JobEnd::Cause::failure};
     }
 
     [[nodiscard]] static TimeLimit shorter(TimeLimit left, TimeLimit right) {
@@ -144,13 +241,16 @@ private:
             const auto& state = row[4];
             const bool has_index = row.size() > 8 && parse_integer(row[row.size() - 2]);
             const auto id = has_index ? row[0] + "." + row.back() : row[0];
+            const bool is_pending = contains(state, "q");
             jobs.push_back({.id = id,
                             .submitted_as = row[0],
                             .own_name = id,
-                            .state = !contains(state, "q") ? (state[0] == 'd' ? JobState::ending : JobState::running)
-                                     : state[0] == 'E'     ? JobState::blocked
-                                                           : JobState::queued,
-                            .state_name = state});
+                            .state = !is_pending       ? (state[0] == 'd' ? JobState::ending : JobState::running)
+                                     : state[0] == 'E' ? JobState::blocked
+                                                       : JobState::queued,
+                            .state_name = state,
+                            // A hold may be a wait for another job, which ends by itself.
+                            .obstacle = is_pending && state[0] == 'E' ? Obstacle::failed_start : Obstacle::none});
         }
         return answer.succeeded() ? std::optional(jobs) : std::nullopt;
     }

@@ -1,7 +1,8 @@
 // HTCondor. A job is "CLUSTER.PROCESS", and learns about itself from a file of attributes, its ad.
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "batch/scheduler.h"
 #include "support/duration.h"
@@ -69,8 +70,18 @@ public:
                           "rdv_index=$(Process)+1",
                           "MY.RdvIndex=$INT(rdv_index)",
                           fmt::format("MY.RdvTag=\"{}\"", request.tag)};
-        return {{followed_by(followed_by(words, request.options),
-                             {"-file", "/dev/null", "-queue", std::to_string(request.jobs)})}};
+        auto options = request.options;
+        if (!request.excluded_hosts.empty()) {
+            options.push_back(fmt::format(R"x(requirements=({}) && !regexp("^({})([.]|$)", Machine))x",
+                                          value_of({"requirements", "Requirements"}, options).value_or("true"),
+                                          fmt::join(request.excluded_hosts, "|")));
+        }
+        return {
+            {followed_by(followed_by(words, options), {"-file", "/dev/null", "-queue", std::to_string(request.jobs)})}};
+    }
+
+    [[nodiscard]] bool means_full_queue(std::string_view errors) const override {
+        return contains(errors, "MAX_JOBS_PER_OWNER") || contains(errors, "MAX_JOBS_SUBMITTED");
     }
 
     /// It prints the first job and the last, as "12.0 - 12.7".
@@ -95,18 +106,24 @@ public:
     }
 
     [[nodiscard]] std::optional<Listing> list(const Words& ids, const RunCommand& run) const override {
-        const auto answer = run({followed_by(followed_by({"condor_q", "-allusers"}, ids),
-                                             {"-af", "ClusterId", "ProcId", "JobStatus", "HoldReasonCode"})});
-        Listing jobs;
-        for (const auto& row : rows_of(answer.output)) {
-            if (row.size() == 4) {
-                const auto id = row[0] + "." + row[1];
-                const auto [state, state_name] = state_of(count_in(row[2], 0), count_in(row[3], 0));
-                jobs.push_back(
-                    {.id = id, .submitted_as = row[0], .own_name = id, .state = state, .state_name = state_name});
-            }
+        const auto answer = run(about_jobs({"condor_q", "-allusers"}, ids, "HoldReason"));
+        return answer.succeeded() ? std::optional(read_jobs(answer.output)) : std::nullopt;
+    }
+
+    [[nodiscard]] Listing history(const Words& ids, const RunCommand& run) const override {
+        auto runs = read_jobs(run(about_jobs({"condor_history", "-scanlimit", "10000"}, ids, "RemoveReason")).output);
+        for (auto& job : runs) {
+            job.state = JobState::ended;
         }
-        return answer.succeeded() ? std::optional(jobs) : std::nullopt;
+        return runs;
+    }
+
+    [[nodiscard]] std::string id_of(const std::string& own_name, const Words& /*ids*/) const override {
+        return leading_number(own_name);
+    }
+
+    [[nodiscard]] Words ids_of_siblings(const JobIdentity& job, const RunCommand& /*run*/) const override {
+        return {leading_number(job.scheduler_job)};
     }
 
     [[nodiscard]] std::vector<Command> cancel_commands(const Words& ids) const override {
@@ -114,6 +131,37 @@ public:
     }
 
 private:
+    [[nodiscard]] static Command about_jobs(Words words, const Words& ids, const char* reason) {
+        return {followed_by(followed_by(std::move(words), ids),
+                            {"-af", "ClusterId", "ProcId", "JobStatus", "HoldReasonCode", reason})};
+    }
+
+    [[nodiscard]] static Listing read_jobs(std::string_view listing) {
+        Listing jobs;
+        for (const auto& row : rows_of(listing)) {
+            if (row.size() < 4) {
+                continue;
+            }
+            const auto id = row[0] + "." + row[1];
+            const auto [state, state_name] = state_of(count_in(row[2], 0), count_in(row[3], 0));
+            const auto said = fmt::format("{}", fmt::join(row.begin() + 4, row.end(), " "));
+            auto& job =
+                jobs.emplace_back(ListedJob{.id = id,
+                                            .submitted_as = row[0],
+                                            .own_name = id,
+                                            .state = state,
+                                            .state_name = state_name,
+                                            .reason = said == "undefined" ? "" : printable(said),
+                                            .obstacle = state == JobState::blocked ? Obstacle::hold : Obstacle::none});
+            // The codes of a hold are those of HTCondor's manual.
+            job.end = {state >= JobState::ending ? job.reason : "", row[2] == "3"    ? JobEnd::Cause::job_cancelled
+                                                                    : row[3] == "47" ? JobEnd::Cause::time_limit
+                                                                    : row[3] == "34" ? JobEnd::Cause::out_of_memory
+                                                                                     : JobEnd::Cause::unknown};
+        }
+        return jobs;
+    }
+
     [[nodiscard]] static std::pair<JobState, const char*> state_of(std::uint32_t status, std::uint32_t hold_reason) {
         switch (status) {
         case 1:

@@ -41,10 +41,20 @@ public:
         if (request.exclusive) {
             lines.emplace_back("#PBS -n");
         }
+        lines.emplace_back(restore_path);
         return lines;
     }
 
-    [[nodiscard]] std::string node_launcher(const JobRequest& /*request*/) const override { return "pbsdsh -u"; }
+    [[nodiscard]] std::string on_each_node(const JobRequest& /*request*/, const std::string& command) const override {
+        return "exec pbsdsh -u " + command;
+    }
+
+    [[nodiscard]] std::vector<Command> submit_commands(const JobRequest& request) const override {
+        return {{followed_by({"qsub"}, request.options)}};
+    }
+
+    /// Its qstat takes -x for XML.
+    [[nodiscard]] Listing history(const Words& /*ids*/, const RunCommand& /*run*/) const override { return {}; }
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "cli/submit/checks.h"
 
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -24,7 +25,7 @@ void check_throttle(const Recipe& recipe, const std::optional<batch::Throttle>& 
 
 void check_nodes(const batch::Scheduler& scheduler, const batch::JobRequest& request, std::int64_t asked_by_options) {
     const auto under = scheduler.name().empty() ? "with --submit-command" : fmt::format("under {}", scheduler.name());
-    if (request.nodes > 1 && scheduler.node_launcher(request).empty()) {
+    if (request.nodes > 1 && scheduler.on_each_node(request, "").empty()) {
         throw UsageError(fmt::format("rdv cannot start a job on several nodes {}; leave out --nodes-per-job, and "
                                      "submit more jobs instead",
                                      under));
@@ -92,6 +93,42 @@ void point_out_doubts(const Recipe& recipe, const launch::Options& run) {
 }
 
 } // namespace
+
+bool check_caps(const Recipe& recipe, const batch::RunCommand& run) {
+    using Of = batch::Cap::Of;
+    bool are_known = true;
+    // Shapes may be under the same cap, or in queues that have caps of their own.
+    std::map<std::pair<Of, std::string>, std::uint64_t> totals;
+    for (std::uint32_t number = 0; number < count_shapes(recipe); ++number) {
+        const auto shape = of_shape(recipe, number);
+        const auto request = job_request(shape, 0, shape.least_jobs());
+        const auto caps = scheduler_of(shape)->caps(request, environment, run);
+        are_known &= caps.has_value();
+        for (const auto& [of, most, source] : caps.value_or(std::vector<batch::Cap>{})) {
+            const std::uint64_t jobs = request.jobs;
+            auto& needed = totals[{of, source}];
+            // Jobs may share their nodes.
+            needed = of == Of::cpus      ? needed + jobs * request.nodes * request.cpus()
+                     : of != Of::nodes   ? needed + jobs
+                     : request.exclusive ? needed + jobs * request.nodes
+                                         : std::max<std::uint64_t>(needed, request.nodes);
+            if (needed <= most) {
+                continue;
+            }
+            const bool is_of_jobs = of == Of::running_jobs || of == Of::queued_jobs;
+            throw std::runtime_error(fmt::format("the group needs {} at once, but {} lets you {} only {}; ask for "
+                                                 "fewer{}, or choose another queue with -o",
+                                                 counted(needed, is_of_jobs       ? "job"
+                                                                 : of == Of::cpus ? "CPU"
+                                                                                  : "node"),
+                                                 source, of == Of::queued_jobs ? "queue" : "use", most,
+                                                 is_of_jobs && !scheduler_of(shape)->on_each_node(request, "").empty()
+                                                     ? " and larger jobs with --nodes-per-job"
+                                                     : ""));
+        }
+    }
+    return are_known;
+}
 
 void check_before_submitting(const Recipe& recipe, const std::vector<launch::Options>& launchers,
                              const batch::RunCommand& run) {

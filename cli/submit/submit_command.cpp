@@ -76,6 +76,7 @@ Recipe checked_recipe(submit::Request request, const ServerFile& server) try {
     recipe.set_port_range(environment("RDV_PORT_RANGE").value_or(""));
     recipe.set_rdv(own_program());
     submit::check_before_submitting(recipe, request.launchers, ask_scheduler);
+    recipe.set_fits_caps(submit::check_caps(recipe, ask_scheduler));
     recipe.set_largest_array(submit::scheduler_of(recipe)->largest_array(ask_scheduler));
     return recipe;
 } catch (const std::invalid_argument& error) {
@@ -149,7 +150,11 @@ std::optional<v1::Submission> submit_jobs(BlockingClient& client, const Recipe& 
     submit::Driver driver(client, recipe.group(), recipe.submission(), submit::Supervisor::Turn::ignored);
     auto& supervisor = driver.supervisor();
     for (std::uint32_t shape = 0; shape < submit::count_shapes(recipe); ++shape) {
-        supervisor.request_jobs(shape, jobs_to_submit(submit::of_shape(recipe, shape), arguments));
+        const auto own = submit::of_shape(recipe, shape);
+        const auto jobs = jobs_to_submit(own, arguments);
+        // Unless the caps are known, those that fit might wait for ever for the others.
+        const bool rest_will_fit = own.fits_caps() && own.most_replacements() >= recipe.jobs();
+        supervisor.request_jobs(shape, jobs, arguments.submit.add ? jobs : rest_will_fit ? 1 : own.least_jobs());
     }
     int caught = 0;
     {
@@ -197,9 +202,12 @@ void announce(const Recipe& recipe, const v1::Submission& submission, bool needs
         words.push_back(recipe.group());
         return shell_words(words);
     };
-    tell_user(fmt::format("submitted {} as {}; `{}` shows them, and `{}` ends them",
-                          counted(submission.ledger().jobs(), "job"), title_of(submission), command("status"),
-                          command(recipe.held() ? "release" : "cancel")));
+    std::uint64_t jobs = 0;
+    for (const auto& batch : submission.ledger().batches()) {
+        jobs += batch.jobs();
+    }
+    tell_user(fmt::format("submitted {} as {}; `{}` shows them, and `{}` ends them", counted(jobs, "job"),
+                          title_of(submission), command("status"), command(recipe.held() ? "release" : "cancel")));
 }
 
 int conclude(const LaunchArguments& arguments, BlockingClient& client, const Recipe& recipe) {

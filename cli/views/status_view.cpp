@@ -121,6 +121,9 @@ std::string submission_text(const v1::Submission& submission, std::int64_t now_m
     if (ledger.replacements() > 0) {
         text += fmt::format("; {} since the last start", counted(ledger.replacements(), "replacement"));
     }
+    for (const auto& trouble : troubles_of(submission)) {
+        text += "; " + trouble;
+    }
     if (submission.has_supervisor() && !submission.scheduler().empty()) {
         text += "; supervised from " + submission.supervisor().host();
     }

@@ -120,7 +120,7 @@ private:
 
     void request_jobs(Agent& agent, std::uint32_t jobs) {
         cluster_.note(agent.process, fmt::format("asks for {} jobs", jobs));
-        agent.supervisor.request_jobs(0, jobs);
+        agent.supervisor.request_jobs(0, jobs, jobs);
         requested_jobs_ += jobs;
     }
 

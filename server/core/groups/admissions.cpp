@@ -9,6 +9,7 @@
 #include "server/core/groups/stragglers.h"
 #include "status/attendance.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -77,7 +78,8 @@ void Admissions::join(const v1::Request& request) {
     calls_.park(request, {.describe = [this, name, call](bool in_detail) { return progress(name, call, in_detail); },
                           .withdraw = [this, name, call](auto, const auto& how) { withdraw(name, call, how); },
                           .first_report = std::chrono::milliseconds(100)});
-    if (const auto need = to_duration(join.policy().need_ms()); need != Duration{} && time_left != Duration{}) {
+    if (const auto need = to_duration(need_ms_of(join.job(), join.policy()));
+        need != Duration{} && time_left != Duration{}) {
         const auto last_moment = arrived + time_left - need;
         const auto cause = lack_of_time(applicant.member, std::max(last_moment, context_.now()), need);
         if (last_moment <= context_.now()) {

@@ -9,6 +9,7 @@
 #include "status/attendance.h"
 #include "status/evidence.h"
 #include "status/failure.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -226,13 +227,14 @@ void Members::dismiss(Group& group, Member& member, const v1::Failure& cause) {
     note_loss(group, member, cause);
 }
 
-void Members::dismiss_those_out_of_time(Group& group, Duration need) {
-    if (need == Duration{}) {
-        return;
-    }
+void Members::dismiss_those_out_of_time(Group& group) {
+    const auto& policy = group.terms.policy;
     for (auto* member : group.places) {
-        if (!group.is_active(*member) || member->deadline_ms == 0 || !member->open_parts.empty() ||
-            group.runs_script(*member)) {
+        // A job whose warning is due already would run the program into its deadline unwarned.
+        const auto need =
+            to_duration(std::max(need_ms_of(member->job, policy), group.is_held() ? 0 : policy.warn_ms()));
+        if (need == Duration{} || !group.is_active(*member) || member->deadline_ms == 0 ||
+            !member->open_parts.empty() || group.runs_script(*member)) {
             continue;
         }
         if (const auto last_moment = from_ms(member->deadline_ms) - need; context_.now() < last_moment) {

@@ -21,8 +21,8 @@ public:
     void lose(Group& group, Member& member, const v1::Failure& cause);
     /// Takes its place from a member that has nothing to do.
     void dismiss(Group& group, Member& member, const v1::Failure& cause);
-    /// Dismisses the idle members that have no more than `need` left, now and when the time comes.
-    void dismiss_those_out_of_time(Group& group, Duration need);
+    /// Dismisses the idle members that have too little time left, now and when the time comes.
+    void dismiss_those_out_of_time(Group& group);
     /// Removes the places that `goes` picks. Those behind them move up.
     void close_places(Group& group, const std::function<bool(const Member&)>& goes);
 

@@ -6,6 +6,7 @@
 #include "server/core/groups/groups.h"
 #include "server/core/groups/host_time.h"
 #include "status/attendance.h"
+#include "status/submission.h"
 
 namespace rdv::core {
 namespace {
@@ -55,6 +56,8 @@ void Withdrawals::note(const WaitingRoom& room, const Applicant& applicant, cons
     auto& job = *last.mutable_job() = status_of(applicant.member);
     job.set_state(v1::Member::LEFT);
     job.set_left_ms(to_ms(context_.now()));
+    const auto need_ms = static_cast<std::int64_t>(need_ms_of(job.job(), applicant.terms.policy));
+    job.set_gave_way(need_ms != 0 && job.deadline_ms() != 0 && job.left_ms() >= job.deadline_ms() - need_ms);
     job.mutable_job()->clear_addresses();
     job.mutable_job()->clear_devices();
     store(applicant.group, jobs);

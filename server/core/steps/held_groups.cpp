@@ -198,7 +198,7 @@ void HeldGroups::release(const v1::Request& request) {
 }
 
 void HeldGroups::review(Group& group) {
-    members_.dismiss_those_out_of_time(group, to_duration(group.terms.policy.need_ms()));
+    members_.dismiss_those_out_of_time(group);
     const auto complete_at = group.complete_at();
     const bool is_complete = complete_at && context_.now() >= *complete_at;
     if (complete_at && !is_complete) {

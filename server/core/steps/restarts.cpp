@@ -29,8 +29,8 @@ void Restarts::review(Group& group) {
         groups_.fail(group, *step.failure);
     } else if (group.active == 0 && admissions_.standing_by(group.name) == 0 &&
                std::ranges::count(group.places, SIGINT, &Member::interrupted_by) > 0) {
-        // Schedulers send SIGTERM, so a SIGINT came from somebody at a terminal. No requeued job will come to fill the
-        // places.
+        // A launcher reports any scheduler's signal as SIGTERM, so a SIGINT came from somebody at a terminal. No
+        // requeued job will come to fill the places.
         groups_.fail(group, *step.failure);
     } else if (is_ready(group)) {
         call_roll(group, false);
@@ -38,10 +38,7 @@ void Restarts::review(Group& group) {
 }
 
 bool Restarts::is_ready(Group& group) {
-    const auto& policy = group.terms.policy;
-    // A job whose warning is due already would run the program into its deadline unwarned.
-    members_.dismiss_those_out_of_time(
-        group, to_duration(std::max(policy.need_ms(), policy.warn_signal() == 0 ? 0 : policy.warn_ms())));
+    members_.dismiss_those_out_of_time(group);
     const auto complete_at = group.complete_at();
     if (!complete_at || admissions_.is_seating(group)) {
         return false;

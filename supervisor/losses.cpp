@@ -1,0 +1,171 @@
+#include "supervisor/losses.h"
+
+#include <algorithm>
+
+#include "status/cause.h"
+#include "status/submission.h"
+#include "supervisor/delays.h"
+#include "support/text.h"
+
+namespace rdv::submit {
+namespace {
+
+using Ending = batch::JobEnd::Cause;
+
+/// One loss can be chance.
+constexpr int losses_of_a_sick_host = 2;
+constexpr int most_suspect_hosts = 64;
+constexpr std::int64_t clock_slack_ms = 5000;
+
+/// A job that has been at the server, and has left it or is leaving.
+struct Departure {
+    const v1::Member* job;
+    std::int64_t time_ms;
+    Ending cause;
+};
+
+/// The latest comes last.
+std::vector<Departure> departures_of(const View& view, const Queue& queue) {
+    std::map<std::string_view, const batch::JobEnd*> ends;
+    for (const auto& job : queue.jobs) {
+        ends[job.own_name] = &job.end;
+    }
+    const auto ask = [&](const v1::Member& job) {
+        const auto found = ends.find(job.job().scheduler_job());
+        // The times of the scheduler's clock are left out, since it ends a job only once.
+        return found == ends.end() ? batch::JobEnd{} : batch::JobEnd{.cause = found->second->cause};
+    };
+    auto jobs = all_members(view.group);
+    for (const auto& withdrawal : view.withdrawals.last()) {
+        jobs.push_back(&withdrawal.job());
+    }
+    std::vector<Departure> departures;
+    for (const auto* job : jobs) {
+        if (job->job().submission() != view.submission.id() || (is_present(*job) && job->interrupted_by() == 0)) {
+            continue;
+        }
+        const auto time_ms = job->interrupted_by() != 0 ? job->interrupted_ms() : job->left_ms();
+        const auto cause = end_of(view.group, *job, time_ms, ask).cause;
+        const bool has_expired = job->seated_ms() == 0 && cause == Ending::unknown && job->deadline_ms() != 0 &&
+                                 time_ms >= job->deadline_ms() - view.recipe.early_end_ms() - clock_slack_ms;
+        departures.push_back({job, time_ms, job->gave_way() || has_expired ? Ending::time_limit : cause});
+    }
+    std::ranges::sort(departures, {}, &Departure::time_ms);
+    return departures;
+}
+
+/// The hosts of the jobs that have died without a reason, by the jobs' names.
+std::map<std::string, std::string> lost_jobs(const v1::Ledger& ledger, const View& view, const Queue& queue,
+                                             const std::set<std::string>& waiters) {
+    std::map<std::string, std::string> hosts;
+    for (const auto& batch : ledger.batches()) {
+        for (const auto& job : jobs_of(batch, queue)) {
+            if ((job.end.cause == Ending::failure && !waiters.contains(job.own_name)) ||
+                job.end.cause == Ending::node_failure) {
+                hosts[job.own_name] = job.host;
+            }
+        }
+    }
+    // The server knows better which host of a job has failed, and whether the job has left in order.
+    const auto departures = departures_of(view, queue);
+    for (const auto& departure : departures) {
+        if (departure.job->seated_ms() != 0 || departure.cause != Ending::unknown) {
+            hosts.erase(departure.job->job().scheduler_job());
+        }
+    }
+    for (const auto& [job, time_ms, cause] : departures) {
+        const bool has_died = job->state() == v1::Member::FAILED && job->interrupted_by() == 0;
+        if ((cause == Ending::node_failure || (has_died && cause == Ending::unknown)) &&
+            view.now_ms - time_ms < delay::avoidance.count()) {
+            const auto listed = std::ranges::find(queue.jobs, job->job().scheduler_job(), &batch::ListedJob::own_name);
+            // Schedulers seldom know a host by its domain.
+            const auto own_name = job->client().host().substr(0, job->client().host().find('.'));
+            const bool is_listed = listed != queue.jobs.end() && !listed->host.empty() && job->job().nodes() <= 1;
+            hosts.emplace(job->job().scheduler_job(), is_listed ? listed->host : own_name);
+        }
+    }
+    // A name goes on the scheduler's command line.
+    std::erase_if(hosts, [](const auto& entry) {
+        return entry.second.empty() || !std::ranges::all_of(entry.second, [](char c) { return is_plain(c, "_-."); });
+    });
+    return hosts;
+}
+
+} // namespace
+
+void note_waiters(std::set<std::string>& waiters, const View& view) {
+    for (const auto* jobs : {&view.group.members(), &view.group.late_jobs()}) {
+        for (const auto& job : *jobs) {
+            const auto settled_ms = job.arrived_ms() + delay::usual_job_start.count();
+            const auto halfway_ms = job.arrived_ms() + (job.deadline_ms() - job.arrived_ms()) / 2;
+            if (job.seated_ms() == 0 &&
+                (view.now_ms >= settled_ms || (job.deadline_ms() != 0 && view.now_ms >= halfway_ms))) {
+                waiters.insert(job.job().scheduler_job());
+            }
+        }
+    }
+}
+
+bool note_losses(v1::Ledger& ledger, const View& view, const Queue& queue, const std::set<std::string>& waiters) {
+    auto& suspects = *ledger.mutable_suspect_hosts();
+    suspects.erase(
+        std::remove_if(suspects.begin(), suspects.end(),
+                       [&](const auto& host) { return view.now_ms - host.last_loss_ms() >= delay::avoidance.count(); }),
+        suspects.end());
+    bool has_found_one = false;
+    for (const auto& [job, name] : lost_jobs(ledger, view, queue, waiters)) {
+        const auto known = std::ranges::find(suspects, name, &v1::SuspectHost::name);
+        if (known == suspects.end() && suspects.size() == most_suspect_hosts) {
+            continue;
+        }
+        auto& host = known != suspects.end() ? *known : *suspects.Add();
+        if (host.avoided_since_ms() != 0 || std::ranges::count(host.lost_jobs(), job) > 0) {
+            continue;
+        }
+        host.set_name(name);
+        host.add_lost_jobs(printable(job));
+        host.set_last_loss_ms(view.now_ms);
+        if (host.lost_jobs_size() == losses_of_a_sick_host) {
+            host.set_avoided_since_ms(view.now_ms);
+            has_found_one = true;
+        }
+    }
+    return has_found_one;
+}
+
+bool goes_on_without_jobs(v1::Ledger& ledger, const View& view, const Queue& queue) {
+    const auto jobs = count_at_scheduler(ledger, queue);
+    const auto departures = departures_of(view, queue);
+    const auto left_ms = departures.empty() ? 0 : departures.back().time_ms;
+    const auto cause = departures.empty() ? Ending::unknown : departures.back().cause;
+    const bool was_meant_to_end = cause == Ending::unknown || cause == Ending::job_cancelled;
+    if (jobs.kept_by(batch::Obstacle::failed_start) > 0) {
+        return true;
+    }
+    if (!jobs.pending.empty() && ledger.only_queued_ms() <= left_ms) {
+        ledger.set_only_queued_ms(view.now_ms);
+    }
+    if (jobs.listed() + jobs.unconfirmed > 0) {
+        return !was_meant_to_end;
+    }
+    // No job is left. What counts is how the very last has gone: one at the server, or one that never got there.
+    const auto& batches = ledger.batches();
+    const auto newest =
+        std::find_if(batches.rbegin(), batches.rend(), [](const auto& one) { return !one.ids().empty(); });
+    if (!departures.empty() && ledger.only_queued_ms() <= left_ms &&
+        (newest == batches.rend() || newest->stored_ms() <= left_ms)) {
+        return !was_meant_to_end;
+    }
+    const auto& suspects = ledger.suspect_hosts();
+    const auto was_unlucky = [&](const batch::ListedJob& job) {
+        const auto host = std::ranges::find(suspects, job.host, &v1::SuspectHost::name);
+        const bool has_sick_host =
+            suspects.size() == 1 && host != suspects.end() && host->avoided_since_ms() > newest->stored_ms();
+        return job.end.cause == Ending::node_failure || job.end.cause == Ending::preempted ||
+               (job.end.cause == Ending::failure && (has_sick_host || (ledger.starts() > 0 && !was_meant_to_end)));
+    };
+    const auto last_jobs = newest == batches.rend() ? batch::Listing{} : jobs_of(*newest, queue);
+    return !last_jobs.empty() && std::ranges::all_of(last_jobs, was_unlucky);
+}
+
+} // namespace rdv::submit

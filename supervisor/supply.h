@@ -1,0 +1,60 @@
+// Whether the jobs of one shape are enough, how many more to ask for, and when to give up. Does no I/O.
+#pragma once
+
+#include "supervisor/job_counts.h"
+
+namespace rdv::submit {
+
+/// What is known at one listing.
+struct Situation {
+    const View& view;
+    const v1::Ledger& ledger;
+    const Queue& queue;
+    /// Of all shapes.
+    const JobsAtScheduler& jobs;
+    /// One of its jobs is at the server, or else the run is to go on without.
+    bool is_wanted = false;
+};
+
+struct Demand {
+    std::uint32_t jobs = 0;
+    /// How many of them succeed jobs that are near their limit. The others replace jobs that are lost.
+    std::uint32_t successors = 0;
+    /// The group could not run without them.
+    bool is_essential = false;
+    /// As a clause for the user.
+    std::string why;
+};
+
+class Supply {
+public:
+    explicit Supply(Recipe shape) : shape_(std::move(shape)) {}
+
+    /// Returns whether there is a reason to look at the queue at once.
+    bool observe(const View& view);
+    [[nodiscard]] const Recipe& shape() const { return shape_; }
+    [[nodiscard]] const JobsAtServer& at_server() const { return at_server_; }
+
+    /// `jobs` are those of this shape.
+    [[nodiscard]] std::optional<std::string> why_hopeless(const Situation& now, const JobsAtScheduler& jobs);
+    /// Whatever the allowance.
+    [[nodiscard]] Demand demand(const Situation& now, const JobsAtScheduler& jobs);
+
+private:
+    [[nodiscard]] std::optional<std::string> why_obstructed(const Situation& now, const JobsAtScheduler& jobs,
+                                                            std::size_t left);
+    [[nodiscard]] std::string why_too_few(const Situation& now, const JobsAtScheduler& jobs, std::size_t left) const;
+    [[nodiscard]] std::uint32_t least() const;
+
+    Recipe shape_;
+    JobsAtServer at_server_;
+    std::int64_t queue_wait_ms_ = 0;
+    /// The running jobs by the scheduler's count and by the server's, and since when they have been so.
+    std::pair<std::size_t, std::uint32_t> running_counts_;
+    std::int64_t counts_changed_ms_ = 0;
+    /// Since when too few jobs are left, and since when too few of them can start.
+    std::optional<std::int64_t> short_since_ms_;
+    std::optional<std::int64_t> obstructed_since_ms_;
+};
+
+} // namespace rdv::submit
