@@ -58,6 +58,26 @@ bool ServerFile::lets_jobs_autostart(const v1::Reply& status) const {
                                                               : may_autostart() && Autostart::is_enabled();
 }
 
+void ServerRevival::after_step(Driver& driver, const std::optional<v1::Error>& error) {
+    const auto now = Clock::now();
+    const auto& view = driver.supervisor().view();
+    if (!error || error->code() != v1::Error::TIMED_OUT) {
+        last_contact_ = now;
+        return;
+    }
+    if (!view.recipe.autostart() || now < next_try_) {
+        return;
+    }
+    const auto away = std::chrono::floor<std::chrono::milliseconds>(now - last_contact_);
+    next_try_ = now + std::clamp(away / 2, delay::shortest_listing_pause, delay::longest_listing_pause);
+    // A running job starts the server on a host that the other jobs can reach, unless it cannot write the files.
+    const auto jobs =
+        away < delay::jobs_start_server ? driver.commands().count(view.submission, view.now_ms) : std::nullopt;
+    if (!jobs || jobs->running.empty()) {
+        start_server(view.recipe.uri_file(), Autostart::Purpose::revival);
+    }
+}
+
 void start_server(const std::string& uri_file, Autostart::Purpose purpose) {
     const auto plan = Autostart::plan_for(uri_file, purpose);
     if (const auto result = run_subprocess(plan);

@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "proto/uri.h"
+#include "supervisor/driver.h"
 #include "transport/autostart.h"
 
 namespace rdv::submit {
@@ -27,6 +28,19 @@ private:
     UriSource source_;
     bool is_ours_;
     std::filesystem::path path_;
+};
+
+/// Brings a submission's server back on this host, for a supervisor that has lost it.
+class ServerRevival {
+public:
+    /// `error` is what the driver's step has returned. Throws std::runtime_error.
+    void after_step(Driver& driver, const std::optional<v1::Error>& error);
+
+private:
+    using Clock = std::chrono::steady_clock;
+
+    Clock::time_point last_contact_ = Clock::now();
+    Clock::time_point next_try_;
 };
 
 /// Starts a server on this host, unless the one in `uri_file` answers. Throws std::runtime_error.

@@ -11,6 +11,7 @@
 #include "cli/submit/checks.h"
 #include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
+#include "cli/submit/supervisor_process.h"
 #include "cli/submit/wait.h"
 #include "host/installation.h"
 #include "status/failure.h"
@@ -229,6 +230,9 @@ int submit_group(const LaunchArguments& arguments) {
     const auto submission = submit_jobs(client, recipe, arguments);
     if (!submission) {
         return 1;
+    }
+    if (!Autostart::is_forbidden()) {
+        submit::leave_resident_supervisor(recipe);
     }
     announce(recipe, *submission, server_of(arguments).has_uri_option());
     return conclude(arguments, client, recipe);

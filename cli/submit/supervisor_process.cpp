@@ -3,13 +3,17 @@
 
 #include <csignal>
 #include <ctime>
+#include <fstream>
 
 #include <fmt/core.h>
 #include <poll.h>
 
 #include "cli/submit/ending.h"
+#include "cli/submit/server_file.h"
 #include "host/installation.h"
+#include "status/submission.h"
 #include "supervisor/driver.h"
+#include "supervisor/job_script.h"
 #include "support/descriptors.h"
 #include "support/spawn.h"
 #include "support/text.h"
@@ -71,9 +75,49 @@ int supervise(const std::string& group, const std::string& submission, Superviso
     return 0;
 }
 
-} // namespace
+int reside(const std::string& group, const std::string& submission) {
+    using Clock = std::chrono::steady_clock;
+    for (char byte = 0; ::read(STDIN_FILENO, &byte, 1) > 0;) {
+    }
+    ::setenv("RDV_AUTOSTART", "0", 1);
+    BlockingClient client(cli::ServerOptions().uri(), delay::longest_sleep.count());
+    // The file is made only if there is something to say.
+    const auto tell = [file = job_name(group) + ".supervisor.out"](const std::string& text) {
+        std::ofstream(file, std::ios::app) << "rdv: " << printable(text) << "\n";
+    };
+    Driver driver(client, group, submission, Supervisor::Turn::preferred, delay::command_limit, tell);
+    const auto& supervisor = driver.supervisor();
+    const auto& view = supervisor.view();
+    ServerRevival revival;
+    auto last_contact = Clock::now();
+    // Jobs that the scheduler has requeued may come long after their group has ended.
+    for (auto last_sign = last_contact;
+         !supervisor.is_closed() && !(supervisor.is_done() && view.submission.withdrawn());) {
+        const auto error = driver.step();
+        if (error && error->code() != v1::Error::TIMED_OUT && error->code() != v1::Error::STORAGE) {
+            return 0;
+        }
+        const auto now = Clock::now();
+        last_contact = error ? last_contact : now;
+        const auto& jobs = supervisor.last_listing();
+        last_sign =
+            (jobs && jobs->listed() > 0) || (!has_ended(view.group) && jobs_present(view.group) > 0) ? now : last_sign;
+        if (now - last_contact > delay::stay_without_server || now - last_sign > delay::stay_without_jobs ||
+            (error && view.submission.ended_ms() != 0)) {
+            return 0;
+        }
+        try {
+            revival.after_step(driver, error);
+        } catch (const std::runtime_error& failure) {
+            tell(failure.what());
+        }
+    }
+    return 0;
+}
 
-SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri) {
+/// Starts `rdv supervise`. Its stdin is a socket, whose other end this returns.
+std::pair<pid_t, Descriptor> start_supervisor(const Words& arguments, const std::optional<std::string>& uri,
+                                              int errors) {
     auto [ours, theirs] = make_socket_pair();
     std::vector<std::string> variables;
     for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -85,11 +129,17 @@ SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional
         // On the command line it would show the secret to other users.
         variables.push_back("RDV_URI=" + *uri);
     }
-    pid_ = spawn({.words = batch::followed_by({own_program(), "supervise"}, arguments),
-                  .variables = variables,
-                  .descriptors = {theirs.get(), null_device, STDERR_FILENO},
-                  .detached = true});
-    socket_ = std::move(ours);
+    return {spawn({.words = batch::followed_by({own_program(), "supervise"}, arguments),
+                   .variables = variables,
+                   .descriptors = {theirs.get(), null_device, errors},
+                   .detached = true}),
+            std::move(ours)};
+}
+
+} // namespace
+
+SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri) {
+    std::tie(pid_, socket_) = start_supervisor(arguments, uri, STDERR_FILENO);
 }
 
 SupervisorProcess::~SupervisorProcess() {
@@ -106,6 +156,13 @@ std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group) tr
 } catch (const std::system_error& error) {
     tell_user(fmt::format("this job cannot help to replace lost jobs: {}", error.what()));
     return nullptr;
+}
+
+void leave_resident_supervisor(const Recipe& recipe) try {
+    static const auto kept_open =
+        start_supervisor({"--resident", "--", recipe.group(), recipe.submission()}, recipe.uri_file(), null_device);
+} catch (const std::system_error& error) {
+    tell_user(fmt::format("only the group's jobs will look after it: {}", error.what()));
 }
 
 StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const std::string& uri,
@@ -151,13 +208,17 @@ void rdv::cli::add_supervise_command(CommandLine& rdv) {
     auto& command = rdv.subcommand("supervise", "");
     struct Arguments {
         std::string group, submission;
-        bool is_preferred = false;
+        bool is_preferred = false, is_resident = false;
     };
     const auto given = std::make_shared<Arguments>();
     command.flag("--preferred", given->is_preferred, "Take the turn from the jobs' supervisors");
+    command.flag("--resident", given->is_resident, "Begin when stdin ends, and stay for as long as the submission");
     command.option("GROUP", "", given->group, "The group", CommandLine::Need::required);
     command.option("SUBMISSION", "", given->submission, "Its submission's id", CommandLine::Need::required);
     command.action([given] {
+        if (given->is_resident) {
+            return submit::reside(given->group, given->submission);
+        }
         using Turn = submit::Supervisor::Turn;
         return submit::supervise(given->group, given->submission,
                                  given->is_preferred ? Turn::preferred : Turn::awaited);

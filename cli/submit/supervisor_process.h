@@ -6,6 +6,7 @@
 
 #include <sys/types.h>
 
+#include "supervisor/recipe.h"
 #include "support/shell_words.h"
 #include "transport/client.h"
 
@@ -30,6 +31,10 @@ private:
 
 /// For a job of `rdv submit`. Null, and the user is told, if the process cannot be started.
 [[nodiscard]] std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group);
+
+/// For `rdv submit`: leaves a supervisor on this host, which sets to work when this process has ended, and stays for as
+/// long as the submission. It keeps the server from exiting, and is there when no job is.
+void leave_resident_supervisor(const Recipe& recipe);
 
 /// For a step that waits. If its group's submission has no other supervisor, this becomes one. Otherwise nobody would
 /// notice that the last job has gone from the queue, and the step would wait for ever.

@@ -14,10 +14,7 @@
 namespace rdv::submit {
 namespace {
 
-using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::milliseconds longest_pause_without_server = 60s;
 
 class Waiter {
 public:
@@ -59,11 +56,10 @@ private:
         if (error && has_ended(group_)) {
             return;
         }
-        if (error && error->code() == v1::Error::TIMED_OUT) {
-            revive_server();
-        } else if (error && error->code() == v1::Error::STORAGE) {
+        revival_.after_step(driver_, error);
+        if (error && error->code() == v1::Error::STORAGE) {
             tell_user(error->message());
-        } else if (error) {
+        } else if (error && error->code() != v1::Error::TIMED_OUT) {
             throw std::runtime_error(error->message());
         }
         const bool is_there = !view_.group.name().empty();
@@ -119,19 +115,6 @@ private:
         }
     }
 
-    /// While a job runs, that starts the server, on a host that the other jobs can reach.
-    void revive_server() {
-        if (!recipe_.autostart() || Clock::now() < next_revival_) {
-            return;
-        }
-        if (const auto jobs = driver_.commands().count(view_.submission, view_.now_ms);
-            !jobs || jobs->running.empty()) {
-            start_server(recipe_.uri_file(), Autostart::Purpose::revival);
-        }
-        revival_pause_ = std::min(revival_pause_ * 3 / 2, longest_pause_without_server);
-        next_revival_ = Clock::now() + revival_pause_;
-    }
-
     /// The jobs' output is complete only when they have gone. A failure here does not change the group's status.
     void await_jobs_quietly() try { carry_out_end(driver_, brief_failures); } catch (const std::runtime_error& error) {
         tell_user(error.what());
@@ -166,8 +149,7 @@ private:
     bool has_started_ = false;
     bool has_looked_at_hosts_ = false;
     std::string last_report_;
-    std::chrono::milliseconds revival_pause_ = 1s;
-    Clock::time_point next_revival_;
+    ServerRevival revival_;
 };
 
 } // namespace
