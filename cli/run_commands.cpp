@@ -5,7 +5,7 @@
 
 #include <unistd.h>
 
-#include "batch/job.h"
+#include "batch/scheduler.h"
 #include "cli/command.h"
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
@@ -56,6 +56,14 @@ void learn_about_job(launch::Options& options) {
     }
 }
 
+/// Some schedulers leave a job little or no time after its limit. The job then makes up the usual grace by ending
+/// early, with a tenth of its time at most.
+std::chrono::milliseconds time_to_save(const launch::Options& options) {
+    const auto allowed = batch::own_scheduler(environment).end_signals().time_after_limit;
+    const std::chrono::milliseconds grace(options.policy.warn_signal() == 0 ? options.policy.grace_ms() : 0);
+    return std::min(grace - std::min(grace, allowed), options.time_left.value_or(grace) / 10);
+}
+
 int run_launcher(const LaunchArguments& arguments) {
     if (!arguments.group) {
         throw UsageError("--group is required");
@@ -69,7 +77,7 @@ int run_launcher(const LaunchArguments& arguments) {
     // Each `rdv mpiexec` of a held group has a limit of its own.
     options.step.set_run_limit_ms(options.policy.held() ? 0 : run_limit_ms());
     options.client_library = client_library();
-    submit::end_before_time_limit(options.time_left, early_end(options));
+    submit::end_before_time_limit(options.time_left, std::max(early_end(options), time_to_save(options)));
     // A rank or a script may run groups of its own, which are not part of the submission.
     options.is_submitted = environment("RDV_SUPERVISE").has_value();
     ::unsetenv("RDV_SUPERVISE");

@@ -24,6 +24,7 @@ add_library(rdv_launch STATIC
   node/joining.cpp
   node/node.cpp
   files/results.cpp
+  node/scheduler_signals.cpp
   node/script.cpp
   step/service_names.cpp
   step/programs.cpp

@@ -30,6 +30,8 @@ struct Options {
     v1::Policy policy;
     /// Until the job is ended, if that is known.
     std::optional<std::chrono::milliseconds> time_left;
+    /// The ranks and the script start with these ignored.
+    std::vector<int> ignored_signals;
     std::uint32_t ranks = 1;
     /// Room for ranks, spawned ones included. Never less than `ranks`.
     std::uint32_t slots = 1;

@@ -38,6 +38,10 @@ void ServerLink::drain() {
     link_->drain(loop_);
 }
 
+std::string ServerLink::trouble() const {
+    return link_->connection().waiting_for();
+}
+
 std::string ServerLink::server_address() const {
     return link_->connection().server_address();
 }

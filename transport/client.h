@@ -33,6 +33,8 @@ public:
     /// Runs the loop until the server knows that all leases are closed, or has been away for a few seconds.
     /// Close the leases first. Not from within a callback.
     void drain();
+    /// What keeps it from the server, in words that complete "waiting for ...". Empty if nothing does.
+    [[nodiscard]] std::string trouble() const;
     /// The address at which the server was last reached, without its port; empty until then.
     [[nodiscard]] std::string server_address() const;
 

@@ -129,6 +129,9 @@ bool ServerConnection::try_to_start_server() {
 
 void ServerConnection::search_failed(const std::string& waiting_for, bool worth_telling_now) {
     waiting_for_ = waiting_for;
+    if (!last_autostart_failure_.empty()) {
+        waiting_for_ += ", and could start none: " + last_autostart_failure_;
+    }
     const bool starts_server = try_to_start_server();
     const bool has_lasted = searching_since_ && Clock::now() - *searching_since_ >= quiet_outage;
     const bool has_changed =
@@ -157,6 +160,7 @@ void ServerConnection::stop_searching() {
     search_timer_.cancel();
     waiting_for_.clear();
     wait_notice_.clear();
+    last_autostart_failure_.clear();
 }
 
 void ServerConnection::attach(Dial::Result found, const Uri& uri) {

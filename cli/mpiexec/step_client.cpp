@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "batch/job.h"
 #include "cli/submit/supervisor_process.h"
 #include "launcher/files/collecting.h"
 #include "launcher/files/staging.h"
@@ -31,7 +32,9 @@ constexpr auto timeout_after_kill = 5s;
 class StepClient {
 public:
     explicit StepClient(StepClientOptions options)
-        : options_(std::move(options)), signals_(loop_, forwarded_signals(), [this](int signal) { forward(signal); }),
+        : options_(std::move(options)),
+          signals_(loop_, forwarded_signals(),
+                   [this](int signal) { forward(means_end(signal, [] { return time_left(); }) ? SIGTERM : signal); }),
           server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_),
           worker_(loop_) {
         raise_descriptor_limit();

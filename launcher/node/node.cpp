@@ -5,9 +5,9 @@
 #include <map>
 
 #include "batch/job.h"
-#include "batch/job_output.h"
 #include "launcher/node/joining.h"
 #include "launcher/node/node_life.h"
+#include "launcher/node/scheduler_signals.h"
 #include "launcher/node/script.h"
 #include "launcher/output/output.h"
 #include "launcher/placement/placement.h"
@@ -16,12 +16,13 @@
 #include "launcher/process/signals.h"
 #include "launcher/step/step.h"
 #include "status/failure.h"
+#include "supervisor/delays.h"
 #include "support/worker.h"
 
 namespace rdv::launch {
 namespace {
 
-/// How long the launcher waits for the job's output file, where it has to.
+/// How long the launcher waits for its last messages to be written.
 constexpr std::chrono::seconds file_timeout{2};
 
 /// Tells the NodeLife what happens, and does what it asks.
@@ -33,7 +34,8 @@ public:
           signals_(loop_, forwarded_signals(), [this](int signal) { handle_signal(signal); }),
           keeper_(loop_, keeper_process_.take_connection()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
-          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_) {
+          context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), server_check_(loop_),
+          scheduler_signals_(loop_, [this] { handle_signal(SIGTERM, /*is_for_steps=*/true); }) {
         raise_descriptor_limit();
         static_cast<void>(scratch_.make());
         give_up_if_killed(keeper_);
@@ -47,8 +49,11 @@ public:
 
     int run() {
         auto request = join_request(options_);
-        for (const auto& file : output_files_) {
-            request.mutable_join_group()->mutable_job()->add_output_files(file.path);
+        for (const auto& path : lasting_paths(scheduler_signals_.output_files())) {
+            request.mutable_join_group()->mutable_job()->add_output_files(path);
+        }
+        if (options_.is_submitted) {
+            check_for_server();
         }
         lease_.send(std::move(request), [this](const v1::Reply& reply) {
             context_.group_id = reply.seat().group_id();
@@ -58,6 +63,7 @@ public:
         lease_.close();
         server_.drain();
         drain_messages();
+        await_requeue();
         return life_.exit_status().value_or(1);
     }
 
@@ -107,25 +113,33 @@ private:
             awaiting_ = {};
             lease_.send(std::move(request), [this](const v1::Reply& /*reply*/) { apply(&NodeLife::left); });
         } else {
-            if (request.has_report_member()) {
-                request.mutable_report_member()->set_notice(schedulers_notice());
-            }
             lease_.send(std::move(request));
         }
     }
 
-    /// The report that carries it must not fall behind the ranks' end, so the loop waits, but only for a moment.
-    [[nodiscard]] std::string schedulers_notice() {
-        const auto notice = std::make_shared<std::promise<std::string>>();
-        const auto read = notice->get_future().share();
-        Worker worker(loop_);
-        worker.run(
-            [notice, files = output_files_, scheduler = std::string(scheduler_name(environment)),
-             job = identify_job_without_index().scheduler_job] {
-                notice->set_value(notice_in_files(files, scheduler, job));
-            },
-            [](const std::future<void>& /*done*/) {});
-        return read.wait_for(file_timeout) == std::future_status::ready ? read.get() : "";
+    void check_for_server() {
+        const auto now = std::chrono::steady_clock::now();
+        const auto trouble = server_.trouble();
+        last_contact_ = trouble.empty() ? now : last_contact_;
+        const auto longest =
+            server_.server_address().empty() ? submit::delay::server_search : submit::delay::server_outage;
+        if (now - last_contact_ >= longest) {
+            apply(&NodeLife::server_lost, longest, trouble);
+        }
+        server_check_.start(submit::delay::longest_sleep, [this] { check_for_server(); });
+    }
+
+    /// Some releases of Slurm do not requeue a job that has ended by itself within its grace time.
+    void await_requeue() {
+        const bool is_replaced =
+            options_.is_submitted && (options_.policy.held() || options_.policy.max_restarts() > 0);
+        if (preemption_end_ && !is_replaced) {
+            sweep_.start(
+                std::chrono::ceil<std::chrono::milliseconds>(*preemption_end_ - std::chrono::steady_clock::now()) +
+                    submit::delay::absence,
+                [this] { preemption_end_.reset(); });
+            loop_.run_until([this] { return !preemption_end_; });
+        }
     }
 
     void drain_messages() {
@@ -154,6 +168,15 @@ private:
         }
         if (script_) {
             script_->forward(order.signal);
+        }
+    }
+
+    void perform(const Reprieve& order) {
+        for (auto& step : steps_) {
+            step.reprieve(order);
+        }
+        if (script_) {
+            script_->reprieve(order);
         }
     }
 
@@ -200,8 +223,21 @@ private:
         keeper.set_handlers({.ended = [this] { give_up("the process that keeps the ranks was killed"); }});
     }
 
-    void handle_signal(int signal) {
-        apply(&NodeLife::signalled, signal);
+    void handle_signal(int signal, bool is_for_steps = false) {
+        const auto now = std::chrono::steady_clock::now();
+        const auto time_left = [&] {
+            const auto used = std::chrono::ceil<std::chrono::milliseconds>(now - began_);
+            return options_.time_left ? std::optional(*options_.time_left - used) : std::nullopt;
+        };
+        const int meant = means_end(signal, time_left) ? SIGTERM : signal;
+        const bool is_news = is_ending_signal(meant) && !std::exchange(was_summoned_, true);
+        const auto summons = is_news ? scheduler_signals_.summons_by(signal) : Summons{};
+        if (is_for_steps && summons.is_preemption) {
+            preemption_end_ = now + summons.reprieve.grace;
+        } else if (!is_for_steps && is_ending_signal(meant)) {
+            preemption_end_.reset();
+        }
+        apply(&NodeLife::signalled, meant, summons.reprieve, summons.notice);
         if (signal == SIGTSTP) {
             (void)std::raise(SIGSTOP);
         }
@@ -211,7 +247,7 @@ private:
     const Variables variables_;
     NodeLife life_;
     JobCpus cpus_;
-    const std::vector<OutputFile> output_files_ = own_output_files();
+    const std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
     const Scratch scratch_;
     FirstKeeper keeper_process_;
     EventLoop loop_;
@@ -228,11 +264,17 @@ private:
     Call awaiting_;
     Timer sweep_;
     std::map<NodeLife::Alarm, Timer> timers_;
+    Timer server_check_;
+    std::chrono::steady_clock::time_point last_contact_ = began_;
+    SchedulerSignals scheduler_signals_;
+    bool was_summoned_ = false;
+    /// Set while a preemption's grace time runs, and the scheduler has not yet told the job itself.
+    std::optional<std::chrono::steady_clock::time_point> preemption_end_;
 };
 
 } // namespace
 
-int run(const Options& options) {
+int run(Options options) {
     auto variables = parse_variables(environ);
     try {
         check_before_the_wait(options, variables);
@@ -240,6 +282,7 @@ int run(const Options& options) {
         tell_user(error.what());
         return exit_status_of(error.failure());
     }
+    options.ignored_signals = signals_to_ignore(options, variables);
     divide_schedulers_threads(options, variables);
     const int status = Node(options, std::move(variables)).run();
     await_workers();

@@ -6,6 +6,6 @@
 namespace rdv::launch {
 
 /// Returns the exit status. Once per process, which must not have threads yet.
-[[nodiscard]] int run(const Options& options);
+[[nodiscard]] int run(Options options);
 
 } // namespace rdv::launch

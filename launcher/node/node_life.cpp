@@ -107,7 +107,7 @@ void NodeLife::script_not_started(const v1::Failure& failure) {
     give_up(failure);
 }
 
-void NodeLife::signalled(int signal) {
+void NodeLife::signalled(int signal, const Reprieve& reprieve, const std::string& notice) {
     if (phase_ == Phase::over) {
         return;
     }
@@ -120,16 +120,31 @@ void NodeLife::signalled(int signal) {
         Send send;
         send.request.mutable_report_member()->set_group_id(group_id_);
         send.request.mutable_report_member()->set_interrupted_by(signal);
+        send.request.mutable_report_member()->set_notice(notice);
         effects_.emplace_back(std::move(send));
+    }
+    if (reprieve.announced_by != 0) {
+        effects_.emplace_back(reprieve);
     }
     effects_.emplace_back(Order::hurry_steps);
     effects_.emplace_back(Forward{signal});
     // If no further step could follow, the other jobs' ranks go on until this job's have ended.
     if (outlasts_steps() || (open_steps_ == 0 && !has_done_its_part_)) {
-        note_own_failure(interruption(host_, signal));
+        auto failure = interruption(host_, signal);
+        failure.set_announced_by(reprieve.announced_by);
+        failure.set_grace_ms(static_cast<std::uint64_t>(reprieve.grace.count()));
+        note_own_failure(failure);
     }
     takes_steps_ = takes_steps_ && open_steps_ > 0;
     phase_ > Phase::serving ? stop_waiting() : advance();
+}
+
+void NodeLife::server_lost(std::chrono::milliseconds length, const std::string& trouble) {
+    if (phase_ <= Phase::serving && open_steps_ == 0 && script_ != Script::running) {
+        exit_with(1, fmt::format("this job gives up its host after waiting {} for {}; submit again with --uri FILE, in "
+                                 "a folder that all jobs can write to, or with the URI of a server that they can reach",
+                                 format_duration(length), trouble));
+    }
 }
 
 void NodeLife::give_up(const v1::Failure& failure) {

@@ -43,7 +43,7 @@ public:
     struct Tell {
         std::string text;
     };
-    using Effect = std::variant<Order, SetAlarm, Send, StartStep, Forward, FailSteps, Tell>;
+    using Effect = std::variant<Order, SetAlarm, Send, StartStep, Forward, Reprieve, FailSteps, Tell>;
 
     /// `options` must outlive it.
     NodeLife(std::string host, const Options& options) : host_(std::move(host)), options_(options) {}
@@ -61,7 +61,10 @@ public:
     void step_not_started(const v1::Failure& failure);
     void script_ended(const std::optional<v1::Failure>& failure);
     void script_not_started(const v1::Failure& failure);
-    void signalled(int signal);
+    /// The other two come with the first signal that tells the job to end. `notice` is as in ReportMember.
+    void signalled(int signal, const Reprieve& reprieve = {}, const std::string& notice = "");
+    /// No server has answered for so long. `trouble` completes "waiting for ...".
+    void server_lost(std::chrono::milliseconds length, const std::string& trouble);
     /// This job cannot go on, whatever the group does.
     void give_up(const v1::Failure& failure);
     void ring(Alarm alarm);

@@ -42,6 +42,7 @@ Script::Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::pat
     variables["RDV_URI"] = portable_uri(options.uri);
     ProcessSpec spec{
         .path = find_program(options.command.front(), variables), .words = options.command, .variables = variables};
+    spec.ignored_signals = options.ignored_signals;
     spec.descriptors.push_back(stdin_for_child());
     spec.descriptors.push_back(duplicate(STDOUT_FILENO));
     spec.descriptors.push_back(duplicate(error_stream));

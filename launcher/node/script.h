@@ -16,6 +16,7 @@ public:
     Script(EventLoop& loop, Keeper& first_keeper, const std::filesystem::path& folder, const Options& options,
            Variables variables, int error_stream, OnDone on_done);
 
+    void reprieve(const Reprieve& terms) { process_.reprieve(terms); }
     void forward(int signal) { process_.forward(signal); }
     void end() { process_.end(); }
 

@@ -89,6 +89,7 @@ void Keeper::start(ChildId child, const ProcessSpec& spec) {
     message.set_folder(spec.folder);
     message.mutable_cpus()->Add(spec.cpus.begin(), spec.cpus.end());
     message.set_channel_variable(spec.channel_variable);
+    message.mutable_ignored_signals()->Add(spec.ignored_signals.begin(), spec.ignored_signals.end());
     message.set_starts_stopped(spec.starts_stopped);
     order({KeeperOrder::Kind::start, child}, message.SerializeAsString(), spec.descriptors);
 }
@@ -106,6 +107,10 @@ KeeperConnection Keeper::fork_keeper() {
 
 void Keeper::signal(ChildId child, int signal) {
     send_order(orders_.get(), {KeeperOrder::Kind::signal, child, signal});
+}
+
+void Keeper::announce_end(int signal) {
+    send_order(orders_.get(), {KeeperOrder::Kind::announce_end, 0, signal});
 }
 
 void Keeper::signal_orphans(int signal) {

@@ -23,6 +23,7 @@ struct ProcessSpec {
     std::string channel_variable;
     /// It is stopped before its first instruction.
     bool starts_stopped = false;
+    std::vector<int> ignored_signals;
 };
 
 /// The launcher's ends of what connects it to a keeper.
@@ -72,6 +73,7 @@ public:
     /// Reaches the child's process group, unless the child has exited.
     void signal(ChildId child, int signal);
     // See KeeperOrder::Kind.
+    void announce_end(int signal);
     void signal_orphans(int signal);
     void await_orphans(int signal);
     void remove_at_end(const std::filesystem::path& path);

@@ -77,6 +77,9 @@ void become_program(pid_t keeper, const wire::ProcessSpec& spec, const ChildDesc
     for (const int signal : {SIGINT, SIGQUIT, SIGPIPE}) {
         (void)std::signal(signal, SIG_DFL);
     }
+    for (const int signal : spec.ignored_signals()) {
+        (void)std::signal(signal, SIG_IGN);
+    }
     allow_tracing_by(keeper);
     if (!spec.starts_stopped() || !trap_at_exec()) {
         sigset_t none{};
@@ -181,6 +184,9 @@ private:
             break;
         case KeeperOrder::Kind::signal:
             signal_child(order.child, order.signal);
+            break;
+        case KeeperOrder::Kind::announce_end:
+            delivery_.announce_end(order.signal);
             break;
         case KeeperOrder::Kind::signal_orphans:
             delivery_.send(orphans(), order.signal);

@@ -29,6 +29,8 @@ struct KeeperOrder {
         /// The payload is the argument of `main`.
         fork,
         signal,
+        /// A scheduler has told a job of the group to end with this signal.
+        announce_end,
         /// An orphan is a process that a program has left behind.
         signal_orphans,
         /// Signals only those that have not had this signal from the keeper, and reports when no orphan is left.

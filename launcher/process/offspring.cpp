@@ -19,14 +19,16 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Process {
-    Process(pid_t id, std::size_t parents_place, int signal) : pid(id), parent(parents_place) {
+    Process(pid_t id, std::size_t parents_place, int signal, int substitute) : pid(id), parent(parents_place) {
         const auto status = read_proc(pid, "status");
-        const auto is_among = [&](const char* mask) {
-            return (std::strtoull(status_field(status, mask).c_str(), nullptr, 16) >> (signal - 1) & 1U) != 0;
+        const auto is_among = [&](const char* mask, int which) {
+            return (std::strtoull(status_field(status, mask).c_str(), nullptr, 16) >> (which - 1) & 1U) != 0;
         };
         // A blocked signal is read through sigwait or signalfd.
-        handles = is_among("SigCgt") || is_among("SigBlk");
-        is_deaf = is_among("SigIgn");
+        handles = is_among("SigCgt", signal) || is_among("SigBlk", signal);
+        takes_substitute = !handles && substitute != 0 && is_among("SigCgt", substitute);
+        handles |= takes_substitute;
+        is_deaf = is_among("SigIgn", signal);
     }
 
     [[nodiscard]] std::vector<pid_t> children() const {
@@ -55,6 +57,7 @@ struct Process {
     /// Its place in the list. A root is its own parent.
     std::size_t parent;
     bool handles = false;
+    bool takes_substitute = false;
     bool is_deaf = false;
 };
 
@@ -81,16 +84,16 @@ std::set<pid_t> readers_among(const std::vector<Process>& processes) {
 
 /// `roots` and what they have started, parents first. A process that handles the signal is left to pass it on to the
 /// process groups that it has made, as mpirun does.
-std::vector<Process> offspring_of(const std::vector<pid_t>& roots, int signal) {
+std::vector<Process> offspring_of(const std::vector<pid_t>& roots, int signal, int substitute) {
     std::vector<Process> processes;
     processes.reserve(roots.size());
     for (const auto root : roots) {
-        processes.emplace_back(root, processes.size(), signal);
+        processes.emplace_back(root, processes.size(), signal, substitute);
     }
     for (std::size_t place = 0; place < processes.size(); ++place) {
         for (const auto child : processes[place].children()) {
             if (!processes[place].handles || ::getpgid(child) == ::getpgid(processes[place].pid)) {
-                processes.emplace_back(child, place, signal);
+                processes.emplace_back(child, place, signal, substitute);
             }
         }
     }
@@ -98,6 +101,11 @@ std::vector<Process> offspring_of(const std::vector<pid_t>& roots, int signal) {
         processes[process->parent].is_deaf &= process->is_deaf;
     }
     return processes;
+}
+
+bool is_pending(int signal) {
+    sigset_t pending{};
+    return ::sigpending(&pending) == 0 && ::sigismember(&pending, signal) == 1;
 }
 
 } // namespace
@@ -116,12 +124,15 @@ bool Delivery::has_had(pid_t process, int signal) const {
 }
 
 void Delivery::deliver(const std::vector<pid_t>& roots, int signal, bool repeats) {
-    const auto processes = is_request(signal) && proc_is_own() ? offspring_of(roots, signal) : std::vector<Process>();
+    const int substitute = signal == SIGTERM ? announced_by_ : 0;
+    const auto processes =
+        is_request(signal) && proc_is_own() ? offspring_of(roots, signal, substitute) : std::vector<Process>();
     const auto readers = readers_among(processes);
     readers_.insert(readers.begin(), readers.end());
     const auto& spared = repeats ? readers : readers_;
+    const bool goes_to_groups = spared.empty() && std::ranges::none_of(processes, &Process::takes_substitute);
     // Parents come first, since a wrapper that saw its program end before it had its signal would go on.
-    std::vector<pid_t> targets;
+    std::vector<std::pair<pid_t, int>> targets;
     for (const auto& process : processes) {
         if (spared.contains(process.pid)) {
             continue;
@@ -131,17 +142,20 @@ void Delivery::deliver(const std::vector<pid_t>& roots, int signal, bool repeats
         if (process.is_deaf && !is_ending_signal(signal)) {
             deaf_.insert(process.pid);
         }
-        if (!spared.empty() && (repeats || !has_had(process.pid, signal))) {
-            targets.push_back(process.pid);
+        if (!goes_to_groups && (repeats || !has_had(process.pid, signal))) {
+            targets.emplace_back(process.pid, process.takes_substitute ? substitute : signal);
         }
     }
-    for (const auto root : spared.empty() ? roots : std::vector<pid_t>()) {
-        if (const auto group = ::getpgid(root); group > 1 && std::ranges::count(targets, -group) == 0) {
-            targets.push_back(-group);
+    for (const auto root : goes_to_groups ? roots : std::vector<pid_t>()) {
+        if (const std::pair group(-::getpgid(root), signal);
+            group.first < -1 && std::ranges::count(targets, group) == 0) {
+            targets.push_back(group);
         }
     }
-    for (const auto target : targets) {
-        ::kill(target, signal);
+    for (const auto& [target, sent] : targets) {
+        if (sent != substitute || !is_pending(sent)) {
+            ::kill(target, sent);
+        }
         sent_.emplace(signal, target);
     }
 }

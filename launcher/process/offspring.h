@@ -18,6 +18,10 @@ public:
     /// The same, for those who have neither had this signal nor been spared.
     void pass_on(std::vector<pid_t> roots, int signal);
 
+    /// From now on a process that handles this signal of the scheduler's, and not SIGTERM, gets it in that one's place.
+    /// Nobody gets it again if the scheduler has sent it to every process, as it then has to this one.
+    void announce_end(int signal) { announced_by_ = signal; }
+
     /// It has been sent a signal that asks it to do something.
     [[nodiscard]] bool has_reached(pid_t process) const { return recipients_.contains(process); }
     /// It ignores the warning that it was sent, as does all that it has started.
@@ -32,6 +36,7 @@ private:
     std::set<pid_t> recipients_;
     std::set<pid_t> readers_;
     std::set<pid_t> deaf_;
+    int announced_by_ = 0;
 };
 
 /// "pipe:[NUMBER]", if that is the process's stdin and its writers have all gone. Else empty.

@@ -24,6 +24,16 @@ void Ranks::start(Rank rank, const ProcessSpec& spec) {
     apply(&LifeCycle::starting, rank, programs_[rank]);
 }
 
+void Ranks::reprieve(const Reprieve& terms) {
+    keeper_.announce_end(terms.announced_by);
+    if (terms.grace > grace_) {
+        grace_ = terms.grace;
+        if (grace_timer_.pending()) {
+            perform(life::SetAlarm{life::Alarm::grace});
+        }
+    }
+}
+
 void Ranks::handle(const KeeperReport& report) {
     if (report.kind == KeeperReport::Kind::started) {
         apply(&LifeCycle::started, report.child, report.value);

@@ -6,6 +6,7 @@
 
 #include "launcher/process/keeper.h"
 #include "launcher/process/life_cycle.h"
+#include "launcher/process/signals.h"
 
 namespace rdv::launch {
 
@@ -29,6 +30,9 @@ public:
     void start(Rank rank, const ProcessSpec& spec);
     /// Runs just before an exit is judged, so that what the rank said last is taken into account.
     void before_exit(std::function<void(Rank)> action) { before_exit_ = std::move(action); }
+
+    /// Lengthens the grace if the scheduler allows more, even one that has begun.
+    void reprieve(const Reprieve& terms);
 
     // These are LifeCycle's.
     void spawned(bool must_use_mpi) { life_.spawned(must_use_mpi); }

@@ -1,10 +1,19 @@
 // The signals that a launcher passes on to ranks.
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <vector>
 
 namespace rdv::launch {
+
+/// The terms on which a scheduler ends a job.
+struct Reprieve {
+    /// What it has sent. Ranks get SIGTERM, unless they handle only this. 0: there is no scheduler.
+    int announced_by = 0;
+    /// How long it lets the job live on, and so the least grace. 0: not known.
+    std::chrono::milliseconds grace{};
+};
 
 /// These also tell a job to end.
 [[nodiscard]] inline bool is_ending_signal(int signal) {

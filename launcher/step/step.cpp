@@ -56,6 +56,7 @@ public:
     }
 
     void perform(const StepLife::FailRanks& order) { ranks_.fail(order.failure); }
+    void perform(const Reprieve& order) { ranks_.reprieve(order); }
     [[nodiscard]] const StepLife& life() const { return life_; }
 
 private:
@@ -247,6 +248,7 @@ private:
                              .folder = app.folder,
                              .cpus = placement_->cpus_of(rank),
                              .channel_variable = contact().way() == wire::Contact::OPEN_MPI ? "" : "PMI_FD"};
+            spec.ignored_signals = options_.ignored_signals;
             spec.starts_stopped = life_.starts_stopped();
             spec.descriptors.push_back(open_stdin(rank));
             spec.descriptors.push_back(std::move(out));
@@ -351,6 +353,10 @@ Step::~Step() = default;
 
 void Step::forward(int signal) {
     impl_->apply(&StepLife::signalled, signal);
+}
+
+void Step::reprieve(const Reprieve& terms) {
+    impl_->perform(terms);
 }
 
 void Step::fail(const v1::Failure& failure) {

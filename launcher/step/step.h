@@ -45,6 +45,7 @@ public:
 
     /// Passes on a signal that the job has got.
     void forward(int signal);
+    void reprieve(const Reprieve& terms);
     /// Fails the step for a reason of the node's.
     void fail(const v1::Failure& failure);
     /// Ends the ranks, for a reason that the server knows.

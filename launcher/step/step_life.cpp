@@ -41,6 +41,10 @@ void StepLife::status_changed(const v1::StepStatus& status) {
     });
     if (status.has_failure()) {
         outcome_.failure = status.failure();
+        // A checkpoint may need all ranks, so those of the other jobs get as long as the interrupted job's own.
+        if (const auto& failure = status.failure(); failure.announced_by() != 0) {
+            effects_.emplace_back(Reprieve{failure.announced_by(), std::chrono::milliseconds(failure.grace_ms())});
+        }
         end();
     } else if (status.state() != v1::StepStatus::FINISHED) {
         effects_.emplace_back(Follow{status.revision()});

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "launch.pb.h"
+#include "launcher/process/signals.h"
 #include "rdv/v1/rdv.pb.h"
 
 namespace rdv::launch {
@@ -70,7 +71,7 @@ public:
     struct Report {
         v1::ReportStep news;
     };
-    using Effect = std::variant<Order, SetAlarm, Follow, SignalRanks, FailRanks, Report>;
+    using Effect = std::variant<Order, SetAlarm, Follow, SignalRanks, FailRanks, Reprieve, Report>;
 
     /// `warn_signal` is that of the group's policy.
     StepLife(std::string host, const wire::StepOptions& options, bool is_spawned, int warn_signal = 0);
