@@ -160,7 +160,7 @@ bool goes_on_without_jobs(v1::Ledger& ledger, const View& view, const Queue& que
     const auto was_unlucky = [&](const batch::ListedJob& job) {
         const auto host = std::ranges::find(suspects, job.host, &v1::SuspectHost::name);
         const bool has_sick_host =
-            suspects.size() == 1 && host != suspects.end() && host->avoided_since_ms() > newest->stored_ms();
+            suspects.size() == 1 && host != suspects.end() && host->avoided_since_ms() >= newest->stored_ms();
         return job.end.cause == Ending::node_failure || job.end.cause == Ending::preempted ||
                (job.end.cause == Ending::failure && (has_sick_host || (ledger.starts() > 0 && !was_meant_to_end)));
     };

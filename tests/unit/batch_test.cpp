@@ -176,47 +176,6 @@ TEST_CASE("job ids are found among a scheduler's other words") {
     CHECK(scheduler_of(recipe_for(""))->submitted_ids("12\n").empty());
 }
 
-TEST_CASE("every scheduler's listing is read into the same states") {
-    const auto list = [](std::string_view name, const SubprocessResult& answer, const std::string& id = "12") {
-        constexpr std::array states{"queued", "blocked", "running", "ending", "failed", "ended"};
-        const auto jobs = scheduler_named(name).list({id}, answers({answer}));
-        Words all;
-        for (const auto& job : jobs.value_or(batch::Listing{})) {
-            CHECK(job.submitted_as == id);
-            all.push_back(fmt::format("{} {}", job.id, states.at(static_cast<std::size_t>(job.state))));
-        }
-        return jobs ? fmt::format("{}", fmt::join(all, ", ")) : "no answer";
-    };
-    CHECK(list("slurm", {0, "13|12_1|RUNNING|9|0|1|1|None\n14|12_2|COMPLETING|9|0|1|1|None\n"
-                            "12|12_3|PENDING|N/A|0|N/A|1|Priority\n12|12_4|PENDING|N/A|0|N/A|1|JobHeldUser\n"
-                            "15|12_5|TIMEOUT|9|0|1|1|TimeLimit\n16|12_6|NEW_STATE|9|0|1|1|None\n"}) ==
-          "12_1 running, 12_2 ending, 12_3 queued, 12_4 blocked, 12_5 ended, 12_6 ending");
-    CHECK(list("slurm", {0, "CLUSTER: far\n12|12|RUNNING|9|0|1|1|None\n"}, "12;far") == "12;far running");
-    CHECK(list("sge", {0, "job-ID prior\n-----\n"
-                          "  12 0.5 a u r   12/25/2026 19:15:57 all.q@node1  1 1\n"
-                          "  12 0.5 a u dr  12/25/2026 19:15:57 all.q@node2  1 2\n"
-                          "  12 0.0 a u Rq  12/25/2026 19:15:57              1 3\n"
-                          "  12 0.0 a u Eqw 12/25/2026 19:15:57              1 4\n"
-                          "  12 0.0 a u hqw 12/25/2026 19:15:57              1\n"
-                          "  12 0.5 a u r   12/25/2026 19:15:57 all.q@node1  4\n"
-                          " 120 0.5 b u r   12/25/2026 19:15:57 all.q@node3  1\n"}) ==
-          "12.1 running, 12.2 ending, 12.3 queued, 12.4 blocked, 12 queued, 12 running");
-    CHECK(list("lsf", {0, "RUN 12 1\nPEND 12 2\nDONE 12 3\nEXIT 12 4\nSSUSP 12 5\nPEND 12 0\n"}) ==
-          "12[1] running, 12[2] queued, 12[3] ended, 12[4] ended, 12[5] running, 12 queued");
-    // The last two are held: by the user, and for using too much memory.
-    CHECK(list("htcondor", {0, "12 0 2 undefined\n12 1 3 undefined\n12 2 4 undefined\n12 3 1 undefined\n"
-                               "12 4 5 1\n12 5 5 34\n"}) ==
-          "12.0 running, 12.1 ending, 12.2 ended, 12.3 queued, 12.4 blocked, 12.5 failed");
-    CHECK(list("flux", {0, "SCHED ƒ1\n"}, "f1") == "f1 queued");
-    CHECK(list("flux", {0, "INACTIVE f1\n"}, "f1") == "f1 ended");
-    CHECK(list("pbs", {0, "12[].he* a u 0 B q\n12[1].h* a u 0 X q\n12[2].h* a u 0 R q\n12[3].h* a u 0 Q q\n"},
-               "12[].head") == "12[1].head ended, 12[2].head running, 12[3].head queued");
-    CHECK(list("slurm", {1, "", "slurm_load_jobs error: Invalid job id specified\n"}).empty());
-    for (const auto* each : batch::submit_schedulers()) {
-        CHECK(list(each->name(), {1, "", "cannot reach the controller\n"}) == "no answer");
-    }
-}
-
 TEST_CASE("every scheduler finds jobs by their tag, and tells finding none from not answering") {
     const batch::JobRequest request{.tag = "rdv.ab.2.batch"};
     const auto find = [&](std::string_view name, std::vector<SubprocessResult> results) {

@@ -33,6 +33,7 @@ struct NodeEffectInWords {
     std::string operator()(const NodeLife::StartStep& /*order*/) const { return "start step"; }
     std::string operator()(const NodeLife::Forward& order) const { return signal_name(order.signal); }
     std::string operator()(const NodeLife::FailSteps& /*order*/) const { return "fail steps"; }
+    std::string operator()(const Reprieve& /*terms*/) const { return "reprieve"; }
     std::string operator()(const NodeLife::Tell& news) const { return "say " + news.text; }
 };
 
@@ -89,6 +90,14 @@ TEST_CASE_METHOD(Launcher, "node life: an absent server neither fails a job that
     life.ring(NodeLife::Alarm::leaving);
     CHECK_THAT(effects(), Catch::Contains("could not tell the server"));
     CHECK(life.exit_status() == 0);
+}
+
+TEST_CASE_METHOD(Launcher, "node life: a job gives up on a lost server, with the cause, unless its ranks run") {
+    const bool runs = GENERATE(true, false);
+    runs ? run_a_step() : seat();
+    life.server_lost(std::chrono::minutes(2), "a server");
+    CHECK(life.exit_status() == (runs ? std::nullopt : std::optional(1)));
+    CHECK_THAT(effects(), Catch::Matches(runs ? "" : ".*waiting 2.* for a server.*--uri.*"));
 }
 
 TEST_CASE_METHOD(Launcher, "node life: a refused job exits with 0 only if the user expected too many") {

@@ -4,6 +4,8 @@
 
 #include <catch2/catch.hpp>
 
+#include "supervisor/allowance.h"
+
 namespace rdv::submit {
 namespace {
 
@@ -86,11 +88,13 @@ struct SubmittedGroup {
             ++listings;
             const auto orders = planner.plan(view, is_down ? std::nullopt : std::optional(queue()));
             const auto update = orders.update.value_or(v1::UpdateSubmission{});
+            ledger = update.has_ledger() ? update.ledger() : ledger;
             if (orders.submits && refuses) {
-                planner.note_outcome({.kind = SubmitOutcome::Kind::refused, .complaint = "the queue is closed"});
+                REQUIRE(enter_outcome(ledger, ledger.batches().rbegin()->offset(),
+                                      {.kind = SubmitOutcome::Kind::refused, .complaint = "the queue is closed"},
+                                      view.now_ms));
                 continue;
             }
-            ledger = update.has_ledger() ? update.ledger() : ledger;
             view.submission.set_withdrawn(view.submission.withdrawn() || update.withdrawn());
             if (orders.submits) {
                 accept_last_batch();
@@ -214,8 +218,9 @@ TEST_CASE_METHOD(SubmittedGroup, "jobs that were started by hand count") {
 TEST_CASE_METHOD(SubmittedGroup, "a group whose scheduler takes no more jobs gives up with the scheduler's words") {
     refuses = true;
     lose_job();
-    CHECK_THAT(pass(5 * minute_ms).end, Catch::EndsWith("the queue is closed"));
-    CHECK(listings < 20);
+    CHECK(stays_quiet(14 * minute_ms));
+    CHECK_THAT(pass(3 * minute_ms).end, Catch::EndsWith("the queue is closed"));
+    CHECK(ledger.setbacks() < 22);
 }
 
 TEST_CASE_METHOD(SubmittedGroup, "queued spares go as soon as no restart is left to need them") {
@@ -307,7 +312,7 @@ TEST_CASE_METHOD(SubmittedGroup, "a scheduler that is down for hours is asked ra
 TEST_CASE_METHOD(SubmittedGroup, "a batch whose answer was lost holds its place for a while, and stays counted") {
     lose_job();
     auto& batch = add_batch(ledger, 0, 1);
-    count_as_replacements(ledger, 0);
+    count_as_replacements(ledger, view.now_ms);
     batch.set_state_ms(view.now_ms);
     SECTION("the scheduler has timed out") {
         batch.set_state(v1::Batch::UNCERTAIN);

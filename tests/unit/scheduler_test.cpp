@@ -1,5 +1,6 @@
 #include "batch/job.h"
 
+#include <csignal>
 #include <filesystem>
 #include <map>
 
@@ -25,6 +26,7 @@ TEST_CASE("an array's element has a name of its own and shares its submission") 
     CHECK(identify({{"JOB_ID", "9"}, {"SGE_TASK_ID", "3"}, {"RESTARTED", "0"}}) == "sge|9.3|9|3|0");
     CHECK(identify({{"LSB_JOBID", "9"}, {"LSB_JOBINDEX", "3"}}) == "lsf|9.3|9|3|0");
     CHECK(identify({{"PBS_JOBID", "9[3].head-1"}, {"PBS_ARRAY_INDEX", "3"}}) == "pbs|9[3].head-1|9|3|0");
+    CHECK(identify({{"PBS_JOBID", "9[3].head"}}) == "pbs|9[3].head|9|3|0");
     CHECK(identify({{"PBS_JOBID", "9[3].head"}, {"PBS_ARRAYID", "3"}}) == "torque|9[3].head|9|3|0");
     CHECK(identify({{"AWS_BATCH_JOB_ID", "a-b:3"}, {"AWS_BATCH_JOB_ARRAY_INDEX", "3"}}) == "aws-batch|a-b:3|a-b|3|0");
 }
@@ -82,8 +84,24 @@ TEST_CASE("RDV_SUBMISSION overrides the array, and RDV_INDEX must be a number") 
     CHECK_THROWS_WITH(identify({{"RDV_INDEX", "one"}}), Catch::Contains("RDV_INDEX"));
 }
 
+TEST_CASE("a signal ends a job only under the scheduler that means it so, and only near the limit") {
+    using namespace std::chrono_literals;
+    const auto ends = [](std::string variable, int signal, std::optional<std::chrono::milliseconds> left) {
+        return means_end(
+            signal, [left] { return left; },
+            [&](const char* name) { return name == variable ? std::optional<std::string>("1") : std::nullopt; });
+    };
+    for (const auto& [variable, signal] :
+         {std::pair("LSB_JOBID", SIGUSR2), {"FLUX_JOB_ID", SIGALRM}, {"SGE_TASK_ID", SIGUSR1}}) {
+        CHECK(ends(variable, signal, 10s));
+        CHECK(ends(variable, signal, std::nullopt));
+        CHECK_FALSE(ends(variable, signal, 1h));
+        CHECK_FALSE(ends("SLURM_JOB_ID", signal, 10s));
+    }
+}
+
 TEST_CASE("a job's identity is told from its scheduler's settings") {
-    for (const char* name : {"SLURM_ARRAY_TASK_ID", "LSB_JOBID", "_CONDOR_JOB_AD", "RDV_INDEX"}) {
+    for (const char* name : {"SLURM_ARRAY_TASK_ID", "SLURM_MEM_PER_CPU", "LSB_JOBID", "_CONDOR_JOB_AD", "RDV_INDEX"}) {
         CHECK(identifies_job(name));
     }
     for (const char* name : {"SLURM_CONF", "SGE_ROOT", "FLUX_URI", "ClusterId", ""}) {

@@ -57,9 +57,9 @@ TEST_CASE("shapes: each scheduler is asked for the nodes and the CPUs, and start
     using Catch::Contains;
     CHECK_THAT(request_to("slurm"), Contains("--nodes=3 --ntasks=6 ") && Contains("\n#SBATCH --cpus-per-task=4\n") &&
                                         Contains("\n#SBATCH --ntasks-per-node=2\n") &&
-                                        Contains(" srun --nodes=3 --ntasks=3 "));
+                                        Contains("\nsrun --nodes=3 --ntasks=3 "));
     CHECK_THAT(request_to("lsf"), Contains("-n 24\n") && Contains("ptile=8]") && Contains("\nexec blaunch "));
-    CHECK_THAT(request_to("pbs"), Contains("select=3:ncpus=8:ompthreads=4\n") && Contains("\nexec pbsdsh -- "));
+    CHECK_THAT(request_to("pbs"), Contains("select=3:ncpus=8:ompthreads=4\n") && Contains(" pbsdsh -n "));
     CHECK_THAT(request_to("torque"), Contains("nodes=3:ppn=8\n") && Contains("\nexec pbsdsh -u "));
     CHECK_THAT(request_to("flux"), Contains("--ntasks=3 --cores-per-task=8 ") && Contains(" --nodes=3 "));
 }

@@ -475,7 +475,8 @@ private:
         const auto jobs = submit::count_at_server(submit::recipe_of(*submission), group, status_.now_ms(), 0);
         const bool could_use_jobs = submit::phase_of(group) <= submit::GroupPhase::open && submission->ended_ms() == 0;
         if (could_use_jobs && jobs.has_any &&
-            submit::replacements_in(submission->ledger(), submit::starts_of(group)) < allowance) {
+            (submit::starts_of(group) > submission->ledger().starts() ||
+             submission->ledger().replacements() < allowance)) {
             guarantee("a group that needs a job gets one", jobs.healthy >= submitted_size);
             coverage_.refilled_groups += jobs_.size() > requested_jobs_ ? 1 : 0;
         }

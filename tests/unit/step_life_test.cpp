@@ -45,6 +45,9 @@ struct StepEffectInWords {
     std::string operator()(const StepLife::FailRanks& order) const {
         return "fail " + v1::Failure::Kind_Name(order.failure.kind());
     }
+    std::string operator()(const Reprieve& terms) const {
+        return fmt::format("{} leaves {}ms", signal_name(terms.announced_by), terms.grace.count());
+    }
     std::string operator()(const StepLife::Report& order) const { return "report " + order.news.ShortDebugString(); }
 };
 
@@ -81,6 +84,13 @@ struct Part {
 
     StepLife life;
 };
+
+TEST_CASE("step life: the ranks get the grace that the scheduler gives the job which it has interrupted") {
+    Part part;
+    part.start();
+    part.life.status_changed(step_message<v1::StepStatus>("failure {kind: INTERRUPTED announced_by: 15 grace_ms: 9}"));
+    CHECK(part.effects() == "SIGTERM leaves 9ms; end ranks");
+}
 
 TEST_CASE("step life: a part is done only when its output is drained, its files collected and all delivered") {
     Part part;

@@ -140,9 +140,9 @@ TEST_CASE("why: Slurm's notices, lists and accounts") {
     const auto oom =
         slurm.notice_in("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=17.batch. Some\n", "17");
     CHECK(slurm.read_notice(oom).cause == batch::JobEnd::Cause::out_of_memory);
-    CHECK(slurm.end_of("17", 0, {}, slurm_saying("17|16_1|PENDING|N/A|1|N/A|1|BeginTime\n")).text == "REQUEUED");
-    CHECK(slurm.end_of("17", 0, {}, slurm_saying("18|16_2|TIMEOUT|2|0|1|1|None\nrubbish\n")).text.empty());
-    const auto accounts = slurm_saying("", "17|16_1|NODE_FAIL|100\n17|16_1|CANCELLED by 1000|200\n");
+    CHECK(slurm.end_of("17", 0, {}, slurm_saying("17|16_1|PENDING|N/A|1|N/A|1|BeginTime|\n")).text == "REQUEUED");
+    CHECK(slurm.end_of("17", 0, {}, slurm_saying("18|16_2|TIMEOUT|2|0|1|1|None|\nrubbish\n")).text.empty());
+    const auto accounts = slurm_saying("", "17|16_1|NODE_FAIL|100|a\n17|16_1|CANCELLED by 1000|200|a\n");
     CHECK(slurm.end_of("17", 0, {}, accounts).cause == batch::JobEnd::Cause::node_failure);
     CHECK(slurm.end_of("17", 1, {}, accounts).time_ms == 200'000);
 }
@@ -153,8 +153,8 @@ TEST_CASE("why: the start is that of the last job that is needed") {
     const auto now = core::to_ms(world.now) / 1000;
     const auto second = GENERATE(2900, 3100);
     const auto listing = batch::scheduler_named("slurm").list(
-        {"9"}, slurm_saying(fmt::format("9_0|9_0|RUNNING|2|0|1|1|None\n9|9_1|PENDING|0|0|{}|1|Resources\n"
-                                        "9|9_2|PENDING|0|0|{}|1|Priority\n9|9_3|PENDING|0|0|N/A|1|Priority\n",
+        {"9"}, slurm_saying(fmt::format("9_0|9_0|RUNNING|2|0|1|1|None|\n9|9_1|PENDING|0|0|{}|1|Resources|\n"
+                                        "9|9_2|PENDING|0|0|{}|1|Priority|\n9|9_3|PENDING|0|0|N/A|1|Priority|\n",
                                         now + 60, now + second)));
     const auto outlook = outlook_of(group_in(world), 2, listing, now * 1000);
     CHECK(outlook.absentees.size() == 2);
