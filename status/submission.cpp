@@ -19,11 +19,12 @@ bool may_form_again(const v1::GroupStatus& group) {
     if (group.state() == v1::GroupStatus::FINISHED) {
         return std::ranges::count(group.members(), 0, &v1::Member::interrupted_by) == 0;
     }
-    // The scheduler's signal may reach a rank before it reaches the launcher.
+    // The scheduler's signal may reach a rank before it reaches the launcher, and the rank may fail of it in any way.
     const auto& cause = group.cause();
-    return group.state() == v1::GroupStatus::FAILED &&
+    return group.state() == v1::GroupStatus::FAILED && cause.kind() != v1::Failure::CANCELLED &&
            (cause.kind() == v1::Failure::INTERRUPTED || cause.kind() == v1::Failure::MEMBER_LOST ||
-            cause.signal() == SIGTERM || cause.signal() == SIGKILL);
+            cause.signal() == SIGTERM || cause.signal() == SIGKILL ||
+            std::ranges::any_of(group.members(), &v1::Member::interrupted_by));
 }
 
 bool is_present(const v1::Member& job) {

@@ -296,7 +296,7 @@ private:
             job.state_name += job.end.text.empty() ? "" : ", " + job.end.text;
             // A job that is requeued shows as ended for a moment.
             const auto age = age_of(event_in(record, "Exited"));
-            if (!start.empty() && job.end.cause == JobEnd::Cause::unknown && age && age < time_to_requeue) {
+            if (!start.empty() && job.end.cause != JobEnd::Cause::time_limit && age && age < time_to_requeue) {
                 job.state = JobState::ending;
             }
         }
