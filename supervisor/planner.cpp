@@ -176,8 +176,13 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
     if (has_ended(view.group)) {
         // The submission has outlasted its group, so jobs that were requeued may come to form that again.
         const auto grace = milliseconds(view.group.policy().grace_ms()) + delay::job_exit;
-        is_settled_ =
-            !is_empty && (all.running.size() + all.ending == 0 || now_ms_ >= view.group.ended_ms() + grace.count());
+        const auto is_requeued = [&](const batch::ListedJob& job) {
+            return job.is_pending() && std::ranges::any_of(view.group.members(), [&](const v1::Member& member) {
+                       return member.job().scheduler_job() == job.own_name;
+                   });
+        };
+        is_settled_ = !is_empty && std::ranges::none_of(queue.jobs, is_requeued) &&
+                      (all.running.size() + all.ending == 0 || now_ms_ >= view.group.ended_ms() + grace.count());
         return is_empty ? Proposal{.kind = Kind::end, .why = "none of its jobs is left"} : Proposal{};
     }
     const bool takes_jobs = phase_ == GroupPhase::waiting || phase_ == GroupPhase::open;

@@ -64,7 +64,8 @@ struct SubmittedGroup {
                                            {running, JobState::running},
                                            {ending, JobState::ending},
                                            {failed, JobState::failed}}) {
-            all.jobs.insert(all.jobs.end(), count, {.id = "job", .submitted_as = "array", .state = state});
+            all.jobs.insert(all.jobs.end(), count,
+                            {.id = "job", .submitted_as = "array", .own_name = "name", .state = state});
         }
         return all;
     }
@@ -239,6 +240,10 @@ TEST_CASE_METHOD(SubmittedGroup, "requeued jobs are left in the queue to form th
     group.set_state(v1::GroupStatus::FAILED);
     group.mutable_cause()->set_kind(v1::Failure::INTERRUPTED);
     CHECK(stays_quiet());
+    CHECK(planner.is_settled());
+    group.mutable_members(0)->mutable_job()->set_scheduler_job("name");
+    CHECK(stays_quiet());
+    CHECK_FALSE(planner.is_settled());
     group.set_state(v1::GroupStatus::FINISHED);
     for (auto& job : *group.mutable_members()) {
         job.set_interrupted_by(SIGTERM);
