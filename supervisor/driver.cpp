@@ -48,14 +48,21 @@ void Driver::step_or_throw() {
 }
 
 std::optional<v1::Error> Driver::call(v1::Request request) {
+    const auto began = steady_now();
     const bool waits = request.has_supervise() && !request.supervise().no_wait();
     const auto reply = request.has_get_status()
                            ? client_.status(request.get_status().group())
                            : client_.call(std::move(request), waits ? std::optional(0) : std::nullopt);
     supervisor_.on_reply(reply);
     const auto code = reply.error().code();
+    server_away_since_ =
+        code == v1::Error::TIMED_OUT ? std::optional(server_away_since_.value_or(began)) : std::nullopt;
     const bool is_expected = !reply.has_error() || code == v1::Error::MISMATCH || code == v1::Error::NOT_FOUND;
     return is_expected || client_.is_interrupted() ? std::nullopt : std::optional(reply.error());
+}
+
+std::chrono::milliseconds Driver::server_away_for() const {
+    return server_away_since_ ? steady_now() - *server_away_since_ : 0ms;
 }
 
 void Driver::sleep(const Sleep& task) {

@@ -22,6 +22,8 @@ public:
 
     /// How long the scheduler had been failing when the last listing ended. Nothing if that went well.
     [[nodiscard]] std::optional<std::chrono::milliseconds> failing_for() const { return failing_for_; }
+    /// How long the server has not answered. 0 if it has answered the last call.
+    [[nodiscard]] std::chrono::milliseconds server_away_for() const;
     void forget_failures() { failing_for_.reset(); }
 
 private:
@@ -34,6 +36,7 @@ private:
     Supervisor::Turn turn_;
     std::chrono::milliseconds failing_since_{};
     std::optional<std::chrono::milliseconds> failing_for_;
+    std::optional<std::chrono::milliseconds> server_away_since_;
 };
 
 } // namespace rdv::submit

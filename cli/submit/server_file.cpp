@@ -58,17 +58,13 @@ bool ServerFile::lets_jobs_autostart(const v1::Reply& status) const {
                                                               : may_autostart() && Autostart::is_enabled();
 }
 
-void ServerRevival::after_step(Driver& driver, const std::optional<v1::Error>& error) {
-    const auto now = Clock::now();
+void ServerRevival::try_for(Driver& driver) {
+    const auto now = std::chrono::steady_clock::now();
     const auto& view = driver.supervisor().view();
-    if (!error || error->code() != v1::Error::TIMED_OUT) {
-        last_contact_ = now;
-        return;
-    }
     if (!view.recipe.autostart() || now < next_try_) {
         return;
     }
-    const auto away = std::chrono::floor<std::chrono::milliseconds>(now - last_contact_);
+    const auto away = driver.server_away_for();
     next_try_ = now + std::clamp(away / 2, delay::shortest_listing_pause, delay::longest_listing_pause);
     // A running job starts the server on a host that the other jobs can reach, unless it cannot write the files.
     const auto jobs =

@@ -33,14 +33,11 @@ private:
 /// Brings a submission's server back on this host, for a supervisor that has lost it.
 class ServerRevival {
 public:
-    /// `error` is what the driver's step has returned. Throws std::runtime_error.
-    void after_step(Driver& driver, const std::optional<v1::Error>& error);
+    /// For a driver whose last call has timed out. Throws std::runtime_error.
+    void try_for(Driver& driver);
 
 private:
-    using Clock = std::chrono::steady_clock;
-
-    Clock::time_point last_contact_ = Clock::now();
-    Clock::time_point next_try_;
+    std::chrono::steady_clock::time_point next_try_;
 };
 
 /// Starts a server on this host, unless the one in `uri_file` answers. Throws std::runtime_error.

@@ -231,7 +231,7 @@ int submit_group(const LaunchArguments& arguments) {
     if (!submission) {
         return 1;
     }
-    if (!Autostart::is_forbidden()) {
+    if (!Autostart::is_forbidden() && (recipe.autostart() || !recipe.scheduler().empty())) {
         submit::leave_resident_supervisor(recipe);
     }
     announce(recipe, *submission, server_of(arguments).has_uri_option());

@@ -89,25 +89,26 @@ int reside(const std::string& group, const std::string& submission) {
     const auto& supervisor = driver.supervisor();
     const auto& view = supervisor.view();
     ServerRevival revival;
-    auto last_contact = Clock::now();
-    // Jobs that the scheduler has requeued may come long after their group has ended.
-    for (auto last_sign = last_contact;
-         !supervisor.is_closed() && !(supervisor.is_done() && view.submission.withdrawn());) {
+    auto last_sign = Clock::now();
+    // It stays while jobs may be queued, since those that were requeued come long after their group has ended.
+    while (!supervisor.is_done() ||
+           !(supervisor.is_closed() || view.submission.withdrawn() || view.submission.scheduler().empty())) {
         const auto error = driver.step();
         if (error && error->code() != v1::Error::TIMED_OUT && error->code() != v1::Error::STORAGE) {
             return 0;
         }
         const auto now = Clock::now();
-        last_contact = error ? last_contact : now;
         const auto& jobs = supervisor.last_listing();
         last_sign =
             (jobs && jobs->listed() > 0) || (!has_ended(view.group) && jobs_present(view.group) > 0) ? now : last_sign;
-        if (now - last_contact > delay::stay_without_server || now - last_sign > delay::stay_without_jobs ||
+        if (driver.server_away_for() > delay::stay_without_server || now - last_sign > delay::stay_without_jobs ||
             (error && view.submission.ended_ms() != 0)) {
             return 0;
         }
         try {
-            revival.after_step(driver, error);
+            if (error) {
+                revival.try_for(driver);
+            }
         } catch (const std::runtime_error& failure) {
             tell(failure.what());
         }

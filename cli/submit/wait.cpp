@@ -56,10 +56,11 @@ private:
         if (error && has_ended(group_)) {
             return;
         }
-        revival_.after_step(driver_, error);
-        if (error && error->code() == v1::Error::STORAGE) {
+        if (error && error->code() == v1::Error::TIMED_OUT) {
+            revival_.try_for(driver_);
+        } else if (error && error->code() == v1::Error::STORAGE) {
             tell_user(error->message());
-        } else if (error && error->code() != v1::Error::TIMED_OUT) {
+        } else if (error) {
             throw std::runtime_error(error->message());
         }
         const bool is_there = !view_.group.name().empty();

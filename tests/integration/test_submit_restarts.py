@@ -39,10 +39,11 @@ def finish(scheduler):
     assert scheduler.cluster.group("g")["state"] == "finished"
 
 
-def test_a_cancelled_waiter_and_a_cancelled_member_are_replaced_with_no_terminal_open(scheduler, cluster):
+def test_a_cancelled_waiter_and_a_cancelled_member_are_replaced_with_nothing_on_the_submit_host(scheduler, cluster):
     for host in ("node2", "node3"):
         scheduler.close_host(host)
     submit(scheduler, "--jobs", 2, "--spares", 1, "--max-restarts", 1).succeeds()
+    cluster.end_resident_supervisors()
     jobs_of(cluster, 1)
     scheduler.ask("scancel", "--state=pending", "--name=rdv-g")
     wait_until(lambda: "submitted 2 more" in job_output(cluster), "two replacements")

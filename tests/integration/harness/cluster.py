@@ -113,12 +113,23 @@ class Cluster:
         own = {pid for host in self._hosts for pid in host.own_pids}
         return [entry for entry in descendants(os.getpid()) if entry.pid not in own and name in (None, entry.name)]
 
+    def resident_supervisors(self) -> list[ProcessEntry]:
+        return [entry for entry in self.processes("rdv") if "supervise --resident" in entry.command]
+
+    def end_resident_supervisors(self) -> None:
+        """As when a site ends the processes of users who have logged out."""
+        for entry in self.resident_supervisors():
+            entry.signal(signal.SIGTERM)
+        wait_until(lambda: not self.resident_supervisors(), "the supervisors on the submit host to end")
+
     def report(self) -> str:
         noteworthy = [process for process in self._site.started if process.returncode != 0 or process.output]
         return "\n".join(f"--- {process.report()}" for process in noteworthy)
 
     def check_clean_end(self) -> None:
-        """Everything but the servers must end by itself, and they on SIGTERM."""
+        """Everything but the servers must end by itself, and they on SIGTERM. So must the supervisor of a submission
+        that the test has left open."""
+        self.end_resident_supervisors()
         servers = [server for server in self._servers if server.running]
 
         def leftovers() -> list[ProcessEntry]:
