@@ -153,7 +153,7 @@ public:
         return "";
     }
     [[nodiscard]] virtual JobEnd read_notice(const std::string& notice) const;
-    /// Where the job's output will be once it has ended, if it is spooled until then.
+    /// Where the job's output will be once it has ended, if its stdout does not lead there.
     [[nodiscard]] virtual std::string final_output_file(const Environment& /*job*/, const RunCommand& /*run*/) const {
         return "";
     }

@@ -37,6 +37,20 @@ public:
         return parse_duration(run({{"flux", "job", "timeleft"}}).output);
     }
 
+    /// A task's output goes through a socket, so only the job's specification names the file.
+    [[nodiscard]] std::string final_output_file(const Environment& job, const RunCommand& run) const override {
+        constexpr std::string_view placeholder = "{{id}}";
+        const auto id = job("FLUX_JOB_ID").value_or("");
+        const auto specification = run({{"flux", "job", "info", id, "jobspec"}}).output;
+        const auto parts = split(line_after(line_after(specification, R"("stdout":)"), R"("path":)"), '"');
+        std::string path(parts.size() > 1 ? parts[1] : "");
+        if (const auto at = path.find(placeholder); at != std::string::npos) {
+            path.replace(at, placeholder.size(), id);
+        }
+        std::error_code error;
+        return std::filesystem::canonical(path, error);
+    }
+
     [[nodiscard]] EndSignals end_signals() const override {
         return {.at_limit = SIGALRM, .time_after_limit = std::chrono::seconds(5)};
     }

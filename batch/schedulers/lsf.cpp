@@ -255,6 +255,15 @@ private:
         return std::string(rest.substr(0, rest.find('>')));
     }
 
+    /// Each has a line of its own.
+    [[nodiscard]] static std::string reasons_in(std::string_view record) {
+        constexpr std::string_view heading = "\n PENDING REASONS:\n";
+        const auto start = record.find(heading);
+        const auto lines = start == std::string_view::npos ? "" : record.substr(start + heading.size());
+        const auto reasons = in_one_line(lines.substr(0, lines.find("\n\n")));
+        return reasons.substr(0, reasons.find_last_not_of(';') + 1);
+    }
+
     [[nodiscard]] static JobEnd end_in(std::string_view record) {
         const auto exit = event_in(record, "Exited");
         auto said = line_after(event_in(record, "TERM_"), ">; ");
@@ -289,7 +298,7 @@ private:
         // A host may have its number of slots before it, as in "4*node1".
         job.host.erase(0, job.host.find('*') + 1);
         if (job.is_pending()) {
-            job.reason = line_after(record, "\n PENDING REASONS:\n");
+            job.reason = reasons_in(record);
             explain_reason(job, state == "PEND" ? lsf_reasons : std::span<const PendingReason>());
         } else if (state == "EXIT") {
             job.end = end_in(record);

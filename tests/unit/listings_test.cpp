@@ -117,7 +117,8 @@ TEST_CASE("the listing of LSF and its descendants") {
     CHECK(job("SSUSP", start) == "12[3] running on node1");
     CHECK(job("DONE", start) == "12[3] ended on node1");
     CHECK(job("PEND", " PENDING REASONS:\n Job slot limit reached: 4 hosts;\n") == "12[3] queued");
-    CHECK(job("PEND", " PENDING REASONS:\n The user has reached his/her job slot limit;\n") == "12[3] queued user cap");
+    CHECK(job("PEND", " PENDING REASONS:\n Closed;\n The user has reached his/her job slot limit;\n") ==
+          "12[3] queued user cap");
     CHECK(job("PSUSP", "") == "12[3] blocked hold");
     CHECK(job("EXIT", start + "Mon Jan  5 08:15:22: Exited with exit code 127. The\n") ==
           "12[3] ended failure on node1");
