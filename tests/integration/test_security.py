@@ -115,3 +115,15 @@ def test_a_mistyped_or_misplaced_uri_does_not_show_the_secret(cluster, slip):
         command = cluster.rdv(*words)
         assert command.returncode != 0
         assert secret not in command.stderr + command.stdout
+
+
+def test_where_a_policy_forbids_ed25519_a_default_server_works_and_a_client_names_the_way_out(cluster):
+    (cluster.folder / "fips.cnf").write_text(
+        "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n"
+        "[c]\nSignatureAlgorithms = ECDSA+SHA256:RSA-PSS+SHA256\n"
+    )
+    policy = {"OPENSSL_CONF": cluster.folder / "fips.cnf"}
+    cluster.server(env=policy)
+    cluster.rdv("status", env=policy).succeeds()
+    other = cluster.server(uri_file=cluster.folder / "other")
+    cluster.rdv("status", "--uri", other.uri, env=policy).fails("Ed25519.*--tls", 1)

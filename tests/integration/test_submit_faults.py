@@ -5,22 +5,12 @@ import signal
 import pytest
 from harness import wait_until
 from harness.schedulers import GridEngine, Slurm, job_output
+from harness.wrappers import in_front_of
 
 pytestmark = pytest.mark.ci
 
 TIMES_OUT = 'echo "error: Socket timed out on send/recv operation" >&2; exit 1'
 IS_DOWN = 'echo "error: Unable to contact the controller" >&2; exit 1'
-
-
-def in_front_of(cluster, command, script):
-    """Has `script` run in the command's place while the file `trouble` exists. There $real is the command itself."""
-    folder = cluster.folder / "wrappers"
-    if not folder.exists():
-        folder.mkdir()
-        cluster.env["PATH"] = f"{folder}:{cluster.env['PATH']}"
-    lines = f'#!/bin/sh\nreal=/usr/bin/{command}\n[ -e {cluster.folder}/trouble ] || exec $real "$@"\n{script}\n'
-    (folder / command).write_text(lines)
-    (folder / command).chmod(0o755)
 
 
 def close_hosts(scheduler, *numbers):
@@ -122,6 +112,7 @@ def test_the_first_job_to_start_carries_out_an_end_that_nobody_else_could(schedu
         in_front_of(cluster, command, IS_DOWN)
     close_hosts(scheduler, 1, 2, 3)
     submit(scheduler, "--jobs", 3, "-n", 2, "--", "true").succeeds()
+    cluster.end_resident_supervisors()
     (cluster.folder / "trouble").touch()
     cluster.rdv("cancel", "g", "--timeout", 1).fails("cannot withdraw", 1)
     (cluster.folder / "trouble").unlink()
