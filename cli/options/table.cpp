@@ -173,7 +173,7 @@ std::vector<Option> failure_options() {
         {for_jobs, "--spares", "K", "Expect K more jobs than the group needs",
          [](In in) { in.policy.set_spares(in.number(0, limits::group_jobs)); }},
         {submit, "--max-replacements", "N",
-         "Replace at most N jobs for each start of the program (default: twice as many as are submitted)",
+         "Replace at most N jobs until the program makes progress (default: twice as many as are submitted)",
          [](In in) { in.to.submit.max_replacements = in.number(0, limits::group_jobs); }},
         {for_any_step, "--grace", "TIME", "The time between SIGTERM and SIGKILL (default: 30s, or the held group's)",
          [](In in) { in.step.set_grace_ms(in.milliseconds()); }},
