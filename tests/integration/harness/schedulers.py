@@ -70,6 +70,9 @@ class Scheduler(ABC):
     @abstractmethod
     def cancel(self, scheduler_job: str) -> None: ...
 
+    @abstractmethod
+    def cancel_all(self) -> None: ...
+
     def wait_until_empty(self) -> None:
         wait_until(lambda: not self.queue(), "an empty queue")
 
@@ -153,6 +156,9 @@ class Slurm(Scheduler):
     def cancel(self, scheduler_job: str) -> None:
         self.ask("scancel", self._element(scheduler_job))
 
+    def cancel_all(self) -> None:
+        self.ask("scancel", "--user=root")
+
 
 def _with_settings(text: str, **settings: object) -> str:
     """Grid Engine's files have a line for each setting: its name, then its value."""
@@ -220,3 +226,9 @@ class GridEngine(Scheduler):
 
     def cancel(self, scheduler_job: str) -> None:
         self.ask("qdel", scheduler_job)
+
+    def cancel_all(self) -> None:
+        self.ask("qdel", "-u", "root")
+
+    def cap_running_jobs(self, count: int) -> None:
+        self._configure("-ssconf", "-Msconf", maxujobs=count)
