@@ -34,7 +34,7 @@ foreach(file IN LISTS integration_tests)
   rdv_add_pytest(${name} ${file} ordinary)
   # The longest start first, so that none is left to run alone at the end. Size stands in for the others' length.
   file(SIZE ${file} cost)
-  if(name MATCHES "\\.(join|faults|run_mpi|run_connect|etcd|programs|schedulers|submit.*|why_slurm)$")
+  if(name MATCHES "\\.(join|faults|run_mpi|run_connect|etcd|programs|schedulers|every_scheduler|submit.*|why_slurm)$")
     math(EXPR cost "${cost} + 100000")
   endif()
   set_tests_properties(${name} PROPERTIES COST ${cost} DEPENDS "${short_leases}" FIXTURES_REQUIRED built)

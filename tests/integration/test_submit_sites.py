@@ -47,7 +47,8 @@ def with_a_prolog_that_fails_once(cluster):
 def test_a_job_that_is_held_after_its_prolog_is_withdrawn_and_replaced(scheduler, cluster):
     submit(cluster, "--jobs", 1).succeeds()
     wait_for_files(cluster, "up.0.*", 2)
-    wait_until(lambda: "launch failed requeued held" in job_output(cluster), "the held job to be withdrawn")
+    assert (cluster.folder / "failed").exists()
+    wait_until(lambda: len(scheduler.queue()) == 1, "the held job to be withdrawn")
     (cluster.folder / "finish").touch()
     scheduler.wait_until_empty()
 

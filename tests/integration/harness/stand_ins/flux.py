@@ -66,7 +66,8 @@ class Flux(StandIn):
                 left = self._named(call.env["FLUX_JOB_ID"]).seconds_left
                 call.say(str(_NO_LIMIT if left is None else max(int(left), 0)))
             case ["job", "info", name, "jobspec"] if job := self._find(name):
-                call.say(json.dumps({"attributes": {"system": {"environment": job.request.env}}}))
+                shell = {"options": {"output": {"stdout": {"type": "file", "path": job.request.output}}}}
+                call.say(json.dumps({"attributes": {"system": {"environment": job.request.env, "shell": shell}}}))
             case _:
                 raise AssertionError(call.words)
 
