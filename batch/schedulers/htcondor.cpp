@@ -132,19 +132,20 @@ public:
 
 private:
     [[nodiscard]] static Command about_jobs(Words words, const Words& ids, const char* reason) {
-        return {followed_by(followed_by(std::move(words), ids),
-                            {"-af", "ClusterId", "ProcId", "JobStatus", "HoldReasonCode", reason})};
+        return {
+            followed_by(followed_by(std::move(words), ids), {"-af", "ClusterId", "ProcId", "JobStatus",
+                                                             "HoldReasonCode", "ExitCode", "LastRemoteHost", reason})};
     }
 
     [[nodiscard]] static Listing read_jobs(std::string_view listing) {
         Listing jobs;
         for (const auto& row : rows_of(listing)) {
-            if (row.size() < 4) {
+            if (row.size() < 6) {
                 continue;
             }
             const auto id = row[0] + "." + row[1];
             const auto [state, state_name] = state_of(count_in(row[2], 0), count_in(row[3], 0));
-            const auto said = fmt::format("{}", fmt::join(row.begin() + 4, row.end(), " "));
+            const auto said = fmt::format("{}", fmt::join(row.begin() + 6, row.end(), " "));
             auto& job =
                 jobs.emplace_back(ListedJob{.id = id,
                                             .submitted_as = row[0],
@@ -153,11 +154,14 @@ private:
                                             .state_name = state_name,
                                             .reason = said == "undefined" ? "" : printable(said),
                                             .obstacle = state == JobState::blocked ? Obstacle::hold : Obstacle::none});
+            // The host follows its slot, as in "slot1@node3".
+            job.host = row[5] == "undefined" ? "" : row[5].substr(row[5].find('@') + 1);
             // The codes of a hold are those of HTCondor's manual.
             job.end = {state >= JobState::ending ? job.reason : "", row[2] == "3"    ? JobEnd::Cause::job_cancelled
                                                                     : row[3] == "47" ? JobEnd::Cause::time_limit
-                                                                    : row[3] == "34" ? JobEnd::Cause::out_of_memory
-                                                                                     : JobEnd::Cause::unknown};
+                                                                    : row[3] == "34"
+                                                                        ? JobEnd::Cause::out_of_memory
+                                                                        : cause_by_status(count_in(row[4], 0))};
         }
         return jobs;
     }

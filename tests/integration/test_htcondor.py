@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from harness import PROGRAMS, wait_until
-from harness.guests import USER, Guest
+from harness.guests import PREFIX, USER, Guest
 from harness.process import kill_all
 from harness.schedulers import job_output
 
@@ -122,6 +122,27 @@ def test_a_removed_member_is_replaced_and_cancelling_empties_the_queue(cluster, 
     assert 3400 < int(deadline.read_text()) - deadline.stat().st_mtime <= 3600
     pool.ask("condor_rm", members(cluster, 2)[0]["scheduler_job"])
     wait_until(lambda: len(list(cluster.folder.glob("up.1.*"))) == 4, "the second start")
+    pool.ask("rdv", "cancel", "g")
+    pool.wait_until_empty()
+
+
+def test_a_host_without_rdv_is_avoided_and_why_has_the_reason_for_a_removal(cluster, pool):
+    pool.open_hosts(1)
+    script = "touch up.$RDV_RESTART_COUNT.$RDV_RANK; exec sleep 300"
+    pool.submit(
+        "--jobs", 1, "--spares", 1, "--max-restarts", 1, "--max-replacements", 9, "--", "sh", "-c", script
+    ).succeeds()
+    (member,) = members(cluster, 1)
+    sick = pool.workers[2]
+    sick.host.run("mount", "-t", "tmpfs", "tmpfs", f"{sick.root}{PREFIX}/bin").succeeds()
+    pool.open_hosts(3)
+    wait_until(lambda: cluster.status()["submissions"][0]["avoided_hosts"] == ["node3"], "the host to be named", 150)
+    wait_until(lambda: "node3" in pool.ask("condor_q", "-af:r", "Requirements"), "a job that avoids it", 150)
+    pool.open_hosts(2)
+    wait_until(lambda: cluster.group("g")["late_jobs"], "the spare", 120)
+    pool.ask("condor_rm", "-reason", "for a test", member["scheduler_job"])
+    wait_until(lambda: len(list(cluster.folder.glob("up.1.*"))) == 2, "the second start")
+    wait_until(lambda: "for a test" in pool.ask("rdv", "why", "g"), "the reason")
     pool.ask("rdv", "cancel", "g")
     pool.wait_until_empty()
 
