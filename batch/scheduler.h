@@ -61,10 +61,14 @@ struct Preemption {
     /// Present if this process would not get the signal with which the grace time begins. The command runs until its
     /// stdin ends, and prints a line at that signal.
     std::optional<Command> sentinel;
-    /// If the job is being preempted: what is left of its grace time, and the scheduler's words.
+    /// Present if the job is being preempted: what is left of its grace time.
     TimeLimit grace;
+    /// The scheduler's word for a preemption.
     std::string notice;
 };
+
+/// What a grace time is taken to be where the scheduler does not tell.
+inline constexpr std::chrono::minutes unknown_grace{10};
 
 /// A site's limit on what one user's jobs can have at once.
 struct Cap {

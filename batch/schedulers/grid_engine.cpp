@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::array grid_engine_reasons{
     PendingReason{"user limitations", meaning_of_a_cap, Obstacle::user_cap},
-    PendingReason{"exceeds limit", meaning_of_a_cap, Obstacle::shared_cap},
+    PendingReason{"exceeds limit", meaning_of_a_cap, Obstacle::other_cap},
 };
 
 class GridEngine : public Scheduler {
@@ -37,7 +37,9 @@ public:
         auto limit =
             shorter(parse_duration(word_after(requests, "h_rt=")), parse_duration(word_after(requests, "s_rt=")));
         if (const auto queue_name = job("QUEUE"); queue_name && !facts.empty()) {
-            const auto queue = run({{"qconf", "-sq", *queue_name}}).output;
+            // A queue may have other limits on some of its hosts.
+            const auto queue =
+                run({{"qconf", "-sq", *queue_name + "@" + job("HOSTNAME").value_or(host_name())}}).output;
             limit = shorter(limit, shorter(parse_duration(word_after(queue, "\nh_rt ")),
                                            parse_duration(word_after(queue, "\ns_rt "))));
         }

@@ -138,19 +138,17 @@ std::optional<Preemption> Slurm::preemption(const Environment& job, const RunCom
     if (!contains(facts, "PreemptEligibleTime=")) {
         return std::nullopt;
     }
-    Preemption preemption;
+    Preemption preemption{.notice = "PREEMPTED"};
     if (const auto began_ms = milliseconds_of(word_after(facts, " PreemptTime=")); began_ms != 0) {
         auto end_ms = milliseconds_of(word_after(facts, " EndTime="));
-        // It shows no end for a job without a time limit. A grace time that the QOS sets is then a guess.
+        // It shows no end for a job without a time limit.
         if (end_ms == 0) {
-            constexpr std::int64_t guess_ms = 600'000;
             const auto partition =
                 run({{"scontrol", "show", "partition", std::string(word_after(facts, " Partition="))}});
             const auto grace_ms = milliseconds_of(word_after(partition.output, " GraceTime="));
-            end_ms = began_ms + (grace_ms != 0 ? grace_ms : guess_ms);
+            end_ms = began_ms + (grace_ms != 0 ? grace_ms : std::chrono::milliseconds(unknown_grace).count());
         }
         preemption.grace = std::max(time_until(end_ms), {});
-        preemption.notice = "PREEMPTED";
     }
     if (!job("SLURM_STEP_ID")) {
         preemption.sentinel = {{"srun", "--job-name=rdv-sentinel", "--nodes=1", "--ntasks=1", "--overlap", "--mem=0",

@@ -225,13 +225,13 @@ private:
 
     void handle_signal(int signal, bool is_for_steps = false) {
         const auto now = std::chrono::steady_clock::now();
-        const auto time_left = [&] {
-            const auto used = std::chrono::ceil<std::chrono::milliseconds>(now - began_);
-            return options_.time_left ? std::optional(*options_.time_left - used) : std::nullopt;
-        };
-        const int meant = means_end(signal, time_left) ? SIGTERM : signal;
-        const bool is_news = is_ending_signal(meant) && !std::exchange(was_summoned_, true);
-        const auto summons = is_news ? scheduler_signals_.summons_by(signal) : Summons{};
+        const auto used = std::chrono::ceil<std::chrono::milliseconds>(now - began_);
+        const bool is_summons = SchedulerSignals::is_summons(
+            signal, options_.time_left ? std::optional(*options_.time_left - used) : std::nullopt);
+        const int meant = is_summons ? SIGTERM : signal;
+        const auto summons = is_summons && !std::exchange(was_summoned_, true)
+                                 ? scheduler_signals_.summons_by(signal, is_for_steps)
+                                 : Summons{};
         if (is_for_steps && summons.is_preemption) {
             preemption_end_ = now + summons.reprieve.grace;
         } else if (!is_for_steps && is_ending_signal(meant)) {

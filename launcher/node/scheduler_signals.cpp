@@ -6,8 +6,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "batch/scheduler.h"
 #include "status/failure.h"
+#include "supervisor/delays.h"
 #include "support/spawn.h"
 #include "support/text.h"
 
@@ -54,12 +54,12 @@ SchedulerSignals::SchedulerSignals(EventLoop& loop, Action on_sigterm)
     if (scheduler_name(environment).empty()) {
         return;
     }
-    worker_.run([] { return batch::own_scheduler(environment).preemption(environment, batch::run_briefly); },
+    const auto run = [](const auto& command) { return batch::run_blocking(command, submit::delay::command_limit); };
+    worker_.run([run] { return batch::own_scheduler(environment).preemption(environment, run); },
                 [this](std::future<std::optional<batch::Preemption>> answer) {
-                    const auto preemption = answer.get();
-                    may_be_preempted_ = preemption.has_value();
-                    if (preemption && preemption->sentinel) {
-                        start_sentinel(*preemption->sentinel);
+                    preemption_ = answer.get();
+                    if (preemption_ && preemption_->sentinel) {
+                        start_sentinel(*preemption_->sentinel);
                     }
                 });
 }
@@ -89,7 +89,16 @@ SchedulerSignals::~SchedulerSignals() {
     }
 }
 
-Summons SchedulerSignals::summons_by(int signal) {
+bool SchedulerSignals::is_summons(int signal, batch::TimeLimit time_left) {
+    // Somebody may have lowered the limit since.
+    const auto time_left_now = [&] {
+        const auto now_left = batch::own_scheduler(environment).time_left(environment, batch::run_briefly);
+        return now_left ? now_left : time_left;
+    };
+    return means_end(signal, [&] { return time_left; }) || means_end(signal, time_left_now);
+}
+
+Summons SchedulerSignals::summons_by(int signal, bool is_for_steps) {
     const auto& scheduler = batch::own_scheduler(environment);
     const auto own = scheduler.end_signals();
     Summons summons{{.announced_by = scheduler.name().empty() ? 0 : signal}};
@@ -98,21 +107,28 @@ Summons SchedulerSignals::summons_by(int signal) {
         summons.notice = signal_name(signal) + batch::limit_notice;
         return summons;
     }
+    // A controller that preempts many jobs may be slow to answer, and must not cost them their time.
+    auto unconfirmed = summons;
+    if (preemption_) {
+        unconfirmed = {{signal, batch::unknown_grace}, is_for_steps, is_for_steps ? preemption_->notice : ""};
+    }
     const auto promise = std::make_shared<std::promise<Summons>>();
     const auto answer = promise->get_future().share();
     Worker worker(loop_);
     worker.run(
-        [&scheduler, promise, found = summons, files = output_files_, asks = may_be_preempted_]() mutable {
+        [&scheduler, promise, found = summons, unconfirmed, files = output_files_,
+         asks = preemption_.has_value()]() mutable {
             found.notice = notice_in_files(files, scheduler.name(), identify_job_without_index().scheduler_job);
-            const auto preemption =
-                asks && found.notice.empty() ? scheduler.preemption(environment, batch::run_briefly) : std::nullopt;
-            if (preemption && preemption->grace) {
-                found = {{found.reprieve.announced_by, *preemption->grace}, true, preemption->notice};
+            if (asks && found.notice.empty()) {
+                const auto now = scheduler.preemption(environment, batch::run_briefly);
+                found = !now         ? unconfirmed
+                        : now->grace ? Summons{{found.reprieve.announced_by, *now->grace}, true, now->notice}
+                                     : found;
             }
             promise->set_value(found);
         },
         [](const std::future<void>& /*done*/) {});
-    return answer.wait_for(longest_wait) == std::future_status::ready ? answer.get() : summons;
+    return answer.wait_for(longest_wait) == std::future_status::ready ? answer.get() : unconfirmed;
 }
 
 } // namespace rdv::launch

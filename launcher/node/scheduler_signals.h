@@ -1,8 +1,8 @@
 // How the job's scheduler tells it to end. The rest of the launcher knows only SIGTERM for that.
 #pragma once
 
-#include "batch/command.h"
 #include "batch/job_output.h"
+#include "batch/scheduler.h"
 #include "launcher/options.h"
 #include "launcher/process/program.h"
 #include "launcher/process/signals.h"
@@ -32,8 +32,11 @@ public:
     ~SchedulerSignals();
 
     [[nodiscard]] const std::vector<OutputFile>& output_files() const { return output_files_; }
-    /// For a signal that tells the job to end. It holds up the loop for a moment at most.
-    [[nodiscard]] Summons summons_by(int signal);
+    /// Whether the scheduler tells the job to end with this signal. `time_left` is by the limit that the job began
+    /// with.
+    [[nodiscard]] static bool is_summons(int signal, batch::TimeLimit time_left);
+    /// For such a signal. It holds up the loop for a moment at most.
+    [[nodiscard]] Summons summons_by(int signal, bool is_for_steps);
 
 private:
     void start_sentinel(const batch::Command& command);
@@ -41,7 +44,8 @@ private:
     EventLoop& loop_;
     Action on_sigterm_;
     const std::vector<OutputFile> output_files_ = own_output_files();
-    bool may_be_preempted_ = false;
+    /// As the job began. Nothing if it cannot be preempted.
+    std::optional<batch::Preemption> preemption_;
     Worker worker_;
     pid_t sentinel_ = 0;
     Descriptor sentinel_socket_;

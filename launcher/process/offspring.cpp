@@ -103,6 +103,15 @@ std::vector<Process> offspring_of(const std::vector<pid_t>& roots, int signal, i
     return processes;
 }
 
+/// A keeper blocks all signals, so one that was sent to every process stays pending until this.
+void forget_pending(int signal) {
+    sigset_t only{};
+    ::sigemptyset(&only);
+    ::sigaddset(&only, signal);
+    const timespec no_wait{};
+    ::sigtimedwait(&only, nullptr, &no_wait);
+}
+
 bool is_pending(int signal) {
     sigset_t pending{};
     return ::sigpending(&pending) == 0 && ::sigismember(&pending, signal) == 1;
@@ -124,6 +133,9 @@ bool Delivery::has_had(pid_t process, int signal) const {
 }
 
 void Delivery::deliver(const std::vector<pid_t>& roots, int signal, bool repeats) {
+    if (signal != SIGTERM && signal != announced_by_ && is_request(signal)) {
+        forget_pending(signal);
+    }
     const int substitute = signal == SIGTERM ? announced_by_ : 0;
     const auto processes =
         is_request(signal) && proc_is_own() ? offspring_of(roots, signal, substitute) : std::vector<Process>();

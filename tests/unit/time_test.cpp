@@ -76,9 +76,9 @@ TEST_CASE("Grid Engine's limit is the least of the job's and the queue's, from t
     std::filesystem::last_write_time(spool / "config", std::filesystem::file_time_type::clock::now() - 5min);
     const TextByName job{{"JOB_ID", "9"}, {"SGE_JOB_SPOOL_DIR", spool}, {"QUEUE", "q"}};
     const std::string queue = "qname q\ns_rt    INFINITY\nh_rt    01:00:00\n";
-    CHECK(minutes_left(job, {{"qstat -j 9", "hard resource_list:  h_rt=1200,s_rt=900\n"}, {"qconf -sq q", queue}}) ==
-          10);
-    CHECK(minutes_left(job, {{"qstat -j 9", "env_list: h_rt=60\n"}, {"qconf -sq q", queue}}) == 55);
+    CHECK(minutes_left(job, {{"qstat -j 9", "hard resource_list:  h_rt=1200,s_rt=900\n"},
+                             {"qconf -sq q@" + host_name(), queue}}) == 10);
+    CHECK(minutes_left(job, {{"qstat -j 9", "env_list: h_rt=60\n"}, {"qconf -sq q@" + host_name(), queue}}) == 55);
     std::filesystem::remove_all(spool);
 }
 
