@@ -24,8 +24,10 @@ enum class Obstacle {
     none,
     /// The user may have no more jobs, CPUs or nodes running at once.
     user_cap,
-    /// The same for an account or a group of users.
+    /// The same for an account, a queue or a group of users, by a cap that Scheduler::caps reads.
     shared_cap,
+    /// A cap of any other kind, which may be shared too.
+    other_cap,
     /// The user has put it on hold.
     hold,
     /// An administrator has put it on hold, or has closed its queue.

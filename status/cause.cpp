@@ -21,8 +21,6 @@ namespace {
 
 using Ending = batch::JobEnd::Cause;
 
-/// A scheduler's signal reaches a job's processes one after another, and its clock is not the server's.
-constexpr std::int64_t signal_slack_ms = 5000;
 /// How long after its limit the end of a job may be noticed.
 constexpr std::int64_t overtime_ms = 120'000;
 

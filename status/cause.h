@@ -11,6 +11,9 @@
 
 namespace rdv {
 
+/// A scheduler's signal reaches a job's processes one after another, and its clock is not the server's.
+inline constexpr std::int64_t signal_slack_ms = 5000;
+
 /// Asks the scheduler how a job has ended. If the function is empty, only the notices that jobs have passed on are
 /// used.
 using AskAboutJob = std::function<batch::JobEnd(const v1::Member&)>;

@@ -93,6 +93,7 @@ void note_try(v1::Ledger& ledger, const v1::Batch& batch, const SubmitOutcome& o
 }
 
 void note_plenty(v1::Ledger& ledger, std::int64_t now_ms) {
+    ledger.clear_owes_first_jobs();
     forget_refusal(ledger);
     if (now_ms - ledger.tried_ms() >= delay::recovery.count()) {
         ledger.clear_setbacks();

@@ -39,6 +39,8 @@ inline constexpr milliseconds longest_pause_in_need = 1min;
 inline constexpr milliseconds recovery = 2min;
 /// A program that has run for this long has earned the allowance of replacements back.
 inline constexpr milliseconds renewal = 10min;
+/// How long a scheduler may take to write a job's end into its accounts.
+inline constexpr milliseconds accounts = 20s;
 /// A host is given another chance this long after its last loss.
 inline constexpr milliseconds avoidance = 24h;
 

@@ -59,10 +59,13 @@ bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome
         return true;
     }
     const bool is_own_request = !batch->has_replaces_in_start();
-    if (!is_own_request) {
+    if (is_own_request && outcome.kind == Kind::queue_full) {
+        ledger.set_owes_first_jobs(true);
+    } else if (!is_own_request && outcome.kind != Kind::given_up) {
         note_try(ledger, *batch, outcome, now_ms);
     }
-    if (outcome.kind == Kind::not_asked || (outcome.kind == Kind::queue_full && outcome.ids.empty())) {
+    if (outcome.kind == Kind::not_asked || outcome.kind == Kind::given_up ||
+        (outcome.kind == Kind::queue_full && outcome.ids.empty())) {
         refund(ledger, *batch);
         // The first batch is about to be tried again with fewer jobs, whose indices must still count from 1.
         if (is_own_request && ledger.jobs() == batch->jobs()) {

@@ -16,6 +16,8 @@ struct SubmitOutcome {
         submitted,
         /// No command has run.
         not_asked,
+        /// The same, for a reason of the supervisor's own.
+        given_up,
         refused,
         /// Refused, because the user may have no more jobs in the queue.
         queue_full,

@@ -15,13 +15,12 @@ using Ending = batch::JobEnd::Cause;
 /// One loss can be chance.
 constexpr int losses_of_a_sick_host = 2;
 constexpr int most_suspect_hosts = 64;
-constexpr std::int64_t clock_slack_ms = 5000;
 
 /// A job that has been at the server, and has left it or is leaving.
 struct Departure {
-    const v1::Member* job;
-    std::int64_t time_ms;
-    Ending cause;
+    const v1::Member* job = nullptr;
+    std::int64_t time_ms = 0;
+    Ending cause = Ending::unknown;
 };
 
 /// The latest comes last.
@@ -47,7 +46,7 @@ std::vector<Departure> departures_of(const View& view, const Queue& queue) {
         const auto time_ms = job->interrupted_by() != 0 ? job->interrupted_ms() : job->left_ms();
         const auto cause = end_of(view.group, *job, time_ms, ask).cause;
         const bool has_expired = job->seated_ms() == 0 && cause == Ending::unknown && job->deadline_ms() != 0 &&
-                                 time_ms >= job->deadline_ms() - view.recipe.early_end_ms() - clock_slack_ms;
+                                 time_ms >= job->deadline_ms() - view.recipe.early_end_ms() - signal_slack_ms;
         departures.push_back({job, time_ms, job->gave_way() || has_expired ? Ending::time_limit : cause});
     }
     std::ranges::sort(departures, {}, &Departure::time_ms);
@@ -56,11 +55,11 @@ std::vector<Departure> departures_of(const View& view, const Queue& queue) {
 
 /// The hosts of the jobs that have died without a reason, by the jobs' names.
 std::map<std::string, std::string> lost_jobs(const v1::Ledger& ledger, const View& view, const Queue& queue,
-                                             const std::set<std::string>& waiters) {
+                                             const std::set<std::string>& proven) {
     std::map<std::string, std::string> hosts;
     for (const auto& batch : ledger.batches()) {
         for (const auto& job : jobs_of(batch, queue)) {
-            if ((job.end.cause == Ending::failure && !waiters.contains(job.own_name)) ||
+            if ((job.end.cause == Ending::failure && !proven.contains(job.own_name)) ||
                 job.end.cause == Ending::node_failure) {
                 hosts[job.own_name] = job.host;
             }
@@ -74,10 +73,14 @@ std::map<std::string, std::string> lost_jobs(const v1::Ledger& ledger, const Vie
         }
     }
     for (const auto& [job, time_ms, cause] : departures) {
-        const bool has_died = job->state() == v1::Member::FAILED && job->interrupted_by() == 0;
-        if ((cause == Ending::node_failure || (has_died && cause == Ending::unknown)) &&
-            view.now_ms - time_ms < delay::avoidance.count()) {
-            const auto listed = std::ranges::find(queue.jobs, job->job().scheduler_job(), &batch::ListedJob::own_name);
+        const auto listed = std::ranges::find(queue.jobs, job->job().scheduler_job(), &batch::ListedJob::own_name);
+        // The scheduler tells of a kill only once the job has ended, and soon forgets it.
+        const bool has_died = job->state() == v1::Member::FAILED && job->interrupted_by() == 0 &&
+                              view.now_ms - time_ms < delay::recovery.count() &&
+                              (listed == queue.jobs.end() || listed->state != batch::JobState::ending);
+        if (cause == Ending::unknown
+                ? has_died
+                : cause == Ending::node_failure && view.now_ms - time_ms < delay::avoidance.count()) {
             // Schedulers seldom know a host by its domain.
             const auto own_name = job->client().host().substr(0, job->client().host().find('.'));
             const bool is_listed = listed != queue.jobs.end() && !listed->host.empty() && job->job().nodes() <= 1;
@@ -91,29 +94,43 @@ std::map<std::string, std::string> lost_jobs(const v1::Ledger& ledger, const Vie
     return hosts;
 }
 
+/// Whether all jobs of the batch have ended in ways that another try may cure. Nothing if none is listed.
+std::optional<bool> was_unlucky(const v1::Batch& batch, const v1::Ledger& ledger, const Queue& queue, bool has_run) {
+    const auto& suspects = ledger.suspect_hosts();
+    const auto is_excused = [&](const batch::ListedJob& job) {
+        // Jobs that fail everywhere would fail again.
+        const bool has_sick_host = suspects.size() == 1 && suspects[0].name() == job.host &&
+                                   suspects[0].avoided_since_ms() >= batch.stored_ms();
+        return job.end.cause == Ending::node_failure || job.end.cause == Ending::preempted ||
+               (job.end.cause == Ending::failure && (has_sick_host || has_run));
+    };
+    const auto jobs = jobs_of(batch, queue);
+    return jobs.empty() ? std::nullopt : std::optional(std::ranges::all_of(jobs, is_excused));
+}
+
 } // namespace
 
-void note_waiters(std::set<std::string>& waiters, const View& view) {
+void Losses::observe(const View& view) {
     for (const auto* jobs : {&view.group.members(), &view.group.late_jobs()}) {
         for (const auto& job : *jobs) {
             const auto settled_ms = job.arrived_ms() + delay::usual_job_start.count();
             const auto halfway_ms = job.arrived_ms() + (job.deadline_ms() - job.arrived_ms()) / 2;
-            if (job.seated_ms() == 0 &&
-                (view.now_ms >= settled_ms || (job.deadline_ms() != 0 && view.now_ms >= halfway_ms))) {
-                waiters.insert(job.job().scheduler_job());
+            if (job.seated_ms() != 0 || view.now_ms >= settled_ms ||
+                (job.deadline_ms() != 0 && view.now_ms >= halfway_ms)) {
+                proven_.insert(job.job().scheduler_job());
             }
         }
     }
 }
 
-bool note_losses(v1::Ledger& ledger, const View& view, const Queue& queue, const std::set<std::string>& waiters) {
+bool Losses::note_sick_hosts(v1::Ledger& ledger, const View& view, const Queue& queue) const {
     auto& suspects = *ledger.mutable_suspect_hosts();
     suspects.erase(
         std::remove_if(suspects.begin(), suspects.end(),
                        [&](const auto& host) { return view.now_ms - host.last_loss_ms() >= delay::avoidance.count(); }),
         suspects.end());
     bool has_found_one = false;
-    for (const auto& [job, name] : lost_jobs(ledger, view, queue, waiters)) {
+    for (const auto& [job, name] : lost_jobs(ledger, view, queue, proven_)) {
         const auto known = std::ranges::find(suspects, name, &v1::SuspectHost::name);
         if (known == suspects.end() && suspects.size() == most_suspect_hosts) {
             continue;
@@ -133,39 +150,46 @@ bool note_losses(v1::Ledger& ledger, const View& view, const Queue& queue, const
     return has_found_one;
 }
 
-bool goes_on_without_jobs(v1::Ledger& ledger, const View& view, const Queue& queue) {
+std::optional<bool> Losses::goes_on(v1::Ledger& ledger, const View& view, const Queue& queue, bool has_any) {
     const auto jobs = count_at_scheduler(ledger, queue);
     const auto departures = departures_of(view, queue);
-    const auto left_ms = departures.empty() ? 0 : departures.back().time_ms;
-    const auto cause = departures.empty() ? Ending::unknown : departures.back().cause;
-    const bool was_meant_to_end = cause == Ending::unknown || cause == Ending::job_cancelled;
-    if (jobs.kept_by(batch::Obstacle::failed_start) > 0) {
+    const auto last = departures.empty() ? Departure{} : departures.back();
+    const bool was_meant_to_end = last.cause == Ending::unknown || last.cause == Ending::job_cancelled;
+    const auto since_ms = std::exchange(unexplained_since_ms_, std::nullopt).value_or(view.now_ms);
+    if (!departures.empty() && (has_any || !jobs.pending.empty()) && ledger.survivors_ms() <= last.time_ms) {
+        ledger.set_survivors_ms(view.now_ms);
+    }
+    if (has_any || jobs.kept_by(batch::Obstacle::failed_start) > 0) {
         return true;
     }
-    if (!jobs.pending.empty() && ledger.only_queued_ms() <= left_ms) {
-        ledger.set_only_queued_ms(view.now_ms);
-    }
     if (jobs.listed() + jobs.unconfirmed > 0) {
-        return !was_meant_to_end;
+        return !was_meant_to_end || (departures.empty() && ledger.owes_first_jobs());
     }
-    // No job is left. What counts is how the very last has gone: one at the server, or one that never got there.
+
+    // No job is left. What counts is how the very last has gone: one that had a place, or one that never got there.
     const auto& batches = ledger.batches();
     const auto newest =
         std::find_if(batches.rbegin(), batches.rend(), [](const auto& one) { return !one.ids().empty(); });
-    if (!departures.empty() && ledger.only_queued_ms() <= left_ms &&
-        (newest == batches.rend() || newest->stored_ms() <= left_ms)) {
-        return !was_meant_to_end;
-    }
-    const auto& suspects = ledger.suspect_hosts();
-    const auto was_unlucky = [&](const batch::ListedJob& job) {
-        const auto host = std::ranges::find(suspects, job.host, &v1::SuspectHost::name);
-        const bool has_sick_host =
-            suspects.size() == 1 && host != suspects.end() && host->avoided_since_ms() >= newest->stored_ms();
-        return job.end.cause == Ending::node_failure || job.end.cause == Ending::preempted ||
-               (job.end.cause == Ending::failure && (has_sick_host || (ledger.starts() > 0 && !was_meant_to_end)));
+    const auto newest_ms = newest == batches.rend() ? 0 : newest->stored_ms();
+    const bool had_place = !departures.empty() && std::max(ledger.survivors_ms(), newest_ms) <= last.time_ms;
+    // A job that is saving after its signal can still be cancelled. Not every scheduler says when.
+    const auto was_cancelled = [&](const batch::ListedJob& job) {
+        const bool is_recent = job.end.time_ms != 0 ? job.end.time_ms >= std::max(last.time_ms, newest_ms)
+                                                    : !had_place || job.own_name == last.job->job().scheduler_job();
+        return job.end.cause == Ending::job_cancelled && is_recent;
     };
-    const auto last_jobs = newest == batches.rend() ? batch::Listing{} : jobs_of(*newest, queue);
-    return !last_jobs.empty() && std::ranges::all_of(last_jobs, was_unlucky);
+    if (std::ranges::any_of(queue.jobs, was_cancelled)) {
+        return false;
+    }
+    if (had_place || newest == batches.rend()) {
+        return had_place && !was_meant_to_end;
+    }
+    const auto verdict = was_unlucky(*newest, ledger, queue, ledger.starts() > 0 && !was_meant_to_end);
+    if (!verdict && !was_meant_to_end && view.now_ms - since_ms < delay::accounts.count()) {
+        unexplained_since_ms_ = since_ms;
+        return std::nullopt;
+    }
+    return verdict.value_or(false);
 }
 
 } // namespace rdv::submit

@@ -8,14 +8,22 @@
 
 namespace rdv::submit {
 
-/// Enters the hosts on which jobs have died, and clears those that have served their time.
-/// Returns whether another host is avoided from now on. `waiters` are as from `note_waiters`.
-bool note_losses(v1::Ledger& ledger, const View& view, const Queue& queue, const std::set<std::string>& waiters);
-/// Adds the jobs that have waited for long, or to near their limit. If they fail, they have most likely just given up.
-void note_waiters(std::set<std::string>& waiters, const View& view);
+class Losses {
+public:
+    void observe(const View& view);
 
-/// For a submission that has no job at the server: whether it is to get more. It is not if its jobs were cancelled,
-/// or if new ones would fail as the first did. Takes note in the ledger of jobs that are still queued.
-[[nodiscard]] bool goes_on_without_jobs(v1::Ledger& ledger, const View& view, const Queue& queue);
+    /// Enters the hosts on which jobs have died, and clears those that have served their time. Returns whether another
+    /// host is avoided from now on.
+    [[nodiscard]] bool note_sick_hosts(v1::Ledger& ledger, const View& view, const Queue& queue) const;
+
+    /// Whether the submission is to get more jobs. It is not if all were cancelled, or if new ones would fail as the
+    /// first did. Nothing if it has no job, and the scheduler has yet to tell how the last ones have ended.
+    [[nodiscard]] std::optional<bool> goes_on(v1::Ledger& ledger, const View& view, const Queue& queue, bool has_any);
+
+private:
+    /// The jobs that have had a place, or have waited for long. Their exit statuses say nothing about their hosts.
+    std::set<std::string> proven_;
+    std::optional<std::int64_t> unexplained_since_ms_;
+};
 
 } // namespace rdv::submit

@@ -7,7 +7,6 @@
 #include "status/submission.h"
 #include "supervisor/allowance.h"
 #include "supervisor/delays.h"
-#include "supervisor/losses.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -44,7 +43,7 @@ void Planner::observe(const View& view) {
     for (auto& supply : supplies_) {
         has_news |= supply.observe(view);
     }
-    note_waiters(waiters_, view);
+    losses_.observe(view);
     if (has_news) {
         next_listing_ms_ = now_ms_;
         listing_pause_ = {};
@@ -58,7 +57,9 @@ std::int64_t Planner::listing_due_ms() const {
 }
 
 bool Planner::wants_history(const View& view) const {
-    return last_proposal_ == Proposal::Kind::submit && view.submission.ledger().setbacks() > 1;
+    using Kind = Proposal::Kind;
+    const bool may_have_died = !supplies_.front().at_server().has_any || view.submission.ledger().setbacks() > 1;
+    return last_proposal_ == Kind::inquire || (last_proposal_ == Kind::submit && may_have_died);
 }
 
 milliseconds Planner::longest_sleep() const {
@@ -112,13 +113,16 @@ Orders Planner::plan(const View& view, const std::optional<Queue>& queue) {
     case Kind::settle:
         is_settled_ = true;
         break;
+    case Kind::inquire:
     case Kind::nothing:
         break;
     }
 
     // While a job may yet turn up or be left over, the queue is looked at as often as in an outage.
-    const bool is_awaiting = has_ended_ || phase_ == GroupPhase::ending || jobs.unconfirmed > 0;
-    schedule_listing(proposal.kind != Kind::nothing && !is_settled_,
+    const bool is_awaiting =
+        has_ended_ || phase_ == GroupPhase::ending || jobs.unconfirmed > 0 || proposal.kind == Kind::inquire;
+    schedule_listing(proposal.kind != Kind::nothing && !is_settled_ &&
+                         !(proposal.kind == Kind::inquire && is_confirmed),
                      is_awaiting ? delay::longest_outage_pause : delay::longest_listing_pause);
     if (next_try_ms_ != 0) {
         next_listing_ms_ = std::min(next_listing_ms_, next_try_ms_);
@@ -188,12 +192,16 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
     const bool takes_jobs = phase_ == GroupPhase::waiting || phase_ == GroupPhase::open;
     if (takes_jobs) {
         renew_allowance(ledger, view);
-        if (note_losses(ledger, view, queue, waiters_)) {
+        if (losses_.note_sick_hosts(ledger, view, queue)) {
             orders.news.push_back(sick_hosts_of(ledger, view.submission.scheduler()));
         }
     }
     const bool has_any = supplies_.front().at_server().has_any;
-    const Situation now{view, ledger, queue, all, has_any || (takes_jobs && goes_on_without_jobs(ledger, view, queue))};
+    const auto goes_on = takes_jobs ? losses_.goes_on(ledger, view, queue, has_any) : has_any;
+    if (!goes_on) {
+        return {.kind = Kind::inquire};
+    }
+    const Situation now{view, ledger, queue, all, *goes_on};
     Proposal proposal;
     bool lacks_jobs = false;
     for (std::uint32_t number = 0; number < supplies_.size(); ++number) {

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <set>
 
+#include "supervisor/losses.h"
 #include "supervisor/supply.h"
 
 namespace rdv::submit {
@@ -47,7 +48,7 @@ public:
 private:
     /// A step that needs a second listing to confirm it.
     struct Proposal {
-        enum class Kind { nothing, submit, end, withdrawn, close, settle };
+        enum class Kind { nothing, inquire, submit, end, withdrawn, close, settle };
         Kind kind = Kind::nothing;
         std::uint32_t shape = 0;
         Demand demand;
@@ -73,7 +74,7 @@ private:
     bool is_cancelled_ = false;
     std::uint32_t jobs_submitted_ = 0;
     std::vector<Supply> supplies_;
-    std::set<std::string> waiters_;
+    Losses losses_;
 
     std::int64_t next_listing_ms_ = 0;
     std::chrono::milliseconds listing_pause_{};

@@ -93,7 +93,7 @@ std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission, b
         queue.jobs.insert(queue.jobs.end(), jobs->begin(), jobs->end());
     }
     const auto is_capped = [](const batch::ListedJob& job) {
-        return job.obstacle == batch::Obstacle::user_cap || job.obstacle == batch::Obstacle::shared_cap;
+        return job.obstacle >= batch::Obstacle::user_cap && job.obstacle <= batch::Obstacle::other_cap;
     };
     if (std::ranges::any_of(queue.jobs, is_capped)) {
         queue.users_running_jobs = scheduler->count_running_jobs(runner());

@@ -50,7 +50,7 @@ Task Supervisor::next(std::chrono::milliseconds now) {
     if (!tasks_.empty() && std::holds_alternative<SubmitBatch>(tasks_.front()) &&
         (is_leaving_ || now - batch_sent_ > delay::store_limit)) {
         tasks_.pop_front();
-        on_submitted({.kind = SubmitOutcome::Kind::not_asked,
+        on_submitted({.kind = SubmitOutcome::Kind::given_up,
                       .complaint = is_leaving_ ? "this job is ending" : "the server took too long to store them"});
     }
     if (tasks_.empty() && turn_ == Turn::awaited && !has_turn_ && !submitted_) {

@@ -30,9 +30,8 @@ bool Supply::observe(const View& view) {
     if (at_server_.healthy != before.healthy) {
         obstructed_since_ms_.reset();
     }
-    // A job that goes may also make room in the queue.
-    return at_server_.lasting() < before.lasting() || at_server_.has_any != before.has_any ||
-           (at_server_.healthy < before.healthy && view.submission.ledger().has_queue_cap());
+    return at_server_.lasting() < before.lasting() || at_server_.healthy < before.healthy ||
+           at_server_.has_any != before.has_any;
 }
 
 /// A submission of format 1 does not say how many jobs it needs.
@@ -92,8 +91,9 @@ std::optional<std::string> Supply::why_obstructed(const Situation& now, const Jo
     const bool has_no_other_jobs =
         now.queue.users_running_jobs && now.queue.users_running_jobs <= now.jobs.running.size();
     const auto certain = jobs.kept_by(Obstacle::request) + (has_no_other_jobs ? jobs.kept_by(Obstacle::user_cap) : 0);
-    const auto doubtful = jobs.kept_by(Obstacle::closed) +
-                          (has_no_other_jobs && !shape_.fits_caps() ? jobs.kept_by(Obstacle::shared_cap) : 0);
+    const auto shared =
+        jobs.kept_by(Obstacle::other_cap) + (shape_.fits_caps() ? 0 : jobs.kept_by(Obstacle::shared_cap));
+    const auto doubtful = jobs.kept_by(Obstacle::closed) + (has_no_other_jobs ? shared : 0);
     if (phase_of(group) != GroupPhase::waiting || at_server_.healthy == 0 || jobs.running.size() > at_server_.healthy ||
         jobs.ending > 0 || left >= least() + certain + doubtful) {
         obstructed_since_ms_.reset();
@@ -112,7 +112,7 @@ std::optional<std::string> Supply::why_obstructed(const Situation& now, const Jo
     return fmt::format("it needs {} at once, but the scheduler starts no more than {}, and says: {}{}{}",
                        counted(least(), "job"), at_server_.healthy, reason_of(job),
                        job.meaning.empty() ? "" : " (" + job.meaning + ")",
-                       obstacle > Obstacle::shared_cap ? "" : "; ask for fewer jobs, or choose another queue with -o");
+                       obstacle > Obstacle::other_cap ? "" : "; ask for fewer jobs, or choose another queue with -o");
 }
 
 Demand Supply::demand(const Situation& now, const JobsAtScheduler& jobs) {

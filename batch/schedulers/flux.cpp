@@ -16,7 +16,7 @@ namespace {
 constexpr std::array flux_reasons{
     PendingReason{"held", "`flux job urgency ID default` lifts the hold", Obstacle::hold},
     PendingReason{"user-limit", meaning_of_a_cap, Obstacle::user_cap},
-    PendingReason{"depends:max-", meaning_of_a_cap, Obstacle::shared_cap},
+    PendingReason{"depends:max-", meaning_of_a_cap, Obstacle::other_cap},
 };
 
 class Flux : public Scheduler {

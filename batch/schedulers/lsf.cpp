@@ -19,8 +19,9 @@ constexpr std::array lsf_reasons{
     PendingReason{"his/her job slot limit", meaning_of_a_cap, Obstacle::user_cap},
     PendingReason{"per-user job slot limit of the queue", meaning_of_a_cap, Obstacle::user_cap},
     PendingReason{"User has reached", meaning_of_a_cap, Obstacle::user_cap},
-    PendingReason{"has reached its job slot limit", meaning_of_a_cap, Obstacle::shared_cap},
-    PendingReason{"Resource limit defined on", meaning_of_a_cap, Obstacle::shared_cap},
+    PendingReason{"queue has reached its job slot limit", meaning_of_a_cap, Obstacle::shared_cap},
+    PendingReason{"groups has reached its job slot limit", meaning_of_a_cap, Obstacle::other_cap},
+    PendingReason{"limit defined", meaning_of_a_cap, Obstacle::other_cap},
     PendingReason{"ependency condition invalid", "a job that it depends on has failed"},
 };
 

@@ -20,7 +20,7 @@ constexpr std::array pbs_reasons{
     PendingReason{"User has reached", meaning_of_a_cap, Obstacle::user_cap},
     PendingReason{"limit reached for user", meaning_of_a_cap, Obstacle::user_cap},
     PendingReason{"per-user limit", meaning_of_a_cap, Obstacle::user_cap},
-    PendingReason{"limit reached", meaning_of_a_cap, Obstacle::shared_cap},
+    PendingReason{"limit reached", meaning_of_a_cap, Obstacle::other_cap},
     PendingReason{"limit has been reached", meaning_of_a_cap, Obstacle::shared_cap},
     PendingReason{"Can Never Run", "no host has what is asked for"},
 };
@@ -29,11 +29,13 @@ constexpr std::array pbs_reasons{
 constexpr std::array resources_of_a_host{"mem", "vmem", "ngpus", "arch", "host"};
 
 /// `qstat -f` folds long lines with a line end and a tab.
-std::string unfolded(std::string text) {
-    for (auto fold = text.find("\n\t"); fold != std::string::npos; fold = text.find("\n\t", fold)) {
-        text.erase(fold, 2);
+std::string unfolded(std::string_view text) {
+    std::string whole;
+    for (auto fold = text.find("\n\t"); fold != std::string_view::npos; fold = text.find("\n\t")) {
+        whole += text.substr(0, fold);
+        text.remove_prefix(fold + 2);
     }
-    return text;
+    return whole += text;
 }
 
 /// qstat also fails for jobs that have ended, and still lists the others.

@@ -172,7 +172,7 @@ std::optional<std::vector<Cap>> Slurm::caps(const JobRequest& request, const Env
         jobs_qos = !own.at("DefaultQOS").empty() ? own.at("DefaultQOS") : has_choice ? "normal" : own.at("QOS");
     }
     auto qos = show({"qos"}, {"Name", "Flags"}, qos_limits, run);
-    if (qos.empty()) {
+    if (std::ranges::none_of(qos, [&](const Record& one) { return one.at("Name") == jobs_qos; })) {
         return std::nullopt;
     }
     std::erase_if(qos,

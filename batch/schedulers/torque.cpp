@@ -26,6 +26,11 @@ public:
         return read;
     }
 
+    [[nodiscard]] std::optional<std::vector<Cap>> caps(const JobRequest& /*request*/, const Environment& /*submitter*/,
+                                                       const RunCommand& /*run*/) const override {
+        return {};
+    }
+
     [[nodiscard]] OptionNames array_option() const override { return {"-t"}; }
 
     [[nodiscard]] std::uint32_t largest_array(const RunCommand& run) const override {

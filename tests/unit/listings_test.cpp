@@ -20,7 +20,8 @@ RunCommand printing(std::vector<std::pair<std::string, std::string>> texts) {
 /// "ID STATE", with any obstacle, host and cause.
 std::string in_words(const std::optional<Listing>& jobs) {
     constexpr std::array states{"queued", "blocked", "running", "ending", "failed", "ended"};
-    constexpr std::array obstacles{"", " user cap", " shared cap", " hold", " closed", " failed start", " request"};
+    constexpr std::array obstacles{"",      " user cap", " shared cap",   " other cap",
+                                   " hold", " closed",   " failed start", " request"};
     constexpr std::array causes{"", " limit", " preempted", " requeued", " cancelled", " node", " memory", " failure"};
     Words all;
     for (const auto& job : jobs.value_or(Listing{})) {
@@ -72,6 +73,8 @@ TEST_CASE("Slurm's listing") {
     CHECK(pending("launch failed requeued held") == "12 blocked failed start");
     CHECK(pending("QOSMaxCpuPerUserLimit") == "12 queued user cap");
     CHECK(pending("AssocGrpNodeLimit") == "12 queued shared cap");
+    CHECK(pending("AssocGrpGRES") == "12 queued other cap");
+    CHECK(pending("AssocGrpCPUMinutesLimit") == "12 queued other cap");
     CHECK(pending("QOSMaxCpuPerJobLimit") == "12 blocked request");
     CHECK(listed("slurm", "CLUSTER: far\n12|12|RUNNING|9|0|1|1|None|\n", "12;far") == "12;far running");
 
@@ -152,9 +155,14 @@ TEST_CASE("the listings of Flux and HTCondor") {
     CHECK(listed("flux", "ƒ1|SCHED||||held||\n", "f1") == "f1 blocked hold");
     CHECK(listed("flux", "ƒ1|INACTIVE|FAILED|127|node3|node3||\n", "f1") == "f1 ended failure on node3");
     CHECK(listed("flux", "f1|INACTIVE|TIMEOUT|142|n[1-2]|n[1-2]|timeout|expired\n", "f1") == "f1 ended limit");
-    CHECK(listed("htcondor", "12 0 2 undefined undefined\n12 1 3 undefined undefined\n12 2 4 undefined undefined\n"
-                             "12 3 1 undefined undefined\n12 4 5 1 via condor_hold\n12 5 5 34 memory usage\n") ==
-          "12.0 running, 12.1 ending cancelled, 12.2 ended, 12.3 queued, 12.4 blocked hold, 12.5 failed memory");
+    CHECK(listed("htcondor", "12 0 2 undefined undefined undefined undefined\n"
+                             "12 1 3 undefined undefined undefined undefined\n"
+                             "12 2 4 undefined 127 slot1@a undefined\n"
+                             "12 3 1 undefined undefined undefined undefined\n"
+                             "12 4 5 1 undefined undefined via condor_hold\n"
+                             "12 5 5 34 undefined undefined memory usage\n") ==
+          "12.0 running, 12.1 ending cancelled, 12.2 ended failure on a, 12.3 queued, 12.4 blocked hold, "
+          "12.5 failed memory");
 }
 
 TEST_CASE("of Slurm's caps the partition's QOS goes before the job's, and that before the association") {

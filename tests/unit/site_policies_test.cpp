@@ -1,5 +1,6 @@
 // The planner at a site that has caps, holds and a sick host, second by second.
 #include <csignal>
+#include <span>
 
 #include <catch2/catch.hpp>
 #include <fmt/core.h>
@@ -104,7 +105,7 @@ struct Site {
 
     /// Starts the program when enough jobs run, and shows them as the server would.
     void gather() {
-        if (!runs && count(JobState::running) >= view.recipe.jobs()) {
+        if (!runs && !is_saving && count(JobState::running) >= view.recipe.jobs()) {
             auto places = view.recipe.jobs();
             for (auto& job : jobs) {
                 job.has_place = job.state == JobState::running && places > 0 && places-- > 0;
@@ -180,6 +181,7 @@ struct Site {
     Planner planner;
     std::vector<Job> jobs;
     bool runs = false;
+    bool is_saving = false;
     std::uint32_t starts = 0;
     std::int64_t started_ms = 0;
     std::vector<std::int64_t> tries;
@@ -260,11 +262,39 @@ TEST_CASE_METHOD(Site, "cancelling all jobs is final") {
         pass(5min);
         REQUIRE(count(JobState::queued) == 2);
     }
+    SECTION("when the successors stand by while the others still save") {
+        queue_cap = 4;
+        pass(59min + 58s);
+        for (auto& job : std::span(jobs).first(2)) {
+            end(job, Ending::time_limit);
+        }
+        is_saving = true;
+        pass(10s);
+    }
     const auto submitted = jobs.size();
     cancel_all();
     pass(5min);
     CHECK_THAT(why_ended, Catch::Contains("none left"));
     CHECK(jobs.size() == submitted);
+}
+
+TEST_CASE_METHOD(Site, "the first jobs that found no room follow before any has started") {
+    running_cap = 0;
+    queue_cap = 5;
+    submit(4, 2);
+    add_batch(ledger, 0, 3);
+    take_last_batch();
+    pass(2min);
+    CHECK(count(JobState::queued) == 5);
+}
+
+TEST_CASE_METHOD(Site, "a run whose only job dies on a sick host after a limit goes on") {
+    queue_cap = 1;
+    submit(1);
+    pass(1min);
+    has_sick_host = true;
+    pass(65min);
+    CHECK(starts == 2);
 }
 
 TEST_CASE_METHOD(Site, "a run goes on after all its jobs were preempted") {
