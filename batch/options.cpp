@@ -41,9 +41,21 @@ std::optional<std::string> value_of(const OptionNames& names, const Words& optio
     return uses.empty() ? std::nullopt : std::optional(uses.back().value);
 }
 
+Words detached(std::string_view flag, const Words& options) {
+    Words words;
+    for (const auto& word : options) {
+        const bool has_value = word.starts_with(flag) && word.size() > flag.size();
+        if (has_value) {
+            words.emplace_back(flag);
+        }
+        words.push_back(word.substr(has_value ? flag.size() : 0));
+    }
+    return words;
+}
+
 std::optional<std::string> listed_value(std::string_view name, std::string_view key, const Words& options) {
     std::optional<std::string> value;
-    for (const auto& use : uses_of({name}, options)) {
+    for (const auto& use : uses_of({name}, detached(name, options))) {
         for (const auto item : split(use.value, ',')) {
             if (const auto equals = item.find('='); equals != std::string::npos && item.substr(0, equals) == key) {
                 value = item.substr(equals + 1);

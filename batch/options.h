@@ -19,6 +19,8 @@ struct Throttle {
 
 /// The last value of the option, given as "-t 5", "--time 5" or "--time=5", or as "-t5" if it begins with a digit.
 [[nodiscard]] std::optional<std::string> value_of(const OptionNames& names, const Words& options);
+/// With each "-qNAME" as two words. `flag` must not be the beginning of another option.
+[[nodiscard]] Words detached(std::string_view flag, const Words& options);
 /// The last value that lists such as "-l a=1,b=2" give to `key`.
 [[nodiscard]] std::optional<std::string> listed_value(std::string_view name, std::string_view key,
                                                       const Words& options);

@@ -105,7 +105,8 @@ public:
             const auto column = table.size() == 2 ? std::ranges::find(table[0], heading) - table[0].begin() : 0;
             return column > 0 && column < std::ssize(table[1]) ? table[1][static_cast<std::size_t>(column)] : "";
         };
-        auto queue = value_of({"-q"}, request.options).value_or(submitter("LSB_DEFAULTQUEUE").value_or(""));
+        auto queue =
+            value_of({"-q"}, detached("-q", request.options)).value_or(submitter("LSB_DEFAULTQUEUE").value_or(""));
         if (queue.empty()) {
             queue = line_after(run(lsf_command({"bparams"})).output, "Default Queues:");
         }
@@ -199,7 +200,7 @@ private:
 
     /// A requirement on the command line replaces the script's, and the descendants take only one.
     [[nodiscard]] static Words options_of(const JobRequest& request) {
-        auto options = request.options;
+        auto options = detached("-R", request.options);
         const auto flag = std::find(options.rbegin(), options.rend(), "-R");
         const bool has_own = flag != options.rend() && flag != options.rbegin();
         if (!has_own && request.excluded_hosts.empty()) {

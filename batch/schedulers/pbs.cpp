@@ -106,7 +106,8 @@ Listing read_pbs_jobs(const std::string& listing, const Words& ids) {
 }
 
 /// The user's options without those for resources of a host, and these as they go into a select.
-std::pair<Words, std::string> split_off_resources(const Words& options) {
+std::pair<Words, std::string> split_off_resources(const Words& given) {
+    const auto options = detached("-l", given);
     if (listed_value("-l", "select", options)) {
         return {options, ""};
     }
@@ -200,7 +201,7 @@ std::string Pbs::final_output_file(const Environment& job, const RunCommand& run
 std::optional<std::vector<Cap>> Pbs::caps(const JobRequest& request, const Environment& /*submitter*/,
                                           const RunCommand& run) const {
     const auto server = run({{"qstat", "-Bf"}}).output;
-    const auto name = value_of({"-q"}, request.options).value_or(attribute(server, "default_queue"));
+    const auto name = value_of({"-q"}, detached("-q", request.options)).value_or(attribute(server, "default_queue"));
     const auto queue = name.empty() || contains(name, "@") ? "" : run({{"qstat", "-Qf", name}}).output;
     std::vector<Cap> caps;
     add_pbs_caps(caps, server, "the server");

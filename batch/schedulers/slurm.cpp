@@ -234,9 +234,7 @@ until wait $!; do status=$?; kill -0 $! 2>/dev/null || exit $status; done)sh",
 }
 
 std::optional<std::string> Slurm::named_by(std::string_view letter, std::string_view word, const Words& options) {
-    const auto attached = std::ranges::find_if(
-        options, [&](const std::string& option) { return option.size() > 2 && option.starts_with(letter); });
-    return attached != options.end() ? attached->substr(2) : value_of({letter, word}, options);
+    return value_of({letter, word}, detached(letter, options));
 }
 
 std::int64_t Slurm::milliseconds_of(std::string_view seconds) {

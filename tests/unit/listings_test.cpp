@@ -216,11 +216,11 @@ TEST_CASE("excluding hosts keeps the user's own choice of hosts") {
     CHECK(command("lsf", "-R 'rusage[mem=4] select[x||y]'") ==
           "bsub -R rusage[mem=4] select[(x||y) && hname!=a && hname!=b] span[ptile=4]");
     CHECK(command("lsf", "-R 'x span[hosts=1]'", {"a"}) == "bsub -R select[(x) && hname!=a] span[hosts=1]");
-    CHECK(command("lsf", "-R rusage[mem=4] -q long", {}) == "bsub -R rusage[mem=4] span[ptile=4] -q long");
+    CHECK(command("lsf", "-Rrusage[mem=4] -q long", {}) == "bsub -R rusage[mem=4] span[ptile=4] -q long");
 }
 
 TEST_CASE("PBS gets a host's resources inside the select") {
-    const JobRequest request{.options = split_words("-l mem=4gb,walltime=60")};
+    const JobRequest request{.options = split_words(GENERATE("-l mem=4gb,walltime=60", "-lmem=4gb -lwalltime=60"))};
     CHECK(scheduler_named("pbs").submit_commands(request).at(0).words == Words{"qsub", "-l", "walltime=60"});
     CHECK_THAT(scheduler_named("pbs").directives(request),
                Catch::VectorContains<std::string>("#PBS -l select=1:ncpus=1:ompthreads=1:mem=4gb"));
