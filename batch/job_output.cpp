@@ -12,7 +12,6 @@
 #include "support/text.h"
 
 namespace rdv {
-namespace {
 
 std::string end_of_file(const OutputFile& file) {
     constexpr off_t most_bytes = 256 << 10;
@@ -26,8 +25,6 @@ std::string end_of_file(const OutputFile& file) {
     text.resize(static_cast<std::size_t>(std::max<ssize_t>(::pread(opened.get(), text.data(), text.size(), from), 0)));
     return text;
 }
-
-} // namespace
 
 std::vector<OutputFile> own_output_files() {
     std::vector<OutputFile> files;

@@ -14,6 +14,9 @@ struct OutputFile {
     std::uint64_t start = 0;
 };
 
+/// Empty if it cannot be read.
+[[nodiscard]] std::string end_of_file(const OutputFile& file);
+
 /// Those of this process's stdout and stderr that are files, as they are now. If neither is, as under srun, the one
 /// that RDV_OUTPUT_FILE names.
 [[nodiscard]] std::vector<OutputFile> own_output_files();

@@ -65,6 +65,7 @@ JobEnd Scheduler::end_of(const std::string& own_name, std::uint32_t restarts, co
             runs, [&](const ListedJob& job) { return job.own_name == own_name && job.restarts >= restarts; });
         return found == runs.end()          ? JobEnd{}
                : found->restarts > restarts ? JobEnd{"REQUEUED", JobEnd::Cause::requeued}
+               : found->end.text.empty()    ? JobEnd{printable(found->state_name)}
                                             : found->end;
     };
     const auto id = id_of(own_name, ids);

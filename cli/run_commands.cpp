@@ -77,8 +77,7 @@ int run_launcher(const LaunchArguments& arguments) {
     // Each `rdv mpiexec` of a held group has a limit of its own.
     options.step.set_run_limit_ms(options.policy.held() ? 0 : run_limit_ms());
     options.client_library = client_library();
-    submit::end_before_time_limit(options.time_left,
-                                  options.step.has_grace_ms() ? early_end(options) : time_to_save(options));
+    options.early_end = options.step.has_grace_ms() ? early_end(options) : time_to_save(options);
     // A rank or a script may run groups of its own, which are not part of the submission.
     options.is_submitted = environment("RDV_SUPERVISE").has_value();
     ::unsetenv("RDV_SUPERVISE");

@@ -30,6 +30,8 @@ struct Options {
     v1::Policy policy;
     /// Until the job is ended, if that is known.
     std::optional<std::chrono::milliseconds> time_left;
+    /// The job ends itself this long before that, as if it had got SIGTERM. 0: it does not.
+    std::chrono::milliseconds early_end{};
     /// The ranks and the script start with these ignored.
     std::vector<int> ignored_signals;
     std::uint32_t ranks = 1;

@@ -105,8 +105,10 @@ std::string hosts_of(const std::vector<const v1::Member*>& jobs) {
 
 } // namespace
 
-batch::JobEnd end_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
-                     const AskAboutJob& ask) {
+batch::JobEnd end_of(const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
+    if (job.notice() == early_end_notice) {
+        return {.cause = Ending::time_limit};
+    }
     const bool has_notice = !job.notice().empty();
     auto end = has_notice ? batch::scheduler_named(job.job().scheduler()).read_notice(job.notice())
                : ask      ? ask(job)
@@ -115,17 +117,15 @@ batch::JobEnd end_of(const v1::GroupStatus& group, const v1::Member& job, std::i
     if ((!has_notice && end.time_ms > time_ms + signal_slack_ms) || end.cause == Ending::failure) {
         end.cause = Ending::unknown;
     }
-    // With --grace a job ends itself ahead of its limit.
-    const auto early_ms = job.interrupted_by() == SIGTERM ? static_cast<std::int64_t>(group.policy().grace_ms()) : 0;
-    if (end.cause == Ending::unknown && job.deadline_ms() != 0 &&
-        time_ms >= job.deadline_ms() - early_ms - signal_slack_ms && time_ms <= job.deadline_ms() + overtime_ms) {
+    if (end.cause == Ending::unknown && job.deadline_ms() != 0 && time_ms >= job.deadline_ms() - signal_slack_ms &&
+        time_ms <= job.deadline_ms() + overtime_ms) {
         end.cause = Ending::time_limit;
     }
     return end;
 }
 
-Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
-    const auto job_end = end_of(group, job, time_ms, ask);
+Cause ending_of(const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask) {
+    const auto job_end = end_of(job, time_ms, ask);
     Cause cause{.job = &job, .scheduler_says = job_end.text};
     if (const auto* names = std::ranges::find(ending_names, job_end.cause, &EndingNames::ending);
         names != ending_names.end()) {
@@ -158,16 +158,16 @@ Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v
 
     Cause root_cause;
     if (!interrupted.empty()) {
-        root_cause = ending_of(group, *interrupted.front(), interrupted.front()->interrupted_ms(), ask);
+        root_cause = ending_of(*interrupted.front(), interrupted.front()->interrupted_ms(), ask);
     } else if (failure.out_of_contact() != 0) {
-        root_cause = silent == group.members().end() ? Cause{} : ending_of(group, *silent, failed_ms, ask);
+        root_cause = silent == group.members().end() ? Cause{} : ending_of(*silent, failed_ms, ask);
         if (root_cause.lines.empty()) {
             root_cause.kind = "out_of_contact";
             root_cause.lines = {printable(failure.first_out_of_contact()) +
                                 " was out of contact, as when its host crashes or is cut off"};
         }
     } else if (is_from_outside(failure) && cause.job != nullptr) {
-        root_cause = ending_of(group, *cause.job, failed_ms, ask);
+        root_cause = ending_of(*cause.job, failed_ms, ask);
     } else if (const auto error = first_error_of(step);
                error && !is_crash(failure) && failure.has_rank() && failure.kind() != v1::Failure::CANNOT_START) {
         root_cause = {.kind = "printed_error",

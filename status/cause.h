@@ -14,6 +14,9 @@ namespace rdv {
 /// A scheduler's signal reaches a job's processes one after another, and its clock is not the server's.
 inline constexpr std::int64_t signal_slack_ms = 5000;
 
+/// The notice of a job that has ended itself.
+inline constexpr const char* early_end_notice = "rdv ends the job ahead of its time limit";
+
 /// Asks the scheduler how a job has ended. If the function is empty, only the notices that jobs have passed on are
 /// used.
 using AskAboutJob = std::function<batch::JobEnd(const v1::Member&)>;
@@ -32,11 +35,9 @@ struct Cause {
 [[nodiscard]] Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v1::StepStatus* step,
                              const AskAboutJob& ask = {});
 /// Why a job has ended that was told to end, or that went away while it waited. `time_ms` is when that happened.
-[[nodiscard]] batch::JobEnd end_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
-                                   const AskAboutJob& ask);
+[[nodiscard]] batch::JobEnd end_of(const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask);
 /// The same, in words.
-[[nodiscard]] Cause ending_of(const v1::GroupStatus& group, const v1::Member& job, std::int64_t time_ms,
-                              const AskAboutJob& ask);
+[[nodiscard]] Cause ending_of(const v1::Member& job, std::int64_t time_ms, const AskAboutJob& ask);
 
 /// The step that failed with the group, or else the last that failed. Null if none has.
 [[nodiscard]] const v1::StepStatus* failed_step_of(const v1::GroupStatus& group);

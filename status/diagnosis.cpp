@@ -131,7 +131,7 @@ private:
         add_line(summary_of(group, now_ms_).front());
         const auto job = std::ranges::find_if(group.members(), &v1::Member::interrupted_by);
         if (job != group.members().end()) {
-            add_cause("but ", with_scheduler_line(ending_of(group, *job, job->interrupted_ms(), queries_.about_job)));
+            add_cause("but ", with_scheduler_line(ending_of(*job, job->interrupted_ms(), queries_.about_job)));
         }
         const auto kind = diagnosis_.kind;
         add_failed_step(group);
@@ -217,7 +217,7 @@ private:
                                   counted(gone.count(), "job"), gone.most_present(), gone.jobs(), gone.missing())));
         const auto& last = *gone.last().rbegin();
         const auto& job = last.job();
-        auto cause = ending_of({}, job, job.left_ms(), queries_.about_job);
+        auto cause = ending_of(job, job.left_ms(), queries_.about_job);
         if (cause.lines.empty()) {
             cause = {.kind = "waiting", .lines = {title_of(job) + " " + printable(last.how())}, .job = &job};
         }

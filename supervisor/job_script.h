@@ -8,6 +8,9 @@ namespace rdv::submit {
 /// The variable in which a submit command gets JobRequest::tag, and so hands it to the scheduler.
 inline constexpr const char* tag_variable = "RDV_TAG";
 
+/// Follows job_name in the name of the file that the supervisor on the submit host writes to.
+inline constexpr const char* supervisors_suffix = ".supervisor.out";
+
 /// A name for the group's jobs and files that every scheduler takes.
 [[nodiscard]] std::string job_name(std::string_view group);
 

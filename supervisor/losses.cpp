@@ -44,10 +44,12 @@ std::vector<Departure> departures_of(const View& view, const Queue& queue) {
             continue;
         }
         const auto time_ms = job->interrupted_by() != 0 ? job->interrupted_ms() : job->left_ms();
-        const auto cause = end_of(view.group, *job, time_ms, ask).cause;
+        const auto cause = end_of(*job, time_ms, ask).cause;
         const bool has_expired = job->seated_ms() == 0 && cause == Ending::unknown && job->deadline_ms() != 0 &&
                                  time_ms >= job->deadline_ms() - view.recipe.early_end_ms() - signal_slack_ms;
-        departures.push_back({job, time_ms, job->gave_way() || has_expired ? Ending::time_limit : cause});
+        // A job that was cancelled after its warning is dismissed for lack of time too.
+        const bool has_given_way = job->gave_way() && job->interrupted_by() == 0;
+        departures.push_back({job, time_ms, has_given_way || has_expired ? Ending::time_limit : cause});
     }
     std::ranges::sort(departures, {}, &Departure::time_ms);
     return departures;

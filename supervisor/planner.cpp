@@ -227,6 +227,10 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
             proposal = {Kind::submit, number, granted};
         }
     }
+    if (takes_jobs && all.kept_by(batch::Obstacle::request) > 0) {
+        orders.news.push_back("some of its jobs cannot be scheduled; the scheduler says: " +
+                              all.obstructed.at(batch::Obstacle::request).front().reason);
+    }
     if (takes_jobs && !lacks_jobs) {
         note_plenty(ledger, now_ms_);
     }

@@ -77,7 +77,8 @@ std::string Supply::why_too_few(const Situation& now, const JobsAtScheduler& job
                "longer time limit, or as fewer and larger jobs";
     }
     if (left == 0 && !now.is_wanted) {
-        return hint;
+        const auto is_cancelled = [](const auto& job) { return job.end.cause == batch::JobEnd::Cause::job_cancelled; };
+        return std::ranges::any_of(now.queue.jobs, is_cancelled) ? "; its jobs were cancelled there" : hint;
     }
     return left + allowance_of(ledger, now.view.recipe) < least()
                ? fmt::format(", and --max-replacements allows only {}{}", shape_.most_replacements(), hint)

@@ -2,7 +2,6 @@
 #include "cli/submit/supervisor_process.h"
 
 #include <csignal>
-#include <ctime>
 #include <fstream>
 
 #include <fmt/core.h>
@@ -82,7 +81,7 @@ int reside(const std::string& group, const std::string& submission) {
     ::setenv("RDV_AUTOSTART", "0", 1);
     BlockingClient client(cli::ServerOptions().uri(), delay::longest_sleep.count());
     // The file is made only if there is something to say.
-    const auto tell = [file = job_name(group) + ".supervisor.out"](const std::string& text) {
+    const auto tell = [file = job_name(group) + supervisors_suffix](const std::string& text) {
         std::ofstream(file, std::ios::app) << "rdv: " << printable(text) << "\n";
     };
     Driver driver(client, group, submission, Supervisor::Turn::preferred, delay::command_limit, tell);
@@ -185,22 +184,6 @@ StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const 
         request.mutable_supervise()->set_group(group);
         lease_.emplace(server).send(std::move(request), on_turn);
     });
-}
-
-void end_before_time_limit(std::optional<std::chrono::milliseconds> time_left, std::chrono::milliseconds early_end) {
-    if (!time_left || early_end.count() == 0 || *time_left <= early_end) {
-        return;
-    }
-    const auto delay = *time_left - early_end;
-    const auto seconds = std::chrono::floor<std::chrono::seconds>(delay);
-    const itimerspec once{.it_value = {seconds.count(), std::chrono::nanoseconds(delay - seconds).count()}};
-    sigevent event{};
-    event.sigev_notify = SIGEV_SIGNAL;
-    event.sigev_signo = SIGTERM;
-    timer_t timer{};
-    if (::timer_create(CLOCK_BOOTTIME, &event, &timer) != 0 || ::timer_settime(timer, 0, &once, nullptr) != 0) {
-        throw_errno("cannot set a timer for --grace");
-    }
 }
 
 } // namespace rdv::submit

@@ -49,8 +49,4 @@ private:
     std::optional<Lease> lease_;
 };
 
-/// Has this process get SIGTERM `early_end` before its time is up. At a time limit a scheduler kills without a
-/// warning, or allows only what the site has set. Does nothing for 0, or if the time is too short for that.
-void end_before_time_limit(std::optional<std::chrono::milliseconds> time_left, std::chrono::milliseconds early_end);
-
 } // namespace rdv::submit

@@ -4,11 +4,14 @@
 
 #include <fmt/core.h>
 
+#include "batch/job_output.h"
 #include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
 #include "launcher/placement/layout.h"
+#include "status/cause.h"
 #include "status/failure.h"
 #include "status/submission.h"
+#include "supervisor/job_script.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -127,10 +130,35 @@ private:
         throw std::runtime_error(fmt::format("cancelled {}: {}", title_, why));
     }
 
+    /// Only its output tells why a job has never come to the server.
+    void quote_last_job() const {
+        std::error_code gone;
+        auto files = entries_of(recipe_.folder());
+        std::erase_if(files, [&](const std::filesystem::path& file) {
+            const auto name = file.filename().string();
+            const auto written = std::chrono::file_clock::to_sys(last_write_time(file, gone)).time_since_epoch();
+            return !name.starts_with(job_name(recipe_.group()) + ".") || name.ends_with(".sh") ||
+                   name.ends_with(supervisors_suffix) ||
+                   written < std::chrono::milliseconds(view_.submission.submitted_ms());
+        });
+        const auto newest =
+            std::ranges::max_element(files, {}, [&](const auto& file) { return last_write_time(file, gone); });
+        const auto text = newest == files.end() ? "" : end_of_file({*newest});
+        if (const auto lines = split(trim(text), '\n'); !trim(text).empty()) {
+            tell_user(fmt::format("the last line of {} is: {}", newest->filename().string(),
+                                  utf8_prefix(lines.back(), 1024)));
+        }
+    }
+
     int conclude() {
         await_jobs_quietly();
         if (group_.state() == v1::GroupStatus::FAILED) {
             tell_user(fmt::format("{} failed: {}", title_, group_.failure()));
+            if (const auto cause = troubles_of(group_).front(); cause != group_.failure()) {
+                tell_user("the cause: " + cause);
+            } else if (!view_.submission.has_started()) {
+                quote_last_job();
+            }
             tell_user(pointer_to_why(recipe_.group()));
             return exit_status_of(group_.cause());
         }

@@ -35,7 +35,7 @@ public:
           keeper_(loop_, keeper_process_.take_connection()), server_(loop_, options.uri),
           lease_(server_, options.command.empty() ? "rdv hold" : program_label(options.command.front())),
           context_{options_, variables_, cpus_, loop_, server_, lease_}, sweep_(loop_), server_check_(loop_),
-          scheduler_signals_(loop_, [this] { handle_signal(SIGTERM, /*is_for_steps=*/true); }) {
+          early_end_(loop_), scheduler_signals_(loop_, [this] { handle_signal(SIGTERM, /*is_for_steps=*/true); }) {
         raise_descriptor_limit();
         static_cast<void>(scratch_.make());
         give_up_if_killed(keeper_);
@@ -51,6 +51,10 @@ public:
         auto request = join_request(options_);
         for (const auto& path : lasting_paths(scheduler_signals_.output_files())) {
             request.mutable_join_group()->mutable_job()->add_output_files(path);
+        }
+        if (options_.early_end.count() != 0 && options_.time_left > options_.early_end) {
+            early_end_.start(options_.time_left.value_or(options_.early_end) - options_.early_end,
+                             [this] { end_early(); });
         }
         if (options_.is_submitted) {
             check_for_server();
@@ -223,6 +227,13 @@ private:
         keeper.set_handlers({.ended = [this] { give_up("the process that keeps the ranks was killed"); }});
     }
 
+    void end_early() {
+        if (!std::exchange(was_summoned_, true)) {
+            const auto summons = SchedulerSignals::early_summons();
+            apply(&NodeLife::signalled, SIGTERM, summons.reprieve, summons.notice);
+        }
+    }
+
     void handle_signal(int signal, bool is_for_steps = false) {
         const auto now = std::chrono::steady_clock::now();
         const auto used = std::chrono::ceil<std::chrono::milliseconds>(now - began_);
@@ -265,6 +276,7 @@ private:
     Timer sweep_;
     std::map<NodeLife::Alarm, Timer> timers_;
     Timer server_check_;
+    Timer early_end_;
     std::chrono::steady_clock::time_point last_contact_ = began_;
     SchedulerSignals scheduler_signals_;
     bool was_summoned_ = false;

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "status/cause.h"
 #include "status/failure.h"
 #include "supervisor/delays.h"
 #include "support/spawn.h"
@@ -96,6 +97,12 @@ bool SchedulerSignals::is_summons(int signal, batch::TimeLimit time_left) {
         return now_left ? now_left : time_left;
     };
     return means_end(signal, [&] { return time_left; }) || means_end(signal, time_left_now);
+}
+
+Summons SchedulerSignals::early_summons() {
+    const auto& scheduler = batch::own_scheduler(environment);
+    return {.reprieve = {.announced_by = scheduler.name().empty() ? 0 : scheduler.end_signals().at_limit},
+            .notice = early_end_notice};
 }
 
 Summons SchedulerSignals::summons_by(int signal, bool is_for_steps) {

@@ -38,6 +38,9 @@ public:
     /// For such a signal. It holds up the loop for a moment at most.
     [[nodiscard]] Summons summons_by(int signal, bool is_for_steps);
 
+    /// For a job that ends itself ahead of its limit.
+    [[nodiscard]] static Summons early_summons();
+
 private:
     void start_sentinel(const batch::Command& command);
 

@@ -21,6 +21,7 @@ UNTIL_TOLD = REPORTS + "until [ -e finish ]; do sleep .2 & wait || true; done"
 SAVER = """\
 import os, signal, sys, time
 def save(number, frame):
+    open("saving." + os.environ["RDV_RANK"], "w").close()
     time.sleep(0.5)
     while os.path.exists("busy"):
         time.sleep(0.1)
@@ -207,6 +208,17 @@ def test_a_warned_program_saves_and_goes_on_in_further_jobs(scheduler, cluster):
     after = {job_on(cluster, host) for host in hosts_at_start(cluster, 1)}
     assert savers(cluster) == ["saved.0", "saved.1"] and not before & after
     finish(scheduler)
+
+
+@on(Flux, long=[Lsf, Pbs])
+def test_cancelling_all_jobs_is_final_even_while_the_program_saves_after_its_warning(scheduler, cluster):
+    (cluster.folder / "busy").touch()
+    submit_jobs_near_their_warning(scheduler)
+    wait_until(lambda: len(list(cluster.folder.glob("saving.*"))) == 2, "the warning")
+    scheduler.cancel_all()
+    wait_for_the_supervisors_end(cluster)
+    assert cluster.group("g")["state"] == "failed"
+    assert not list(cluster.folder.glob("up.1.*"))
 
 
 @on(Pbs, long=[Lsf])

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import wait_until
+from harness import BUILD, wait_until
 from harness.schedulers import Slurm, job_output
 from harness.wrappers import in_front_of
 
@@ -121,6 +121,12 @@ def test_where_jobs_may_not_submit_the_submit_host_does_and_asks_only_about_the_
     assert listings and all("--user=" in line for line in listings)
     (cluster.folder / "finish").touch()
     scheduler.wait_until_empty()
+
+
+def test_wait_quotes_the_last_words_of_jobs_that_never_came(scheduler, cluster):
+    for host in scheduler.hosts:
+        host.run("mount", "-t", "tmpfs", "tmpfs", BUILD / "bin").succeeds()
+    submit(cluster, "--jobs", 1, "--wait").fails("the last line of rdv-g.1.out is: .*rdv: not found", 1)
 
 
 def test_a_submission_from_inside_a_job_leaves_that_jobs_resources_behind(scheduler, cluster):
