@@ -182,10 +182,8 @@ void Supervisor::act_on_view() {
         store_requested_batch();
     } else if (is_closed_ || may_go_ || submission.scheduler().empty()) {
         sleep(delay::longest_sleep);
-    } else if (std::exchange(is_to_pass_turn_, false) && has_turn_) {
-        ask_for_turn();
-    } else if (!has_turn_ &&
-               (turn_ == Turn::awaited || (turn_ == Turn::preferred && is_open && !has_ended(view_.group)))) {
+    } else if (has_turn_ ? std::exchange(is_to_pass_turn_, false)
+                         : turn_ == Turn::awaited || (turn_ == Turn::preferred && is_open && !has_ended(view_.group))) {
         // Once its group has ended, a command must see for itself when the jobs have gone.
         ask_for_turn();
     } else if (planner_.observe(view_); planner_.wants_listing()) {

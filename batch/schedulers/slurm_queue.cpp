@@ -139,12 +139,12 @@ std::optional<Words> Slurm::find(const JobRequest& request, const RunCommand& ru
 }
 
 std::optional<Listing> Slurm::list(const Words& ids, const RunCommand& run) const {
+    const auto* columns =
+        "--Format=JobID:|,JobArrayID:|,State:|,EndTime:|,RestartCnt:|,StartTime:|,NumNodes:|,Reason:|,NodeList:";
     Listing jobs;
     for (const auto& [cluster, numbers] : by_cluster(ids)) {
         const auto answer = run(on_cluster(cluster, {"squeue", "--noheader", "--all", "--array", "--states=all",
-                                                     own_jobs_option(), as_jobs_option(numbers),
-                                                     "--Format=JobID:|,JobArrayID:|,State:|,EndTime:|,RestartCnt:|,"
-                                                     "StartTime:|,NumNodes:|,Reason:|,NodeList:"}));
+                                                     own_jobs_option(), as_jobs_option(numbers), columns}));
         if (!answer.succeeded() && !contains(answer.errors, "Invalid job id")) {
             return std::nullopt;
         }
