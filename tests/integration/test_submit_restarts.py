@@ -175,3 +175,14 @@ def test_a_program_survives_a_rescheduled_and_a_deleted_job_of_grid_engine(sched
     assert first[1] not in jobs_of(cluster, 2)
     finish(scheduler)
     assert job_output(cluster).count("4 ranks\n") == 12
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("scheduler", [GridEngine], indirect=True)
+def test_ranks_can_save_ahead_of_a_hard_limit_that_the_queue_sets_for_their_host(scheduler, cluster):
+    scheduler.ask("qconf", "-mattr", "queue", "h_rt", "0:0:30", "all.q@node1")
+    for host in ("node2", "node3"):
+        scheduler.close_host(host)
+    script = "trap 'touch saved.$RDV_RANK; exit 0' TERM; " + UNTIL_TOLD
+    submit(scheduler, "--jobs", 1, "--wait", script=script).fails("reached its time limit", 143)
+    assert len(list(cluster.folder.glob("saved.*"))) == 2
