@@ -121,9 +121,11 @@ def test_half_a_file_from_a_crash_replaces_nothing_and_the_next_attempts_file_do
     cluster.server()
     hosts = cluster.hosts(2)
     hosts[0].run("sh", "-ec", "mkdir /tmp/out; echo good >/tmp/out/state").succeeds()
-    script = """mkdir -p /tmp/out; cd /tmp/out
+    # A first job whose ranks have not started when the attempt fails receives nothing.
+    script = """up=$PWD/up; mkdir -p /tmp/out; cd /tmp/out
         case $RDV_RANK.$RDV_RESTART_COUNT in
-        1.0) echo half >state; kill -KILL $$;;
+        0.0) touch "$up";;
+        1.0) until [ -e "$up" ]; do sleep .05; done; echo half >state; kill -KILL $$;;
         0.1) cat state state.partial-*;;
         1.1) echo better >state;;
         esac"""
