@@ -220,15 +220,17 @@ Words Slurm::directives(const JobRequest& request) const {
 }
 
 /// The one task on a node needs all that the job has there for its ranks, and must outlive the other tasks. srun
-/// answers SIGTERM by killing the tasks, so the script stays, and has Slurm pass that signal on.
+/// answers SIGTERM by killing the tasks, so the script stays, and has Slurm pass that signal on. scancel fetches all
+/// jobs of the cluster for that, so it is left out when Slurm is ending the job and signals the tasks anyway.
 std::string Slurm::on_each_node(const JobRequest& request, const std::string& command) const {
     return fmt::format(
         R"sh(case $SLURM_GPUS_PER_TASK,$SLURM_TRES_PER_TASK in ?*,* | *gpu*) gpus=--gpus-per-node=$SLURM_GPUS_ON_NODE ;; *) gpus= ;; esac
 unset {2}
 exec 3<&0
 srun --nodes={0} --ntasks={0} --ntasks-per-node=1 --whole --cpu-bind=none $gpus --mpi=none --export=ALL --kill-on-bad-exit=0 --wait=0 {1} <&3 &
-trap 'scancel --signal=TERM "${{SLURM_ARRAY_JOB_ID:+${{SLURM_ARRAY_JOB_ID}}_}}${{SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}}" 2>/dev/null' TERM INT HUP
-for signal in USR1 USR2 ALRM; do trap "kill -s $signal $!" $signal; done
+job=${{SLURM_ARRAY_JOB_ID:+${{SLURM_ARRAY_JOB_ID}}_}}${{SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}}
+trap '[ "$(squeue -h -j "$job" -o %T)" != RUNNING ] || scancel --signal=TERM "$job"' TERM INT HUP
+for signal in USR1 USR2; do trap "kill -s $signal $!" $signal; done
 until wait $!; do status=$?; kill -0 $! 2>/dev/null || exit $status; done)sh",
         request.nodes, command, shell_words(variables_for_each_task));
 }
