@@ -152,7 +152,7 @@ def test_steps_collect_one_after_the_other_and_side_by_side(cluster):
 
     for text in ("one", "two"):
         start(f"echo {text} >/tmp/out/log").succeeds()
-    for step in [start(f"rdv fence both --size 2; seq 300000 >/tmp/out/{name}") for name in "ab"]:
+    for step in [start(f"seq 300000 >/tmp/out/{name}; rdv fence both --size 2") for name in "ab"]:
         step.succeeds()
     assert files_on(caller) == {**files_on(host), "log.~1~": b"one\n"}
     cluster.rdv("release", "g").succeeds()
