@@ -67,7 +67,7 @@ def test_each_warned_attempt_is_a_handover_and_the_last_one_is_no_success(cluste
 def test_a_checkpoint_from_behind_a_wrapper_counts_as_whole_and_a_monitor_is_not_waited_for(cluster):
     hosts = cluster.hosts(2)
     hosts[0].run("sh", "-c", "echo old >/tmp/state1").succeeds()
-    saver = "trap 'sleep 0.2; echo new >/tmp/state$RDV_RANK; exit' USR1; while :; do sleep 1 & wait; done"
+    saver = "trap 'sleep 0.2; echo new >/tmp/state$RDV_RANK; exit 0' USR1; while :; do sleep 1 & wait; done"
     wrapper = ["sh", "-c", '(trap "" USR1; sleep 1000) & sh -c "$0"; echo after', saver]
     for job in start_group(hosts, *wrapper, flags=["--collect", "/tmp/state*", *warned_after(3)]):
         job.fails("the work is not done", 1)

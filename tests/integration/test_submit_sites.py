@@ -59,7 +59,7 @@ def with_preemption(cluster):
 
 @pytest.mark.parametrize("scheduler", [with_preemption], indirect=True)
 def test_at_a_preemption_the_ranks_of_all_jobs_get_its_grace_time_and_not_only_rdvs(scheduler, cluster):
-    saves = "trap 'sleep 3 && touch saved.$RDV_RANK; exit' TERM; "
+    saves = "trap 'sleep 3 && touch saved.$RDV_RANK; exit 0' TERM; "
     submit(cluster, "--jobs", 2, "--max-restarts", 1, "--grace", 1, script=saves + UNTIL_TOLD).succeeds()
     wait_for_files(cluster, "up.0.*", 4)
     wait_until(lambda: scheduler.ask("squeue", "--steps", "-h", "-o", "%j").count("rdv-sentinel") == 2, "two steps")
@@ -73,7 +73,7 @@ def test_at_a_preemption_the_ranks_of_all_jobs_get_its_grace_time_and_not_only_r
 
 
 def test_signals_for_the_script_of_a_job_of_two_nodes_reach_its_ranks(scheduler, cluster):
-    traps = "trap 'touch told.$RDV_RANK' USR1; trap 'sleep 1; touch saved.$RDV_RANK; exit' TERM; "
+    traps = "trap 'touch told.$RDV_RANK' USR1; trap 'sleep 1; touch saved.$RDV_RANK; exit 0' TERM; "
     waiting = submit(cluster, "--jobs", 1, "--nodes-per-job", 2, "--wait", script=traps + UNTIL_TOLD)
     wait_for_files(cluster, "up.0.*", 4)
     scheduler.ask("scancel", "--batch", "--signal=USR1", "--name=rdv-g")
