@@ -36,17 +36,21 @@ std::vector<int> signals_to_ignore(const Options& options, const Variables& vari
     if (!own.reach_all) {
         return {};
     }
+    std::vector<int> signals{own.at_limit, own.at_kill};
+    std::erase_if(signals, [&](int signal) {
+        return !means_end(signal, [] { return batch::TimeLimit(); }) || signal == SIGTERM ||
+               signal == options.policy.warn_signal();
+    });
+    if (signals.empty()) {
+        return {};
+    }
     const auto text = shell_words(options.command) + text_of_script(options.command, variables);
     const auto is_trapped = [&](int signal) {
         return std::ranges::any_of(split(text, '\n'), [name = signal_name(signal).substr(3)](auto line) {
             return batch::contains(line, "trap") && batch::contains(line, name);
         });
     };
-    std::vector<int> signals{own.at_limit, own.at_kill};
-    std::erase_if(signals, [&](int signal) {
-        return !means_end(signal, [] { return batch::TimeLimit(); }) || signal == SIGTERM ||
-               signal == options.policy.warn_signal() || is_trapped(signal);
-    });
+    std::erase_if(signals, is_trapped);
     return signals;
 }
 
