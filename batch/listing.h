@@ -64,7 +64,7 @@ struct ListedJob {
     std::string reason;
     std::string meaning;
     Obstacle obstacle = Obstacle::none;
-    /// Where it runs or has run: its first host, or the one that has failed.
+    /// Where it runs or has run. It may be empty for a job of several hosts.
     std::string host;
     std::uint32_t restarts = 0;
     /// 0: not listed.
