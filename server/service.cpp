@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include <csignal>
+#include <cstdlib>
 
 #include <spdlog/spdlog.h>
 #include <unistd.h>
@@ -35,9 +36,10 @@ core::Settings settings_for(const Options& options, const Resources& resources) 
 
 class Service {
 public:
-    Service(EventLoop& loop, const Options& options, Resources& resources)
-        : loop_(loop), options_(options), resources_(resources), descriptor_limit_(raise_descriptor_limit()),
-          credentials_(credentials_of(resources.uri(), options.settings)),
+    /// It ends once `ending` names a cause.
+    Service(EventLoop& loop, const Options& options, Resources& resources, std::string& ending)
+        : loop_(loop), options_(options), resources_(resources), ending_(ending),
+          descriptor_limit_(raise_descriptor_limit()), credentials_(credentials_of(resources.uri(), options.settings)),
           grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting,
                 options.settings.lease + std::chrono::seconds(10),
                 [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
@@ -46,7 +48,6 @@ public:
           acceptor_(
               std::in_place, loop, resources.listener(), [this](Descriptor socket) { accept(std::move(socket)); },
               [this](const std::string& cause) { warn_of_descriptors(cause); }),
-          signals_(loop, {SIGINT, SIGTERM}, [this](int signal) { ending_ = signal == SIGINT ? "SIGINT" : "SIGTERM"; }),
           idle_timer_(loop), warning_pause_(loop) {
         if (options.hydra_listen) {
             auto listener = listen_on(*options.hydra_listen);
@@ -145,8 +146,8 @@ private:
     EventLoop& loop_;
     const Options& options_;
     Resources& resources_;
+    std::string& ending_;
     std::uint64_t descriptor_limit_;
-    std::string ending_;
     Credentials credentials_;
     GrpcFront grpc_;
     Hub hub_;
@@ -155,27 +156,26 @@ private:
     std::optional<HydraFront> hydra_;
     Address http_address_;
     std::optional<http::Listener> http_;
-    SignalWatch signals_;
     Timer idle_timer_;
     Timer warning_pause_;
     Timer guard_timer_{loop_};
 };
 
-int serve_alone(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon) {
-    Service service(loop, options, resources);
+int serve_alone(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon, std::string& ending) {
+    Service service(loop, options, resources, ending);
     resources.report_uri();
     daemon.serving();
     return service.run().value_or(0);
 }
 
-int serve_in_turns(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon) {
+int serve_in_turns(EventLoop& loop, const Options& options, Resources& resources, Daemon& daemon, std::string& ending) {
     resources.report_uri();
     daemon.serving();
     for (;;) {
-        if (!Standby(loop, resources).await_term()) {
+        if (!Standby(loop, resources).await_term(ending)) {
             return 0;
         }
-        if (const auto status = Service(loop, options, resources).run()) {
+        if (const auto status = Service(loop, options, resources, ending).run()) {
             return *status;
         }
         resources.end_term();
@@ -188,9 +188,15 @@ int serve(const Options& options) {
     Daemon daemon(options);
     EventLoop loop;
     try {
-        Resources resources(loop, options);
+        auto resources = std::make_unique<Resources>(loop, options);
         daemon.open_log();
-        return (options.etcd ? serve_in_turns : serve_alone)(loop, options, resources, daemon);
+        std::string ending;
+        const SignalWatch signals(loop, {SIGINT, SIGTERM},
+                                  [&](int signal) { ending = signal == SIGINT ? "SIGINT" : "SIGTERM"; });
+        const int status = (options.etcd ? serve_in_turns : serve_alone)(loop, options, *resources, daemon, ending);
+        resources.reset();
+        // Returning would end the watch, and a signal could then kill a server that is already ending in order.
+        std::exit(status);
     } catch (const EndlessTakeovers& error) {
         write_all(STDERR_FILENO, std::string(error.what()) + "\n");
         return Autostart::hopeless_status;

@@ -1,7 +1,5 @@
 #include "server/standby.h"
 
-#include <csignal>
-
 #include <spdlog/spdlog.h>
 
 #include "server/store/etcd/election.h"
@@ -12,8 +10,7 @@ Standby::Standby(EventLoop& loop, Resources& resources)
     : loop_(loop), resources_(resources), credentials_(credentials_of(resources.uri(), {})),
       grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting, std::chrono::seconds(20),
             [this](std::unique_ptr<Wire> wire) { reject(std::move(wire)); }),
-      acceptor_(loop, resources.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }),
-      signals_(loop, {SIGINT, SIGTERM}, [this](int) { signalled_ = true; }) {
+      acceptor_(loop, resources.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }) {
     grpc_.report_not_serving();
 }
 
@@ -24,7 +21,7 @@ void Standby::reject(std::unique_ptr<Wire> wire) {
         .first->second.reject("it stands by: " + resources_.election()->view().reason);
 }
 
-bool Standby::await_term() {
+bool Standby::await_term(const std::string& ending) {
     std::string logged;
     for (;;) {
         etcd::Election::View view;
@@ -35,13 +32,13 @@ bool Standby::await_term() {
             if (!view.leads && !view.retired && std::exchange(logged, reason) != reason) {
                 spdlog::info("standing by: {}", view.reason);
             }
-            return signalled_ || view.leads || view.retired;
+            return !ending.empty() || view.leads || view.retired;
         });
         if (view.retired) {
             spdlog::info("ending: the server was stopped with `rdv stop`");
             resources_.retire();
         }
-        if (signalled_ || view.retired) {
+        if (!ending.empty() || view.retired) {
             return false;
         }
         if (resources_.begin_term()) {

@@ -12,8 +12,9 @@ class Standby {
 public:
     Standby(EventLoop& loop, Resources& resources);
 
-    /// Runs the loop. True when this server's term has begun; false when it should end.
-    [[nodiscard]] bool await_term();
+    /// Runs the loop. True when this server's term has begun; false when it should end, as it
+    /// should once `ending` names a cause.
+    [[nodiscard]] bool await_term(const std::string& ending);
 
 private:
     void reject(std::unique_ptr<Wire> wire);
@@ -21,12 +22,10 @@ private:
     EventLoop& loop_;
     Resources& resources_;
     const Credentials credentials_;
-    bool signalled_ = false;
     GrpcFront grpc_;
     std::map<std::uint64_t, Peer> peers_;
     std::uint64_t last_peer_ = 0;
     Acceptor acceptor_;
-    SignalWatch signals_;
 };
 
 } // namespace rdv::server

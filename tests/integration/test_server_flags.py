@@ -4,9 +4,11 @@ import os
 import re
 import signal
 import stat
+import time
 
 import pytest
 from harness import wait_until
+from harness.process import PATIENCE
 
 ON_LOOPBACK = ("--listen", "127.0.0.1:0")
 
@@ -67,6 +69,15 @@ def test_a_server_without_state_answers_its_waiters_when_it_ends(cluster, how):
     server.signal(how)
     server.succeeds()
     waiter.fails("stopped", status=1)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=lambda how: how.name)
+def test_further_signals_do_not_kill_a_server_that_is_ending(cluster, how):
+    server = cluster.server()
+    deadline = time.monotonic() + PATIENCE
+    while server.running and time.monotonic() < deadline:
+        server.signal(how)
+    server.succeeds()
 
 
 def test_a_secret_can_be_supplied(cluster):
