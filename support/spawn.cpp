@@ -3,7 +3,9 @@
 #include <csignal>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -115,6 +117,15 @@ std::optional<int> await_exit(pid_t child) {
         return std::nullopt;
     }
     return WIFEXITED(status) ? WEXITSTATUS(status) : status_after_signal + WTERMSIG(status);
+}
+
+void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds patience) {
+    ::shutdown(socket, SHUT_WR);
+    pollfd ended{.fd = socket, .events = POLLRDHUP};
+    if (::poll(&ended, 1, static_cast<int>(patience.count())) != 1) {
+        ::kill(-child, SIGKILL);
+    }
+    await_exit(child);
 }
 
 std::vector<char*> exec_array(std::vector<std::string>& strings) {

@@ -1,6 +1,7 @@
 // Starts another program, and waits for its end. Safe in a process that has threads.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,10 @@ inline constexpr int status_if_not_run = 127;
 
 /// The status as a shell gives it. Nothing if it has been collected elsewhere, as where SIGCHLD is ignored.
 std::optional<int> await_exit(pid_t child);
+
+/// Ends the input of a detached child that has the other end of `socket` as its stdin, and waits for its exit. Its
+/// process group is killed if that takes longer than `patience`.
+void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds patience);
 
 /// The strings as the null-terminated array that exec takes. They must outlive it.
 [[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);

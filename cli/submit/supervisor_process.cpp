@@ -5,7 +5,6 @@
 #include <fstream>
 
 #include <fmt/core.h>
-#include <poll.h>
 
 #include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
@@ -143,12 +142,7 @@ SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional
 }
 
 SupervisorProcess::~SupervisorProcess() {
-    ::shutdown(socket_.get(), SHUT_WR);
-    pollfd ended{.fd = socket_.get(), .events = POLLIN};
-    if (::poll(&ended, 1, static_cast<int>(time_to_withdraw.count())) != 1) {
-        ::kill(-pid_, SIGKILL);
-    }
-    await_exit(pid_);
+    end_input_and_await(pid_, socket_.get(), time_to_withdraw);
 }
 
 std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group) try {

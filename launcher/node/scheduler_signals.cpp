@@ -3,9 +3,6 @@
 #include <csignal>
 #include <fstream>
 
-#include <poll.h>
-#include <sys/socket.h>
-
 #include "status/cause.h"
 #include "status/failure.h"
 #include "supervisor/delays.h"
@@ -85,12 +82,7 @@ void SchedulerSignals::start_sentinel(const batch::Command& command) try {
 SchedulerSignals::~SchedulerSignals() {
     if (sentinel_ != 0) {
         // It ends by itself with its input, so that the scheduler records no failed step.
-        ::shutdown(sentinel_socket_.get(), SHUT_WR);
-        pollfd ended{.fd = sentinel_socket_.get(), .events = POLLRDHUP};
-        if (::poll(&ended, 1, static_cast<int>(std::chrono::milliseconds(longest_wait).count())) != 1) {
-            ::kill(sentinel_, SIGKILL);
-        }
-        await_exit(sentinel_);
+        end_input_and_await(sentinel_, sentinel_socket_.get(), longest_wait);
     }
 }
 
