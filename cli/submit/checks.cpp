@@ -92,39 +92,48 @@ void point_out_doubts(const Recipe& recipe, const launch::Options& run) {
     }
 }
 
+/// What the request and the shapes before it, which take `before`, need of a cap together.
+std::uint64_t needed_of(batch::Cap::Of cap, const batch::JobRequest& request, std::uint64_t before) {
+    const std::uint64_t nodes = std::uint64_t{request.jobs} * request.nodes;
+    if (cap == batch::Cap::Of::cpus) {
+        return before + nodes * request.cpus();
+    }
+    if (cap == batch::Cap::Of::nodes) {
+        // Jobs may share their nodes.
+        return request.exclusive ? before + nodes : std::max<std::uint64_t>(before, request.nodes);
+    }
+    return before + request.jobs;
+}
+
+std::string past_cap(const batch::Cap& cap, std::uint64_t needed, bool has_larger_jobs) {
+    using Of = batch::Cap::Of;
+    const bool is_of_jobs = cap.of == Of::running_jobs || cap.of == Of::queued_jobs;
+    const auto* resource = cap.of == Of::cpus ? "CPU" : "node";
+    return fmt::format("the group needs {} at once, but {} lets you {} only {}; ask for fewer{}, or choose another "
+                       "queue with -o",
+                       counted(needed, is_of_jobs ? "job" : resource), cap.source,
+                       cap.of == Of::queued_jobs ? "queue" : "use", cap.most,
+                       is_of_jobs && has_larger_jobs ? " and larger jobs with --nodes-per-job" : "");
+}
+
 } // namespace
 
 bool check_caps(const Recipe& recipe, const batch::RunCommand& run) {
-    using Of = batch::Cap::Of;
     bool are_known = true;
     // Shapes may be under the same cap, or in queues that have caps of their own.
-    std::map<std::pair<Of, std::string>, std::uint64_t> totals;
+    std::map<std::pair<batch::Cap::Of, std::string>, std::uint64_t> totals;
     for (std::uint32_t number = 0; number < count_shapes(recipe); ++number) {
         const auto shape = of_shape(recipe, number);
         const auto request = job_request(shape, 0, shape.least_jobs());
         const auto caps = scheduler_of(shape)->caps(request, environment, run);
         are_known &= caps.has_value();
-        for (const auto& [of, most, source] : caps.value_or(std::vector<batch::Cap>{})) {
-            const std::uint64_t jobs = request.jobs;
-            auto& needed = totals[{of, source}];
-            // Jobs may share their nodes.
-            needed = of == Of::cpus      ? needed + jobs * request.nodes * request.cpus()
-                     : of != Of::nodes   ? needed + jobs
-                     : request.exclusive ? needed + jobs * request.nodes
-                                         : std::max<std::uint64_t>(needed, request.nodes);
-            if (needed <= most) {
-                continue;
+        for (const auto& cap : caps.value_or(std::vector<batch::Cap>{})) {
+            auto& needed = totals[{cap.of, cap.source}];
+            needed = needed_of(cap.of, request, needed);
+            if (needed > cap.most) {
+                const bool has_larger_jobs = !scheduler_of(shape)->on_each_node(request, "").empty();
+                throw std::runtime_error(past_cap(cap, needed, has_larger_jobs));
             }
-            const bool is_of_jobs = of == Of::running_jobs || of == Of::queued_jobs;
-            throw std::runtime_error(fmt::format("the group needs {} at once, but {} lets you {} only {}; ask for "
-                                                 "fewer{}, or choose another queue with -o",
-                                                 counted(needed, is_of_jobs       ? "job"
-                                                                 : of == Of::cpus ? "CPU"
-                                                                                  : "node"),
-                                                 source, of == Of::queued_jobs ? "queue" : "use", most,
-                                                 is_of_jobs && !scheduler_of(shape)->on_each_node(request, "").empty()
-                                                     ? " and larger jobs with --nodes-per-job"
-                                                     : ""));
         }
     }
     return are_known;
