@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
     rdv::launch::become_pmix_server_if_asked(argc, argv);
     rdv::open_standard_streams();
     rdv::fit_into_process_limits();
-    rdv::silence_grpc();
+    rdv::prepare_grpc();
     std::signal(SIGPIPE, SIG_IGN);
     rdv::CommandLine rdv("rdv", "Makes separately started jobs one MPI job, through rdv-server");
     rdv.section("Run programs");

@@ -9,7 +9,7 @@
 int main(int argc, char** argv) {
     rdv::open_standard_streams();
     rdv::fit_into_process_limits();
-    rdv::silence_grpc();
+    rdv::prepare_grpc();
     std::signal(SIGPIPE, SIG_IGN);
     // Past a quota on file sizes, a write must fail rather than end the server.
     std::signal(SIGXFSZ, SIG_IGN);

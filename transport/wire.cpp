@@ -6,6 +6,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
+#include <openssl/crypto.h>
 
 #include "proto/limits.h"
 #include "support/text.h"
@@ -274,7 +275,9 @@ void Wire::finish(const Ending& ending) {
     stream->start_finish(status, stream->then([stream, status](bool) { stream->end(status); }));
 }
 
-void silence_grpc() {
+void prepare_grpc() {
+    // gRPC's threads can outlast main, and would then free again what OpenSSL's exit handler has freed.
+    ::OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
     // This variable is the only setting that all versions of gRPC have. Unset it again, so that children do not inherit
     // it.
     if (!environment("GRPC_VERBOSITY")) {

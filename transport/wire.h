@@ -66,7 +66,8 @@ private:
     std::shared_ptr<Pump> pump_;
 };
 
-/// Keeps gRPC from logging every failed handshake, unless GRPC_VERBOSITY asks for its log. Call it before any thread.
-void silence_grpc();
+/// Makes it safe to exit while gRPC winds down, and keeps it from logging every failed handshake, unless GRPC_VERBOSITY
+/// asks for its log. Call it before any thread, and before any use of OpenSSL.
+void prepare_grpc();
 
 } // namespace rdv

@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+from harness.compiling import build_once, sanitizer_flags
 
 
 def test_a_name_outlives_its_publisher_until_it_is_unpublished(cluster):
@@ -193,3 +194,12 @@ def test_help_and_version_need_no_server(cluster):
 def test_a_command_whose_streams_are_closed_writes_into_nothing_of_its_own(cluster):
     cluster.server()
     cluster.head.run("sh", "-c", "rdv publish a x <&- >&- 2>&- && rdv lookup a <&- >&-").succeeds()
+
+
+def test_openssl_outlasts_the_threads_that_grpc_leaves_running_at_the_exit(cluster):
+    if sanitizer_flags():
+        pytest.skip("a sanitizer's library must be the first that is loaded")
+    env = {"LD_PRELOAD": build_once(["gcc"], "openssl_at_exit.c", ["-shared", "-fPIC"], {})}
+    server = cluster.server(env=env)
+    assert "OpenSSL is usable" in cluster.rdv("stop", env=env).succeeds().stderr
+    assert "OpenSSL is usable" in server.succeeds().stderr

@@ -6,6 +6,9 @@
 namespace rdv {
 namespace {
 
+// This serves all the unit tests, since they are one program.
+const bool is_grpc_prepared = (prepare_grpc(), true);
+
 class ManualStream : public Wire::Stream {
 public:
     using Stream::opened;

@@ -14,7 +14,7 @@ namespace rdv::bench {
 /// `Hosts` is made from a Plan, and has run(Step) and loop().
 template <typename Hosts> int play(int argc, char** argv) {
     std::signal(SIGPIPE, SIG_IGN);
-    silence_grpc();
+    prepare_grpc();
     try {
         const Plan plan(argc, argv);
         Hosts hosts(plan);
