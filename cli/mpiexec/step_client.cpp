@@ -257,7 +257,7 @@ private:
     std::optional<PipeSender> input_;
     std::optional<StageSender> files_;
     std::optional<Collector> results_;
-    std::int64_t started_ns_ = file_clock_ns();
+    std::int64_t started_ns_ = step_options().collect().empty() ? 0 : await_file_clock_tick();
     Timer start_limit_;
     Timer end_limit_;
     Worker worker_;

@@ -48,7 +48,7 @@ CollectWriter::CollectWriter(std::vector<Selection> selections, Marks& marks, St
 CollectWriter::Age CollectWriter::age_of(std::int64_t modified_ns, std::int64_t changed_ns, bool has_links,
                                          const StartTimes& started) {
     const auto written_ns = std::min(modified_ns, changed_ns);
-    if (written_ns >= started.step_ns || (changed_ns > started.step_ns && !has_links)) {
+    if ((has_links ? written_ns : changed_ns) >= started.step_ns) {
         return Age::in_this_step;
     }
     return written_ns >= started.first_ns ? Age::in_an_earlier_step : Age::before_the_job;

@@ -1,8 +1,10 @@
 #include "launcher/files/file_facts.h"
 
 #include <algorithm>
+#include <chrono>
 #include <ctime>
 #include <fstream>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/sysmacros.h>
@@ -70,6 +72,18 @@ std::int64_t file_clock_ns() {
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
     return in_nanoseconds(now);
+}
+
+std::int64_t await_file_clock_tick() {
+    // Since Linux 6.13 a stamp can also come from the precise clock, which is ahead of the other.
+    const auto precise_ns = [] {
+        return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+    };
+    // The second condition ends the wait if the clock is set back.
+    for (const auto called_ns = precise_ns(); file_clock_ns() <= called_ns && precise_ns() >= called_ns;) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    return file_clock_ns();
 }
 
 std::filesystem::path folder_of(const std::filesystem::path& path) {

@@ -44,6 +44,9 @@ enum class Links { follow, keep };
 
 /// Now, on the clock that the kernel stamps files with.
 [[nodiscard]] std::int64_t file_clock_ns();
+/// The same after waiting for that clock's next tick, a few milliseconds at most. Files that were changed before the
+/// call have earlier stamps, and those that are changed after it do not.
+[[nodiscard]] std::int64_t await_file_clock_tick();
 
 /// "." for a bare name.
 [[nodiscard]] std::filesystem::path folder_of(const std::filesystem::path& path);

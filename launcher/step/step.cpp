@@ -186,7 +186,7 @@ private:
                     .oversubscribed = is_oversubscribed(assignment_),
                     .devices = devices_of_part(options_, spec_.options, assignment_, link_.layout()),
                     .torch = shared.torch};
-        const auto now_ns = file_clock_ns();
+        const auto now_ns = shared.collect.empty() ? file_clock_ns() : await_file_clock_tick();
         node_.first_started_ns = node_.first_started_ns != 0 ? node_.first_started_ns : now_ns;
         collection_ = {shared.collect, {now_ns, node_.first_started_ns}};
         apps_ = shared.apps;

@@ -16,14 +16,6 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Returns a time that is later than that of every file written so far.
-std::int64_t let_file_clock_advance() {
-    for (const auto begun = file_clock_ns(); file_clock_ns() <= begun + 10'000'000;) {
-        ::usleep(1000);
-    }
-    return file_clock_ns();
-}
-
 /// A temporary folder, in which sub-folders stand for the hosts' file systems.
 struct FileSystems {
     FileSystems() { put("from/file", content); }
@@ -129,7 +121,7 @@ struct Collecting : FileSystems {
     }
 
     /// What is written from now on belongs to a new attempt.
-    void restart() { started.step_ns = let_file_clock_advance(); }
+    void restart() { started.step_ns = await_file_clock_tick(); }
 
     StartTimes started{file_clock_ns(), file_clock_ns()};
     bool has_run_ranks = true;
@@ -240,7 +232,7 @@ TEST_CASE_METHOD(FileSystems, "staging fails rather than leave an old file, if t
     }
     StagingTrial trial(top / "from", {top / "to"});
     if (!is_open) {
-        let_file_clock_advance();
+        (void)await_file_clock_tick();
         put("to/file", differs ? "live" : content, 1);
     }
     if (differs) {
@@ -408,8 +400,21 @@ TEST_CASE_METHOD(Collecting, "collecting takes a failed step's file once a later
 TEST_CASE_METHOD(Collecting, "collecting takes a result that was given an old time, as by cp -p") {
     put("here/result", "stale");
     start();
-    let_file_clock_advance();
     put("a/result", "unpacked", -1000);
     collect("result", {"a"});
     CHECK(text_of("here/result") == "unpacked");
+}
+
+TEST_CASE_METHOD(Collecting, "collecting takes no input for a result, even if it was staged at the last moment") {
+    const auto name = GENERATE("1", "2", "3", "4", "5");
+    const auto on = [&](const std::string& host) { return host + "/" + name; };
+    put(on("b"), "input", -1000);
+    // The kernel gives a file a precise stamp only if its last one has been read.
+    REQUIRE(facts_of(top / on("b")));
+    put(on("b"), "input", -1000);
+    start();
+    put(on("a"), "result");
+    collect(name, {"a", "b"});
+    CHECK(summary.problem.empty());
+    CHECK(text_of(on("here")) == "result");
 }
