@@ -99,6 +99,25 @@ void add_cap(std::vector<Cap>& caps, Cap::Of of, std::string_view most, std::str
     }
 }
 
+void add_time_cap(std::vector<Cap>& caps, TimeLimit longest, std::string source) {
+    add_cap(caps, Cap::Of::seconds_per_job, longest ? std::to_string(in_seconds(*longest)) : "", std::move(source));
+}
+
+Excess excess_by_marks(std::string_view words, const OptionNames& of_nodes, const OptionNames& of_time) {
+    const auto is_said = [words](std::string_view mark) { return contains(words, mark); };
+    return std::ranges::any_of(of_nodes, is_said)  ? Excess::nodes
+           : std::ranges::any_of(of_time, is_said) ? Excess::time
+                                                   : Excess::none;
+}
+
+std::int64_t in_seconds(std::chrono::milliseconds limit) {
+    return std::chrono::ceil<std::chrono::seconds>(limit).count();
+}
+
+std::int64_t in_minutes(std::chrono::milliseconds limit) {
+    return std::chrono::ceil<std::chrono::minutes>(limit).count();
+}
+
 std::string user_name() {
     const auto* user = ::getpwuid(::getuid());
     return user != nullptr ? user->pw_name : environment("USER").value_or("");

@@ -70,14 +70,25 @@ struct Preemption {
 /// What a grace time is taken to be where the scheduler does not tell.
 inline constexpr std::chrono::minutes unknown_grace{10};
 
-/// A site's limit on what one user's jobs can have at once.
+/// A site's limit on what one user's jobs can have at once, or on what one job can have.
 struct Cap {
-    enum class Of { running_jobs, queued_jobs, cpus, nodes };
+    enum class Of { running_jobs, queued_jobs, cpus, nodes, cpus_per_job, nodes_per_job, seconds_per_job };
     Of of;
     std::uint64_t most;
     /// In the scheduler's words, as "MaxJobsPU of the QOS normal".
     std::string source;
 };
+
+/// What a request's queue shows to every user.
+struct QueueRules {
+    /// Whether hosts are kept free for a large job that waits, so that smaller ones cannot starve it. Nothing if the
+    /// scheduler does not tell.
+    std::optional<bool> reserves;
+    std::vector<Cap> caps;
+};
+
+/// What a job asks too much of.
+enum class Excess { none, nodes, time };
 
 /// One array of jobs that are alike, or a single job.
 struct JobRequest {
@@ -95,6 +106,10 @@ struct JobRequest {
     std::uint32_t cpus_per_rank = 0;
     std::uint32_t threads = 1;
     bool exclusive = false;
+    /// Nothing: what the user's options or the site give.
+    TimeLimit time_limit;
+    /// The job is to go on when one of its hosts fails.
+    bool outlives_hosts = false;
     /// The user's. They come last, and so override rdv's.
     Words options;
     /// The hosts that the jobs are to keep off.
@@ -187,6 +202,12 @@ public:
     caps(const JobRequest& /*request*/, const Environment& /*submitter*/, const RunCommand& /*run*/) const {
         return {};
     }
+    [[nodiscard]] virtual QueueRules queue_rules(const JobRequest& /*request*/, const Environment& /*submitter*/,
+                                                 const RunCommand& /*run*/) const {
+        return {};
+    }
+    /// From the words with which the scheduler refuses a job, or keeps it pending.
+    [[nodiscard]] virtual Excess excess_in(std::string_view /*words*/) const { return Excess::none; }
     /// The option with which users name an array themselves.
     [[nodiscard]] virtual OptionNames array_option() const { return {}; }
     /// The most jobs in one array. 0: no limit.
@@ -272,6 +293,12 @@ inline constexpr const char* meaning_of_a_cap = "no more may run at once, and th
 
 /// Adds the cap, if `most` is a number above 0.
 void add_cap(std::vector<Cap>& caps, Cap::Of of, std::string_view most, std::string source);
+void add_time_cap(std::vector<Cap>& caps, TimeLimit longest, std::string source);
+/// By the first list of which `words` contain a mark.
+[[nodiscard]] Excess excess_by_marks(std::string_view words, const OptionNames& of_nodes, const OptionNames& of_time);
+/// Rounded up, as a request has it.
+[[nodiscard]] std::int64_t in_seconds(std::chrono::milliseconds limit);
+[[nodiscard]] std::int64_t in_minutes(std::chrono::milliseconds limit);
 
 /// The name of the user that this process runs as.
 [[nodiscard]] std::string user_name();

@@ -80,7 +80,9 @@ int run_launcher(const LaunchArguments& arguments) {
     options.early_end = options.step.has_grace_ms() ? early_end(options) : time_to_save(options);
     // A rank or a script may run groups of its own, which are not part of the submission.
     options.is_submitted = environment("RDV_SUPERVISE").has_value();
+    options.policy.set_counts_hosts(environment("RDV_COUNTS_HOSTS").has_value());
     ::unsetenv("RDV_SUPERVISE");
+    ::unsetenv("RDV_COUNTS_HOSTS");
     const auto supervisor = options.is_submitted ? submit::supervise_in_job(options.group) : nullptr;
     return launch::run(options);
 }

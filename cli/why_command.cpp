@@ -115,6 +115,8 @@ int explain(const ServerOptions& server, const std::string& name, bool as_json) 
             fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(name)));
     }
     if (submission != nullptr) {
+        // The scheduler has just given a newer estimate than the submission has.
+        diagnosis->lines = batch::followed_by(std::move(diagnosis->lines), plan_of(*submission, INT64_MAX));
         diagnosis->lines = batch::followed_by(std::move(diagnosis->lines), troubles_of(*submission));
     }
     // A job that has never reached the server has not named its file.

@@ -18,7 +18,7 @@ constexpr std::array known{// Set by users.
                            "RDV_URI", "RDV_TIMEOUT", "RDV_INDEX", "RDV_AUTOSTART", "RDV_PORT_RANGE", "RDV_ON_DEATH",
                            "RDV_MERGE", "RDV_SUBMISSION", "RDV_TIME_LEFT", "RDV_FABRIC_KEY", "RDV_ENDPOINTS",
                            // Set by the job scripts of `rdv submit`.
-                           "RDV_ARRAY_OFFSET", "RDV_SUPERVISE", "RDV_SHAPE", "RDV_OUTPUT_FILE",
+                           "RDV_ARRAY_OFFSET", "RDV_SUPERVISE", "RDV_SHAPE", "RDV_COUNTS_HOSTS", "RDV_OUTPUT_FILE",
                            // Set by `rdv run` for its ranks.
                            "RDV_GROUP", "RDV_RANK", "RDV_SIZE", "RDV_LOCAL_RANK", "RDV_LOCAL_SIZE", "RDV_DEVICE",
                            "RDV_RESTART_COUNT", "RDV_DEADLINE",

@@ -26,8 +26,10 @@ add_library(rdv_core STATIC
   core/steps/restarts.cpp
   core/groups/roster.cpp
   core/steps/step_calls.cpp
+  core/steps/step_signals.cpp
   core/steps/steps.cpp
   core/groups/stragglers.cpp
+  core/groups/succession.cpp
   core/groups/waiting_room.cpp
   core/steps/spawns.cpp
   core/groups/host_time.cpp

@@ -88,7 +88,7 @@ Absence absence_in(const v1::GroupStatus& group) {
     }
     auto absence = absence_among({group.members().pointer_begin(), group.members().pointer_end()}, group.jobs());
     // With spares any job can fill a place, so no particular index is missing.
-    return group.policy().spares() == 0 ? absence : Absence{.jobs = absence.jobs};
+    return group.policy().spares() == 0 && !group.policy().counts_hosts() ? absence : Absence{.jobs = absence.jobs};
 }
 
 std::uint64_t ranks_in(const v1::GroupStatus& group) {
@@ -127,10 +127,17 @@ bool has_many_steps(const v1::GroupStatus& group) {
     return group.policy().held() || group.restarts() != 0 || group.vacancies() != 0 || group.steps_size() > 1;
 }
 
+std::uint32_t most_restarts_of(const v1::GroupStatus& group) {
+    return group.policy().max_restarts() + group.free_restarts();
+}
+
+const char* member_noun(const v1::GroupStatus& group) {
+    return group.policy().counts_hosts() ? "host" : "job";
+}
+
 bool is_handover(const v1::GroupStatus& group, const v1::StepStatus& step) {
     const bool was_last = group.cause().kind() == v1::Failure::OUT_OF_TIME && step.restarts() == group.restarts();
-    return step.failure().kind() == v1::Failure::OUT_OF_TIME && step.restarts() < group.policy().max_restarts() &&
-           !was_last;
+    return step.failure().kind() == v1::Failure::OUT_OF_TIME && step.restarts() < most_restarts_of(group) && !was_last;
 }
 
 std::string activity_of(const v1::GroupStatus& group, const v1::StepStatus& step) {

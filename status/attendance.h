@@ -74,4 +74,9 @@ struct RankProcess {
 [[nodiscard]] std::string name_of(v1::Failure::Kind kind);
 [[nodiscard]] std::string name_of(v1::Event::Kind kind);
 
+/// The policy's, and the free ones so far.
+[[nodiscard]] std::uint32_t most_restarts_of(const v1::GroupStatus& group);
+/// What the group's user counts: "job" or "host".
+[[nodiscard]] const char* member_noun(const v1::GroupStatus& group);
+
 } // namespace rdv

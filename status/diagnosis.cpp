@@ -141,8 +141,7 @@ private:
     void examine_gathering(const v1::GroupStatus& group) {
         const auto summary = summary_of(group, now_ms_);
         add_line(fmt::format("{}: {}", summary.at(0), summary.at(1)));
-        const std::size_t least = group.min_jobs() != 0 ? group.min_jobs() : group.jobs();
-        add_outlook(group, least - std::min(least, static_cast<std::size_t>(group.members_size())));
+        add_outlook(group, members_needed(group));
         add_withdrawals();
     }
 
@@ -163,8 +162,7 @@ private:
         add_failed_step(group);
         if (group.vacancies() > 0) {
             add_line(counted(group.vacancies(), "place") + " to fill");
-            const std::size_t optional = group.min_jobs() != 0 ? group.jobs() - group.min_jobs() : 0;
-            add_outlook(group, group.vacancies() - std::min<std::size_t>(group.vacancies(), optional));
+            add_outlook(group, members_needed(group));
         } else if (troubles.empty()) {
             add_progress(group);
         }
@@ -190,7 +188,9 @@ private:
     }
 
     void add_outlook(const v1::GroupStatus& group, std::size_t needed) {
-        diagnosis_.outlook = outlook_of(group, needed, queries_.listing(), now_ms_);
+        const auto* open = open_submission(status_, diagnosis_.group);
+        diagnosis_.outlook =
+            outlook_of(group, needed, queries_.listing(), now_ms_, open != nullptr ? open->ledger() : v1::Ledger{});
         if (diagnosis_.outlook.is_blocked) {
             diagnosis_.kind = "cannot_be_scheduled";
             diagnosis_.scheduler_says = printable(diagnosis_.outlook.absentees.front().job.reason);

@@ -114,10 +114,24 @@ void add_deadline_check(Outlook& outlook, const v1::GroupStatus& group, std::int
     }
 }
 
+std::uint32_t members_in(const batch::ListedJob& job, const v1::GroupStatus& group, const v1::Ledger& ledger) {
+    for (const auto& batch : ledger.batches()) {
+        if (batch.nodes() != 0 && std::ranges::count(batch.ids(), job.submitted_as) > 0) {
+            return batch.superseded() ? 0 : batch.nodes();
+        }
+    }
+    return group.members().empty() ? 1 : std::max(job.nodes, 1U);
+}
+
 } // namespace
 
+std::size_t members_needed(const v1::GroupStatus& group) {
+    const std::size_t least = group.min_jobs() != 0 ? group.min_jobs() : group.jobs();
+    return least - std::min(least, static_cast<std::size_t>(std::ranges::count_if(group.members(), is_present)));
+}
+
 Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed, const std::optional<batch::Listing>& listing,
-                   std::int64_t now_ms) {
+                   std::int64_t now_ms, const v1::Ledger& ledger) {
     Outlook outlook;
     if (listing) {
         std::vector<std::int64_t> starts;
@@ -125,8 +139,7 @@ Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed, const std::
             add_absentee(outlook.absentees, job);
             if (job.state == JobState::queued || job.state == JobState::running) {
                 const auto estimate = job.start_ms == 0 ? INT64_MAX : std::max(job.start_ms, now_ms);
-                const auto members = std::min<std::size_t>(std::max(job.nodes, 1U), needed);
-                starts.insert(starts.end(), group.members().empty() ? 1 : members,
+                starts.insert(starts.end(), std::min<std::size_t>(members_in(job, group, ledger), needed),
                               job.state == JobState::running ? now_ms : estimate);
             }
         }
@@ -144,7 +157,7 @@ Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed, const std::
         }
         if (starts.size() < needed && !outlook.is_blocked) {
             outlook.lines.push_back(fmt::format("the group needs {}, but the scheduler has {} for it",
-                                                counted(needed, "more job"),
+                                                counted(needed, ledger.has_sizing() ? "more host" : "more job"),
                                                 starts.empty() ? "none" : fmt::format("only {}", starts.size())));
         }
     }

@@ -33,9 +33,14 @@ struct Outlook {
     std::vector<std::string> lines;
 };
 
-/// `needed` more members must come, or jobs if the group has no member yet.
+/// How many more members must come before the group can run. It has at least one.
+[[nodiscard]] std::size_t members_needed(const v1::GroupStatus& group);
+
+/// `needed` more members must come. If the group has none yet they are jobs, unless the submission's `ledger` has a
+/// sizing, and so counts hosts.
 /// `listing` has the group's jobs, and is nothing if no scheduler has answered.
 [[nodiscard]] Outlook outlook_of(const v1::GroupStatus& group, std::size_t needed,
-                                 const std::optional<batch::Listing>& listing, std::int64_t now_ms);
+                                 const std::optional<batch::Listing>& listing, std::int64_t now_ms,
+                                 const v1::Ledger& ledger = {});
 
 } // namespace rdv

@@ -133,7 +133,9 @@ Json group_json(const v1::GroupStatus& group, std::int64_t now_ms) {
             {"trouble", troubles_of(group)},
             {"first_index", absence.indices.empty() ? Json() : Json(absence.first_index)},
             {"waiting_host_ms", group.waiting_host_ms()},
-            {"running_host_ms", group.running_host_ms()}};
+            {"running_host_ms", group.running_host_ms()},
+            {"idle_share", idle_share(group.waiting_host_ms(), group.running_host_ms())},
+            {"free_restarts", group.free_restarts()}};
 }
 
 Json name_json(const v1::NameStatus& name) {
@@ -171,7 +173,9 @@ Json batch_json(const v1::Batch& batch) {
     return {{"jobs", batch.jobs()},
             {"confirmed", batch.state() == v1::Batch::SUBMITTED},
             {"ids", list(batch.ids(), as_text)},
-            {"submitted_ms", batch.stored_ms()}};
+            {"submitted_ms", batch.stored_ms()},
+            {"nodes", or_null(batch.nodes())},
+            {"limit_ms", or_null(batch.limit_ms())}};
 }
 
 Json submission_json(const v1::Submission& submission) {
@@ -187,6 +191,8 @@ Json submission_json(const v1::Submission& submission) {
             {"replacements", submission.ledger().replacements()},
             {"avoided_hosts", avoided_hosts(submission.ledger())},
             {"refusal", or_null(submission.ledger().refusal())},
+            {"plan", or_null(submission.ledger().sizing().plan())},
+            {"expected_start_ms", or_null(submission.ledger().expected_start_ms())},
             {"supervisor", submission.has_supervisor() ? client_json(submission.supervisor()) : Json()}};
 }
 
@@ -283,7 +289,8 @@ std::string why_json(const Diagnosis& diagnosis, const v1::Status& status) {
                  {"expected_start_ms", or_null(outlook.start_ms)},
                  {"time_will_last", or_null(outlook.time_will_last)},
                  {"waiting_host_ms", diagnosis.waiting_host_ms},
-                 {"running_host_ms", diagnosis.running_host_ms}});
+                 {"running_host_ms", diagnosis.running_host_ms},
+                 {"idle_share", idle_share(diagnosis.waiting_host_ms, diagnosis.running_host_ms)}});
 }
 
 std::string event_json(const v1::Event& event) {

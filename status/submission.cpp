@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "batch/scheduler.h"
+#include "status/summary.h"
 #include "support/text.h"
 
 namespace rdv {
@@ -47,10 +48,20 @@ bool is_part_of(const std::string& submission, const v1::GroupStatus& group) {
            std::ranges::any_of(group.late_jobs(), is_its);
 }
 
+bool goes_on_from_checkpoints(const v1::Policy& policy) {
+    const auto& causes = policy.restart_on();
+    return policy.warn_signal() != 0 && policy.max_restarts() > 0 &&
+           (causes.empty() || std::ranges::count(causes, v1::Failure::INTERRUPTED) > 0);
+}
+
 std::uint64_t need_ms_of(const v1::Job& job, const v1::Policy& policy) {
     constexpr std::uint64_t most_ms = 600'000;
     if (policy.need_ms() != 0 || !job.submitted() || policy.held() || job.time_left_ms() <= policy.warn_ms()) {
         return policy.need_ms();
+    }
+    if (policy.stretch_ms() != 0 && !goes_on_from_checkpoints(policy) &&
+        job.time_left_ms() >= policy.stretch_ms() + most_ms) {
+        return policy.stretch_ms();
     }
     return policy.warn_ms() + std::min((job.time_left_ms() - policy.warn_ms()) / 10, most_ms);
 }
@@ -125,6 +136,18 @@ std::vector<std::string> troubles_of(const v1::Submission& submission) {
         troubles.push_back(printable("the scheduler takes no more jobs for now: " + ledger.refusal()));
     }
     return troubles;
+}
+
+std::vector<std::string> plan_of(const v1::Submission& submission, std::int64_t now_ms) {
+    std::vector<std::string> clauses;
+    const auto& ledger = submission.ledger();
+    if (ledger.has_sizing()) {
+        clauses.push_back(printable("plan: " + ledger.sizing().plan()));
+    }
+    if (ledger.expected_start_ms() > now_ms && submission.ended_ms() == 0) {
+        clauses.push_back("expected to start in " + time_between(now_ms, ledger.expected_start_ms()));
+    }
+    return clauses;
 }
 
 std::string nobody_has_come(const v1::Submission& submission) {

@@ -18,8 +18,12 @@ namespace rdv {
 [[nodiscard]] std::uint32_t jobs_present(const v1::GroupStatus& group);
 [[nodiscard]] bool is_part_of(const std::string& submission, const v1::GroupStatus& group);
 
+/// Whether the program is warned of its deadline, and then started again.
+[[nodiscard]] bool goes_on_from_checkpoints(const v1::Policy& policy);
+
 /// A job that has no ranks to run gives up its place when it has this little time left. That is --need. Without it a
 /// submitted job, which gets a successor, keeps a tenth of its time before the warning, and ten minutes at most.
+/// One that was given time to wait keeps all of --time, unless the program goes on from checkpoints.
 [[nodiscard]] std::uint64_t need_ms_of(const v1::Job& job, const v1::Policy& policy);
 
 /// The hosts that further jobs of the submission are kept from.
@@ -42,6 +46,8 @@ namespace rdv {
 [[nodiscard]] const char* absence_of_jobs(const v1::Submission& submission);
 /// Clauses about the hosts that it avoids, and about jobs that the scheduler refuses.
 [[nodiscard]] std::vector<std::string> troubles_of(const v1::Submission& submission);
+/// Clauses about how rdv asks for its hosts, and when the scheduler expects them, if that is after `now_ms`.
+[[nodiscard]] std::vector<std::string> plan_of(const v1::Submission& submission, std::int64_t now_ms);
 /// A sentence for the user about a queued submission.
 [[nodiscard]] std::string nobody_has_come(const v1::Submission& submission);
 

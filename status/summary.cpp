@@ -21,7 +21,7 @@ std::uint64_t jobs_present(const v1::GroupStatus& group) {
 
 std::string headline(const v1::GroupStatus& group, std::int64_t now_ms) {
     const bool is_held = group.policy().held();
-    const auto size = fmt::format("{} and {}", counted(jobs_present(group), "job"),
+    const auto size = fmt::format("{} and {}", counted(jobs_present(group), member_noun(group)),
                                   is_held ? counted(slots_in(group), "slot") : counted(ranks_in(group), "rank"));
     const auto gathered_ms = phases_of(group, now_ms).front().duration_ms;
     switch (group.state()) {
@@ -45,7 +45,7 @@ std::string headline(const v1::GroupStatus& group, std::int64_t now_ms) {
 }
 
 std::string attendance_line(const v1::GroupStatus& group) {
-    auto text = fmt::format("{} of {}", group.members_size(), counted(group.jobs(), "job"));
+    auto text = fmt::format("{} of {}", group.members_size(), counted(group.jobs(), member_noun(group)));
     if (group.min_jobs() != 0) {
         text += fmt::format(" ({} will do, after a last call of {})", group.min_jobs(),
                             format_duration(std::chrono::milliseconds(group.last_call_ms())));
@@ -54,7 +54,7 @@ std::string attendance_line(const v1::GroupStatus& group) {
 }
 
 void add_attempts(Lines& lines, const v1::GroupStatus& group) {
-    const auto most = group.policy().max_restarts();
+    const auto most = most_restarts_of(group);
     if (most == 0 || group.sealed_ms() == 0) {
         return;
     }
@@ -127,7 +127,12 @@ std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms) 
         const auto amount = static_cast<double>(ms) / 3'600'000;
         return fmt::format("{:.{}f}", amount, ms == 0 || amount >= 100 ? 0 : amount >= 1 ? 1 : 3);
     };
-    return fmt::format("host-hours: {} waiting, {} running", hours(waiting_ms), hours(running_ms));
+    return fmt::format("host-hours: {} waiting, {} running; {:.0f}% idle", hours(waiting_ms), hours(running_ms),
+                       100 * idle_share(waiting_ms, running_ms));
+}
+
+double idle_share(std::uint64_t waiting_ms, std::uint64_t running_ms) {
+    return waiting_ms == 0 ? 0 : static_cast<double>(waiting_ms) / static_cast<double>(waiting_ms + running_ms);
 }
 
 std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step) {

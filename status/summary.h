@@ -14,6 +14,8 @@ namespace rdv {
 
 /// "host-hours: 12.5 waiting, 340 running".
 [[nodiscard]] std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms);
+/// From 0 to 1.
+[[nodiscard]] double idle_share(std::uint64_t waiting_ms, std::uint64_t running_ms);
 
 /// "attempt 2" or "step 2".
 [[nodiscard]] std::string title_of(const v1::GroupStatus& group, const v1::StepStatus& step);

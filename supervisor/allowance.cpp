@@ -42,6 +42,14 @@ void renew_allowance(v1::Ledger& ledger, const View& view) {
     ledger.clear_expired();
 }
 
+void begin_anew(v1::Ledger& ledger) {
+    forget_refusal(ledger);
+    ledger.clear_setbacks();
+    ledger.clear_replacements();
+    ledger.clear_expired();
+    ledger.set_owes_first_jobs(true);
+}
+
 bool has_set_expired(const v1::Ledger& ledger, const Recipe& recipe) {
     return ledger.expired() > recipe.jobs() + recipe.spares() * count_shapes(recipe);
 }

@@ -9,6 +9,8 @@ namespace rdv::submit {
 /// Begins the counts anew if the program has been started again, and that of the replacements if it has run long
 /// enough.
 void renew_allowance(v1::Ledger& ledger, const View& view);
+/// For a submission whose sizing has changed, so that the tries so far say nothing about the next.
+void begin_anew(v1::Ledger& ledger);
 /// More than a whole set of jobs has run out of time since the last start, so that further ones would only do the same.
 [[nodiscard]] bool has_set_expired(const v1::Ledger& ledger, const Recipe& recipe);
 [[nodiscard]] std::uint32_t allowance_of(const v1::Ledger& ledger, const Recipe& recipe);

@@ -60,6 +60,15 @@ inline constexpr milliseconds refusals = 15min;
 inline constexpr milliseconds refusals_without_hosts = 24h;
 /// The least time by which a successor is submitted ahead of need.
 inline constexpr milliseconds usual_job_start = 2min;
+/// What is added to the limit of jobs that must wait for each other, as far as the site allows.
+inline constexpr milliseconds gathering = 24h;
+/// The same where nothing is reserved, so that a longer limit does not delay a job.
+inline constexpr milliseconds gathering_without_reservations = 72h;
+/// Less than this is not worth adding.
+inline constexpr milliseconds least_gathering = 15min;
+/// A large job counts as starving when it has been queued for this long without an estimate of its start, unless the
+/// scheduler is known to reserve hosts.
+inline constexpr milliseconds starvation = 48h;
 /// What a job needs to end, beyond its ranks' grace.
 inline constexpr milliseconds job_exit = 10s;
 

@@ -31,7 +31,7 @@ enum class GroupPhase {
 /// How often the program has been started.
 [[nodiscard]] std::uint32_t starts_of(const v1::GroupStatus& group);
 
-/// Members on as many nodes as one job has count as one job, whichever jobs they belong to.
+/// Members on as many nodes as one job has count as one job, whichever jobs they belong to. With --nodes each counts.
 struct JobsAtServer {
     /// The submission's jobs that are in contact and have not been told to end.
     std::uint32_t healthy = 0;
@@ -45,17 +45,20 @@ struct JobsAtServer {
     std::uint32_t expiring = 0;
     /// Jobs that go on although they have lost one of their nodes.
     std::uint32_t incomplete = 0;
+    /// With --nodes, in the place of `incomplete`: the hosts that such jobs lack, and the latest of their deadlines.
+    std::uint32_t lost_nodes = 0;
+    std::int64_t lost_until_ms = 0;
+    /// The healthy members that stand in for lost nodes.
+    std::uint32_t repairs = 0;
     /// The submission has a healthy member, of whatever shape.
     bool has_any = false;
-    /// When the latest of the healthy ones came.
-    std::int64_t last_arrival_ms = 0;
 
-    [[nodiscard]] std::uint32_t lasting() const { return healthy + foreign - expiring; }
+    /// Each job counts at its full size, and so the repairs are left out.
+    [[nodiscard]] std::uint32_t whole() const { return healthy - repairs + lost_nodes; }
+    [[nodiscard]] std::uint32_t lasting() const { return whole() + foreign - expiring; }
 };
 
-/// `queue_wait_ms` is how long the latest jobs were queued.
-[[nodiscard]] JobsAtServer count_at_server(const Recipe& shape, const v1::GroupStatus& group, std::int64_t now_ms,
-                                           std::int64_t queue_wait_ms);
+[[nodiscard]] JobsAtServer count_at_server(const Recipe& shape, const View& view);
 
 struct JobsAtScheduler {
     /// Those that are queued or blocked.
@@ -78,7 +81,8 @@ struct JobsAtScheduler {
     }
 };
 
-/// Without `shape`, of all shapes.
+/// Without `shape`, of all shapes. With one they are counted as its recipe does: a job of --nodes stands there once for
+/// each of its hosts, and repairs and superseded batches are left out.
 [[nodiscard]] JobsAtScheduler count_at_scheduler(const v1::Ledger& ledger, const Queue& queue,
                                                  std::optional<std::uint32_t> shape = {});
 

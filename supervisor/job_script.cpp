@@ -27,6 +27,7 @@ std::string launch_lines(const Recipe& recipe, std::uint32_t offset, char separa
     lines += fmt::format("export RDV_URI={} RDV_AUTOSTART={:d} RDV_SUBMISSION={}{}", shell_words({recipe.uri_file()}),
                          recipe.autostart(), shell_words({recipe.submission()}), separator);
     lines += "export RDV_SUPERVISE=1";
+    lines += recipe.counts_hosts() ? " RDV_COUNTS_HOSTS=1" : "";
     lines += recipe.port_range().empty() ? "" : " RDV_PORT_RANGE=" + shell_words({recipe.port_range()});
     lines += recipe.scheduler().empty() ? "" : fmt::format(" RDV_ARRAY_OFFSET={}", offset);
     lines +=
@@ -56,6 +57,8 @@ batch::JobRequest job_request(const Recipe& shape, std::uint32_t offset, std::ui
                               .cpus_per_rank = shape.cpus_per_rank(),
                               .threads = shape.threads() != 0 ? shape.threads() : std::max(shape.cpus_per_rank(), 1U),
                               .exclusive = shape.exclusive(),
+                              .time_limit = shape.limit_ms() != 0 ? batch::TimeLimit(shape.limit_ms()) : std::nullopt,
+                              .outlives_hosts = shape.counts_hosts() && shape.takes_replacements() && shape.nodes() > 1,
                               .options = {shape.scheduler_options().begin(), shape.scheduler_options().end()}};
     if (offset != 0) {
         // It would give a further array the size of the first.

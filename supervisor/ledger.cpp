@@ -37,13 +37,11 @@ std::int64_t last_arrival_ms(const v1::Batch& batch) {
 
 } // namespace
 
-v1::Batch& add_batch(v1::Ledger& ledger, std::uint32_t shape, std::uint32_t jobs) {
-    auto& batch = *ledger.add_batches();
-    batch.set_offset(ledger.jobs());
-    batch.set_jobs(jobs);
-    batch.set_shape(shape);
-    ledger.set_jobs(ledger.jobs() + jobs);
-    return batch;
+v1::Batch& add_batch(v1::Ledger& ledger, const v1::Batch& batch) {
+    auto& added = *ledger.add_batches() = batch;
+    added.set_offset(ledger.jobs());
+    ledger.set_jobs(ledger.jobs() + batch.jobs());
+    return added;
 }
 
 bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome, std::int64_t now_ms) {

@@ -44,8 +44,13 @@ struct Queue {
     return batch.state() != v1::Batch::SUBMITTED;
 }
 
-/// Returns the batch, which is the ledger's last.
-v1::Batch& add_batch(v1::Ledger& ledger, std::uint32_t shape, std::uint32_t jobs);
+/// Gives the batch its offset, and returns it as the ledger's last.
+v1::Batch& add_batch(v1::Ledger& ledger, const v1::Batch& batch);
+
+/// How much each of its jobs counts in its recipe: its hosts with --nodes, and otherwise 1.
+[[nodiscard]] inline std::uint32_t weight_of(const v1::Batch& batch) {
+    return std::max(batch.nodes(), 1U);
+}
 
 /// False if the ledger no longer has the batch at `offset`.
 [[nodiscard]] bool enter_outcome(v1::Ledger& ledger, std::uint32_t offset, const SubmitOutcome& outcome,

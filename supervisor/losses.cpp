@@ -161,7 +161,9 @@ std::optional<bool> Losses::goes_on(v1::Ledger& ledger, const View& view, const 
     if (!departures.empty() && (has_any || !jobs.pending.empty()) && ledger.survivors_ms() <= last.time_ms) {
         ledger.set_survivors_ms(view.now_ms);
     }
-    if (has_any || jobs.kept_by(batch::Obstacle::failed_start) > 0) {
+    // rdv itself has cancelled the jobs of an earlier sizing.
+    const bool is_resizing = ledger.owes_first_jobs() && std::ranges::any_of(ledger.batches(), &v1::Batch::superseded);
+    if (has_any || is_resizing || jobs.kept_by(batch::Obstacle::failed_start) > 0) {
         return true;
     }
     if (jobs.listed() + jobs.unconfirmed > 0) {

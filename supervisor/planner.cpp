@@ -4,9 +4,11 @@
 
 #include <fmt/core.h>
 
+#include "status/outlook.h"
 #include "status/submission.h"
 #include "supervisor/allowance.h"
 #include "supervisor/delays.h"
+#include "supervisor/sizing.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -25,6 +27,19 @@ v1::UpdateSubmission& update_in(Orders& orders, const View& view) {
 /// From then on the jobs of a submission that has ended have had all the time that they need to leave.
 std::int64_t overdue_ms(const v1::Submission& submission) {
     return std::max(submission.ended_ms(), submission.grace_over_ms()) + delay::job_exit.count();
+}
+
+/// The ledger is stored at each change, so an estimate that moves by less than a minute stays as it is.
+void note_expected_start(v1::Ledger& ledger, const View& view, const Queue& queue) {
+    std::int64_t start_ms = 0;
+    if (phase_of(view.group) == GroupPhase::waiting && std::ranges::any_of(queue.jobs, &batch::ListedJob::start_ms)) {
+        const auto needed = view.group.members().empty() ? view.recipe.least_jobs() : members_needed(view.group);
+        start_ms = outlook_of(view.group, needed, queue.jobs, view.now_ms, ledger).start_ms;
+    }
+    start_ms = start_ms > view.now_ms ? start_ms : 0;
+    if (std::abs(start_ms - ledger.expected_start_ms()) >= delay::longest_listing_pause.count()) {
+        ledger.set_expected_start_ms(start_ms);
+    }
 }
 
 } // namespace
@@ -96,7 +111,7 @@ Orders Planner::plan(const View& view, const std::optional<Queue>& queue) {
     last_proposal_ = is_confirmed && proposal.kind == Kind::submit ? Kind::nothing : proposal.kind;
     switch (is_confirmed ? proposal.kind : Kind::nothing) {
     case Kind::submit:
-        add_replacements(ledger, proposal, jobs.listed());
+        add_replacements(ledger, proposal.demand, jobs.listed());
         *update_in(orders, view).mutable_ledger() = ledger;
         orders.submits = true;
         orders.why = proposal.demand.why;
@@ -114,6 +129,7 @@ Orders Planner::plan(const View& view, const std::optional<Queue>& queue) {
         is_settled_ = true;
         break;
     case Kind::inquire:
+    case Kind::resize:
     case Kind::nothing:
         break;
     }
@@ -196,6 +212,12 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
             orders.news.push_back(sick_hosts_of(ledger, view.submission.scheduler()));
         }
     }
+    note_expected_start(ledger, view, queue);
+    // The new sizing is stored before any job is cancelled for it, so that the submission never seems to have lost all.
+    if (takes_jobs && revise_sizing(ledger, view, queue, supplies_.front().at_server())) {
+        orders.news.push_back("new plan: " + ledger.sizing().plan());
+        return {.kind = Kind::resize};
+    }
     const bool has_any = supplies_.front().at_server().has_any;
     const auto goes_on = takes_jobs ? losses_.goes_on(ledger, view, queue, has_any) : has_any;
     if (!goes_on) {
@@ -214,17 +236,21 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
         // If fewer run than the server counts, a queued job may be a member that the scheduler has just requeued.
         if (phase_ == GroupPhase::last_attempt && !jobs.pending.empty() &&
             jobs.running.size() >= supply.at_server().healthy + supply.at_server().unhealthy) {
-            orders.cancel = batch::followed_by(std::move(orders.cancel), jobs.pending);
+            std::ranges::unique_copy(
+                jobs.pending, std::back_inserter(orders.cancel),
+                [&](const auto& one, const auto& next) { return view.recipe.counts_hosts() && one == next; });
             orders.news = {
                 fmt::format("withdrawing {} that it cannot need", counted(orders.cancel.size(), "queued job"))};
         }
+        orders.cancel = batch::followed_by(std::move(orders.cancel), supply.obsolete_jobs(now));
         if (!takes_jobs) {
             continue;
         }
         const auto demand = supply.demand(now, jobs);
-        lacks_jobs |= demand.jobs > 0 || jobs.unconfirmed > 0;
-        if (const auto granted = grant(demand, now, ledger); granted.jobs > 0 && proposal.kind == Kind::nothing) {
-            proposal = {Kind::submit, number, granted};
+        lacks_jobs |= demand.batch.jobs() > 0 || jobs.unconfirmed > 0;
+        if (const auto granted = grant(demand, now, ledger);
+            granted.batch.jobs() > 0 && proposal.kind == Kind::nothing) {
+            proposal = {Kind::submit, granted};
         }
     }
     if (takes_jobs && all.kept_by(batch::Obstacle::request) > 0) {
@@ -246,7 +272,8 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
 
 Demand Planner::grant(Demand demand, const Situation& now, v1::Ledger& ledger) {
     const auto& recipe = now.view.recipe;
-    if (phase_ == GroupPhase::waiting && demand.jobs > 0) {
+    auto jobs = demand.batch.jobs();
+    if (phase_ == GroupPhase::waiting && jobs > 0) {
         auto after = ledger;
         after.set_expired(ledger.expired() + demand.successors);
         if (!has_set_expired(ledger, recipe) && has_set_expired(after, recipe)) {
@@ -256,28 +283,28 @@ Demand Planner::grant(Demand demand, const Situation& now, v1::Ledger& ledger) {
     // Spares that keep dying must leave some of the allowance for the jobs without which nothing runs.
     const auto reserve = demand.is_essential || demand.successors > 0 ? 0 : recipe.most_replacements() / 3;
     const auto allowance = allowance_of(ledger, recipe);
-    demand.jobs = std::min(demand.jobs, allowance - std::min(allowance, reserve));
+    jobs = std::min(jobs, allowance - std::min(allowance, reserve));
     const auto room = room_in_queue(ledger, now.jobs.listed());
     if (room) {
         // One job tells whether the user's other jobs have made room meanwhile.
-        demand.jobs = std::min(demand.jobs, std::max(static_cast<std::uint32_t>(*room), 1U));
+        jobs = std::min(jobs, std::max(static_cast<std::uint32_t>(*room), 1U));
     }
     const bool has_new_room = room > 0 && ledger.was_queue_full();
     const bool is_in_need = supplies_.front().at_server().has_any && (demand.is_essential || demand.successors > 0);
-    if (const auto due_ms = next_try_ms(ledger, is_in_need); demand.jobs > 0 && !has_new_room && now_ms_ < due_ms) {
+    if (const auto due_ms = next_try_ms(ledger, is_in_need); jobs > 0 && !has_new_room && now_ms_ < due_ms) {
         next_try_ms_ = next_try_ms_ == 0 ? due_ms : std::min(next_try_ms_, due_ms);
-        demand.jobs = 0;
+        jobs = 0;
     }
+    demand.batch.set_jobs(jobs);
     return demand;
 }
 
-void Planner::add_replacements(v1::Ledger& ledger, const Proposal& proposal, std::size_t listed) const {
-    const auto& demand = proposal.demand;
-    auto& batch =
-        add_batch(ledger, proposal.shape, batch_size(supplies_[proposal.shape].shape(), ledger.jobs(), demand.jobs));
+void Planner::add_replacements(v1::Ledger& ledger, const Demand& demand, std::size_t listed) const {
+    auto& batch = add_batch(ledger, demand.batch);
     batch.set_jobs_ahead(static_cast<std::uint32_t>(listed));
-    batch.set_after_expired(phase_ == GroupPhase::waiting ? std::min(demand.successors, batch.jobs()) : 0);
-    batch.set_after_loss(demand.successors == 0 && batch.jobs() == demand.jobs);
+    batch.set_after_expired(phase_ == GroupPhase::waiting ? std::min(demand.successors, batch.jobs() * weight_of(batch))
+                                                          : 0);
+    batch.set_after_loss(demand.makes_up_for_loss);
     count_as_replacements(ledger, now_ms_);
 }
 

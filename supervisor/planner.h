@@ -48,9 +48,8 @@ public:
 private:
     /// A step that needs a second listing to confirm it.
     struct Proposal {
-        enum class Kind { nothing, inquire, submit, end, withdrawn, close, settle };
+        enum class Kind { nothing, inquire, resize, submit, end, withdrawn, close, settle };
         Kind kind = Kind::nothing;
-        std::uint32_t shape = 0;
         Demand demand;
         /// For an end.
         std::string why;
@@ -59,7 +58,7 @@ private:
     [[nodiscard]] Proposal plan_open(const View& view, v1::Ledger& ledger, const Queue& queue, Orders& orders);
     /// Cuts the demand down to what may be submitted now.
     [[nodiscard]] Demand grant(Demand demand, const Situation& now, v1::Ledger& ledger);
-    void add_replacements(v1::Ledger& ledger, const Proposal& proposal, std::size_t listed) const;
+    void add_replacements(v1::Ledger& ledger, const Demand& demand, std::size_t listed) const;
     [[nodiscard]] Proposal plan_ended(const View& view, const JobsAtScheduler& jobs, Orders& orders);
     [[nodiscard]] Orders plan_without_answer(const View& view);
     /// Drops the batches whose jobs two listings in a row have shown to be gone.

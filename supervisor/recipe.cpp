@@ -28,6 +28,15 @@ Recipe of_shape(const Recipe& recipe, std::uint32_t shape) {
     return own;
 }
 
+Recipe of_batch(const Recipe& recipe, const v1::Batch& batch) {
+    auto own = of_shape(recipe, batch.shape());
+    if (batch.nodes() != 0) {
+        own.set_nodes(batch.nodes());
+        own.set_limit_ms(batch.limit_ms());
+    }
+    return own;
+}
+
 std::uint32_t nodes_of(const Recipe& recipe) {
     return std::max(recipe.nodes(), 1U);
 }

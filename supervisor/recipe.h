@@ -17,6 +17,9 @@ namespace rdv::submit {
 /// The recipe as it is for the jobs of one shape, counted from 0.
 [[nodiscard]] Recipe of_shape(const Recipe& recipe, std::uint32_t shape);
 
+/// The recipe as it is for the jobs of one batch.
+[[nodiscard]] Recipe of_batch(const Recipe& recipe, const v1::Batch& batch);
+
 [[nodiscard]] std::uint32_t nodes_of(const Recipe& recipe);
 /// How many members the complete group has: one on each node of each job.
 [[nodiscard]] std::uint32_t count_members(const Recipe& recipe);

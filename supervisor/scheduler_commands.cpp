@@ -76,7 +76,7 @@ std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission, b
         if (!is_unconfirmed(batch)) {
             continue;
         }
-        auto request = job_request(of_shape(recipe, batch.shape()), batch.offset(), batch.jobs());
+        auto request = job_request(of_batch(recipe, batch), batch.offset(), batch.jobs());
         request.known_ids = scheduler_ids(submission);
         const auto found = scheduler->find(request, runner());
         if (!found) {
@@ -134,7 +134,7 @@ std::optional<JobsAtScheduler> SchedulerCommands::count(const v1::Submission& su
 
 SubmitOutcome SchedulerCommands::submit(const Recipe& recipe, const SubmitBatch& task) {
     using Kind = SubmitOutcome::Kind;
-    const auto shape = of_shape(recipe, task.batch.shape());
+    const auto shape = of_batch(recipe, task.batch);
     const auto scheduler = scheduler_of(shape);
     auto request = job_request(shape, task.batch.offset(), task.batch.jobs(), temporary_folder());
     request.excluded_hosts = task.excluded_hosts;

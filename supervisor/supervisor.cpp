@@ -8,6 +8,7 @@
 #include "status/submission.h"
 #include "supervisor/allowance.h"
 #include "supervisor/delays.h"
+#include "supervisor/sizing.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -197,7 +198,17 @@ void Supervisor::store_requested_batch() {
     const auto [shape, jobs, least] = requested_.front();
     auto update = new_update();
     auto& ledger = *update.mutable_ledger() = view_.submission.ledger();
-    add_batch(ledger, shape, batch_size(of_shape(view_.recipe, shape), ledger.jobs(), jobs));
+    if (view_.recipe.counts_hosts()) {
+        sizing_ = sizing_.value_or(sizing_of(view_.recipe, ledger));
+        *ledger.mutable_sizing() = *sizing_;
+    }
+    // The planner asks for the rest of a range once the group runs.
+    const auto batch = next_batch(of_shape(view_.recipe, shape), ledger, jobs, /*must_run_alone=*/least == 0);
+    if (batch.jobs() == 0) {
+        requested_.pop_front();
+        return;
+    }
+    add_batch(ledger, batch);
     batch_.is_requested = true;
     store(Purpose::store_batch, std::move(update));
 }
@@ -258,7 +269,7 @@ void Supervisor::on_submitted(const SubmitOutcome& outcome) {
         submitted_->outcome.kind = SubmitOutcome::Kind::uncertain;
     }
     if (batch_.is_requested) {
-        note_requested(outcome);
+        note_requested(!has_failed, submitted_->outcome);
     } else if (!has_failed) {
         tell_(fmt::format("group {}: submitted {} more as {} job {}, because {}", in_quotes(group_),
                           batch_.batch.jobs(), view_.submission.scheduler(), fmt::join(outcome.ids, ", "), why_));
@@ -270,14 +281,21 @@ void Supervisor::on_submitted(const SubmitOutcome& outcome) {
     }
 }
 
-void Supervisor::note_requested(const SubmitOutcome& outcome) {
+void Supervisor::note_requested(bool has_succeeded, SubmitOutcome& outcome) {
     if (requested_.empty()) {
         return;
     }
     auto& [shape, jobs, least] = requested_.front();
-    if (outcome.kind == SubmitOutcome::Kind::submitted) {
-        jobs -= batch_.batch.jobs();
-        least -= std::min(least, batch_.batch.jobs());
+    if (has_succeeded) {
+        const auto count = batch_.batch.jobs() * weight_of(batch_.batch);
+        jobs -= count;
+        least -= std::min(least, count);
+    } else if (const auto sizing = outcome.kind == SubmitOutcome::Kind::refused && sizing_
+                                       ? sizing_after_refusal(view_.recipe, *sizing_, outcome.complaint)
+                                       : std::nullopt) {
+        tell_user_once("new plan: " + sizing->plan());
+        sizing_ = sizing;
+        outcome.kind = SubmitOutcome::Kind::given_up;
     } else if (outcome.kind == SubmitOutcome::Kind::queue_full && outcome.ids.empty() && jobs > least) {
         tell_user_once("the queue has no room for all its jobs, so the rest will follow as room appears");
         jobs = std::max(least, jobs / 2);

@@ -116,7 +116,8 @@ private:
     void act_on_view();
     void store_outcome(const Submitted& submitted);
     void store_requested_batch();
-    void note_requested(const SubmitOutcome& outcome);
+    /// A refusal that leads to another sizing is certain, so `outcome` is changed to leave no batch behind.
+    void note_requested(bool has_succeeded, SubmitOutcome& outcome);
     void fail_request(const std::string& why);
     /// Says nothing if it has just said the same.
     void tell_user_once(const std::string& clause);
@@ -139,6 +140,8 @@ private:
     std::deque<Task> tasks_;
     Purpose purpose_ = Purpose::look;
     std::deque<Requested> requested_;
+    /// For the requested jobs, with --nodes.
+    std::optional<v1::Sizing> sizing_;
     std::optional<v1::UpdateSubmission> requested_end_;
     std::string request_failure_;
     /// The batch that is being stored or submitted, why the planner wants it, and when it went to the server.

@@ -4,15 +4,20 @@
 
 #include <fmt/core.h>
 
+#include "status/attendance.h"
 #include "supervisor/allowance.h"
 #include "supervisor/delays.h"
 #include "supervisor/job_script.h"
+#include "supervisor/sizing.h"
 #include "support/text.h"
 
 namespace rdv::submit {
 namespace {
 
 using batch::Obstacle;
+
+/// Where the queue is slow, the jobs for this many stretches wait in it at once.
+constexpr std::uint32_t most_stretches_queued = 3;
 
 std::string reason_of(const batch::ListedJob& job) {
     return job.reason.empty() ? job.state_name : job.reason;
@@ -21,12 +26,7 @@ std::string reason_of(const batch::ListedJob& job) {
 } // namespace
 
 bool Supply::observe(const View& view) {
-    const auto& batches = view.submission.ledger().batches();
-    const auto last_stored_ms = batches.empty() ? view.now_ms : batches.rbegin()->stored_ms();
-    const auto before = std::exchange(at_server_, count_at_server(shape_, view.group, view.now_ms, queue_wait_ms_));
-    if (at_server_.last_arrival_ms > last_stored_ms) {
-        queue_wait_ms_ = at_server_.last_arrival_ms - last_stored_ms;
-    }
+    const auto before = std::exchange(at_server_, count_at_server(shape_, view));
     if (at_server_.healthy != before.healthy) {
         obstructed_since_ms_.reset();
     }
@@ -55,7 +55,7 @@ std::optional<std::string> Supply::why_hopeless(const Situation& now, const Jobs
     if (cause.empty()) {
         return std::nullopt;
     }
-    return fmt::format("it needs {}, but the scheduler has {} left{}", counted(least(), "job"),
+    return fmt::format("it needs {}, but the scheduler has {} left{}", counted(least(), noun()),
                        left == 0 ? "none" : fmt::format("only {}", left), cause);
 }
 
@@ -80,7 +80,7 @@ std::string Supply::why_too_few(const Situation& now, const JobsAtScheduler& job
         const auto is_cancelled = [](const auto& job) { return job.end.cause == batch::JobEnd::Cause::job_cancelled; };
         return std::ranges::any_of(now.queue.jobs, is_cancelled) ? "; its jobs were cancelled there" : hint;
     }
-    return left + allowance_of(ledger, now.view.recipe) < least()
+    return left + std::size_t{allowance_of(ledger, now.view.recipe)} * std::max(ledger.sizing().nodes(), 1U) < least()
                ? fmt::format(", and --max-replacements allows only {}{}", shape_.most_replacements(), hint)
                : "";
 }
@@ -111,7 +111,7 @@ std::optional<std::string> Supply::why_obstructed(const Situation& now, const Jo
     });
     const auto& job = kept.front();
     return fmt::format("it needs {} at once, but the scheduler starts no more than {}, and says: {}{}{}",
-                       counted(least(), "job"), at_server_.healthy, reason_of(job),
+                       counted(least(), noun()), at_server_.healthy, reason_of(job),
                        job.meaning.empty() ? "" : " (" + job.meaning + ")",
                        obstacle > Obstacle::other_cap ? "" : "; ask for fewer jobs, or choose another queue with -o");
 }
@@ -128,20 +128,95 @@ Demand Supply::demand(const Situation& now, const JobsAtScheduler& jobs) {
     const std::chrono::milliseconds unchanged(now_ms - counts_changed_ms_);
     const auto limit = waits && starts_of(now.view.group) > 0 ? delay::absence_at_restart : delay::absence;
     const auto whole = jobs.running.size() - std::min<std::size_t>(jobs.running.size(), at_server_.incomplete);
-    const auto running = std::max<std::size_t>(at_server_.healthy, unchanged >= limit ? 0 : whole);
+    const auto running = std::max<std::size_t>(at_server_.whole(), unchanged >= limit ? 0 : whole);
     const auto held = waits && at_server_.has_any && unchanged >= delay::hold ? jobs.kept_by(Obstacle::hold) : 0;
 
     const auto at_hand = static_cast<std::uint32_t>(jobs.expected() - held + running + at_server_.foreign);
-    const auto lasting = at_hand - at_server_.expiring;
+    const auto overdue = count_overdue(now, jobs);
+    const auto lasting = at_hand - std::min(at_hand, at_server_.expiring + overdue);
     const auto wanted = shape_.jobs() + shape_.spares();
-    const auto missing = wanted - std::min(wanted, lasting);
-    Demand demand{.jobs = now.is_wanted ? missing : 0,
+    const auto missing = now.is_wanted ? wanted - std::min(wanted, lasting) : 0;
+    if (auto repairs = repair(now); repairs.batch.jobs() > 0) {
+        return repairs;
+    }
+    Demand demand{.batch = next_batch(shape_, now.ledger, missing, at_server_.healthy == 0),
                   .successors = std::min(missing, at_server_.expiring),
                   .is_essential = lasting < shape_.jobs()};
-    demand.why = at_hand >= wanted ? fmt::format("the time limit of {} is near", counted(at_server_.expiring, "job"))
-                 : held > 0        ? fmt::format("the others have long waited for {} on hold", counted(held, "job"))
-                                   : fmt::format("only {} of its {} jobs are left", at_hand, wanted);
+    demand.makes_up_for_loss =
+        demand.successors + overdue == 0 && demand.batch.jobs() * weight_of(demand.batch) == missing;
+    demand.why = at_hand < wanted && held > 0
+                     ? fmt::format("the others have long waited for {} on hold", counted(held, noun()))
+                 : at_hand < wanted ? fmt::format("only {} of its {} {}s are left", at_hand, wanted, noun())
+                 : overdue > 0      ? "its jobs wait in the queue for longer than they run"
+                                    : fmt::format("the time limit of {} is near", counted(at_server_.expiring, noun()));
     return demand;
+}
+
+/// The program would otherwise stand still after each stretch, for the rest of a wait that is longer than that.
+std::uint32_t Supply::count_overdue(const Situation& now, const JobsAtScheduler& jobs) const {
+    const auto& group = now.view.group;
+    if (!shape_.counts_hosts() || !shape_.checkpoints() || group.id() == 0 || group.members().empty() ||
+        !jobs.obstructed.empty()) {
+        return 0;
+    }
+    const auto life_ms = now.ledger.sizing().limit_ms() != 0
+                             ? now.ledger.sizing().limit_ms()
+                             : static_cast<std::int64_t>(group.members(0).job().time_left_ms());
+    std::uint32_t overdue = 0;
+    for (const auto& batch : now.ledger.batches()) {
+        if (life_ms != 0 && now.view.now_ms - batch.stored_ms() >= life_ms && !batch.repairs() && !batch.superseded()) {
+            overdue += weight_of(batch) * static_cast<std::uint32_t>(std::ranges::count_if(
+                                              jobs_of(batch, now.queue), &batch::ListedJob::is_pending));
+        }
+    }
+    const auto stretches = std::clamp(most_restarts_of(group) - group.restarts(), 1U, most_stretches_queued);
+    return std::min(overdue, (stretches - 1) * (shape_.jobs() + shape_.spares()));
+}
+
+/// Asks for the hosts that large jobs have lost, and only for as long as those jobs last. Their successors are whole.
+Demand Supply::repair(const Situation& now) const {
+    const auto& policy = now.view.group.policy();
+    std::uint32_t coming = 0;
+    for (const auto& batch : now.ledger.batches()) {
+        const auto is_live = [](const batch::ListedJob& job) { return job.state <= batch::JobState::running; };
+        if (batch.repairs()) {
+            coming += is_unconfirmed(batch)
+                          ? batch.jobs()
+                          : static_cast<std::uint32_t>(std::ranges::count_if(jobs_of(batch, now.queue), is_live));
+        }
+    }
+    const auto left_ms = at_server_.lost_until_ms - now.view.now_ms;
+    const auto least_ms = static_cast<std::int64_t>(std::max(policy.need_ms(), policy.warn_ms()));
+    const auto needed = shape_.jobs() + shape_.spares();
+    if (at_server_.lost_nodes <= coming || at_server_.healthy >= needed ||
+        (at_server_.lost_until_ms != 0 && left_ms <= least_ms)) {
+        return {};
+    }
+    Demand demand{.is_essential = true,
+                  .why = fmt::format("a job that goes on has lost {}", counted(at_server_.lost_nodes, "host"))};
+    const auto limit_ms = now.ledger.sizing().limit_ms();
+    demand.batch.set_repairs(true);
+    demand.batch.set_nodes(1);
+    demand.batch.set_jobs(batch_size(shape_, now.ledger.jobs(), at_server_.lost_nodes - coming));
+    demand.batch.set_limit_ms(
+        at_server_.lost_until_ms == 0 ? limit_ms : std::min(limit_ms, left_ms + delay::usual_job_start.count()));
+    return demand;
+}
+
+Words Supply::obsolete_jobs(const Situation& now) const {
+    Words ids;
+    for (const auto& batch : now.ledger.batches()) {
+        const bool is_useless = batch.repairs()
+                                    ? at_server_.lost_nodes == 0
+                                    : batch.nodes() != 0 && at_server_.healthy == 0 && now.jobs.running.empty() &&
+                                          is_too_small(shape_, now.ledger.sizing(), batch.nodes());
+        for (const auto& job : is_useless || batch.superseded() ? jobs_of(batch, now.queue) : batch::Listing{}) {
+            if (job.is_pending() || (batch.superseded() && job.state == batch::JobState::running)) {
+                ids.push_back(job.id);
+            }
+        }
+    }
+    return ids;
 }
 
 } // namespace rdv::submit

@@ -1,4 +1,5 @@
-// Whether the jobs of one shape are enough, how many more to ask for, and when to give up. Does no I/O.
+// Whether the jobs of one shape are enough, how many more to ask for, and when to give up. With --nodes it counts
+// hosts wherever it otherwise counts jobs. Does no I/O.
 #pragma once
 
 #include "supervisor/job_counts.h"
@@ -17,9 +18,12 @@ struct Situation {
 };
 
 struct Demand {
-    std::uint32_t jobs = 0;
-    /// How many of them succeed jobs that are near their limit. The others replace jobs that are lost.
+    /// The next jobs to submit. Further ones may have to follow.
+    v1::Batch batch;
+    /// How many of those that are missing succeed jobs that are near their limit. The others replace lost ones.
     std::uint32_t successors = 0;
+    /// They are the last that a loss calls for, so that the next loss is a further setback.
+    bool makes_up_for_loss = true;
     /// The group could not run without them.
     bool is_essential = false;
     /// As a clause for the user.
@@ -39,8 +43,14 @@ public:
     [[nodiscard]] std::optional<std::string> why_hopeless(const Situation& now, const JobsAtScheduler& jobs);
     /// Whatever the allowance.
     [[nodiscard]] Demand demand(const Situation& now, const JobsAtScheduler& jobs);
+    /// The jobs of --nodes that have become useless.
+    [[nodiscard]] Words obsolete_jobs(const Situation& now) const;
 
 private:
+    [[nodiscard]] Demand repair(const Situation& now) const;
+    /// How many queued hosts have waited so long that their own successors are due.
+    [[nodiscard]] std::uint32_t count_overdue(const Situation& now, const JobsAtScheduler& jobs) const;
+    [[nodiscard]] const char* noun() const { return shape_.counts_hosts() ? "host" : "job"; }
     [[nodiscard]] std::optional<std::string> why_obstructed(const Situation& now, const JobsAtScheduler& jobs,
                                                             std::size_t left);
     [[nodiscard]] std::string why_too_few(const Situation& now, const JobsAtScheduler& jobs, std::size_t left) const;
@@ -48,7 +58,6 @@ private:
 
     Recipe shape_;
     JobsAtServer at_server_;
-    std::int64_t queue_wait_ms_ = 0;
     /// The running jobs by the scheduler's count and by the server's, and since when they have been so.
     std::pair<std::size_t, std::uint32_t> running_counts_;
     std::int64_t counts_changed_ms_ = 0;

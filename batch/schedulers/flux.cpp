@@ -64,6 +64,18 @@ public:
         return {.time_limit = limit == "0" ? std::nullopt : parse_duration(limit + (parse_integer(limit) ? "m" : ""))};
     }
 
+    /// Each of its policies either reserves hosts or lets no job pass another. Its refusals name its limits.
+    [[nodiscard]] QueueRules queue_rules(const JobRequest& /*request*/, const Environment& /*submitter*/,
+                                         const RunCommand& /*run*/) const override {
+        return {.reserves = true};
+    }
+
+    [[nodiscard]] Excess excess_in(std::string_view words) const override {
+        return contains(words, "exceeds policy limit")
+                   ? excess_by_marks(words, {"requested nnodes", "requested ncores"}, {"requested duration"})
+                   : Excess::none;
+    }
+
     /// Flux runs the script itself on each node.
     [[nodiscard]] std::string on_each_node(const JobRequest& /*request*/, const std::string& command) const override {
         return "exec " + command;
@@ -88,6 +100,9 @@ public:
         }
         if (request.exclusive) {
             words.emplace_back("--exclusive");
+        }
+        if (request.time_limit) {
+            words.push_back(fmt::format("--time-limit={}s", in_seconds(*request.time_limit)));
         }
         return {{followed_by(followed_by(words, options_of(request)), {"/bin/sh", request.script_file})}};
     }

@@ -1,6 +1,7 @@
 // Grid Engine. An element of an array is "NUMBER.INDEX".
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include <fmt/format.h>
@@ -40,8 +41,7 @@ public:
             // A queue may have other limits on some of its hosts.
             const auto queue =
                 run({{"qconf", "-sq", *queue_name + "@" + job("HOSTNAME").value_or(host_name())}}).output;
-            limit = shorter(limit, shorter(parse_duration(word_after(queue, "\nh_rt ")),
-                                           parse_duration(word_after(queue, "\ns_rt "))));
+            limit = shorter(limit, limit_of(queue));
         }
         // The execution daemon writes this file as it starts the job.
         return remainder_since_writing(limit, job("SGE_JOB_SPOOL_DIR").value_or("") + "/config");
@@ -82,6 +82,27 @@ public:
         return caps.empty() ? std::nullopt : std::optional(caps);
     }
 
+    /// A job that asks for more time than a queue allows is taken, and never starts there. So of the queues that leave
+    /// it time to wait, the shortest counts, which keeps all of them open to it.
+    [[nodiscard]] QueueRules queue_rules(const JobRequest& request, const Environment& /*submitter*/,
+                                         const RunCommand& run) const override {
+        auto names = in_one_line(value_of({"-q"}, request.options).value_or(run({{"qconf", "-sql"}}).output));
+        std::ranges::replace(names, ' ', ',');
+        const auto queues = run({{"qconf", "-sq", names}}).output;
+        constexpr auto unlimited = std::chrono::milliseconds::max();
+        std::map<std::chrono::milliseconds, std::string> limits;
+        for (const auto queue : records_of(queues, "qname ")) {
+            limits.emplace(limit_of(queue).value_or(unlimited), word_after(queue, "qname "));
+        }
+        QueueRules rules{.reserves = false};
+        const auto fitting = limits.lower_bound(2 * request.time_limit.value_or(std::chrono::milliseconds{}));
+        if (!limits.empty()) {
+            const auto& [limit, name] = fitting != limits.end() ? *fitting : *limits.rbegin();
+            add_time_cap(rules.caps, limit == unlimited ? std::nullopt : TimeLimit(limit), "the queue " + name);
+        }
+        return rules;
+    }
+
     [[nodiscard]] OptionNames array_option() const override { return {"-t"}; }
 
     [[nodiscard]] std::uint32_t largest_array(const RunCommand& run) const override {
@@ -94,6 +115,9 @@ public:
                                      : fmt::format("#$ -o {}.$JOB_ID.out", request.name)};
         if (request.exclusive) {
             lines.emplace_back("#$ -l exclusive=true");
+        }
+        if (request.time_limit) {
+            lines.push_back(fmt::format("#$ -l h_rt={}", in_seconds(*request.time_limit)));
         }
         return lines;
     }
@@ -229,6 +253,10 @@ private:
 
     [[nodiscard]] static TimeLimit shorter(TimeLimit left, TimeLimit right) {
         return left && right ? std::min(left, right) : std::max(left, right);
+    }
+
+    [[nodiscard]] static TimeLimit limit_of(std::string_view queue) {
+        return shorter(parse_duration(word_after(queue, "\nh_rt ")), parse_duration(word_after(queue, "\ns_rt ")));
     }
 
     [[nodiscard]] static std::optional<Listing> own_jobs(const RunCommand& run) {

@@ -71,6 +71,9 @@ public:
                           "MY.RdvIndex=$INT(rdv_index)",
                           fmt::format("MY.RdvTag=\"{}\"", request.tag)};
         auto options = request.options;
+        if (request.time_limit) {
+            options.push_back(fmt::format("allowed_execute_duration={}", in_seconds(*request.time_limit)));
+        }
         if (!request.excluded_hosts.empty()) {
             options.push_back(fmt::format(R"x(requirements=({}) && !regexp("^({})([.]|$)", Machine))x",
                                           value_of({"requirements", "Requirements"}, options).value_or("true"),

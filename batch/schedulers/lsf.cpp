@@ -105,12 +105,8 @@ public:
             const auto column = table.size() == 2 ? std::ranges::find(table[0], heading) - table[0].begin() : 0;
             return column > 0 && column < std::ssize(table[1]) ? table[1][static_cast<std::size_t>(column)] : "";
         };
-        auto queue =
-            value_of({"-q"}, detached("-q", request.options)).value_or(submitter("LSB_DEFAULTQUEUE").value_or(""));
+        const auto queue = queue_of(request, submitter, run);
         if (queue.empty()) {
-            queue = line_after(run(lsf_command({"bparams"})).output, "Default Queues:");
-        }
-        if (queue.empty() || contains(queue, " ")) {
             return std::nullopt;
         }
         const auto user = rows_of(run(lsf_command({"busers"})).output);
@@ -120,6 +116,31 @@ public:
         add_cap(caps, Cap::Of::cpus, cell(queues, "JL/U"), "JL/U of the queue " + queue);
         add_cap(caps, Cap::Of::cpus, cell(queues, "MAX"), "MAX of the queue " + queue);
         return queues.size() == 2 ? std::optional(caps) : std::nullopt;
+    }
+
+    [[nodiscard]] QueueRules queue_rules(const JobRequest& request, const Environment& submitter,
+                                         const RunCommand& run) const override {
+        const auto queue = queue_of(request, submitter, run);
+        const auto facts = queue.empty() ? "" : run(lsf_command({"bqueues", "-l", queue})).output;
+        QueueRules rules{.reserves = facts.empty() ? std::nullopt : std::optional(contains(facts, "reservation time"))};
+        // The default limits come before the largest. A limit may follow a least and a default value.
+        const auto largest = std::string_view(facts).substr(facts.find("MAXIMUM LIMITS") + 1);
+        if (const auto limit = rows_of(cell_below(largest, "RUNLIMIT")); !limit.empty()) {
+            add_time_cap(rules.caps, parse_duration(limit[0].front() + "m"), "RUNLIMIT of the queue " + queue);
+        }
+        for (const auto* name : {"PROCLIMIT", "TASKLIMIT"}) {
+            if (const auto limit = rows_of(cell_below(largest, name)); !limit.empty()) {
+                add_cap(rules.caps, Cap::Of::cpus_per_job, limit[0].back(), name + (" of the queue " + queue));
+            }
+        }
+        if (!is_on_path("blaunch")) {
+            rules.caps.push_back({Cap::Of::nodes_per_job, 1, "this LSF, which has no blaunch,"});
+        }
+        return rules;
+    }
+
+    [[nodiscard]] Excess excess_in(std::string_view words) const override {
+        return excess_by_marks(words, {"Too many processors", "Too many tasks"}, {"RUNLIMIT"});
     }
 
     [[nodiscard]] OptionNames array_option() const override { return {"-J"}; }
@@ -137,6 +158,9 @@ public:
                                      : "#BSUB -J " + request.name};
         if (request.exclusive) {
             lines.emplace_back("#BSUB -x");
+        }
+        if (request.time_limit) {
+            lines.push_back(fmt::format("#BSUB -W {}", in_minutes(*request.time_limit)));
         }
         lines.emplace_back("unset LSB_NTRIES");
         return lines;
@@ -197,6 +221,29 @@ public:
 private:
     /// Otherwise a command tries for ever to reach the controller, and bsub to find room in the queue.
     [[nodiscard]] static Command lsf_command(Words words) { return {std::move(words), {}, {"LSB_NTRIES=1"}}; }
+
+    /// Empty unless it is certain to be one queue.
+    [[nodiscard]] static std::string queue_of(const JobRequest& request, const Environment& submitter,
+                                              const RunCommand& run) {
+        auto queue =
+            value_of({"-q"}, detached("-q", request.options)).value_or(submitter("LSB_DEFAULTQUEUE").value_or(""));
+        if (queue.empty()) {
+            queue = line_after(run(lsf_command({"bparams"})).output, "Default Queues:");
+        }
+        return contains(queue, " ") ? "" : queue;
+    }
+
+    /// Limits stand in columns of a fixed width, on the line below their names.
+    [[nodiscard]] static std::string_view cell_below(std::string_view text, std::string_view heading) {
+        constexpr std::size_t column_width = 24;
+        const auto lines = split(text, '\n');
+        for (std::size_t at = 0; at + 1 < lines.size(); ++at) {
+            if (const auto column = lines[at].find(heading); column < lines[at + 1].size()) {
+                return lines[at + 1].substr(column, column_width);
+            }
+        }
+        return "";
+    }
 
     /// A requirement on the command line replaces the script's, and the descendants take only one.
     [[nodiscard]] static Words options_of(const JobRequest& request) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 #include <iterator>
 
@@ -55,6 +56,14 @@ std::string attribute(std::string_view record, std::string_view name) {
     return std::string(line_after(record, fmt::format("\n    {} =", name)));
 }
 
+/// For a time such as "Thu Dec 31 08:14:02 2026". 0 if it is none.
+std::int64_t pbs_time_ms(const std::string& text) {
+    std::tm parts{.tm_isdst = -1};
+    return ::strptime(text.c_str(), "%a %b %d %H:%M:%S %Y", &parts) == nullptr
+               ? 0
+               : std::int64_t{std::mktime(&parts)} * 1000;
+}
+
 JobEnd pbs_end_in(std::string_view record) {
     constexpr int over_walltime = -29;
     // PBS adds this to the signal that has killed the script.
@@ -95,6 +104,7 @@ Listing read_pbs_jobs(const std::string& listing, const Words& ids) {
             job.reason = contains(job.reason, "Array Began") ? "" : job.reason;
             // The system also holds a job that waits for another.
             job.obstacle = contains(attribute(held, "Hold_Types"), "u") ? Obstacle::hold : Obstacle::none;
+            job.start_ms = pbs_time_ms(attribute(record, "estimated.start_time"));
             explain_reason(job, pbs_reasons);
         } else if (job.state != JobState::running || contains(attribute(record, "comment"), "and terminated")) {
             job.state = std::max(job.state, JobState::ending);
@@ -128,6 +138,13 @@ std::pair<Words, std::string> split_off_resources(const Words& given) {
         }
     }
     return {chunk.empty() ? options : rest, chunk};
+}
+
+/// The server's record, the name of the request's queue, and that queue's record.
+std::array<std::string, 3> describe_queue(const JobRequest& request, const RunCommand& run) {
+    const auto server = run({{"qstat", "-Bf"}}).output;
+    const auto name = value_of({"-q"}, detached("-q", request.options)).value_or(attribute(server, "default_queue"));
+    return {server, name, name.empty() || contains(name, "@") ? "" : run({{"qstat", "-Qf", name}}).output};
 }
 
 /// `record` is that of the server or of a queue. A user's own entry goes before the one for every user.
@@ -200,9 +217,7 @@ std::string Pbs::final_output_file(const Environment& job, const RunCommand& run
 
 std::optional<std::vector<Cap>> Pbs::caps(const JobRequest& request, const Environment& /*submitter*/,
                                           const RunCommand& run) const {
-    const auto server = run({{"qstat", "-Bf"}}).output;
-    const auto name = value_of({"-q"}, detached("-q", request.options)).value_or(attribute(server, "default_queue"));
-    const auto queue = name.empty() || contains(name, "@") ? "" : run({{"qstat", "-Qf", name}}).output;
+    const auto [server, name, queue] = describe_queue(request, run);
     std::vector<Cap> caps;
     add_pbs_caps(caps, server, "the server");
     // Where a routing queue sends the jobs is not known.
@@ -211,6 +226,30 @@ std::optional<std::vector<Cap>> Pbs::caps(const JobRequest& request, const Envir
         add_pbs_caps(caps, queue, "the queue " + name);
     }
     return is_known || !caps.empty() ? std::optional(caps) : std::nullopt;
+}
+
+/// Whether hosts are reserved stands in a file that users cannot read, unless the site has set how many jobs get them.
+QueueRules Pbs::queue_rules(const JobRequest& request, const Environment& /*submitter*/, const RunCommand& run) const {
+    const auto [server, name, queue] = describe_queue(request, run);
+    QueueRules rules;
+    for (const auto& [record, owner] : {std::pair(server, std::string("the server")), {queue, "the queue " + name}}) {
+        if (const auto depth = parse_integer(attribute(record, "backfill_depth")); depth > 0) {
+            rules.reserves = true;
+        }
+        const auto most = [&record = record](const char* of) {
+            return attribute(record, std::string("resources_max.") + of);
+        };
+        add_cap(rules.caps, Cap::Of::nodes_per_job, most("nodect"), "resources_max.nodect of " + owner);
+        add_cap(rules.caps, Cap::Of::cpus_per_job, most("ncpus"), "resources_max.ncpus of " + owner);
+        add_time_cap(rules.caps, parse_duration(most("walltime")), "resources_max.walltime of " + owner);
+    }
+    return rules;
+}
+
+/// Only Torque says which limit it means. Otherwise the time that rdv has added for waiting is the likeliest cause.
+Excess Pbs::excess_in(std::string_view words) const {
+    return excess_by_marks(words, {"max nodes"},
+                           {"server resource limits", "all possible destinations", "max walltime"});
 }
 
 OptionsRead Pbs::read_options(const JobRequest& request, const Environment& /*submitter*/) const {
@@ -226,7 +265,11 @@ std::uint32_t Pbs::largest_array(const RunCommand& run) const {
 }
 
 Words Pbs::common_directives(const JobRequest& request) {
-    return {"#PBS -N " + request.name, "#PBS -S /bin/sh", "#PBS -V", "#PBS -j oe"};
+    Words lines{"#PBS -N " + request.name, "#PBS -S /bin/sh", "#PBS -V", "#PBS -j oe"};
+    if (request.time_limit) {
+        lines.push_back(fmt::format("#PBS -l walltime={}", in_seconds(*request.time_limit)));
+    }
+    return lines;
 }
 
 Words Pbs::directives(const JobRequest& request) const {

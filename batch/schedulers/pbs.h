@@ -25,6 +25,9 @@ public:
     [[nodiscard]] OptionsRead read_options(const JobRequest& request, const Environment& submitter) const override;
     [[nodiscard]] std::optional<std::vector<Cap>> caps(const JobRequest& request, const Environment& submitter,
                                                        const RunCommand& run) const override;
+    [[nodiscard]] QueueRules queue_rules(const JobRequest& request, const Environment& submitter,
+                                         const RunCommand& run) const override;
+    [[nodiscard]] Excess excess_in(std::string_view words) const override;
     [[nodiscard]] OptionNames array_option() const override { return {"-J"}; }
     [[nodiscard]] std::uint32_t largest_array(const RunCommand& run) const override;
     [[nodiscard]] Words directives(const JobRequest& request) const override;

@@ -216,6 +216,12 @@ Words Slurm::directives(const JobRequest& request) const {
     if (request.exclusive) {
         lines.emplace_back("#SBATCH --exclusive");
     }
+    if (request.time_limit) {
+        lines.push_back(fmt::format("#SBATCH --time={}", in_minutes(*request.time_limit)));
+    }
+    if (request.outlives_hosts) {
+        lines.emplace_back("#SBATCH --no-kill");
+    }
     return lines;
 }
 
@@ -227,12 +233,12 @@ std::string Slurm::on_each_node(const JobRequest& request, const std::string& co
         R"sh(case $SLURM_GPUS_PER_TASK,$SLURM_TRES_PER_TASK in ?*,* | *gpu*) gpus=--gpus-per-node=$SLURM_GPUS_ON_NODE ;; *) gpus= ;; esac
 unset {2}
 exec 3<&0
-srun --nodes={0} --ntasks={0} --ntasks-per-node=1 --whole --cpu-bind=none $gpus --mpi=none --export=ALL --kill-on-bad-exit=0 --wait=0 {1} <&3 &
+srun --nodes={0} --ntasks={0} --ntasks-per-node=1 --whole --cpu-bind=none $gpus --mpi=none --export=ALL --kill-on-bad-exit=0 --wait=0 {3}{1} <&3 &
 job=${{SLURM_ARRAY_JOB_ID:+${{SLURM_ARRAY_JOB_ID}}_}}${{SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}}
 trap '[ "$(squeue -h -j "$job" -o %T)" != RUNNING ] || scancel --signal=TERM "$job"' TERM INT HUP
 for signal in USR1 USR2; do trap "kill -s $signal $!" $signal; done
 until wait $!; do status=$?; kill -0 $! 2>/dev/null || exit $status; done)sh",
-        request.nodes, command, shell_words(variables_for_each_task));
+        request.nodes, command, shell_words(variables_for_each_task), request.outlives_hosts ? "--no-kill " : "");
 }
 
 std::optional<std::string> Slurm::named_by(std::string_view letter, std::string_view word, const Words& options) {

@@ -32,6 +32,9 @@ public:
     // In slurm_caps.cpp.
     [[nodiscard]] std::optional<std::vector<Cap>> caps(const JobRequest& request, const Environment& submitter,
                                                        const RunCommand& run) const override;
+    [[nodiscard]] QueueRules queue_rules(const JobRequest& request, const Environment& submitter,
+                                         const RunCommand& run) const override;
+    [[nodiscard]] Excess excess_in(std::string_view words) const override;
 
     // In slurm_queue.cpp.
     /// squeue shows the script's path, which makes it the one place for the tag that no option can override.

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "batch/schedulers/slurm.h"
+#include "support/duration.h"
 #include "support/text.h"
 
 namespace rdv::batch {
@@ -27,23 +28,42 @@ struct Limit {
 };
 
 constexpr std::array qos_limits{
-    Limit{"MaxJobsPU", Cap::Of::running_jobs, "MaxJobs"},    Limit{"MaxJobsPA", Cap::Of::running_jobs, "MaxJobs"},
-    Limit{"GrpJobs", Cap::Of::running_jobs, "GrpJobs"},      Limit{"MaxSubmitPU", Cap::Of::queued_jobs, "MaxSubmit"},
-    Limit{"MaxSubmitPA", Cap::Of::queued_jobs, "MaxSubmit"}, Limit{"GrpSubmit", Cap::Of::queued_jobs, "GrpSubmit"},
-    Limit{"MaxTRESPU", Cap::Of::cpus, "", "cpu="},           Limit{"MaxTRESPA", Cap::Of::cpus, "", "cpu="},
-    Limit{"GrpTRES", Cap::Of::cpus, "GrpTRES", "cpu="},      Limit{"MaxTRESPU", Cap::Of::nodes, "", "node="},
-    Limit{"MaxTRESPA", Cap::Of::nodes, "", "node="},         Limit{"GrpTRES", Cap::Of::nodes, "GrpTRES", "node="},
+    Limit{"MaxJobsPU", Cap::Of::running_jobs, "MaxJobs"},
+    Limit{"MaxJobsPA", Cap::Of::running_jobs, "MaxJobs"},
+    Limit{"GrpJobs", Cap::Of::running_jobs, "GrpJobs"},
+    Limit{"MaxSubmitPU", Cap::Of::queued_jobs, "MaxSubmit"},
+    Limit{"MaxSubmitPA", Cap::Of::queued_jobs, "MaxSubmit"},
+    Limit{"GrpSubmit", Cap::Of::queued_jobs, "GrpSubmit"},
+    Limit{"MaxTRESPU", Cap::Of::cpus, "", "cpu="},
+    Limit{"MaxTRESPA", Cap::Of::cpus, "", "cpu="},
+    Limit{"GrpTRES", Cap::Of::cpus, "GrpTRES", "cpu="},
+    Limit{"MaxTRESPU", Cap::Of::nodes, "", "node="},
+    Limit{"MaxTRESPA", Cap::Of::nodes, "", "node="},
+    Limit{"GrpTRES", Cap::Of::nodes, "GrpTRES", "node="},
+    Limit{"MaxTRES", Cap::Of::cpus_per_job, "MaxTRES", "cpu="},
+    Limit{"MaxTRES", Cap::Of::nodes_per_job, "MaxTRES", "node="},
+    Limit{"MaxWall", Cap::Of::seconds_per_job, "MaxWall"},
 };
 
-/// Only the user's own association counts for the first two. The others hold for every account above it as well.
+/// Only the user's own association counts for those that begin with Max. The others hold for every account above it as
+/// well.
 constexpr std::array association_limits{
-    Limit{"MaxJobs", Cap::Of::running_jobs},          Limit{"MaxSubmit", Cap::Of::queued_jobs},
-    Limit{"GrpJobs", Cap::Of::running_jobs},          Limit{"GrpSubmit", Cap::Of::queued_jobs},
-    Limit{"GrpTRES", Cap::Of::cpus, nullptr, "cpu="}, Limit{"GrpTRES", Cap::Of::nodes, nullptr, "node="},
+    Limit{"MaxJobs", Cap::Of::running_jobs},
+    Limit{"MaxSubmit", Cap::Of::queued_jobs},
+    Limit{"GrpJobs", Cap::Of::running_jobs},
+    Limit{"GrpSubmit", Cap::Of::queued_jobs},
+    Limit{"GrpTRES", Cap::Of::cpus, nullptr, "cpu="},
+    Limit{"GrpTRES", Cap::Of::nodes, nullptr, "node="},
+    Limit{"MaxTRES", Cap::Of::cpus_per_job, nullptr, "cpu="},
+    Limit{"MaxTRES", Cap::Of::nodes_per_job, nullptr, "node="},
+    Limit{"MaxWall", Cap::Of::seconds_per_job},
 };
 
 std::optional<std::int64_t> value_in(const Record& record, const Limit& limit) {
     const auto& text = record.at(limit.field);
+    if (const auto time = limit.of == Cap::Of::seconds_per_job ? parse_duration(text) : std::nullopt) {
+        return in_seconds(*time);
+    }
     return parse_integer(limit.resource != nullptr ? word_after(text, limit.resource) : text);
 }
 
@@ -110,8 +130,9 @@ std::vector<Cap> caps_in(const std::vector<Record>& qos, const std::vector<Recor
     }
     for (const auto& association : associations) {
         const bool is_own = !association.at("User").empty();
-        for (const auto& limit : std::span(association_limits).subspan(is_own ? 0 : 2)) {
-            if (!overridden.contains({limit.field, limit.of})) {
+        for (const auto& limit : association_limits) {
+            if ((is_own || !std::string_view(limit.field).starts_with("Max")) &&
+                !overridden.contains({limit.field, limit.of})) {
                 add(association, limit,
                     (is_own ? "your share of the account " : "the account ") + association.at("Account"));
             }
@@ -181,6 +202,31 @@ std::optional<std::vector<Cap>> Slurm::caps(const JobRequest& request, const Env
         return one.at("Name") != jobs_qos ? 1 : contains(one.at("Flags"), "OverPartQOS") ? 0 : 2;
     });
     return caps_in(qos, associations);
+}
+
+/// The backfill scheduler reserves hosts, and the built-in one lets no job pass another. So no large job starves.
+QueueRules Slurm::queue_rules(const JobRequest& request, const Environment& submitter, const RunCommand& run) const {
+    QueueRules rules{.reserves = true};
+    const auto name =
+        named_by("-p", "--partition", request.options).value_or(submitter("SBATCH_PARTITION").value_or(""));
+    if (named_by("-M", "--clusters", request.options) || submitter("SLURM_CLUSTERS")) {
+        return rules;
+    }
+    const auto partitions = run({{"scontrol", "--oneliner", "show", "partition"}}).output;
+    for (const auto line : split(partitions, '\n')) {
+        if (name.empty() ? contains(line, " Default=YES") : word_after(line, "PartitionName=") == name) {
+            const auto owner = fmt::format(" of the partition {}", word_after(line, "PartitionName="));
+            add_cap(rules.caps, Cap::Of::nodes, word_after(line, " TotalNodes="), "the size" + owner);
+            add_cap(rules.caps, Cap::Of::nodes_per_job, word_after(line, " MaxNodes="), "MaxNodes" + owner);
+            add_time_cap(rules.caps, parse_duration(word_after(line, " MaxTime=")), "MaxTime" + owner);
+        }
+    }
+    return rules;
+}
+
+Excess Slurm::excess_in(std::string_view words) const {
+    return excess_by_marks(words, {"PartitionNodeLimit", "MaxNodePerJob", "MaxCpuPerJob", "Node count specification"},
+                           {"PartitionTimeLimit", "MaxWallDurationPerJob", "time limit is invalid"});
 }
 
 } // namespace rdv::batch

@@ -101,7 +101,11 @@ std::vector<Command> Slurm::submit_commands(const JobRequest& request) const {
         }
     }
     // The first variable would override the size of the array, and with the second sbatch would await its end.
-    return {{followed_by(std::move(words), {request.script_file}), {"SBATCH_ARRAY_INX", "SBATCH_WAIT"}}};
+    Command command{followed_by(std::move(words), {request.script_file}), {"SBATCH_ARRAY_INX", "SBATCH_WAIT"}};
+    if (request.time_limit) {
+        command.unset.emplace_back("SBATCH_TIMELIMIT");
+    }
+    return {command};
 }
 
 bool Slurm::means_full_queue(std::string_view errors) const {

@@ -34,7 +34,7 @@ struct GivenOption {
     std::string word;
 };
 
-/// --jobs N, or --jobs MIN:MAX.
+/// N or MIN:MAX, of --jobs or --nodes.
 struct JobCount {
     std::uint32_t least = 0;
     std::uint32_t most = 0;
@@ -43,6 +43,8 @@ struct JobCount {
 
 struct SubmitArguments {
     std::uint32_t nodes_per_job = 1;
+    /// As --split takes it.
+    std::string split = "auto";
     Words shapes;
     /// Each as -o takes it.
     Words scheduler_options;

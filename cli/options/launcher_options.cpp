@@ -21,14 +21,12 @@ constexpr std::chrono::milliseconds default_idle_exit = std::chrono::minutes(30)
 
 void complete_size(const LaunchArguments& arguments, launch::Options& options) {
     const auto& jobs = arguments.jobs;
-    if (!arguments.has("--jobs")) {
+    if (jobs.most == 0) {
         throw UsageError("--jobs is required");
     }
-    if (options.policy.held() && jobs.is_range) {
-        throw UsageError("a held group takes --jobs N, not a range: its steps start as soon as there is room for them");
-    }
     if (arguments.has("--last-call") && !jobs.is_range) {
-        throw UsageError("--last-call needs a range: --jobs MIN:MAX");
+        throw UsageError(
+            fmt::format("--last-call needs a range: {} MIN:MAX", arguments.has("--nodes") ? "--nodes" : "--jobs"));
     }
     if (jobs.most + options.policy.spares() > limits::group_jobs) {
         throw UsageError(fmt::format("--jobs and --spares may come to {} at most", limits::group_jobs));
@@ -58,6 +56,15 @@ void check_slots(const launch::Options& options) {
 void complete_policy(const LaunchArguments& arguments, launch::Options& options) {
     if (arguments.has("--restart-on") && !arguments.has("--max-restarts")) {
         throw UsageError("--restart-on needs --max-restarts N");
+    }
+    const auto& policy = options.policy;
+    if (arguments.has("--grow-every") && (policy.warn_signal() == 0 || policy.max_restarts() == 0)) {
+        throw UsageError(
+            "--grow-every needs --warn SIGNAL@TIME and --max-restarts N, since the group grows by having the "
+            "program save its state and start again");
+    }
+    if (policy.stretch_ms() != 0 && policy.warn_ms() >= policy.stretch_ms()) {
+        throw UsageError("--warn must be shorter than --time, or the program would be warned before it had started");
     }
     options.policy.set_grace_ms(static_cast<std::uint64_t>(launch::grace_of(options.step).count()));
     if (options.policy.held() && !arguments.has("--idle-exit")) {

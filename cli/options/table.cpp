@@ -29,13 +29,19 @@ std::vector<Option> common_options() {
     return {
         {run | hold, "--group", "NAME", "The group to join (required)", [](In in) { in.to.group = in.text; }},
         {mpiexec, "--group", "NAME", "The held group (default: RDV_GROUP)", [](In in) { in.to.group = in.text; }},
-        {run | submit, "--jobs", "N|MIN:MAX", "How many jobs make up the group; with a range, MIN will do (required)",
+        {submit, "--nodes", "N|MIN:MAX",
+         "How many hosts the work needs, in jobs that rdv chooses; with a range, MIN will do",
          [](In in) { in.to.jobs = in.jobs(); }},
-        {hold | shape, "--jobs", "N", "How many jobs make up the group (required)",
+        {for_jobs, "--time", "TIME", "How long the program may run at a stretch, such as 90m or 4h",
+         [](In in) { read_stretch(in, in.policy); }},
+        {submit, "--jobs", "N|MIN:MAX", "Instead of --nodes: exactly this many jobs; with a range, MIN will do",
          [](In in) { in.to.jobs = in.jobs(); }},
+        {run | hold, "--jobs", "N|MIN:MAX", "How many jobs make up the group; with a range, MIN will do (required)",
+         [](In in) { in.to.jobs = in.jobs(); }},
+        {shape, "--jobs", "N", "How many jobs make up the group (required)", [](In in) { in.to.jobs = in.jobs(); }},
         {run, "-n,--ranks", "RANKS", "Ranks in this job (default: 1)",
          [](In in) { in.to.launcher.ranks = in.number(0, launch::most_slots); }},
-        {submit | shape, "-n,--ranks", "RANKS", "Ranks in each job (default: 1)",
+        {submit | shape, "-n,--ranks", "RANKS", "Ranks on each host (default: 1)",
          [](In in) { in.to.launcher.ranks = in.number(1, launch::most_slots); }},
         {hold, "-n,--ranks", "SLOTS", "Room for this many ranks in the job (default: 1)",
          [](In in) { in.to.launcher.ranks = in.number(1, launch::most_slots); }},
@@ -57,6 +63,13 @@ std::vector<Option> common_options() {
 
 std::vector<Option> job_options() {
     return {
+        {submit, "--split", "auto|never|always", "With --nodes: one job for all hosts, or one for each (default: auto)",
+         [](In in) {
+             in.to.submit.split = in.one_of({"auto", "never", "always"});
+         }},
+        {run | submit, "--grow-every", "TIME",
+         "Restart to take in more hosts at most this often (default: three times --warn, at least 15m)",
+         [](In in) { in.policy.set_grow_every_ms(std::max<std::uint64_t>(in.milliseconds(), 1)); }},
         {submit | shape, "--nodes-per-job", "K", "Give each job K nodes, with -n ranks on each (default: 1)",
          [](In in) { in.to.submit.nodes_per_job = in.number(1, most_nodes_per_job); }},
         {submit, "--shape", "WORDS...", "One kind of job, by its own --jobs, -n, -o, CPUs, GPUs and -- PROGRAM",
@@ -71,7 +84,7 @@ std::vector<Option> job_options() {
          [](In in) { in.to.submit.submit_command = in.text; }},
         {submit, "--add", "K", "Submit K more jobs for the group named by --group",
          [](In in) { in.to.submit.add = in.number(1, limits::group_jobs); }},
-        {run | submit, "--last-call", "TIME", "How long to wait for more once MIN jobs have come (default: 30s)",
+        {for_jobs, "--last-call", "TIME", "How long to wait for more once MIN jobs have come (default: 30s)",
          [](In in) { in.to.launcher.last_call_ms = in.milliseconds(); }},
         {run | submit | shape, "--slots", "SLOTS",
          "Room for this many ranks in the job, spawned ones included (default: RANKS)",

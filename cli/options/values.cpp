@@ -6,7 +6,8 @@
 #include <csignal>
 #include <span>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "proto/limits.h"
 #include "status/failure.h"
@@ -85,6 +86,13 @@ const std::string& Value::not_empty(std::string_view expected) const {
     return text;
 }
 
+const std::string& Value::one_of(const Words& choices) const {
+    if (std::ranges::count(choices, text) == 0) {
+        refuse(fmt::format("one of {}", fmt::join(choices, ", ")));
+    }
+    return text;
+}
+
 JobCount Value::jobs() const {
     const auto parts = split(text, ':');
     const auto least = parts.empty() ? 0 : parse_integer(parts.front()).value_or(0);
@@ -134,6 +142,17 @@ void read_restart_causes(const Value& value, v1::Policy& policy) {
     auto& kinds = *policy.mutable_restart_on();
     std::sort(kinds.begin(), kinds.end());
     kinds.erase(std::unique(kinds.begin(), kinds.end()), kinds.end());
+}
+
+void read_stretch(const Value& value, v1::Policy& policy) {
+    // A bare number is seconds everywhere else in rdv, and minutes for most schedulers.
+    if (const auto number = parse_integer(value.text); number > 0) {
+        value.refuse(fmt::format("a time with its unit, such as {0}m or {0}s", value.text));
+    }
+    if (value.milliseconds() == 0) {
+        value.refuse("a time above 0");
+    }
+    policy.set_stretch_ms(value.milliseconds());
 }
 
 void read_warning(const Value& value, v1::Policy& policy) {

@@ -24,6 +24,7 @@ struct Value {
     [[nodiscard]] RangeList ranks() const;
     /// `expected` says what the text stands for, such as "a path".
     [[nodiscard]] const std::string& not_empty(std::string_view expected) const;
+    [[nodiscard]] const std::string& one_of(const Words& choices) const;
     [[nodiscard]] JobCount jobs() const;
     /// "share", "core", "numa" or "none". It takes mpirun's units too.
     [[nodiscard]] std::string binding_unit() const;
@@ -31,6 +32,7 @@ struct Value {
 
 void read_stdin(const Value& value, launch::wire::StepOptions& step);
 void read_restart_causes(const Value& value, v1::Policy& policy);
+void read_stretch(const Value& value, v1::Policy& policy);
 void read_warning(const Value& value, v1::Policy& policy);
 void read_mapping(const Value& value, LaunchArguments& arguments);
 /// Takes NAME=VALUE in one word, NAME VALUE in two, or a NAME to pass on.

@@ -3,6 +3,7 @@ target_sources(rdv PRIVATE
   checks.cpp
   ending.cpp
   server_file.cpp
+  site.cpp
   submit_command.cpp
   supervisor_process.cpp
   wait.cpp

@@ -8,6 +8,7 @@
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
 #include "proto/limits.h"
+#include "status/submission.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -73,6 +74,28 @@ Words launcher_words(const LaunchArguments& members, const std::optional<std::st
         words.insert(words.end(), launcher.command.begin(), launcher.command.end());
     }
     return words;
+}
+
+void check_size(const LaunchArguments& arguments) {
+    if (!arguments.has("--nodes")) {
+        if (arguments.has("--split")) {
+            throw UsageError("--split goes with --nodes N; --jobs asks for exactly that many jobs");
+        }
+        if (!arguments.has("--jobs") && arguments.submit.shapes.empty()) {
+            throw UsageError("--nodes or --jobs is required");
+        }
+        return;
+    }
+    for (const auto* flag : {"--jobs", "--nodes-per-job", "--shape"}) {
+        if (arguments.has(flag)) {
+            throw UsageError(
+                fmt::format("--nodes leaves the jobs to rdv, and does not go with {}; give only one of them", flag));
+        }
+    }
+    if (arguments.submit.split == "never" && arguments.jobs.least < arguments.jobs.most) {
+        throw UsageError(
+            "one job cannot start on some of its hosts; give --nodes a single number, or leave out --split never");
+    }
 }
 
 /// The arguments for each shape of job. Without --shape there is one. Its scheduler options are only its own.
@@ -177,15 +200,16 @@ std::string default_group_name(const Words& command) {
 void add_arguments(CommandLine& command, LaunchArguments& arguments) {
     cli::add_options(command, cli::for_command::submit, arguments);
     command.program(arguments.launcher.command, CommandLine::Need::optional);
-    command.examples({"rdv submit --jobs 8 -n 16 -o --time=2:00:00 --wait -- ./solver case.in",
-                      "rdv submit --jobs 8 -o --time=4:00:00 --max-restarts 60 --warn TERM@10m --need 30m -- ./solver",
+    command.examples({"rdv submit --nodes 8 -n 16 --time 2h --wait -- ./solver case.in",
+                      "rdv submit --nodes 16:64 -n 16 --time 4h --max-restarts 60 --warn USR1@10m -- ./solver",
                       "rdv submit --shape '--jobs 1 -o --mem=500G -- ./master' --shape '--jobs 8 -n 16 -- ./worker'",
-                      "rdv submit --jobs 8 -n 16 --hold -- ./Allrun",
+                      "rdv submit --nodes 8 -n 16 --time 1h --hold -- ./Allrun",
                       "rdv submit --jobs 4:32 --last-call 120 -n 4 -o '-pe smp 4' -- ./worker",
                       "rdv submit --jobs 8 --submit-command 'nc run -r CORES/{ranks} -- {script}' -- ./solver"});
 }
 
 Request read_request(const LaunchArguments& arguments, const std::optional<std::string>& timeout_seconds) {
+    check_size(arguments);
     const auto shapes = read_shapes(arguments);
     const auto all = count_all_members(shapes);
     Request request;
@@ -204,6 +228,12 @@ Request read_request(const LaunchArguments& arguments, const std::optional<std::
     recipe.set_exclusive(arguments.submit.exclusive);
     recipe.set_group(arguments.group.value_or(default_group_name(first.command)));
     recipe.set_held(first.policy.held());
+    recipe.set_counts_hosts(arguments.has("--nodes"));
+    const auto& split = arguments.submit.split;
+    recipe.set_split(split == "never" ? Recipe::NEVER : split == "always" ? Recipe::ALWAYS : Recipe::AUTO);
+    recipe.set_time_ms(static_cast<std::int64_t>(first.policy.stretch_ms()));
+    recipe.set_takes_replacements(first.policy.held() || first.policy.max_restarts() > 0);
+    recipe.set_checkpoints(goes_on_from_checkpoints(first.policy));
     recipe.set_spares(arguments.launcher.policy.spares());
     const auto submitted = jobs + recipe.spares() * static_cast<std::uint32_t>(shapes.size());
     recipe.set_most_replacements(

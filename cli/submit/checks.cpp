@@ -1,7 +1,6 @@
 #include "cli/submit/checks.h"
 
 #include <filesystem>
-#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -55,8 +54,8 @@ void check_time_limit(const Recipe& recipe, const v1::Policy& policy,
          {std::pair("--need", policy.need_ms()), {"--warn", policy.warn_ms()}, {"--grace", early_end_ms}}) {
         if (const std::chrono::milliseconds asked(milliseconds); limit && asked >= *limit) {
             throw UsageError(
-                fmt::format("{} is {}, but the jobs' time limit is {}; lower it, or raise the limit with -o", flag,
-                            format_duration(asked), format_duration(*limit)));
+                fmt::format("{} is {}, but the jobs' time limit is {}; lower it, or raise the limit with {}", flag,
+                            format_duration(asked), format_duration(*limit), recipe.time_ms() != 0 ? "--time" : "-o"));
         }
     }
 }
@@ -87,69 +86,42 @@ void point_out_doubts(const Recipe& recipe, const launch::Options& run) {
     } catch (const launch::CannotStart& error) {
         tell_user(fmt::format("the jobs will fail unless their hosts differ from this one: {}", error.what()));
     }
+    if (recipe.scheduler().empty() && recipe.time_ms() != 0) {
+        tell_user("with --submit-command rdv cannot ask for time; it ends the program after --time, and your command "
+                  "must ask for at least that");
+    }
     if (recipe.scheduler().empty() && run.policy.max_restarts() > 0) {
         tell_user("with --submit-command rdv cannot see the queue, so it replaces no lost job; --spares and --add do");
     }
 }
 
-/// What the request and the shapes before it, which take `before`, need of a cap together.
-std::uint64_t needed_of(batch::Cap::Of cap, const batch::JobRequest& request, std::uint64_t before) {
-    const std::uint64_t nodes = std::uint64_t{request.jobs} * request.nodes;
-    if (cap == batch::Cap::Of::cpus) {
-        return before + nodes * request.cpus();
-    }
-    if (cap == batch::Cap::Of::nodes) {
-        // Jobs may share their nodes.
-        return request.exclusive ? before + nodes : std::max<std::uint64_t>(before, request.nodes);
-    }
-    return before + request.jobs;
-}
-
-std::string past_cap(const batch::Cap& cap, std::uint64_t needed, bool has_larger_jobs) {
-    using Of = batch::Cap::Of;
-    const bool is_of_jobs = cap.of == Of::running_jobs || cap.of == Of::queued_jobs;
-    const auto* resource = cap.of == Of::cpus ? "CPU" : "node";
-    return fmt::format("the group needs {} at once, but {} lets you {} only {}; ask for fewer{}, or choose another "
-                       "queue with -o",
-                       counted(needed, is_of_jobs ? "job" : resource), cap.source,
-                       cap.of == Of::queued_jobs ? "queue" : "use", cap.most,
-                       is_of_jobs && has_larger_jobs ? " and larger jobs with --nodes-per-job" : "");
-}
-
 } // namespace
-
-bool check_caps(const Recipe& recipe, const batch::RunCommand& run) {
-    bool are_known = true;
-    // Shapes may be under the same cap, or in queues that have caps of their own.
-    std::map<std::pair<batch::Cap::Of, std::string>, std::uint64_t> totals;
-    for (std::uint32_t number = 0; number < count_shapes(recipe); ++number) {
-        const auto shape = of_shape(recipe, number);
-        const auto request = job_request(shape, 0, shape.least_jobs());
-        const auto caps = scheduler_of(shape)->caps(request, environment, run);
-        are_known &= caps.has_value();
-        for (const auto& cap : caps.value_or(std::vector<batch::Cap>{})) {
-            auto& needed = totals[{cap.of, cap.source}];
-            needed = needed_of(cap.of, request, needed);
-            if (needed > cap.most) {
-                const bool has_larger_jobs = !scheduler_of(shape)->on_each_node(request, "").empty();
-                throw std::runtime_error(past_cap(cap, needed, has_larger_jobs));
-            }
-        }
-    }
-    return are_known;
-}
 
 void check_before_submitting(const Recipe& recipe, const std::vector<launch::Options>& launchers,
                              const batch::RunCommand& run) {
     const auto scheduler = scheduler_of(recipe);
+    const auto no_variables = [](const char* /*name*/) { return std::optional<std::string>(); };
     std::set<std::string> warnings;
     for (std::uint32_t number = 0; const auto& launcher : launchers) {
         const auto shape = of_shape(recipe, number++);
         const auto request = job_request(shape, 0, shape.jobs());
         const auto read = scheduler->read_options(request, environment);
         check_throttle(shape, read.throttle);
+        if (recipe.counts_hosts() &&
+            (read.nodes > 1 ||
+             batch::value_of(scheduler->array_option(), request.options).value_or("").find_first_of("0123456789") ==
+                 0)) {
+            throw UsageError(
+                "-o gives the number or the size of the jobs, which --nodes leaves to rdv; use --jobs instead");
+        }
         check_nodes(*scheduler, request, read.nodes);
-        check_time_limit(shape, launcher.policy, [&] {
+        if (recipe.time_ms() != 0 && scheduler->read_options(request, no_variables).time_limit) {
+            throw UsageError("-o gives the jobs a time limit, and so does --time; leave out one of them");
+        }
+        check_time_limit(shape, launcher.policy, [&]() -> batch::TimeLimit {
+            if (recipe.time_ms() != 0) {
+                return batch::TimeLimit(recipe.time_ms());
+            }
             return read.time_limit ? read.time_limit : scheduler->default_time_limit(request.options, environment, run);
         });
         check_staged_paths(shape, request.options, launcher);

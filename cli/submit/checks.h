@@ -10,8 +10,4 @@ namespace rdv::submit {
 void check_before_submitting(const Recipe& recipe, const std::vector<launch::Options>& launchers,
                              const batch::RunCommand& run);
 
-/// Throws std::runtime_error if the group can never have all its jobs at once. Returns whether the site's caps could be
-/// read.
-[[nodiscard]] bool check_caps(const Recipe& recipe, const batch::RunCommand& run);
-
 } // namespace rdv::submit

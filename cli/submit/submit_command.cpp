@@ -11,12 +11,14 @@
 #include "cli/submit/checks.h"
 #include "cli/submit/ending.h"
 #include "cli/submit/server_file.h"
+#include "cli/submit/site.h"
 #include "cli/submit/supervisor_process.h"
 #include "cli/submit/wait.h"
 #include "host/installation.h"
 #include "status/failure.h"
 #include "status/submission.h"
 #include "supervisor/job_script.h"
+#include "supervisor/sizing.h"
 #include "support/spawn.h"
 #include "support/text.h"
 
@@ -77,8 +79,10 @@ Recipe checked_recipe(submit::Request request, const ServerFile& server) try {
     recipe.set_port_range(environment("RDV_PORT_RANGE").value_or(""));
     recipe.set_rdv(own_program());
     submit::check_before_submitting(recipe, request.launchers, ask_scheduler);
-    recipe.set_fits_caps(submit::check_caps(recipe, ask_scheduler));
-    recipe.set_largest_array(submit::scheduler_of(recipe)->largest_array(ask_scheduler));
+    submit::fit_to_site(recipe, ask_scheduler);
+    if (const auto advice = submit::advice_on_size(recipe); !advice.empty()) {
+        tell_user(advice);
+    }
     return recipe;
 } catch (const std::invalid_argument& error) {
     throw UsageError(error.what());
@@ -89,18 +93,19 @@ std::uint32_t jobs_to_submit(const Recipe& shape, const LaunchArguments& argumen
     return arguments.submit.add.value_or(shape.jobs() + shape.spares());
 }
 
-int show_scripts(const Recipe& recipe, std::uint32_t offset, const LaunchArguments& arguments) {
+int show_scripts(const Recipe& recipe, v1::Ledger ledger, const LaunchArguments& arguments) {
     for (std::uint32_t number = 0; number < submit::count_shapes(recipe); ++number) {
         const auto shape = submit::of_shape(recipe, number);
         for (auto jobs = jobs_to_submit(shape, arguments); jobs > 0;) {
-            const auto request =
-                submit::job_request(shape, offset, submit::batch_size(shape, offset, jobs), submit::temporary_folder());
+            const auto& next =
+                submit::add_batch(ledger, submit::next_batch(shape, ledger, jobs, /*must_run_alone=*/false));
+            const auto own = submit::of_batch(recipe, next);
+            const auto request = submit::job_request(own, next.offset(), next.jobs(), submit::temporary_folder());
             const auto commands = submit::scheduler_of(shape)->submit_commands(request);
             tell_user(fmt::format("would hand this script to `{}`{}", batch::text_of(commands.front()),
                                   commands.size() > 1 ? fmt::format(" and {} more", commands.size() - 1) : ""));
-            print(submit::job_script(shape, request));
-            offset += request.jobs;
-            jobs -= request.jobs;
+            print(submit::job_script(own, request));
+            jobs -= next.jobs() * submit::weight_of(next);
         }
     }
     return 0;
@@ -221,7 +226,7 @@ int submit_group(const LaunchArguments& arguments) {
     const ServerFile server(server_of(arguments));
     auto recipe = checked_recipe(submit::read_request(arguments, server_of(arguments).timeout_seconds()), server);
     if (arguments.submit.dry_run) {
-        return show_scripts(recipe, 0, arguments);
+        return show_scripts(recipe, {}, arguments);
     }
     server.arrange();
     BlockingClient client(server.path(), server_of(arguments).timeout_ms(server_timeout));
@@ -269,23 +274,23 @@ int add_jobs(const LaunchArguments& arguments) {
     const auto& before = submission_with_room(status, group);
     const auto recipe = submit::recipe_of(before);
     if (arguments.submit.dry_run) {
-        return show_scripts(recipe, before.ledger().jobs(), arguments);
+        return show_scripts(recipe, before.ledger(), arguments);
     }
     const auto after = submit_jobs(client, recipe, arguments);
     if (!after) {
         return 1;
     }
-    tell_user(
-        fmt::format("added {} as {}",
-                    counted(std::uint64_t{arguments.submit.add.value_or(0)} * submit::count_shapes(recipe), "job"),
-                    title_of(*after, before.ledger().jobs())));
+    tell_user(fmt::format("added {} as {}",
+                          counted(std::uint64_t{arguments.submit.add.value_or(0)} * submit::count_shapes(recipe),
+                                  recipe.counts_hosts() ? "host" : "job"),
+                          title_of(*after, before.ledger().jobs())));
     return conclude(arguments, client, recipe);
 }
 
 } // namespace
 
 void add_submit_command(CommandLine& rdv) {
-    auto& command = rdv.subcommand("submit", "Submit separate batch jobs that gather and run one MPI program");
+    auto& command = rdv.subcommand("submit", "Ask the scheduler for hosts, and run one MPI program on them");
     const auto arguments = std::make_shared<LaunchArguments>();
     submit::add_arguments(command, *arguments);
     command.action([arguments] { return arguments->submit.add ? add_jobs(*arguments) : submit_group(*arguments); });

@@ -10,6 +10,7 @@
 #include "launcher/placement/layout.h"
 #include "status/cause.h"
 #include "status/failure.h"
+#include "status/outlook.h"
 #include "status/submission.h"
 #include "supervisor/job_script.h"
 #include "support/text.h"
@@ -78,14 +79,14 @@ private:
             throw std::runtime_error(fmt::format("the submission of {} has ended, or its server has lost it", title_));
         }
         group_ = view_.group;
-        has_started_ |= !is_gathering() && (!recipe_.held() || group_.vacancies() == 0 || !group_.steps().empty());
+        has_started_ |= !is_gathering() && (!recipe_.held() || members_needed(group_) == 0 || !group_.steps().empty());
     }
 
     [[nodiscard]] std::string progress() const {
         const auto places = static_cast<std::uint32_t>(group_.members_size());
         const auto jobs = jobs_present(group_) - static_cast<std::uint32_t>(group_.late_jobs_size());
         const auto all = count_members(recipe_);
-        const auto* noun = all == recipe_.jobs() ? "job" : "node";
+        const auto* noun = recipe_.counts_hosts() ? "host" : all == recipe_.jobs() ? "job" : "node";
         if (is_gathering() || (recipe_.held() && group_.vacancies() > 0)) {
             return fmt::format("{}: {} of {} {}s have arrived", title_, std::min(jobs, all), all, noun);
         }

@@ -130,6 +130,11 @@ std::string submission_text(const v1::Submission& submission, std::int64_t now_m
     return printable(text);
 }
 
+std::string plan_text(const v1::Submission& submission, std::int64_t now_ms) {
+    const auto clauses = plan_of(submission, now_ms);
+    return clauses.empty() ? "" : fmt::format("  {}\n", fmt::join(clauses, "\n  "));
+}
+
 } // namespace
 
 std::string status_text(const v1::Status& status, Detail detail) {
@@ -137,8 +142,9 @@ std::string status_text(const v1::Status& status, Detail detail) {
     const auto add_section = [&](const std::string& section) { text += text.empty() ? section : "\n" + section; };
     for (const auto& submission : status.submissions()) {
         if (is_queued(submission, status)) {
-            add_section(fmt::format("Group {}: submitted {}; {}\n", printable(submission.group()),
-                                    submission_text(submission, status.now_ms()), absence_of_jobs(submission)));
+            add_section(fmt::format("Group {}: submitted {}; {}\n{}", printable(submission.group()),
+                                    submission_text(submission, status.now_ms()), absence_of_jobs(submission),
+                                    plan_text(submission, status.now_ms())));
         } else if (submission.ended_ms() != 0 && !submission.withdrawn()) {
             add_section(
                 fmt::format("Group {}: {} may still be queued, but is no longer needed; `rdv cancel` withdraws it\n",
@@ -149,7 +155,8 @@ std::string status_text(const v1::Status& status, Detail detail) {
         auto section = group_text(group, status.now_ms(), detail);
         if (const auto* open = open_submission(status, group.name());
             open != nullptr && is_part_of(open->id(), group)) {
-            section += fmt::format("  submitted {}\n", submission_text(*open, status.now_ms()));
+            section += fmt::format("  submitted {}\n{}", submission_text(*open, status.now_ms()),
+                                   plan_text(*open, status.now_ms()));
         }
         add_section(section);
     }

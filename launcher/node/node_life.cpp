@@ -203,10 +203,11 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
     }
     const bool is_spawned = assignment.plan().root() != 0;
     idle_alarm_.reset();
-    is_last_attempt_ = assignment.plan().restarts() >= options_.policy.max_restarts();
+    const auto most_restarts = options_.policy.max_restarts() + assignment.plan().free_restarts();
+    is_last_attempt_ = assignment.plan().restarts() >= most_restarts;
     if (const auto restarts = assignment.plan().restarts(); restarts > 0 && !is_spawned) {
-        effects_.emplace_back(Tell{fmt::format("starting the program again: restart {} of at most {}", restarts,
-                                               options_.policy.max_restarts())});
+        effects_.emplace_back(
+            Tell{fmt::format("starting the program again: restart {} of at most {}", restarts, most_restarts)});
     }
     ++open_steps_;
     effects_.emplace_back(StartStep{assignment});

@@ -178,7 +178,7 @@ private:
                     .group = options_.group,
                     .universe = link_.world().universe,
                     .restarts = assignment_.plan().restarts(),
-                    .max_restarts = options_.policy.max_restarts(),
+                    .max_restarts = options_.policy.max_restarts() + assignment_.plan().free_restarts(),
                     .deadline_ms = assignment_.plan().deadline_ms(),
                     .layout = link_.layout(),
                     .part = link_.part(),

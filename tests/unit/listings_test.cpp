@@ -167,13 +167,13 @@ TEST_CASE("the listings of Flux and HTCondor") {
 
 TEST_CASE("of Slurm's caps the partition's QOS goes before the job's, and that before the association") {
     const auto site = [](const std::string& settings) {
-        return printing(
-            {{"show config", "AccountingStorageHost = h\nClusterName = c\n" + settings},
-             {"partition", "PartitionName=a Default=YES QoS=N/A\nPartitionName=b Default=NO QoS=part\n"},
-             {"show user", "lab\n"},
-             {"account=lab", "lab|||root|normal||||22||\nlab|" + user_name() + "|||normal,wide||1||||cpu=14\n"},
-             {"show qos", "wide||3|||||||node=35|\n"
-                          "part||41||||||||\nnormal||||||||||\n"}});
+        return printing({{"show config", "AccountingStorageHost = h\nClusterName = c\n" + settings},
+                         {"partition", "PartitionName=a Default=YES QoS=N/A\nPartitionName=b Default=NO QoS=part\n"},
+                         {"show user", "lab\n"},
+                         {"account=lab",
+                          "lab|||root|normal||||22|||node=5|\nlab|" + user_name() + "|||normal,wide||1||||cpu=14||\n"},
+                         {"show qos", "wide||3|||||||node=35|||\n"
+                                      "part||41||||||||||\nnormal||||||||||||\nshort|||||||||||node=6|02:00:00\n"}});
     };
     const std::string enforced = "AccountingStorageEnforce = associations,limits\n";
     const std::string shared = "14 GrpTRES of your share of the account lab; 22 GrpJobs of the account lab";
@@ -182,6 +182,8 @@ TEST_CASE("of Slurm's caps the partition's QOS goes before the job's, and that b
           "3 MaxJobsPU of the QOS wide; 35 MaxTRESPA of the QOS wide; " + shared);
     CHECK_THAT(caps_of("slurm", "-q wide -p b", site(enforced)),
                Catch::StartsWith("41 MaxJobsPU of the QOS part; 35 "));
+    CHECK_THAT(caps_of("slurm", "-q short", site(enforced)),
+               Catch::StartsWith("6 MaxTRES of the QOS short; 7200 MaxWall of the QOS short; "));
     CHECK(caps_of("slurm", "", site("AccountingStorageEnforce = none\n")).empty());
     CHECK(caps_of("slurm", "", site(enforced + "JobSubmitPlugins = lua\n")) == "not known");
 }

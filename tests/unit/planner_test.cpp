@@ -5,6 +5,7 @@
 #include <catch2/catch.hpp>
 
 #include "supervisor/allowance.h"
+#include "supervisor/sizing.h"
 
 namespace rdv::submit {
 namespace {
@@ -21,7 +22,7 @@ struct SubmittedGroup {
         recipe.set_least_jobs(3);
         recipe.set_jobs(3);
         recipe.set_most_replacements(2);
-        add_batch(ledger, 0, 3);
+        add_batch(ledger, next_batch({}, ledger, 3, false));
         accept_last_batch();
         for (int job = 0; job < 3; ++job) {
             arrive(*group.add_members());
@@ -280,6 +281,7 @@ TEST_CASE_METHOD(SubmittedGroup, "successors come ahead of each time limit, by t
         queued = running = 0;
         for (auto& job : *group.mutable_members()) {
             arrive(job);
+            job.mutable_job()->set_array_index(ledger.jobs());
             job.set_deadline_ms(view.now_ms + 240 * minute_ms);
         }
         REQUIRE(stays_quiet((230 - lead) * minute_ms - 5000));
@@ -316,7 +318,7 @@ TEST_CASE_METHOD(SubmittedGroup, "a scheduler that is down for hours is asked ra
 
 TEST_CASE_METHOD(SubmittedGroup, "a batch whose answer was lost holds its place for a while, and stays counted") {
     lose_job();
-    auto& batch = add_batch(ledger, 0, 1);
+    auto& batch = add_batch(ledger, next_batch({}, ledger, 1, false));
     count_as_replacements(ledger, view.now_ms);
     batch.set_state_ms(view.now_ms);
     SECTION("the scheduler has timed out") {

@@ -472,7 +472,8 @@ private:
         guarantee("an end is carried out", submission->ended_ms() == 0 || submission->withdrawn());
         guarantee("a group that needs a job gets one", std::ranges::any_of(jobs_, &Job::is_live));
         const auto group = status_.groups().empty() ? v1::GroupStatus{} : status_.groups(0);
-        const auto jobs = submit::count_at_server(submit::recipe_of(*submission), group, status_.now_ms(), 0);
+        const auto jobs =
+            submit::count_at_server(submit::recipe_of(*submission), {.group = group, .now_ms = status_.now_ms()});
         const bool could_use_jobs = submit::phase_of(group) <= submit::GroupPhase::open && submission->ended_ms() == 0;
         if (could_use_jobs && jobs.has_any &&
             (submit::starts_of(group) > submission->ledger().starts() ||

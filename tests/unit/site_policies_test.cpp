@@ -8,6 +8,7 @@
 #include "status/submission.h"
 #include "supervisor/allowance.h"
 #include "supervisor/planner.h"
+#include "supervisor/sizing.h"
 
 namespace rdv::submit {
 namespace {
@@ -35,7 +36,7 @@ struct Site {
         view.recipe.set_jobs(size);
         view.recipe.set_least_jobs(size);
         view.recipe.set_spares(spares);
-        add_batch(ledger, 0, size + spares);
+        add_batch(ledger, next_batch({}, ledger, size + spares, false));
         take_last_batch();
     }
 
@@ -282,7 +283,7 @@ TEST_CASE_METHOD(Site, "the first jobs that found no room follow before any has 
     running_cap = 0;
     queue_cap = 5;
     submit(4, 2);
-    add_batch(ledger, 0, 3);
+    add_batch(ledger, next_batch({}, ledger, 3, false));
     take_last_batch();
     pass(2min);
     CHECK(count(JobState::queued) == 5);

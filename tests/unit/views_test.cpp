@@ -304,7 +304,7 @@ TEST_CASE("the status JSON is exactly as promised") {
           R"("output_files":[]}],"late_jobs":[],)"
           R"("cause":null,"held":false,"restarts":0,"max_restarts":0,"spares":0,"vacancies":0,"deadline_ms":null,)"
           R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"],"trouble":[],)"
-          R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0}],)"
+          R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0,"idle_share":0.0,"free_restarts":0}],)"
           R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
           R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
           R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[],"submissions":[]})"

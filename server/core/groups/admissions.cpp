@@ -391,6 +391,10 @@ std::size_t Admissions::standing_by(const std::string& name) const {
     return found == waiters_.end() ? 0 : found->second.room.size();
 }
 
+std::vector<const Member*> Admissions::members_standing_by(const std::string& name) const {
+    return standing_by(name) == 0 ? std::vector<const Member*>{} : waiters_.at(name).room.in_rank_order();
+}
+
 v1::GroupStatus Admissions::gathering_status(const WaitingRoom& room) const {
     auto status = status_of(room.arrival(0).group, room.arrival(0).terms);
     for (const auto* member : room.in_rank_order()) {

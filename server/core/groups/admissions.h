@@ -36,6 +36,7 @@ public:
     }
     /// How many jobs wait for a place in the running group of this name.
     [[nodiscard]] std::size_t standing_by(const std::string& name) const;
+    [[nodiscard]] std::vector<const Member*> members_standing_by(const std::string& name) const;
     /// A job is about to get a place in this group of launchers, once it has answered the roll call.
     [[nodiscard]] bool is_seating(const Group& group) const;
 
@@ -83,6 +84,8 @@ private:
     [[nodiscard]] Group& require_growing(std::uint64_t group_id, LeaseId lease);
     void consider_growth(Waiters& waiters, Group& group);
     void consider_replacements(Waiters& waiters, Group& group);
+    /// Lets the outgoing jobs go, once they have no ranks to run.
+    void hand_over(WaitingRoom& room, Group& group);
     /// Null unless a member keeps failing and a spare on another host can take its place.
     [[nodiscard]] static Member* member_to_swap(const WaitingRoom& room, const Group& group);
     [[nodiscard]] static std::size_t room_to_grow(const Group& group);

@@ -4,6 +4,7 @@
 
 #include "server/core/groups/admissions.h"
 #include "server/core/groups/group_status.h"
+#include "server/core/groups/succession.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -158,6 +159,26 @@ bool Admissions::is_seating(const Group& group) const {
            (group.open_places() > 0 || member_to_swap(found->second.room, group) != nullptr);
 }
 
+void Admissions::hand_over(WaitingRoom& room, Group& group) {
+    const auto is_needed = [&](const Member* member) {
+        return member->position && (!member->open_parts.empty() || !(group.is_held() || group.restart_due));
+    };
+    for (const auto& job : outgoing_jobs(group, members_standing_by(group.name))) {
+        if (std::ranges::any_of(job, is_needed)) {
+            continue;
+        }
+        for (const auto* member : job) {
+            const auto* why = "the group has enough hosts with more time left";
+            if (member->position) {
+                members_.dismiss(group, group.members.at(member->number),
+                                 failure_of(v1::Failure::OUT_OF_TIME, why, member->client.host()));
+            } else {
+                refuse(room.take(member->lease), {v1::Error::GROUP_FULL, why});
+            }
+        }
+    }
+}
+
 void Admissions::consider_replacements(Waiters& waiters, Group& group) {
     auto& room = waiters.room;
     if (!group.takes_replacements()) {
@@ -165,6 +186,9 @@ void Admissions::consider_replacements(Waiters& waiters, Group& group) {
             route_to_full(std::move(spare), group);
         }
         return;
+    }
+    if (group.terms.policy.counts_hosts()) {
+        hand_over(room, group);
     }
     auto* failing = member_to_swap(room, group);
     const auto filled = filled_shapes(group, failing);

@@ -24,6 +24,11 @@ Step::State Step::state() const {
     return started_ms == 0 ? State::queued : State::running;
 }
 
+bool Step::is_exiting() const {
+    return spawned.empty() &&
+           std::ranges::all_of(parts, [](const Part& part) { return part.progress.exiting_ms != 0; });
+}
+
 Member* Group::member_with(LeaseId lease) const {
     const auto found = by_lease.find(lease);
     return found == by_lease.end() ? nullptr : found->second;
@@ -53,6 +58,11 @@ std::int64_t Group::deadline_ms() const {
         earliest = earlier_of(earliest, member->state == Member::State::running ? member->deadline_ms : 0);
     }
     return earliest;
+}
+
+std::int64_t Group::end_of_stretch(Time now) const {
+    const auto began = terms.policy.has_script() && completed_ms != 0 ? from_ms(completed_ms) : now;
+    return terms.policy.stretch_ms() == 0 ? 0 : to_ms(began + to_duration(terms.policy.stretch_ms()));
 }
 
 bool Group::is_done_with(const Member& member) const {
@@ -166,10 +176,19 @@ v1::Failure lack_of_time(const Member& member, Time now, Duration need) {
                       member.client.host());
 }
 
-v1::Failure end_after_warning(const Group& group, const std::string& how) {
+v1::Failure end_after_warning(const Group& group, const std::string& how, bool was_early) {
     return failure_of(v1::Failure::OUT_OF_TIME,
-                      fmt::format("the program ended after the {} that warned of its deadline{}",
-                                  signal_name(group.terms.policy.warn_signal()), how.empty() ? "" : ", when " + how));
+                      fmt::format("the program ended after the {} that {}{}",
+                                  signal_name(group.terms.policy.warn_signal()),
+                                  was_early ? "made way for the hosts that stood by" : "warned of its deadline",
+                                  how.empty() ? "" : ", when " + how));
+}
+
+v1::Failure end_of_time(const Group& group) {
+    return failure_of(v1::Failure::OUT_OF_TIME,
+                      fmt::format("the {} has run for the {} that --time allows",
+                                  group.terms.policy.has_script() ? "script" : "program",
+                                  format_duration(to_duration(group.terms.policy.stretch_ms()))));
 }
 
 std::string advice_after(const Group& group, v1::Failure::Kind kind) {

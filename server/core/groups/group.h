@@ -105,6 +105,8 @@ struct Step {
     [[nodiscard]] State state() const;
     [[nodiscard]] bool has_ended() const { return ended_ms != 0; }
     [[nodiscard]] bool is_spawned() const { return parent != 0; }
+    /// A program that is ending on every host has done its work, though its results may still be on their way.
+    [[nodiscard]] bool is_exiting() const;
 
     std::uint64_t id = 0;
     std::uint64_t number = 0;
@@ -121,6 +123,10 @@ struct Step {
     std::uint64_t signal_count = 0;
     std::vector<int> signals;
     bool warned = false;
+    /// The warning was not for its deadline, but to start it again on other members.
+    bool warned_early = false;
+    /// Not 0: the server ends it then, since no scheduler will.
+    std::int64_t cutoff_ms = 0;
     /// For a spawned step, the ids of the step that has ordered it and of its family's root.
     std::uint64_t parent = 0;
     std::uint64_t root = 0;
@@ -166,6 +172,8 @@ struct Group {
     [[nodiscard]] std::uint64_t ranks() const;
     /// The earliest deadline of the members that have not gone. 0: none is known.
     [[nodiscard]] std::int64_t deadline_ms() const;
+    /// When the time of --time is over for a step that starts `now`. 0: never.
+    [[nodiscard]] std::int64_t end_of_stretch(Time now) const;
 
     /// The step in which the members run their own programs, or the last such. Null unless the group is a run.
     [[nodiscard]] Step* attempt() { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
@@ -174,7 +182,7 @@ struct Group {
     /// may spawn onto them.
     [[nodiscard]] bool is_done_with(const Member& member) const;
 
-    [[nodiscard]] bool has_restarts_left() const { return restarts < terms.policy.max_restarts(); }
+    [[nodiscard]] bool has_restarts_left() const { return restarts - free_restarts < terms.policy.max_restarts(); }
     [[nodiscard]] bool restarts_after(v1::Failure::Kind kind) const;
     /// Another job may yet get a lost member's place.
     [[nodiscard]] bool takes_replacements() const { return is_held() || has_restarts_left(); }
@@ -203,6 +211,10 @@ struct Group {
     std::int64_t quorum_ms = 0;
 
     std::uint32_t restarts = 0;
+    /// Those of them that have not counted against the policy's.
+    std::uint32_t free_restarts = 0;
+    /// How long the program has run without a restart being counted for that time.
+    std::int64_t uncounted_run_ms = 0;
     /// Its step has failed, and is to start again.
     bool restart_due = false;
     /// The number of the member that reported the last failure, and how many failures in a row it was the first to
@@ -212,6 +224,8 @@ struct Group {
 
     bool released = false;
     bool script_has_ended = false;
+    /// When a held group first had all the members that it needs.
+    std::int64_t completed_ms = 0;
     /// Not 0: a step has ended after the warning of this deadline, and none has started with more time since.
     std::int64_t missed_deadline_ms = 0;
     std::optional<v1::Failure> release_cause;
@@ -260,7 +274,9 @@ struct Group {
 /// For a job that has less time left than `need`.
 [[nodiscard]] v1::Failure lack_of_time(const Member& member, Time now, Duration need);
 /// For a step that has ended after its warning. `how` is a clause about a rank's end, or empty.
-[[nodiscard]] v1::Failure end_after_warning(const Group& group, const std::string& how);
+[[nodiscard]] v1::Failure end_after_warning(const Group& group, const std::string& how, bool was_early = false);
+/// For a step or a script that has used up its --time.
+[[nodiscard]] v1::Failure end_of_time(const Group& group);
 /// How to go on with a run that has failed for this cause. Empty unless it was only interrupted.
 [[nodiscard]] std::string advice_after(const Group& group, v1::Failure::Kind kind);
 /// GROUP_FAILED: `title` failed, and why.

@@ -61,11 +61,14 @@ Group from_record(const stored::Group& record) {
             .steps_started = record.steps_started(),
             .quorum_ms = record.quorum_ms(),
             .restarts = record.restarts(),
+            .free_restarts = record.free_restarts(),
+            .uncounted_run_ms = record.uncounted_run_ms(),
             .restart_due = record.restart_due(),
             .culprit = record.culprit(),
             .strikes = record.strikes(),
             .released = record.released(),
             .script_has_ended = record.script_has_ended(),
+            .completed_ms = record.completed_ms(),
             .missed_deadline_ms = record.missed_deadline_ms(),
             .release_cause = present_if(record.has_release_cause(), record.release_cause()),
             .may_idle_out = record.may_idle_out(),
@@ -111,6 +114,8 @@ Step from_record(const stored::Step& record) {
             .signal_count = record.signal_count(),
             .signals = {record.signals().begin(), record.signals().end()},
             .warned = record.warned(),
+            .warned_early = record.warned_early(),
+            .cutoff_ms = record.cutoff_ms(),
             .parent = record.parent(),
             .root = record.root(),
             .ready = record.ready(),
@@ -209,6 +214,9 @@ void save(Journal& journal, const Group& group) {
     stored.set_steps_started(group.steps_started);
     stored.set_quorum_ms(group.quorum_ms);
     stored.set_restarts(group.restarts);
+    stored.set_free_restarts(group.free_restarts);
+    stored.set_uncounted_run_ms(group.uncounted_run_ms);
+    stored.set_completed_ms(group.completed_ms);
     stored.set_restart_due(group.restart_due);
     stored.set_culprit(group.culprit);
     stored.set_strikes(group.strikes);
@@ -271,6 +279,8 @@ void save(Journal& journal, const Group& group, const Step& step) {
     stored.set_signal_count(step.signal_count);
     stored.mutable_signals()->Assign(step.signals.begin(), step.signals.end());
     stored.set_warned(step.warned);
+    stored.set_warned_early(step.warned_early);
+    stored.set_cutoff_ms(step.cutoff_ms);
     stored.set_parent(step.parent);
     stored.set_root(step.root);
     stored.set_ready(step.ready);

@@ -108,6 +108,7 @@ v1::GroupStatus status_of(const Group& group, bool in_detail) {
     status.set_ended_ms(group.ended_ms);
     status.mutable_submissions()->Assign(group.submissions.begin(), group.submissions.end());
     status.set_restarts(group.restarts);
+    status.set_free_restarts(group.free_restarts);
     if (group.is_running() && group.takes_replacements() && !group.is_drained()) {
         const std::size_t places = group.is_held() ? group.terms.jobs : group.places.size();
         status.set_vacancies(static_cast<std::uint32_t>(places - group.active));

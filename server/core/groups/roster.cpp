@@ -39,6 +39,8 @@ std::vector<std::pair<std::string_view, std::string>> flags_of(const v1::Policy&
             {"--need", time(policy.need_ms())},
             {"--warn",
              policy.warn_signal() == 0 ? "none" : signal_name(policy.warn_signal()) + "@" + time(policy.warn_ms())},
+            {"--time", time(policy.stretch_ms())},
+            {"--grow-every", time(policy.grow_every_ms())},
             {"--death-after", time(policy.death_after_ms())},
             {"--idle-exit", time(policy.idle_exit_ms())}};
 }

@@ -51,6 +51,8 @@ public:
     /// The jobs for whose shape there is a place, which is all of them where there are no shapes.
     [[nodiscard]] std::size_t count_fitting(FilledShapes filled = {}) const;
     void end_roll_call();
+    /// Removes the job that waits on this lease.
+    [[nodiscard]] Applicant take(LeaseId lease) { return remove(places_.lower_bound({lease, 0})->first); }
     /// Removes everybody, in order of arrival.
     [[nodiscard]] std::vector<Applicant> take_all();
 

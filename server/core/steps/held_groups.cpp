@@ -204,6 +204,17 @@ void HeldGroups::review(Group& group) {
     if (complete_at && !is_complete) {
         groups_.review_at(group, *complete_at);
     }
+    if (is_complete && group.completed_ms == 0) {
+        group.completed_ms = to_ms(context_.now());
+        save(context_.journal, group);
+    }
+    if (const auto end_ms = group.end_of_stretch(context_.now()); end_ms != 0 && group.script_runs()) {
+        if (context_.now() >= from_ms(end_ms)) {
+            groups_.fail(group, end_of_time(group));
+            return;
+        }
+        groups_.review_at(group, from_ms(end_ms));
+    }
     if (!group.queued_steps.empty()) {
         start_queued_steps(group, is_complete);
     }

@@ -113,6 +113,7 @@ void lay_out(const Group& group, Step& step, const std::vector<Share>& shares) {
     plan.set_step_id(step.id);
     plan.set_sequence(group.steps_started);
     plan.set_restarts(step.restarts);
+    plan.set_free_restarts(group.free_restarts);
     *plan.mutable_ambiguous_addresses() = ambiguous_addresses(members);
     step.ranks = 0;
     std::map<const Member*, std::uint32_t> next_slot;

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "server/core/groups/succession.h"
 #include "support/text.h"
 
 namespace rdv::core {
@@ -12,6 +13,7 @@ void Restarts::review(Group& group) {
     roll_calls_.erase(group.id);
     const auto& step = *group.attempt();
     if (!step.has_ended()) {
+        consider_regrouping(group);
         return;
     }
     if (!step.failure) {
@@ -37,6 +39,19 @@ void Restarts::review(Group& group) {
     }
 }
 
+void Restarts::consider_regrouping(Group& group) {
+    if (admissions_.standing_by(group.name) == 0 || !may_regroup(group)) {
+        return;
+    }
+    const auto standing_by = admissions_.members_standing_by(group.name);
+    if (const auto due = time_to_regroup(group, standing_by, context_.now()); due && *due > context_.now()) {
+        groups_.review_at(group, *due);
+    } else if (due) {
+        steps_.warn_early(group, *group.attempt(),
+                          fmt::format("to make way for {} on standby", counted(standing_by.size(), "host")));
+    }
+}
+
 bool Restarts::is_ready(Group& group) {
     members_.dismiss_those_out_of_time(group);
     const auto complete_at = group.complete_at();
@@ -45,7 +60,12 @@ bool Restarts::is_ready(Group& group) {
     }
     // Just after a restart of the server, the jobs that stood by are still on their way back.
     const bool lacks_jobs = group.restored && group.active < group.terms.jobs;
-    const auto due = std::max(*complete_at, lacks_jobs ? context_.started + context_.settings.resume_grace : Time{});
+    auto due = std::max(*complete_at, lacks_jobs ? context_.started + context_.settings.resume_grace : Time{});
+    // The successor of a job that has reached its limit often gets that job's hosts, and then needs no further restart.
+    if (const auto& last = *group.attempt();
+        group.terms.policy.counts_hosts() && last.warned && !last.warned_early && group.active < last.parts.size()) {
+        due = std::max(due, from_ms(last.ended_ms) + group.terms.last_call);
+    }
     if (context_.now() < due) {
         groups_.review_at(group, due);
         return false;
@@ -85,9 +105,14 @@ void Restarts::all_have_answered(Group& group) {
         history_.record(v1::Event::GROUP_SHRANK, group.name,
                         fmt::format("{} shrank by {} to {}", title_of(group), counted(vacant, "job"), group.active));
     }
-    ++group.restarts;
+    count_restart(group);
     group.restart_due = false;
     group.quorum_ms = 0;
+    if (const auto before = group.attempt()->parts.size(); group.attempt()->warned_early && group.active > before) {
+        history_.record(
+            v1::Event::GROUP_GREW, group.name,
+            fmt::format("{} grew by {} to {}", title_of(group), counted(group.active - before, "job"), group.active));
+    }
     steps_.start_on_all(group);
     groups_.changed(group);
 }

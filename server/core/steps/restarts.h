@@ -1,5 +1,5 @@
 // What becomes of a run, which is a group of launchers with one step, once that step has ended: the
-// group finishes or fails, or the step starts again when the places are filled.
+// group finishes or fails, or the step starts again when the places are filled. The step may be ended early for that.
 #pragma once
 
 #include "server/core/groups/admissions.h"
@@ -25,6 +25,8 @@ private:
         bool is_repeat = false;
     };
 
+    /// Ends the attempt early if the jobs that stand by are worth a restart.
+    void consider_regrouping(Group& group);
     [[nodiscard]] bool is_ready(Group& group);
     void call_roll(Group& group, bool is_repeat);
     void all_have_answered(Group& group);

@@ -1,4 +1,5 @@
-// The changes of a step's state. The calls about steps are in step_calls.cpp.
+// The changes of a step's state. The calls about steps are in step_calls.cpp, and signals and deadlines in
+// step_signals.cpp.
 #include "server/core/steps/steps.h"
 
 #include <fmt/core.h>
@@ -11,8 +12,6 @@
 
 namespace rdv::core {
 namespace {
-
-constexpr std::size_t kept_signals = 16;
 
 std::size_t bytes_of(const Step& step) {
     // The plan is held twice: as a message, and serialized.
@@ -94,6 +93,7 @@ void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     ++group.steps_started;
     lay_out(group, step, shares);
     step.started_ms = to_ms(context_.now());
+    limit_to_stretch(group, step);
     if (const auto deadline_ms = step.plan.deadline_ms(); deadline_ms == 0 || deadline_ms > group.missed_deadline_ms) {
         group.missed_deadline_ms = 0;
     }
@@ -128,43 +128,7 @@ void Steps::activate(Group& group, Step& step) {
             leases_.reserve(lease_of_part(step.id, index), lease);
         }
     }
-    const auto& policy = group.terms.policy;
-    const auto deadline = from_ms(step.plan.deadline_ms());
-    const auto warning_due = deadline - to_duration(policy.warn_ms());
-    // A step that starts after its warning was due would get it before it had a handler, or anything to save.
-    if (policy.warn_signal() != 0 && step.plan.deadline_ms() != 0 && from_ms(step.started_ms) < warning_due &&
-        !step.warned && !step.failure && !step.is_spawned()) {
-        entry.warning = context_.agenda.at(warning_due, [this, &group, &step, deadline] {
-            // A program that is ending on every host has done its work, though its results may still be on their way.
-            const auto is_ending = [](const Part& part) { return part.progress.exiting_ms != 0; };
-            if (step.spawned.empty() && std::ranges::all_of(step.parts, is_ending)) {
-                return;
-            }
-            step.warned = true;
-            for (const auto number : step.spawned) {
-                group.steps.at(number).warned = true;
-            }
-            send_signal(group, step, group.terms.policy.warn_signal(),
-                        format_duration(std::max(deadline - context_.now(), Duration{})) + " before its deadline");
-        });
-    }
-}
-
-void Steps::send_signal(Group& group, Step& step, int signal, const std::string& why) {
-    const auto send = [&](Step& one) {
-        ++one.signal_count;
-        one.signals.push_back(signal);
-        if (one.signals.size() > kept_signals) {
-            one.signals.erase(one.signals.begin());
-        }
-        publish(group, one);
-    };
-    history_.record(v1::Event::STEP_SIGNALLED, group.name,
-                    fmt::format("{} is sent {} {}", title_of(group, step), signal_name(signal), why));
-    send(step);
-    for (const auto number : step.spawned) {
-        send(group.steps.at(number));
-    }
+    watch_deadline(group, step);
 }
 
 std::pair<Step&, v1::Failure> Steps::step_to_fail(Step& step, v1::Failure cause) {
@@ -198,7 +162,7 @@ void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
     const auto refusal =
         refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
     step.failed_ms = to_ms(context_.now());
-    entries_.at(step.id).warning = {};
+    entries_.at(step.id).deadline = {};
     // Record no event if the group or the step's root has failed, since that failure has an event of its own.
     if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
         history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
@@ -259,15 +223,6 @@ void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Fa
     groups_.changed(group);
 }
 
-/// A program that saves its state on the warning has not finished its work, and has not failed at it either, whatever
-/// its exit status says.
-void Steps::fail_after_warning(Group& group, Step& step, const std::string& how) {
-    const auto cause = end_after_warning(group, how);
-    group.missed_deadline_ms = step.plan.deadline_ms();
-    save(context_.journal, group);
-    group.restarts_after(cause.kind()) ? restart_after(group, step, cause) : fail(group, step, cause);
-}
-
 void Steps::blame(Group& group, Member& member) {
     if (group.is_active(member)) {
         member.state = Member::State::failed;
@@ -322,7 +277,7 @@ void Steps::end_if_over(Group& group, Step& step) {
 void Steps::end(Group& group, Step& step) {
     auto& entry = entries_.at(step.id);
     entry.assignments.reset();
-    entry.warning = {};
+    entry.deadline = {};
     step.ended_ms = to_ms(context_.now());
     step.plan = {};
     if (!step.failure) {

@@ -34,6 +34,8 @@ public:
     void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
     /// Fails the step of a run, which is to start again.
     void restart_after(Group& group, Step& step, const v1::Failure& cause);
+    /// Sends the policy's warning ahead of the deadline. The step then has the warning's time to end.
+    void warn_early(Group& group, Step& step, const std::string& why);
     /// Marks the member whose failure is about to end its group.
     void blame(Group& group, Member& member);
     void prune_ended_steps(Group& group);
@@ -69,7 +71,8 @@ private:
         /// While it is under way.
         std::unique_ptr<Assignments> assignments;
         std::set<CallId> followers;
-        Alarm warning;
+        /// For its warning, and then for its cutoff.
+        Alarm deadline;
     };
 
     /// The sequence of a step and the index of a part: how far a member has heard of its parts.
@@ -90,7 +93,12 @@ private:
     void activate(Group& group, Step& step);
     void send_signal(Group& group, Step& step, int signal, const std::string& why);
     void part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported);
+    void limit_to_stretch(const Group& group, Step& step) const;
+    void watch_deadline(Group& group, Step& step);
+    void await_cutoff(Group& group, Step& step);
+    void warn(Group& group, Step& step, const std::string& why);
     void fail_after_warning(Group& group, Step& step, const std::string& how);
+    void fail_for_time(Group& group, Step& step, const v1::Failure& cause);
     void close_part(Group& group, Step& step, std::uint32_t index);
     void end(Group& group, Step& step);
     void drop_old_evidence(Group& group);

@@ -203,7 +203,14 @@ function heading(name, state, isTrouble) {
 
 const advice = (name) => element("p", "quiet", element("code", "", `rdv why ${name}`), " says more");
 
-function groupSection(group, now) {
+/** How rdv asks for the hosts of the group's open submission, and when the scheduler expects them. */
+function plan(submission, now) {
+  const start = submission?.expected_start_ms > now && `expected to start in ${duration(submission.expected_start_ms - now)}`;
+  const clauses = [submission?.plan && `plan: ${submission.plan}`, start].filter(Boolean);
+  return clauses.length ? [element("p", "plan", clauses.join(" · "))] : [];
+}
+
+function groupSection(group, submission, now) {
   const hasFailed = group.state === "failed";
   const isTrouble = group.trouble.length > 0;
   const state = isTrouble && !hasFailed ? `${group.state}, in trouble` : group.state;
@@ -211,17 +218,19 @@ function groupSection(group, now) {
   const lines = hasFailed ? [`failed ${duration(now - group.ended_ms)} ago`, ...group.summary.slice(1)] : group.summary;
   const summary = element("p", "", lines.join(" · "));
   const chart = group.members.length ? timeline(group, now) : [];
-  const parts = [heading(group.name, state, isTrouble), ...trouble, summary, ...(isTrouble ? [advice(group.name)] : []), ...chart];
+  const words = [...trouble, summary, ...plan(submission, now), ...(isTrouble ? [advice(group.name)] : [])];
+  const parts = [heading(group.name, state, isTrouble), ...words, ...chart];
   return element("section", isTrouble ? "group trouble" : "group", ...parts, ...stepTable(group, now));
 }
 
-function queuedSection({ name, submitted_ms: submitted }, now) {
+function queuedSection({ name, submitted_ms: submitted }, submission, now) {
   const text = `submitted ${duration(now - submitted)} ago; none of its jobs is at the server`;
-  return element("section", "group", heading(name, "queued", false), element("p", "", text), advice(name));
+  const words = [element("p", "", text), ...plan(submission, now), advice(name)];
+  return element("section", "group", heading(name, "queued", false), ...words);
 }
 
 /** Trouble, fresh failures, what goes on, what is queued, and what is over; among equals the newest first. */
-function groupSections(groups, queued, now) {
+function groupSections(groups, queued, submissions, now) {
   const urgency = (group) => {
     if (group.ended_ms === null) return group.trouble.length ? 0 : 2;
     if (group.state !== "failed") return 5;
@@ -233,7 +242,8 @@ function groupSections(groups, queued, now) {
     ...queued.map((group) => [3, group, queuedSection]),
   ];
   entries.sort(([a, first], [b, second]) => a - b || (second.ended_ms ?? 0) - (first.ended_ms ?? 0));
-  return entries.map(([, group, sectionOf]) => sectionOf(group, now));
+  const open = new Map(submissions.filter(({ state }) => state === "open").map((one) => [one.group, one]));
+  return entries.map(([, group, sectionOf]) => sectionOf(group, open.get(group.name), now));
 }
 
 function tableSections(headings, entries, cellsOf) {
@@ -241,10 +251,10 @@ function tableSections(headings, entries, cellsOf) {
   return shown.length ? [element("section", "", ...table(headings, shown, cellsOf))] : [];
 }
 
-function draw({ groups, queued_groups: queued, names, fences, now_ms: now }) {
+function draw({ groups, queued_groups: queued, submissions, names, fences, now_ms: now }) {
   const ago = (ms) => `${duration(now - ms)} ago`;
   const sections = [
-    ...groupSections(groups, queued, now),
+    ...groupSections(groups, queued, submissions, now),
     ...tableSections(["Name", "Bytes", "Publisher", "Published"], names, (name) => [
       name.name,
       name.value_bytes,

@@ -204,6 +204,9 @@ class Lsf(StandIn):
             call.say("Default Queues:  normal", "Job Dispatch Interval:  1 seconds")
 
     def _bqueues(self, call: Call) -> None:
+        if call.words == ["-l", "normal"]:
+            call.say("", "QUEUE: normal", "  -- For normal jobs.  This is the default queue.")
+            return
         assert call.words == ["-w", "normal"], call.words
         call.say(
             "QUEUE_NAME      PRIO STATUS          MAX JL/U JL/P JL/H NJOBS  PEND   RUN  SUSP ",
