@@ -111,16 +111,16 @@ v1::Sizing first_sizing(const Recipe& recipe) {
         const bool splits = recipe.split() == Recipe::ALWAYS;
         return with_size(recipe, splits ? 1 : hosts, splits ? "of --split always" : "of --split never");
     }
-    if (largest == 1) {
-        return with_size(recipe, 1, hosts == 1 ? "that is all it needs" : cap);
-    }
-    if (reserves_nothing(recipe) && !recipe.checkpoints() && has_time_to_gather(recipe)) {
+    if (hosts > 1 && reserves_nothing(recipe) && !recipe.checkpoints() && has_time_to_gather(recipe)) {
         const auto nodes = smallest_size(recipe);
         return with_size(recipe, nodes,
                          fmt::format("{} reserves no hosts, so a large job could starve{}", recipe.scheduler(),
                                      nodes == 1 ? ""
                                                 : fmt::format(", and {} allows only {}", site.most_jobs_source(),
                                                               counted(site.most_jobs(), "job"))));
+    }
+    if (largest == 1) {
+        return with_size(recipe, 1, hosts == 1 ? "that is all it needs" : cap);
     }
     if (const auto part = std::max(recipe.least_jobs(), divided_up(hosts, parts_of_a_range));
         recipe.least_jobs() < recipe.jobs() && (site.most_nodes() == 0 || recipe.least_jobs() <= site.most_nodes())) {

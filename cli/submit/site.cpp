@@ -94,7 +94,7 @@ void fit_to_site(Recipe& recipe, const batch::RunCommand& run) {
         if (!has_larger_jobs) {
             rules.caps.push_back(
                 {Of::nodes_per_job, 1,
-                 "rdv's support for " + (recipe.scheduler().empty() ? "--submit-command" : recipe.scheduler())});
+                 recipe.scheduler().empty() ? "--submit-command" : "under " + recipe.scheduler() + ", rdv"});
         }
         auto& site = *recipe.mutable_site();
         if (rules.reserves) {

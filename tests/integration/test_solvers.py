@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
-from harness.schedulers import job_output
+from harness.schedulers import Slurm, job_output
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
@@ -84,8 +84,13 @@ class Run:
         path = self.cluster.folder / "step"
         return int(path.read_text() or 0) if path.exists() else 0
 
-    def wait_for_progress(self, restarts=0):
-        wait_until(lambda: self.group().get("restarts", 0) >= restarts and len(self.jobs()) == 2, "a start", 180)
+    def wait_for_progress(self, restarts=0, hosts=2):
+        def runs():
+            group = self.group()
+            steps = [(step["state"], step["members"]) for step in group.get("steps", [])]
+            return ("running", hosts) in steps and group["restarts"] >= restarts and len(self.jobs()) == hosts
+
+        wait_until(runs, f"a start on {hosts} hosts", 180)
         before = self.step()
         wait_until(lambda: self.step() > max(before, 5), "a further checkpoint", 180)
 
@@ -95,17 +100,27 @@ class Run:
         self.wait_for_progress(restarts + 1)
 
 
-def test_lammps_outlives_all_its_jobs(scheduler, cluster, mpi):
+def result_of(cluster):
+    return [float(word) for word in (cluster.folder / "result").read_text().split()]
+
+
+def run_undisturbed(cluster, mpi):
+    """Returns LAMMPS's result under mpirun, and leaves the folder ready for a run that takes its time."""
     require("lmp")
     folder = cluster.folder
     (folder / "in.crystal").write_text(CRYSTAL)
     (folder / "pace").write_text("")
     mpi.start(cluster.head, *LAMMPS, ranks=2).succeeds(timeout=120)
-    undisturbed = [float(word) for word in (folder / "result").read_text().split()]
+    result = result_of(cluster)
     for name in ("checkpoint", "step", "result"):
         (folder / name).unlink()
-
     (folder / "pace").write_text("sleep 3")
+    return result
+
+
+def test_lammps_outlives_all_its_jobs(scheduler, cluster, mpi):
+    folder = cluster.folder
+    undisturbed = run_undisturbed(cluster, mpi)
     limits = ["-o", "--time=1 --exclusive", "--warn", "TERM@10", "--need", 15, "--max-restarts", 20]
     cluster.rdv("submit", "--jobs", 2, *limits, "--", *LAMMPS).succeeds()
     run = Run(cluster)
@@ -124,7 +139,33 @@ def test_lammps_outlives_all_its_jobs(scheduler, cluster, mpi):
     wait_until(lambda: run.group()["state"] == "finished", "the end", 180)
     scheduler.wait_until_empty()
     assert re.search("because the time limit of .* is near", job_output(cluster))
-    assert [float(word) for word in (folder / "result").read_text().split()] == pytest.approx(undisturbed, rel=1e-9)
+    assert result_of(cluster) == pytest.approx(undisturbed, rel=1e-9)
+
+
+@pytest.mark.parametrize("scheduler", [lambda cluster: Slurm(cluster, cluster.hosts(4))], indirect=True, ids=["slurm"])
+def test_lammps_grows_from_one_host_to_four_and_loses_one(scheduler, cluster, mpi):
+    undisturbed = run_undisturbed(cluster, mpi)
+    for host in scheduler.hosts[1:]:
+        scheduler.close_host(host.name)
+    options = ["--time", "20m", "--warn", "TERM@10", "--max-restarts", 1, "--grow-every", 5, "--last-call", 1]
+    cluster.rdv("submit", "--nodes", "1:4", "--exclusive", *options, "--death-after", 5, "--", *LAMMPS).succeeds()
+    run = Run(cluster)
+    run.wait_for_progress(hosts=1)
+    scheduler.open_host("node2")
+    run.wait_for_progress(hosts=2)
+    scheduler.open_host("node3")
+    scheduler.open_host("node4")
+    run.wait_for_progress(hosts=4)
+    scheduler.hosts[2].crash()
+    scheduler.ask("scontrol", "update", "NodeName=node3", "State=DOWN", "Reason=test")
+    run.wait_for_progress(hosts=3)
+    assert not (cluster.folder / "result").exists()
+
+    (cluster.folder / "pace").write_text("")
+    wait_until(lambda: run.group()["state"] == "finished", "the end", 180)
+    scheduler.wait_until_empty()
+    assert run.group()["restarts"] - run.group()["free_restarts"] == 1
+    assert result_of(cluster) == pytest.approx(undisturbed, rel=1e-9)
 
 
 def write_allrun(cluster, name, folder, options=""):

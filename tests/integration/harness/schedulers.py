@@ -171,8 +171,8 @@ class GridEngine(Scheduler):
     name = "sge"
     daemons = ("sge_qmaster", "sge_execd")
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__(cluster)
+    def __init__(self, cluster: Cluster, hosts: list[Host] | None = None) -> None:
+        super().__init__(cluster, hosts)
         cluster.env.update(SGE_ROOT=self.state, SGE_QMASTER_PORT=6444, SGE_EXECD_PORT=6445)
         self._create_cell()
         self.ask("sge_qmaster")
@@ -232,3 +232,15 @@ class GridEngine(Scheduler):
 
     def cap_running_jobs(self, count: int) -> None:
         self._configure("-ssconf", "-Msconf", maxujobs=count)
+
+    def limit_time(self, seconds: int) -> None:
+        self.ask("qconf", "-mattr", "queue", "h_rt", seconds, "all.q")
+
+    def add_parallel_environment(self, name: str) -> None:
+        """Its jobs get one slot on each host."""
+        settings = {"pe_name": name, "slots": 999, "allocation_rule": 1, "urgency_slots": "min"}
+        settings |= dict.fromkeys(("user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args"), "NONE")
+        settings |= dict.fromkeys(("control_slaves", "job_is_first_task", "accounting_summary"), "FALSE")
+        (self.state / "change").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
+        self.ask("qconf", "-Ap", self.state / "change")
+        self.ask("qconf", "-mattr", "queue", "pe_list", name, "all.q")
