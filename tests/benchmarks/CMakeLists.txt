@@ -16,3 +16,9 @@ pkg_check_modules(hiredis QUIET IMPORTED_TARGET hiredis)
 if(hiredis_FOUND)
   rdv_add_hosts(redis PkgConfig::hiredis)
 endif()
+
+add_executable(hours_model EXCLUDE_FROM_ALL
+  hours/main.cpp hours/model_jobs.cpp hours/model_scheduler.cpp hours/plain_jobs.cpp hours/with_rdv.cpp)
+target_link_libraries(hours_model PRIVATE rdv_core rdv_planner)
+set_target_properties(hours_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+add_dependencies(benchmarks hours_model)

@@ -29,6 +29,7 @@ class Setting:
     folder: Path
     runs: int
     start_hosts: int
+    busy_seconds: int
     waiting_seconds: int
     lookups: int
     wire_up_hosts: tuple[int, ...]

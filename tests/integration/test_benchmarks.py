@@ -31,7 +31,7 @@ def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
     assert run.returncode == 0, run.stdout + run.stderr
     measures = re.findall(r"^([a-z-]+):", run.stdout, re.MULTILINE)
     expected = (
-        "start restart step steps running staging waiting lookup wire-up wire-up exchange million overload growth"
+        "hours queues start restart step steps running staging waiting lookup wire-up wire-up exchange million overload growth"
     )
     assert measures == expected.split()
     for label in (
@@ -48,10 +48,34 @@ def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
     assert re.search(r"^  TCPStore, plain blobs +absent$", run.stdout, re.MULTILINE)
 
 
+def rows_of_hours(*arguments):
+    run = bench("hours", *arguments)
+    assert run.returncode == 0 and "unfinished" not in run.stdout, run.stdout + run.stderr
+    rows = re.findall(r"^    [a-z, ]+((?: +[\d.]+){5})$", run.stdout, re.MULTILINE)
+    assert len(rows) == 11, run.stdout
+    return [[float(word) for word in row.split()] for row in rows]
+
+
+def test_in_the_model_rdv_takes_no_longer_than_plain_jobs_and_a_long_run_wastes_little():
+    rows = rows_of_hours("--runs", "40", "--nodes", "32")
+    assert all(ratio <= 1.05 for _, _, ratio, _, _ in rows), rows
+    assert all(ratio < 1 and cost < 1.15 for _, _, ratio, _, cost in rows[5:]), rows
+
+
+def test_a_log_as_people_save_it_gives_the_same_hours_and_another_file_is_refused(tmp_path):
+    jobs = [f"{n} {n * 5000} -1 {3000 + n % 7 * 2000} {1 + n % 6} -1 -1 -1 20000 -1 1" for n in range(1, 900)]
+    (tmp_path / "clean.swf").write_text("\n".join(["; MaxProcs: 8", *jobs, ""]))
+    (tmp_path / "saved.swf").write_text("\r\n".join(["\ufeff; MaxProcs: 8", "", *jobs]))
+    clean, saved = (rows_of_hours("--runs", "3", "--trace", tmp_path / name) for name in ("clean.swf", "saved.swf"))
+    assert clean == saved
+    (tmp_path / "other.swf").write_text("; a comment\nJobID,Submit\n")
+    assert "line 2 is no job" in bench("hours", "--trace", tmp_path / "other.swf").stderr
+
+
 def test_an_unknown_measure_is_refused_with_the_choices():
     run = bench("wireup")
     assert run.returncode == 2
-    assert "there is no measure 'wireup'; choose from start, restart, step" in run.stderr
+    assert "there is no measure 'wireup'; choose from hours, queues, start" in run.stderr
 
 
 @pytest.mark.parametrize(
