@@ -243,6 +243,8 @@ public:
     }
     /// Of all the user's jobs.
     [[nodiscard]] virtual std::optional<std::size_t> count_running_jobs(const RunCommand& /*run*/) const { return {}; }
+    /// Whether hosts are reserved for anybody's job now. For a scheduler whose QueueRules do not tell.
+    [[nodiscard]] virtual std::optional<bool> has_reservations(const RunCommand& /*run*/) const { return {}; }
     /// For ids of single jobs and of whole arrays.
     [[nodiscard]] virtual std::vector<Command> cancel_commands(const Words& /*ids*/) const { return {}; }
 

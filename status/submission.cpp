@@ -56,7 +56,8 @@ bool goes_on_from_checkpoints(const v1::Policy& policy) {
 
 std::uint64_t need_ms_of(const v1::Job& job, const v1::Policy& policy) {
     constexpr std::uint64_t most_ms = 600'000;
-    if (policy.need_ms() != 0 || !job.submitted() || policy.held() || job.time_left_ms() <= policy.warn_ms()) {
+    const bool keeps_place = policy.held() && (policy.has_script() || !policy.counts_hosts());
+    if (policy.need_ms() != 0 || !job.submitted() || keeps_place || job.time_left_ms() <= policy.warn_ms()) {
         return policy.need_ms();
     }
     if (policy.stretch_ms() != 0 && !goes_on_from_checkpoints(policy) &&

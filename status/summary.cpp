@@ -59,6 +59,7 @@ void add_attempts(Lines& lines, const v1::GroupStatus& group) {
         return;
     }
     auto& line = lines.emplace_back(fmt::format("attempt {} of at most {}", group.restarts() + 1ULL, most + 1ULL));
+    line += group.free_restarts() == 0 ? "" : fmt::format(", with {}", counted(group.free_restarts(), "free restart"));
     const auto& steps = group.steps();
     const auto failed = std::find_if(steps.rbegin(), steps.rend(),
                                      [](const auto& step) { return step.has_failure() && step.parent() == 0; });

@@ -66,9 +66,10 @@ inline constexpr milliseconds gathering = 24h;
 inline constexpr milliseconds gathering_without_reservations = 72h;
 /// Less than this is not worth adding.
 inline constexpr milliseconds least_gathering = 15min;
-/// A large job counts as starving when it has been queued for this long without an estimate of its start, unless the
-/// scheduler is known to reserve hosts.
-inline constexpr milliseconds starvation = 48h;
+/// Where no hosts are reserved, a large job is split when it has been queued for this long.
+inline constexpr milliseconds starvation = 1h;
+/// The same for a run of many stretches, whose separate jobs would wait for each other again and again.
+inline constexpr milliseconds starvation_of_long_runs = 48h;
 /// What a job needs to end, beyond its ranks' grace.
 inline constexpr milliseconds job_exit = 10s;
 

@@ -37,6 +37,8 @@ struct Queue {
     std::map<std::uint32_t, Words> found;
     /// How many of the user's jobs run, the submission's included. It is asked only while a cap holds jobs back.
     std::optional<std::size_t> users_running_jobs;
+    /// As in batch::Scheduler. It is asked only while a large job seems to starve.
+    std::optional<bool> has_reservations;
 };
 
 /// Its ids may be incomplete, so its tag must be sought.

@@ -9,6 +9,7 @@
 
 #include "status/submission.h"
 #include "supervisor/job_script.h"
+#include "supervisor/sizing.h"
 #include "support/spawn.h"
 #include "support/subprocess_watch.h"
 #include "support/text.h"
@@ -97,6 +98,11 @@ std::optional<Queue> SchedulerCommands::list(const v1::Submission& submission, b
     };
     if (std::ranges::any_of(queue.jobs, is_capped)) {
         queue.users_running_jobs = scheduler->count_running_jobs(runner());
+    }
+    const auto now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+    if (!recipe.site().has_reserves() &&
+        seems_to_starve(recipe, submission.ledger(), queue, now.time_since_epoch().count())) {
+        queue.has_reservations = scheduler->has_reservations(runner());
     }
     if (with_history) {
         add_history(submission, queue);

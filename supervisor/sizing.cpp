@@ -125,7 +125,10 @@ v1::Sizing first_sizing(const Recipe& recipe) {
     if (const auto part = std::max(recipe.least_jobs(), divided_up(hosts, parts_of_a_range));
         recipe.least_jobs() < recipe.jobs() && (site.most_nodes() == 0 || recipe.least_jobs() <= site.most_nodes())) {
         return with_size(recipe, site.most_nodes() == 0 ? part : std::min(part, site.most_nodes()),
-                         fmt::format("the program can start on {}", counted(recipe.least_jobs(), "host")));
+                         fmt::format("the program can start on {}{}", counted(recipe.least_jobs(), "host"),
+                                     recipe.checkpoints() ? ", and grow"
+                                     : recipe.held()      ? ""
+                                                          : "; with --warn and --max-restarts it could grow too"));
     }
     return with_size(recipe, largest, largest < hosts ? cap : why_large(recipe));
 }
@@ -151,20 +154,10 @@ std::optional<v1::Sizing> sizing_after_wait(const v1::Ledger& ledger, const View
             return merged;
         }
     }
-    const auto is_starving = [&](const v1::Batch& batch) {
-        return !batch.superseded() && view.now_ms - batch.stored_ms() >= delay::starvation.count() &&
-               std::ranges::any_of(jobs_of(batch, queue), [](const batch::ListedJob& job) {
-                   return job.is_pending() && job.obstacle == batch::Obstacle::none;
-               });
-    };
-    const Words options(recipe.scheduler_options().begin(), recipe.scheduler_options().end());
-    if (!recipe.site().reserves() && sizing.nodes() > smallest_size(recipe) && at_server.healthy == 0 &&
-        has_time_to_gather(recipe) && !batch::starts_later(options) &&
-        std::ranges::none_of(queue.jobs, &batch::ListedJob::start_ms) &&
-        std::ranges::any_of(ledger.batches(), is_starving)) {
+    if (at_server.healthy == 0 && (reserves_nothing(recipe) || queue.has_reservations == false) &&
+        seems_to_starve(recipe, ledger, queue, view.now_ms)) {
         return with_size(recipe, smallest_size(recipe),
-                         fmt::format("a larger one has waited for {} without an estimate of its start",
-                                     format_duration(delay::starvation)));
+                         "a larger one has long waited, and no hosts are reserved for anybody");
     }
     return std::nullopt;
 }
@@ -204,10 +197,30 @@ std::optional<v1::Sizing> sizing_after_refusal(const Recipe& recipe, const v1::S
     return next;
 }
 
+bool seems_to_starve(const Recipe& recipe, const v1::Ledger& ledger, const Queue& queue, std::int64_t now_ms) {
+    if (recipe.split() != Recipe::AUTO || ledger.sizing().is_settled() || ledger.sizing().nodes() <= 1) {
+        return false;
+    }
+    const auto patience = recipe.checkpoints() ? delay::starvation_of_long_runs : delay::starvation;
+    const auto has_waited = [&](const v1::Batch& batch) {
+        return !batch.superseded() && now_ms - batch.stored_ms() >= patience.count() &&
+               std::ranges::any_of(jobs_of(batch, queue), [](const batch::ListedJob& job) {
+                   return job.is_pending() && job.obstacle == batch::Obstacle::none;
+               });
+    };
+    return ledger.sizing().nodes() > smallest_size(recipe) && has_time_to_gather(recipe) &&
+           !batch::starts_later({recipe.scheduler_options().begin(), recipe.scheduler_options().end()}) &&
+           std::ranges::none_of(queue.jobs, &batch::ListedJob::start_ms) &&
+           std::ranges::any_of(ledger.batches(), has_waited);
+}
+
 bool revise_sizing(v1::Ledger& ledger, const View& view, const Queue& queue, const JobsAtServer& at_server) {
     const auto& recipe = view.recipe;
     if (!ledger.has_sizing()) {
         return false;
+    }
+    if (queue.has_reservations == true) {
+        ledger.mutable_sizing()->set_is_settled(true);
     }
     const auto& sizing = ledger.sizing();
     auto next = sizing_after_refusal(recipe, sizing, ledger.refusal());

@@ -17,6 +17,10 @@ namespace rdv::submit {
 [[nodiscard]] std::optional<v1::Sizing> sizing_after_refusal(const Recipe& recipe, const v1::Sizing& sizing,
                                                              const std::string& words);
 
+/// Whether a large job has long been queued without an estimate, and smaller ones could be tried instead.
+[[nodiscard]] bool seems_to_starve(const Recipe& recipe, const v1::Ledger& ledger, const Queue& queue,
+                                   std::int64_t now_ms);
+
 /// Changes the ledger's sizing if the queue has proved it wrong, and marks the batches that must make way.
 /// Returns whether it has.
 [[nodiscard]] bool revise_sizing(v1::Ledger& ledger, const View& view, const Queue& queue,

@@ -204,14 +204,18 @@ Demand Supply::repair(const Situation& now) const {
 }
 
 Words Supply::obsolete_jobs(const Situation& now) const {
+    // A repair whose job has gone would hold a host that the whole successor may need.
+    const bool awaits_whole_job = phase_of(now.view.group) == GroupPhase::waiting && at_server_.whole() == 0 &&
+                                  !count_at_scheduler(now.ledger, now.queue, 0).pending.empty();
     Words ids;
     for (const auto& batch : now.ledger.batches()) {
+        const bool must_end = batch.superseded() || (batch.repairs() && awaits_whole_job);
         const bool is_useless = batch.repairs()
                                     ? at_server_.lost_nodes == 0
                                     : batch.nodes() != 0 && at_server_.healthy == 0 && now.jobs.running.empty() &&
                                           is_too_small(shape_, now.ledger.sizing(), batch.nodes());
-        for (const auto& job : is_useless || batch.superseded() ? jobs_of(batch, now.queue) : batch::Listing{}) {
-            if (job.is_pending() || (batch.superseded() && job.state == batch::JobState::running)) {
+        for (const auto& job : is_useless || must_end ? jobs_of(batch, now.queue) : batch::Listing{}) {
+            if (job.is_pending() || (must_end && job.state == batch::JobState::running)) {
                 ids.push_back(job.id);
             }
         }

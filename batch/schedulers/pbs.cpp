@@ -345,6 +345,15 @@ std::optional<std::size_t> Pbs::count_running_jobs(const RunCommand& run) const 
     return answer.succeeded() ? std::optional(rows_of(answer.output).size()) : std::nullopt;
 }
 
+/// Only the jobs for which hosts are reserved have an estimated start. A site may hide other users' jobs.
+std::optional<bool> Pbs::has_reservations(const RunCommand& run) const {
+    if (attribute(run({{"qstat", "-Bf"}}).output, "query_other_jobs") != "True") {
+        return std::nullopt;
+    }
+    const auto answer = run({{"qselect", "-s", "Q", "-t", "t.gt.200001010000"}});
+    return answer.succeeded() ? std::optional(!rows_of(answer.output).empty()) : std::nullopt;
+}
+
 /// Only where the site keeps a history of jobs.
 Listing Pbs::history(const Words& ids, const RunCommand& run) const {
     auto runs = read_pbs_jobs(run({followed_by({"qstat", "-x", "-f", "-t"}, ids)}).output, ids);

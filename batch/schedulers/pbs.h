@@ -41,6 +41,7 @@ public:
     [[nodiscard]] std::optional<Listing> list(const Words& ids, const RunCommand& run) const override;
     [[nodiscard]] std::vector<Command> cancel_commands(const Words& ids) const override;
     [[nodiscard]] std::optional<std::size_t> count_running_jobs(const RunCommand& run) const override;
+    [[nodiscard]] std::optional<bool> has_reservations(const RunCommand& run) const override;
     [[nodiscard]] Listing history(const Words& ids, const RunCommand& run) const override;
     [[nodiscard]] std::string id_of(const std::string& own_name, const Words& ids) const override;
     [[nodiscard]] Words ids_of_siblings(const JobIdentity& job, const RunCommand& run) const override;

@@ -58,6 +58,9 @@ public:
         return {{followed_by({"qsub"}, request.options)}};
     }
 
+    /// They are in a scheduler of its own, such as Maui.
+    [[nodiscard]] std::optional<bool> has_reservations(const RunCommand& /*run*/) const override { return {}; }
+
     /// Its qstat takes -x for XML.
     [[nodiscard]] Listing history(const Words& /*ids*/, const RunCommand& /*run*/) const override { return {}; }
 };

@@ -92,6 +92,11 @@ void check_size(const LaunchArguments& arguments) {
                 fmt::format("--nodes leaves the jobs to rdv, and does not go with {}; give only one of them", flag));
         }
     }
+    if (const auto& policy = arguments.launcher.policy;
+        policy.spares() > 0 && policy.max_restarts() == 0 && !policy.held()) {
+        throw UsageError(
+            "the hosts of --spares would idle in the same jobs, and could never be used; add --max-restarts N");
+    }
     if (arguments.submit.split == "never" && arguments.jobs.least < arguments.jobs.most) {
         throw UsageError(
             "one job cannot start on some of its hosts; give --nodes a single number, or leave out --split never");

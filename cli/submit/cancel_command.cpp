@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/submit/ending.h"
+#include "status/attendance.h"
 #include "status/submission.h"
 #include "support/text.h"
 
@@ -23,8 +24,8 @@ int cancel_jobs(const ServerOptions& options, const std::string& group) {
     const bool was_unfinished = !std::ranges::all_of(submissions, &v1::Submission::withdrawn);
     if (was_active) {
         const auto& before = reply.status().groups(0);
-        tell_user(
-            fmt::format("cancelled group {} and released {}", in_quotes(group), counted(jobs_present(before), "job")));
+        tell_user(fmt::format("cancelled group {} and released {}", in_quotes(group),
+                              counted(jobs_present(before), member_noun(before))));
         if (before.state() == v1::GroupStatus::RUNNING && can_see_queue) {
             tell_user(fmt::format("its ranks have {} to end; Ctrl-C ends only this wait",
                                   format_duration(std::chrono::milliseconds(before.policy().grace_ms()))));

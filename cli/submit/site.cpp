@@ -6,6 +6,7 @@
 
 #include "supervisor/job_script.h"
 #include "supervisor/sizing.h"
+#include "support/system.h"
 #include "support/text.h"
 
 namespace rdv::submit {
@@ -13,9 +14,10 @@ namespace {
 
 using Of = batch::Cap::Of;
 
-/// For the least with which the shape can run. With --nodes that is a job for each host.
+/// For the least with which the shape can run. With --nodes that is a job for each host, and the spares count, since
+/// they share jobs with the others.
 batch::JobRequest least_request(const Recipe& shape) {
-    auto request = job_request(shape, 0, shape.least_jobs());
+    auto request = job_request(shape, 0, shape.least_jobs() + (shape.counts_hosts() ? shape.spares() : 0));
     request.exclusive |= shape.counts_hosts();
     request.time_limit = shape.time_ms() != 0 ? batch::TimeLimit(shape.time_ms()) : std::nullopt;
     return request;
@@ -37,6 +39,18 @@ void note_cap(Site& site, const batch::Cap& cap, const batch::JobRequest& reques
     } else if (lowers(most, site.most_nodes())) {
         site.set_most_nodes(most);
         site.set_most_nodes_source(cap.source);
+    }
+}
+
+/// Jobs beyond what may run at once would stay queued, and could keep smaller ones out.
+void narrow_range(Recipe& recipe, const std::vector<batch::Cap>& caps, const batch::JobRequest& request) {
+    for (const auto& cap : caps) {
+        const auto hosts = cap.of == Of::nodes ? cap.most : cap.of == Of::cpus ? cap.most / request.cpus() : UINT64_MAX;
+        if (hosts >= request.jobs && hosts < recipe.jobs() + recipe.spares()) {
+            recipe.set_jobs(static_cast<std::uint32_t>(hosts) - recipe.spares());
+            tell_user(
+                fmt::format("the group gets {} at most, because of {}", counted(recipe.jobs(), "host"), cap.source));
+        }
     }
 }
 
@@ -92,9 +106,9 @@ void fit_to_site(Recipe& recipe, const batch::RunCommand& run) {
         auto rules = scheduler->queue_rules(request, environment, run);
         const bool has_larger_jobs = !scheduler->on_each_node(request, "").empty();
         if (!has_larger_jobs) {
-            rules.caps.push_back(
-                {Of::nodes_per_job, 1,
-                 recipe.scheduler().empty() ? "--submit-command" : "under " + recipe.scheduler() + ", rdv"});
+            rules.caps.push_back({Of::nodes_per_job, 1,
+                                  recipe.scheduler().empty() ? "--submit-command"
+                                                             : "rdv's way to start jobs under " + recipe.scheduler()});
         }
         auto& site = *recipe.mutable_site();
         if (rules.reserves) {
@@ -106,6 +120,9 @@ void fit_to_site(Recipe& recipe, const batch::RunCommand& run) {
         // Jobs whose size the user has chosen go to the scheduler, which then names the queue's limit itself.
         std::ranges::copy_if(rules.caps, std::back_inserter(caps),
                              [&](const auto& cap) { return recipe.counts_hosts() || cap.of == Of::seconds_per_job; });
+        if (recipe.counts_hosts()) {
+            narrow_range(recipe, caps, request);
+        }
         const auto size = recipe.counts_hosts() ? sizing_of(recipe).nodes() : 1;
         for (const auto& cap : caps) {
             auto& needed = totals[{cap.of, cap.source}];

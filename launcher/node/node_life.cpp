@@ -25,7 +25,10 @@ void NodeLife::joined(const v1::Reply& reply) {
     }
     if (!reply.has_seat()) {
         const bool surplus = is_surplus(reply.error());
-        exit_with(surplus ? 0 : 1, reply.error().message() + (surplus ? "; this job is not needed, and leaves" : ""));
+        const auto& why = reply.error().message();
+        exit_with(surplus ? 0 : 1,
+                  !surplus ? why
+                           : why + (why.ends_with("not needed") ? "" : "; this job is not needed") + ", and leaves");
         return;
     }
     phase_ = Phase::serving;

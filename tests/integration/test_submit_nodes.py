@@ -78,6 +78,10 @@ def test_slurm_gets_one_job_or_the_fewest_that_fit_and_what_cannot_run_is_refuse
     assert "--array=1-3" in dry_run("--nodes", 3, "--split", "always").succeeds().stdout
     assert "--nodes 3 would likely finish sooner" in dry_run("--jobs", 3).succeeds().stderr
     dry_run("--nodes", 5).fails("needs 5 nodes at once, but the size of the partition all")
+    dry_run("--nodes", 4, "--spares", 1, "--max-restarts", 1).fails("needs 5 nodes at once")
+    assert "4 hosts at most, because of the size" in dry_run("--nodes", "2:9").succeeds().stderr
+    dry_run("--nodes", 2, "--spares", 1).fails("add --max-restarts")
+    dry_run("--nodes", 2, "--time", 90).fails("such as 90m or 90s")
     dry_run("--nodes", 2, "--time", "1h", "-o", "-t 5").fails("leave out one of them")
     dry_run("--nodes", 2, "-o", "-N 2").fails("use --jobs instead")
 
@@ -155,6 +159,15 @@ def test_a_large_job_keeps_its_other_hosts_when_one_fails(scheduler, cluster):
     finish(scheduler)
 
 
+def test_a_large_job_that_loses_its_first_host_is_replaced_whole(scheduler, cluster):
+    submit(scheduler, "--nodes", 3, "--time", "1h", "--max-restarts", 2).succeeds()
+    first = hosts_at_start(cluster, 0, 3)
+    scheduler.ask("scontrol", "update", f"NodeName={first[0]}", "State=DOWN", "Reason=test")
+    assert first[0] not in hosts_at_start(cluster, 1, 3)
+    wait_until(lambda: len(scheduler.queue()) == 1, "one job to be left")
+    finish(scheduler)
+
+
 @on(Flux, long=[Slurm])
 def test_a_successor_takes_over_as_soon_as_it_starts(scheduler, cluster):
     seconds = 60 if scheduler.name == "slurm" else 30
@@ -185,7 +198,9 @@ def test_a_range_starts_on_what_has_come_and_grows_without_using_a_restart(sched
 @on(Flux)
 def test_a_range_shrinks_at_a_limit_instead_of_waiting(scheduler, cluster):
     scheduler.shorten_next_jobs(1, 12)
-    submit(scheduler, "--nodes", "1:2", "--time", "1h", "--warn", "USR1@4", "--max-restarts", 1, "--last-call", 3).succeeds()
+    submit(
+        scheduler, "--nodes", "1:2", "--time", "1h", "--warn", "USR1@4", "--max-restarts", 1, "--last-call", 3
+    ).succeeds()
     for host in scheduler.hosts:
         wait_until(lambda: (cluster.folder / "up.0.1").exists(), "the first start")
         scheduler.close_host(host.name)
@@ -198,7 +213,9 @@ def test_a_range_shrinks_at_a_limit_instead_of_waiting(scheduler, cluster):
 def test_time_ends_the_work_although_its_jobs_have_longer_and_that_is_no_success(scheduler, cluster, kind):
     began = time.time()
     command = ["sh", "-c", "trap 'exit 0' TERM; sleep 100 & wait"]
-    submit(scheduler, "--nodes", 2, "--time", "3s", "--wait", *kind, command=command).fails("the 3s that --time allows", 1)
+    submit(scheduler, "--nodes", 2, "--time", "3s", "--wait", *kind, command=command).fails(
+        "the 3s that --time allows", 1
+    )
     assert time.time() - began >= 3
     scheduler.wait_until_empty()
 
@@ -226,6 +243,6 @@ def test_a_held_range_runs_steps_on_what_has_come_and_a_held_job_hands_over(sche
     scheduler.open_host("node3")
     wait_until(lambda: "node3" in jobs_of(cluster), "the successor", 60)
     assert hosts_of_a_step() == {"node2", "node3"}
-    wait_until(lambda: "has enough hosts with more time left" in job_output(cluster), "the first job to leave")
+    wait_until(lambda: "over to a successor" in job_output(cluster), "the first job to leave")
     cluster.rdv("release", "g").succeeds()
     scheduler.wait_until_empty()

@@ -144,21 +144,31 @@ struct QueuedHosts {
     Planner planner;
 };
 
-TEST_CASE_METHOD(QueuedHosts, "a large job is split only if it starves where nothing says that hosts are reserved") {
+TEST_CASE_METHOD(QueuedHosts, "a large job is split only if it waits where no hosts are reserved") {
     SECTION("the scheduler is known to reserve") {
         begin(true);
         CHECK(pass(60).empty());
     }
     SECTION("it gives an estimate") {
         begin({});
+        queue.has_reservations = false;
         queue.jobs[0].start_ms = view.now_ms + 99 * hour_ms;
         CHECK(pass(60).empty());
         CHECK(ledger.expected_start_ms() == queue.jobs[0].start_ms);
     }
-    SECTION("it gives none") {
+    SECTION("it has once reserved hosts for somebody") {
         begin({});
-        CHECK(pass(47).empty());
-        CHECK(pass(2) == "cancel 1, 4x1 28h");
+        queue.has_reservations = true;
+        CHECK(pass(2).empty());
+        queue.has_reservations = false;
+        CHECK(pass(60).empty());
+    }
+    SECTION("it reserves none for anybody") {
+        const bool checkpoints = GENERATE(false, true);
+        begin({}, checkpoints);
+        queue.has_reservations = false;
+        CHECK(pass(checkpoints ? 47.9 : 0.9).empty());
+        CHECK(pass(1) == "cancel 1, 4x1 28h");
     }
 }
 
@@ -204,6 +214,21 @@ TEST_CASE_METHOD(QueuedHosts,
     view.group.mutable_policy()->set_max_restarts(restarts);
     CHECK(pass(0.5) == "1x4 4h");
     CHECK(pass(30) == (restarts == 1 ? "" : "1x4 4h, 1x4 4h"));
+}
+
+TEST_CASE_METHOD(QueuedHosts, "a replacement that has started makes way when the job that it was for goes too") {
+    begin(true, /*checkpoints=*/true);
+    run_with_restarts();
+    view.group.mutable_members(0)->set_state(v1::Member::FAILED);
+    CHECK(pass(0.1) == "1x1 4h");
+    for (auto& member : *view.group.mutable_members()) {
+        member.set_state(v1::Member::FAILED);
+    }
+    view.group.set_vacancies(3);
+    view.group.mutable_steps(0)->set_state(v1::StepStatus::FAILED);
+    queue.jobs.erase(queue.jobs.begin());
+    start_job(1);
+    CHECK(pass(0.05) == "1x4 4h, cancel 2");
 }
 
 TEST_CASE_METHOD(QueuedHosts, "a successor that could not take over is not submitted hours ahead") {

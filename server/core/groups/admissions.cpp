@@ -367,7 +367,8 @@ std::string Admissions::progress(const std::string& name, CallId call, bool in_d
                            title, group->terms.has_policy ? group->active : group->places.size(), group->terms.jobs);
     }
     const auto& terms = room.arrival(0).terms;
-    auto text = fmt::format("{}: {} of {} jobs have arrived", title, room.count_fitting(), terms.jobs);
+    auto text = fmt::format("{}: {} of {} {} have arrived", title, room.count_fitting(), terms.jobs,
+                            terms.policy.counts_hosts() ? "hosts" : "jobs");
     if (in_detail) {
         text += describe_attendance(room.in_rank_order(), terms.jobs);
     }

@@ -53,7 +53,10 @@ std::uint64_t Group::ranks() const {
 }
 
 std::int64_t Group::deadline_ms() const {
-    std::int64_t earliest = 0;
+    const auto* run = attempt();
+    std::int64_t earliest = run != nullptr && !run->has_ended()  ? run->cutoff_ms
+                            : script_runs() && completed_ms != 0 ? end_of_stretch({})
+                                                                 : 0;
     for (const auto* member : places) {
         earliest = earlier_of(earliest, member->state == Member::State::running ? member->deadline_ms : 0);
     }

@@ -170,7 +170,7 @@ struct Group {
     [[nodiscard]] bool has_submission(const std::string& submission) const;
     void add_submission(const std::string& submission);
     [[nodiscard]] std::uint64_t ranks() const;
-    /// The earliest deadline of the members that have not gone. 0: none is known.
+    /// The earliest deadline of the members that have not gone, or the end of --time. 0: none is known.
     [[nodiscard]] std::int64_t deadline_ms() const;
     /// When the time of --time is over for a step that starts `now`. 0: never.
     [[nodiscard]] std::int64_t end_of_stretch(Time now) const;

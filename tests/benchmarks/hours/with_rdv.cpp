@@ -155,6 +155,11 @@ private:
                 }
             }
         }
+        if (!view_.recipe.site().has_reserves() &&
+            seems_to_starve(view_.recipe, view_.submission.ledger(), queue, view_.now_ms)) {
+            queue.has_reservations =
+                std::ranges::any_of(scheduler_.queued(), [](const Job& job) { return job.start != never; });
+        }
         return queue;
     }
 

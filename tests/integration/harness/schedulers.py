@@ -239,7 +239,9 @@ class GridEngine(Scheduler):
     def add_parallel_environment(self, name: str) -> None:
         """Its jobs get one slot on each host."""
         settings = {"pe_name": name, "slots": 999, "allocation_rule": 1, "urgency_slots": "min"}
-        settings |= dict.fromkeys(("user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args"), "NONE")
+        settings |= dict.fromkeys(
+            ("user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args"), "NONE"
+        )
         settings |= dict.fromkeys(("control_slaves", "job_is_first_task", "accounting_summary"), "FALSE")
         (self.state / "change").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
         self.ask("qconf", "-Ap", self.state / "change")
