@@ -43,7 +43,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description="Measures rdv beside its peers.")
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"{', '.join(NAMES)}; all by default")
     parser.add_argument("--small", action="store_true", help="sizes that only show that the benchmarks work")
-    parser.add_argument("--runs", type=int, metavar="N", help="runs for each median, 3 by default; for hours, 200 moments")
+    parser.add_argument(
+        "--runs", type=int, metavar="N", help="runs for each median, 3 by default; for hours, 200 moments"
+    )
     parser.add_argument("--without", action="append", default=[], choices=PEERS, help="leave out a peer")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the hours, or else the wire-up, as SVG")
     parser.add_argument("--trace", type=Path, metavar="FILE.swf", help="for hours: the log to replay")

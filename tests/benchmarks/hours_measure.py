@@ -66,38 +66,51 @@ def replay(workload: Workload, moments: list[int], work: Work, scheduler: Schedu
 def show(result: Result) -> str:
     plain, rdv = result.plain, result.rdv
     ratio = f"{rdv.hours / plain.hours:.3f}" if plain.hours else "-"
-    unfinished = f"  unfinished: {plain.unfinished} plain, {rdv.unfinished} rdv" if plain.unfinished or rdv.unfinished else ""
+    unfinished = (
+        f"  unfinished: {plain.unfinished} plain, {rdv.unfinished} rdv" if plain.unfinished or rdv.unfinished else ""
+    )
     figures = f"{plain.hours:9.1f}{rdv.hours:9.1f}{ratio:>13}{plain.cost:12.3f}{rdv.cost:10.3f}"
     return f"    {result.scheduler.name:20}{figures}{unfinished}"
 
 
 def draw(results: list[Result], title: str, file: Path) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
-
     works = list(dict.fromkeys(result.work for result in results))
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    figure.suptitle(title, fontsize=11)
-    for place, work in enumerate(works):
-        axes = figure.add_subplot(1, len(works), place + 1)
+    script = [
+        "set terminal svg size 960,340 font 'sans-serif,12' background 'white' noenhanced",
+        f"set multiplot layout 1,{len(works)} title {quoted(title)} margins 0.02,0.98,0.22,0.76 spacing 0.04",
+        "set style fill solid noborder; set boxwidth 0.38; set border 1; unset ytics; set xtics scale 0",
+        "set xrange [-0.5:2.5]; set key reverse Left samplen 2",
+    ]
+    for number, work in enumerate(works):
         own = [result for result in results if result.work == work and result.scheduler.tells]
-        for shift, label, colour, hours in (
-            (-0.2, "plain jobs", "#a6adb5", [result.plain.hours for result in own]),
-            (0.2, "rdv submit --nodes", "#1f6fb2", [result.rdv.hours for result in own]),
+        names = [one.scheduler.name.replace(" ", "\\n") for one in own]
+        rows = [f'{place} {one.plain.hours} {one.rdv.hours} "{names[place]}"' for place, one in enumerate(own)]
+        tallest = max(way.hours for one in own for way in (one.plain, one.rdv))
+        script += [
+            "$hours << END",
+            *rows,
+            "END",
+            f"set title {quoted(work.name)}; set yrange [0:{tallest * 1.15 + 0.01}]",
+        ]
+        # A key is no wider than its own plot, so the first two plots each name one of the colours.
+        script.append(f"set key at screen {0.42 + 0.16 * number},0.08 center top")
+        series = ["$hours using 1:(NaN):xtic(4) notitle"]
+        for shift, column, name, colour in (
+            (-0.2, 2, "plain jobs", "#a6adb5"),
+            (0.2, 3, "rdv submit --nodes", "#1f6fb2"),
         ):
-            bars = axes.barh([row + shift for row in range(len(own))], hours, 0.38, color=colour, label=label)
-            axes.bar_label(bars, [f"{value:.0f} h" if value >= 20 else f"{value:.1f} h" for value in hours], padding=3)
-        axes.set_title(work.name, fontsize=10, loc="left")
-        axes.set_yticks(range(len(own)), [result.scheduler.name if place == 0 else "" for result in own])
-        axes.set_xticks([])
-        axes.tick_params(length=0)
-        axes.margins(x=0.2)
-        axes.invert_yaxis()
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes = figure.axes[0]
-    figure.legend(*axes.get_legend_handles_labels(), loc="lower center", ncol=2, frameon=False, bbox_to_anchor=(0.5, -0.1))
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rdv"}):
-        figure.savefig(file, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+            at = f"$hours using ($1+{shift}):{column}"
+            label = f"(sprintf('%.{0 if tallest >= 20 else 1}f', ${column}))"
+            series.append(f"{at} with boxes linecolor '{colour}' title '{name if number == column - 2 else ''}'")
+            series.append(f"{at}:{label} with labels offset 0,0.6 notitle")
+        script.append("plot " + ", ".join(series))
+    picture = subprocess.run(["gnuplot"], input="\n".join(script).encode(), stdout=subprocess.PIPE, check=True).stdout
+    file.write_bytes(picture)
+
+
+def quoted(text: str) -> str:
+    """For gnuplot, which runs no command within single quotes."""
+    return "'" + " ".join(text.replace("'", "''").split()) + "'"
 
 
 def hours(workload: Workload, hosts: int, moments: int, plot: Path | None) -> None:

@@ -40,7 +40,8 @@ def _submit_plain(scheduler: Scheduler, hosts: int, command: list[str]) -> None:
 
 def _submit_with_rdv(scheduler: Scheduler) -> None:
     whole_hosts = ["--exclusive"] if scheduler.name == "slurm" else []
-    said = scheduler.cluster.rdv("submit", "--nodes", NODES, "--time", "1m", *whole_hosts, "--", *PROGRAM).succeeds()
+    options = ["--scheduler", scheduler.name, "--nodes", NODES, "--time", "1m", *whole_hosts]
+    said = scheduler.cluster.rdv("submit", *options, "--", *PROGRAM).succeeds()
     _show_plan(said.stderr.splitlines()[0])
 
 
@@ -72,7 +73,7 @@ def _time_wait(setting: Setting, scheduler: Scheduler, seed: int, submit: Callab
 
 
 def queues(setting: Setting) -> None:
-    heading(f"queues: until a program starts on {NODES} of {HOSTS} hosts, which others keep busy for {setting.busy_seconds} s")
+    heading(f"queues: until a program starts on {NODES} of {HOSTS} hosts, kept busy for {setting.busy_seconds} s")
     ways = {"one plain job": lambda scheduler: _submit_plain(scheduler, NODES, PROGRAM), "rdv": _submit_with_rdv}
     for name, start in (("Slurm", _slurm), ("Grid Engine", _grid_engine)):
         plain, own = figures = [Figure(f"{name}, {way}", "s") for way in ways]
