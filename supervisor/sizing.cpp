@@ -165,6 +165,9 @@ std::optional<v1::Sizing> sizing_after_wait(const v1::Ledger& ledger, const View
 } // namespace
 
 std::int64_t limit_for(const Recipe& recipe, bool must_wait) {
+    if (recipe.scheduler().empty()) {
+        return 0;
+    }
     const auto longest_ms = recipe.site().longest_ms() != 0 ? recipe.site().longest_ms() : INT64_MAX;
     const auto wait = reserves_nothing(recipe) ? delay::gathering_without_reservations : delay::gathering;
     const auto padded_ms = std::min(recipe.time_ms() + wait.count(), longest_ms);

@@ -7,7 +7,8 @@
 
 namespace rdv::submit {
 
-/// --time, and for jobs that must wait for each other as much time for that as the site allows.
+/// --time, and for jobs that must wait for each other as much time for that as the site allows. 0 where rdv
+/// cannot ask for time, as with --submit-command.
 [[nodiscard]] std::int64_t limit_for(const Recipe& recipe, bool must_wait);
 
 /// The ledger's, or else the one to begin with. Throws std::invalid_argument if --split cannot be honoured.

@@ -217,6 +217,10 @@ QueueRules Slurm::queue_rules(const JobRequest& request, const Environment& subm
         if (name.empty() ? contains(line, " Default=YES") : word_after(line, "PartitionName=") == name) {
             const auto owner = fmt::format(" of the partition {}", word_after(line, "PartitionName="));
             add_cap(rules.caps, Cap::Of::nodes, word_after(line, " TotalNodes="), "the size" + owner);
+            // A QOS that the user has chosen may lift the partition's limits for one job.
+            if (named_by("-q", "--qos", request.options) || submitter("SBATCH_QOS")) {
+                break;
+            }
             add_cap(rules.caps, Cap::Of::nodes_per_job, word_after(line, " MaxNodes="), "MaxNodes" + owner);
             add_time_cap(rules.caps, parse_duration(word_after(line, " MaxTime=")), "MaxTime" + owner);
         }

@@ -181,3 +181,12 @@ def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
                 hint_at(browser, ".map > .failed", 0)
                 browser.find_element("tag name", "body").screenshot(str(cluster.folder / "monitoring.png"))
         web.stop()
+
+
+def test_the_page_shows_the_plan_of_a_queued_group(cluster, browser):
+    cluster.server()
+    cluster.rdv("submit", "--group", "g", "--nodes", 2, "--submit-command", "true", "--", "true").succeeds()
+    web = cluster.head.start("rdv", "web")
+    browser.get(web.wait_for(r"http://\S+")[0])
+    wait_for_text(browser, "plan: 2 jobs of 1 host, because --submit-command allows a job only 1 host")
+    web.stop()
