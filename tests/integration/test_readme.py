@@ -10,14 +10,14 @@ BLOCKS = [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", (SOURCE
 
 
 def test_ci_runs_the_first_two_commands():
-    commands = [line.split("#")[0].strip() for line in BLOCKS[0]]
+    commands = [line.split("#")[0].strip() for line in BLOCKS[1]]
     steps = re.findall(r"^step .* (\S+)$", (SOURCE / ".ci/run").read_text(), re.M)
     assert commands and set(commands) <= set(steps)
 
 
 @pytest.mark.needs_hosts
 def test_the_other_commands_do_what_it_says(cluster, mpi):
-    (install, paths), _, server, (run,), (hold, step, release), *rest = BLOCKS[1:]
+    (install, paths), server, (run,), (hold, step, release), *rest = BLOCKS[2:]
     (build, launch), (master, worker), (status, doctor, stop) = rest
     folder = cluster.folder
     (folder / "build").symlink_to(BUILD)
@@ -64,7 +64,7 @@ def test_the_submissions_do_what_it_says(scheduler, cluster, mpi):
     for name, command in {"solver": mpi.compile("plain_world.c", rdv=False), "Allrun": "mpirun ./solver"}.items():
         (cluster.folder / name).write_text(f"#!/bin/sh\nexec {command}\n")
         (cluster.folder / name).chmod(0o755)
-    for done, line in enumerate(BLOCKS[2], start=1):
+    for done, line in enumerate(BLOCKS[0], start=1):
         cluster.head.run("bash", "-ec", line).succeeds()
         scheduler.wait_until_empty()
         assert job_output(cluster).count("6 ranks\n") == 6 * done
