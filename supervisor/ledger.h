@@ -39,6 +39,11 @@ struct Queue {
     std::optional<std::size_t> users_running_jobs;
     /// As in batch::Scheduler. It is asked only while a large job seems to starve.
     std::optional<bool> has_reservations;
+
+    /// Whether the user is known to run nothing but the submission's jobs, of which `own` run.
+    [[nodiscard]] bool has_no_other_jobs(std::size_t own) const {
+        return users_running_jobs && *users_running_jobs <= own;
+    }
 };
 
 /// Its ids may be incomplete, so its tag must be sought.

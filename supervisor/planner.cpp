@@ -242,7 +242,7 @@ Planner::Proposal Planner::plan_open(const View& view, v1::Ledger& ledger, const
             orders.news = {
                 fmt::format("withdrawing {} that it cannot need", counted(orders.cancel.size(), "queued job"))};
         }
-        orders.cancel = batch::followed_by(std::move(orders.cancel), supply.obsolete_jobs(now));
+        orders.cancel = batch::followed_by(std::move(orders.cancel), supply.obsolete_jobs(now, jobs));
         if (!takes_jobs) {
             continue;
         }

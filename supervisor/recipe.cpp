@@ -37,6 +37,10 @@ Recipe of_batch(const Recipe& recipe, const v1::Batch& batch) {
     return own;
 }
 
+std::uint32_t count_with_spares(const Recipe& shape) {
+    return shape.jobs() + shape.spares();
+}
+
 std::uint32_t nodes_of(const Recipe& recipe) {
     return std::max(recipe.nodes(), 1U);
 }

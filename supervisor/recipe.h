@@ -20,6 +20,9 @@ namespace rdv::submit {
 /// The recipe as it is for the jobs of one batch.
 [[nodiscard]] Recipe of_batch(const Recipe& recipe, const v1::Batch& batch);
 
+/// How many jobs of one shape are kept at the scheduler. With --nodes they are hosts.
+[[nodiscard]] std::uint32_t count_with_spares(const Recipe& shape);
+
 [[nodiscard]] std::uint32_t nodes_of(const Recipe& recipe);
 /// How many members the complete group has: one on each node of each job.
 [[nodiscard]] std::uint32_t count_members(const Recipe& recipe);

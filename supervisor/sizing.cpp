@@ -20,17 +20,13 @@ std::uint32_t divided_up(std::uint32_t amount, std::uint32_t parts) {
     return (amount + parts - 1) / parts;
 }
 
-std::uint32_t all_hosts(const Recipe& recipe) {
-    return recipe.jobs() + recipe.spares();
-}
-
 bool reserves_nothing(const Recipe& recipe) {
     return recipe.site().has_reserves() && !recipe.site().reserves();
 }
 
 /// The largest size with which the fewest jobs that the site takes are about alike.
 std::uint32_t largest_size(const Recipe& recipe) {
-    const auto hosts = all_hosts(recipe);
+    const auto hosts = count_with_spares(recipe);
     const auto most = recipe.site().most_nodes();
     return most == 0 ? hosts : divided_up(hosts, divided_up(hosts, most));
 }
@@ -50,7 +46,7 @@ bool has_time_to_gather(const Recipe& recipe) {
 
 /// A range begins with small jobs, so that the program starts on its least, and each further one doubles the group.
 std::uint32_t size_of_next_job(const Recipe& recipe, std::uint32_t largest, std::uint32_t missing) {
-    const auto present = all_hosts(recipe) - std::min(all_hosts(recipe), missing);
+    const auto present = count_with_spares(recipe) - std::min(count_with_spares(recipe), missing);
     const bool is_range = recipe.least_jobs() < recipe.jobs();
     return std::min({largest, missing, is_range ? std::max(recipe.least_jobs(), present) : missing});
 }
@@ -58,7 +54,7 @@ std::uint32_t size_of_next_job(const Recipe& recipe, std::uint32_t largest, std:
 v1::Sizing make_sizing(const Recipe& recipe, std::uint32_t nodes, std::int64_t limit_ms, const std::string& reason) {
     std::uint32_t jobs = 0;
     bool are_alike = true;
-    for (auto missing = all_hosts(recipe); missing > 0; ++jobs) {
+    for (auto missing = count_with_spares(recipe); missing > 0; ++jobs) {
         const auto size = size_of_next_job(recipe, nodes, missing);
         are_alike &= size == nodes;
         missing -= size;
@@ -99,7 +95,7 @@ std::string why_large(const Recipe& recipe) {
 
 v1::Sizing first_sizing(const Recipe& recipe) {
     const auto& site = recipe.site();
-    const auto hosts = all_hosts(recipe);
+    const auto hosts = count_with_spares(recipe);
     const auto largest = largest_size(recipe);
     const auto cap =
         fmt::format("{} allows a job only {}", site.most_nodes_source(), counted(site.most_nodes(), "host"));
@@ -145,7 +141,7 @@ std::optional<v1::Sizing> sizing_after_wait(const v1::Ledger& ledger, const View
     // The jobs that wait are cancelled for the larger ones, which a script that has begun would not survive.
     if (sizing.nodes() < std::min(recipe.least_jobs(), largest_size(recipe)) && !view.group.policy().has_script()) {
         const bool is_capped = jobs.kept_by(batch::Obstacle::user_cap) > 0 && at_server.healthy > 0 &&
-                               queue.users_running_jobs && queue.users_running_jobs <= jobs.running.size();
+                               queue.has_no_other_jobs(jobs.running.size());
         if (is_capped || has_set_expired(ledger, recipe)) {
             auto merged = with_size(recipe, largest_size(recipe),
                                     is_capped ? "the scheduler does not let you run that many separate jobs"
@@ -189,8 +185,8 @@ std::optional<v1::Sizing> sizing_after_refusal(const Recipe& recipe, const v1::S
                            "the scheduler takes no job for " + format_duration(milliseconds(sizing.limit_ms())));
     } else if (excess == batch::Excess::nodes && sizing.nodes() > 1 && recipe.split() == Recipe::AUTO) {
         // One job more at first, which finds the fewest that fit. Later twice as many, which keeps the tries few.
-        const auto jobs = divided_up(all_hosts(recipe), sizing.nodes());
-        const auto nodes = divided_up(all_hosts(recipe), jobs < 4 ? jobs + 1 : 2 * jobs);
+        const auto jobs = divided_up(count_with_spares(recipe), sizing.nodes());
+        const auto nodes = divided_up(count_with_spares(recipe), jobs < 4 ? jobs + 1 : 2 * jobs);
         next = with_size(recipe, std::min(nodes, sizing.nodes() - 1),
                          "the scheduler takes no job of " + counted(sizing.nodes(), "host"));
     }
@@ -235,7 +231,7 @@ bool revise_sizing(v1::Ledger& ledger, const View& view, const Queue& queue, con
         }
     }
     next = next ? next : sizing_after_wait(ledger, view, queue, at_server);
-    if (!next || recipe.most_replacements() < divided_up(all_hosts(recipe), next->nodes())) {
+    if (!next || recipe.most_replacements() < divided_up(count_with_spares(recipe), next->nodes())) {
         return false;
     }
     const bool merges = next->nodes() > sizing.nodes();

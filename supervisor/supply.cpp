@@ -89,8 +89,7 @@ std::optional<std::string> Supply::why_obstructed(const Situation& now, const Jo
     const auto& group = now.view.group;
     // A cap makes way when other jobs end. Those of other people cannot be seen, but `rdv submit` may have read the
     // cap.
-    const bool has_no_other_jobs =
-        now.queue.users_running_jobs && now.queue.users_running_jobs <= now.jobs.running.size();
+    const bool has_no_other_jobs = now.queue.has_no_other_jobs(now.jobs.running.size());
     const auto certain = jobs.kept_by(Obstacle::request) + (has_no_other_jobs ? jobs.kept_by(Obstacle::user_cap) : 0);
     const auto shared =
         jobs.kept_by(Obstacle::other_cap) + (shape_.fits_caps() ? 0 : jobs.kept_by(Obstacle::shared_cap));
@@ -125,6 +124,9 @@ Demand Supply::demand(const Situation& now, const JobsAtScheduler& jobs) {
         std::exchange(running_counts_, counts) != counts) {
         counts_changed_ms_ = now_ms;
     }
+    if (auto repairs = repair(now); repairs.batch.jobs() > 0) {
+        return repairs;
+    }
     const std::chrono::milliseconds unchanged(now_ms - counts_changed_ms_);
     const auto limit = waits && starts_of(now.view.group) > 0 ? delay::absence_at_restart : delay::absence;
     const auto whole = jobs.running.size() - std::min<std::size_t>(jobs.running.size(), at_server_.incomplete);
@@ -134,11 +136,8 @@ Demand Supply::demand(const Situation& now, const JobsAtScheduler& jobs) {
     const auto at_hand = static_cast<std::uint32_t>(jobs.expected() - held + running + at_server_.foreign);
     const auto overdue = count_overdue(now, jobs);
     const auto lasting = at_hand - std::min(at_hand, at_server_.expiring + overdue);
-    const auto wanted = shape_.jobs() + shape_.spares();
+    const auto wanted = count_with_spares(shape_);
     const auto missing = now.is_wanted ? wanted - std::min(wanted, lasting) : 0;
-    if (auto repairs = repair(now); repairs.batch.jobs() > 0) {
-        return repairs;
-    }
     Demand demand{.batch = next_batch(shape_, now.ledger, missing, at_server_.healthy == 0),
                   .successors = std::min(missing, at_server_.expiring),
                   .is_essential = lasting < shape_.jobs()};
@@ -170,7 +169,7 @@ std::uint32_t Supply::count_overdue(const Situation& now, const JobsAtScheduler&
         }
     }
     const auto stretches = std::clamp(most_restarts_of(group) - group.restarts(), 1U, most_stretches_queued);
-    return std::min(overdue, (stretches - 1) * (shape_.jobs() + shape_.spares()));
+    return std::min(overdue, (stretches - 1) * count_with_spares(shape_));
 }
 
 /// Asks for the hosts that large jobs have lost, and only for as long as those jobs last. Their successors are whole.
@@ -187,8 +186,7 @@ Demand Supply::repair(const Situation& now) const {
     }
     const auto left_ms = at_server_.lost_until_ms - now.view.now_ms;
     const auto least_ms = static_cast<std::int64_t>(std::max(policy.need_ms(), policy.warn_ms()));
-    const auto needed = shape_.jobs() + shape_.spares();
-    if (at_server_.lost_nodes <= coming || at_server_.healthy >= needed ||
+    if (at_server_.lost_nodes <= coming || at_server_.healthy >= count_with_spares(shape_) ||
         (at_server_.lost_until_ms != 0 && left_ms <= least_ms)) {
         return {};
     }
@@ -203,10 +201,10 @@ Demand Supply::repair(const Situation& now) const {
     return demand;
 }
 
-Words Supply::obsolete_jobs(const Situation& now) const {
+Words Supply::obsolete_jobs(const Situation& now, const JobsAtScheduler& jobs) const {
     // A repair whose job has gone would hold a host that the whole successor may need.
-    const bool awaits_whole_job = phase_of(now.view.group) == GroupPhase::waiting && at_server_.whole() == 0 &&
-                                  !count_at_scheduler(now.ledger, now.queue, 0).pending.empty();
+    const bool awaits_whole_job =
+        phase_of(now.view.group) == GroupPhase::waiting && at_server_.whole() == 0 && !jobs.pending.empty();
     Words ids;
     for (const auto& batch : now.ledger.batches()) {
         const bool must_end = batch.superseded() || (batch.repairs() && awaits_whole_job);

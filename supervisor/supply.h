@@ -44,7 +44,7 @@ public:
     /// Whatever the allowance.
     [[nodiscard]] Demand demand(const Situation& now, const JobsAtScheduler& jobs);
     /// The jobs of --nodes that have become useless.
-    [[nodiscard]] Words obsolete_jobs(const Situation& now) const;
+    [[nodiscard]] Words obsolete_jobs(const Situation& now, const JobsAtScheduler& jobs) const;
 
 private:
     [[nodiscard]] Demand repair(const Situation& now) const;

@@ -46,7 +46,7 @@ void note_cap(Site& site, const batch::Cap& cap, const batch::JobRequest& reques
 void narrow_range(Recipe& recipe, const std::vector<batch::Cap>& caps, const batch::JobRequest& request) {
     for (const auto& cap : caps) {
         const auto hosts = cap.of == Of::nodes ? cap.most : cap.of == Of::cpus ? cap.most / request.cpus() : UINT64_MAX;
-        if (hosts >= request.jobs && hosts < recipe.jobs() + recipe.spares()) {
+        if (hosts >= request.jobs && hosts < count_with_spares(recipe)) {
             recipe.set_jobs(static_cast<std::uint32_t>(hosts) - recipe.spares());
             tell_user(
                 fmt::format("the group gets {} at most, because of {}", counted(recipe.jobs(), "host"), cap.source));

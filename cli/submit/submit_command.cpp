@@ -90,7 +90,7 @@ Recipe checked_recipe(submit::Request request, const ServerFile& server) try {
 
 /// How many jobs of a shape to submit: those of --add, or all.
 std::uint32_t jobs_to_submit(const Recipe& shape, const LaunchArguments& arguments) {
-    return arguments.submit.add.value_or(shape.jobs() + shape.spares());
+    return arguments.submit.add.value_or(count_with_spares(shape));
 }
 
 int show_scripts(const Recipe& recipe, v1::Ledger ledger, const LaunchArguments& arguments) {
