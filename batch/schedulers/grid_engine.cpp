@@ -86,7 +86,8 @@ public:
     /// it time to wait, the shortest counts, which keeps all of them open to it.
     [[nodiscard]] QueueRules queue_rules(const JobRequest& request, const Environment& /*submitter*/,
                                          const RunCommand& run) const override {
-        auto names = in_one_line(value_of({"-q"}, request.options).value_or(run({{"qconf", "-sql"}}).output));
+        const auto chosen = value_of({"-q"}, request.options);
+        auto names = in_one_line(chosen ? *chosen : run({{"qconf", "-sql"}}).output);
         std::ranges::replace(names, ' ', ',');
         const auto queues = run({{"qconf", "-sq", names}}).output;
         constexpr auto unlimited = std::chrono::milliseconds::max();
