@@ -33,7 +33,7 @@ struct Outlook {
     std::vector<std::string> lines;
 };
 
-/// How many more members must come before the group can run. It has at least one.
+/// How many more members must come before the group can run. A group without members does not know that yet.
 [[nodiscard]] std::size_t members_needed(const v1::GroupStatus& group);
 
 /// `needed` more members must come. If the group has none yet they are jobs, unless the submission's `ledger` has a

@@ -12,7 +12,7 @@ namespace rdv {
 /// second counts its jobs.
 [[nodiscard]] std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t now_ms);
 
-/// "host-hours: 12.5 waiting, 340 running".
+/// "host-hours: 12.5 waiting, 340 running; 4% idle".
 [[nodiscard]] std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms);
 /// From 0 to 1.
 [[nodiscard]] double idle_share(std::uint64_t waiting_ms, std::uint64_t running_ms);
