@@ -1,7 +1,9 @@
-"""Samples, and the lines that show their medians and ratios."""
+"""Samples, and the lines and pictures that show them."""
 
 import statistics
+import subprocess
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass
@@ -22,6 +24,12 @@ class Figure:
             remarks.insert(0, f"{number(min(self.samples))} to {number(max(self.samples))} in {len(self.samples)} runs")
         _line(self.label, f"{number(self.median)} {self.unit}" if self.samples else "absent", "; ".join(remarks))
         return self
+
+
+def save_plot(file: Path, script: list[str]) -> None:
+    """Saves what gnuplot makes of the lines of `script`."""
+    drawn = subprocess.run(["gnuplot"], input="\n".join(script).encode(), stdout=subprocess.PIPE, check=True)
+    file.write_bytes(drawn.stdout)
 
 
 def number(value: float) -> str:

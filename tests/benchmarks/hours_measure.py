@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from figures import save_plot
 from harness import BUILD
 from workload import HOUR, Workload
 
@@ -104,8 +105,7 @@ def draw(results: list[Result], title: str, file: Path) -> None:
             series.append(f"{at} with boxes linecolor '{colour}' title '{name if number == column - 2 else ''}'")
             series.append(f"{at}:{label} with labels offset 0,0.6 notitle")
         script.append("plot " + ", ".join(series))
-    picture = subprocess.run(["gnuplot"], input="\n".join(script).encode(), stdout=subprocess.PIPE, check=True).stdout
-    file.write_bytes(picture)
+    save_plot(file, script)
 
 
 def quoted(text: str) -> str:

@@ -1,10 +1,9 @@
 """The measures with simulated hosts: the wire-up, and how the server's costs grow."""
 
-import subprocess
 from pathlib import Path
 
 from endpoints import captured
-from figures import Figure, heading, show_ratio
+from figures import Figure, heading, save_plot, show_ratio
 from setting import Setting, status_number
 from simulation import ETCD, RDV, REDIS, TCPSTORE, Simulation, System
 
@@ -75,8 +74,7 @@ def _plot(path: Path, by_hosts: dict[int, Figures], ranks: int) -> None:
     ]
     for curve in curves:
         script += [f"{hosts} {figures[curve].median}" for hosts, figures in by_hosts.items()] + ["e"]
-    drawn = subprocess.run(["gnuplot"], input="\n".join(script).encode(), stdout=subprocess.PIPE, check=True)
-    path.write_bytes(drawn.stdout)
+    save_plot(path, script)
 
 
 def _costs(setting: Setting, step: str, count: int) -> list[Figure]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, wait_until
-from harness.schedulers import GridEngine, Slurm, job_output
+from harness.schedulers import GridEngine, Slurm, finish, job_output, on
 from harness.stand_ins import Flux, Lsf, Pbs, StandIn
 
 pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts]
@@ -32,11 +32,6 @@ os.system(sys.argv[2])
 while not os.path.exists("finish"):
     time.sleep(0.1)
 """
-
-
-def on(*kinds, long=()):
-    slow = [pytest.param(kind, marks=pytest.mark.long) for kind in long]
-    return pytest.mark.parametrize("scheduler", [*kinds, *slow], indirect=True, ids=lambda kind: kind.name)
 
 
 @pytest.fixture
@@ -100,12 +95,6 @@ def leave_open(scheduler, count):
 
 def why(cluster):
     return cluster.rdv("why", "g").succeeds().take_stdout()
-
-
-def finish(scheduler):
-    (scheduler.cluster.folder / "finish").touch()
-    scheduler.wait_until_empty()
-    assert scheduler.cluster.group("g")["state"] == "finished"
 
 
 def wait_for_the_supervisors_end(cluster):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from harness import wait_until
-from harness.schedulers import GridEngine, Slurm, job_output
+from harness.schedulers import GridEngine, Slurm, finish, job_output, on
 from harness.stand_ins import Flux, Lsf, Pbs, StandIn
 
 pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts]
@@ -17,11 +17,6 @@ PROGRAM = [
     "trap 'touch saved.$RDV_RESTART_COUNT; exit 0' USR1; hostname >new.$RDV_RANK; "
     "mv new.$RDV_RANK up.$RDV_RESTART_COUNT.$RDV_RANK; until [ -e finish ]; do sleep .2 & wait || true; done",
 ]
-
-
-def on(*kinds, long=()):
-    slow = [pytest.param(kind, marks=pytest.mark.long) for kind in long]
-    return pytest.mark.parametrize("scheduler", [*kinds, *slow], indirect=True, ids=lambda kind: kind.name)
 
 
 @pytest.fixture
@@ -56,12 +51,6 @@ def jobs_of(cluster):
     """The scheduler's job for each host that has a place."""
     members = cluster.group("g")["members"]
     return {each["client"]["host"]: each["job"]["scheduler_job"] for each in members if each["state"] == "running"}
-
-
-def finish(scheduler):
-    (scheduler.cluster.folder / "finish").touch()
-    scheduler.wait_until_empty()
-    assert scheduler.cluster.group("g")["state"] == "finished"
 
 
 def set_partition(scheduler, setting):

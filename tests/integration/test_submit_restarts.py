@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from harness import wait_until
-from harness.schedulers import GridEngine, job_output
+from harness.schedulers import GridEngine, finish, job_output
 
 pytestmark = pytest.mark.ci
 
@@ -31,12 +31,6 @@ def jobs_of(cluster, count):
 
 def wait_for_start(cluster, restarts, ranks=4):
     wait_until(lambda: len(list(cluster.folder.glob(f"up.{restarts}.*"))) == ranks, f"start {restarts}", 90)
-
-
-def finish(scheduler):
-    (scheduler.cluster.folder / "finish").touch()
-    scheduler.wait_until_empty()
-    assert scheduler.cluster.group("g")["state"] == "finished"
 
 
 def test_a_cancelled_waiter_and_a_cancelled_member_are_replaced_with_nothing_on_the_submit_host(scheduler, cluster):

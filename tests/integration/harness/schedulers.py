@@ -246,3 +246,16 @@ class GridEngine(Scheduler):
         (self.state / "change").write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
         self.ask("qconf", "-Ap", self.state / "change")
         self.ask("qconf", "-mattr", "queue", "pe_list", name, "all.q")
+
+
+def on(*kinds: type[Scheduler], long: Sequence[type[Scheduler]] = ()) -> pytest.MarkDecorator:
+    """Runs a test with each kind as its `scheduler` fixture. Those of `long` belong to the long tests."""
+    slow = [pytest.param(kind, marks=pytest.mark.long) for kind in long]
+    return pytest.mark.parametrize("scheduler", [*kinds, *slow], indirect=True, ids=lambda kind: kind.name)
+
+
+def finish(scheduler: Scheduler) -> None:
+    """Ends the program of the group g, which waits for the file `finish`, and expects it to succeed."""
+    (scheduler.cluster.folder / "finish").touch()
+    scheduler.wait_until_empty()
+    assert scheduler.cluster.group("g")["state"] == "finished"
