@@ -65,6 +65,21 @@ def hint_at(browser, selector, index):
     return text_of(browser, "#hint:not([hidden])")[0]
 
 
+def open_page(cluster, browser):
+    """Returns the `rdv web` that serves it."""
+    web = cluster.head.start("rdv", "web")
+    browser.get(web.wait_for(r"http://\S+")[0])
+    wait_for_text(browser, "Live")
+    return web
+
+
+def feed(browser, status):
+    """From now on the page gets this status instead of the server's."""
+    browser.execute_script("window.fetch = async () => Response.json(arguments[0])", status | {"leases": 999})
+    browser.execute_script("document.getElementById('connection').textContent = ''")
+    wait_for_text(browser, "999 clients")
+
+
 def start_member(host, group, index, jobs):
     return start_job(host, "true", group=group, jobs=jobs, flags=["-n", 2], env={"RDV_INDEX": index})
 
@@ -164,11 +179,11 @@ def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
         with far_agent.stopped():
             wait_for_text(browser, "1 job is out of contact")
             shown = mark.replace("\n", r"\u000a")
-            states = ["ocean running, in trouble", "ice failed", "air gathering", "land running", "river queued"]
+            states = ["ocean running, in trouble", "air gathering", "land running", "river queued", "ice failed"]
             assert text_of(browser, "h2") == [shown + state for state in [*states, "done finished"]]
             assert count(browser, "section.trouble") == 2
             assert "reached its time limit" in text_of(browser, ".cause")[1]
-            assert "attempt 1" in (land := text_of(browser, "section")[3]) and "SIGSEGV" in land
+            assert "attempt 1" in (land := text_of(browser, "section")[2]) and "SIGSEGV" in land
             assert "the earliest deadline is in 3h5" in land and "running, 3h5" in land
             assert count(browser, ".map > div") == 512 and count(browser, ".map > .failed") == 1
             assert count(browser, ".lane.missing") == 3 and "index 201" in text_of(browser, ".job")
@@ -186,7 +201,24 @@ def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
 def test_the_page_shows_the_plan_of_a_queued_group(cluster, browser):
     cluster.server()
     cluster.rdv("submit", "--group", "g", "--nodes", 2, "--submit-command", "true", "--", "true").succeeds()
-    web = cluster.head.start("rdv", "web")
-    browser.get(web.wait_for(r"http://\S+")[0])
+    web = open_page(cluster, browser)
     wait_for_text(browser, "plan: 2 jobs of 1 host, because --submit-command allows a job only 1 host")
+    web.stop()
+
+
+def test_what_is_live_comes_before_failures(cluster, browser):
+    cluster.server()
+    early = start_member(cluster.head, "early", 0, 2)
+    for name in ("first", "second"):
+        assert start_job(cluster.head, "false", group=name).wait() == 1
+    start_job(cluster.head, "true", group="done").succeeds()
+    cluster.wait_for_jobs("early", 1)
+    web = open_page(cluster, browser)
+    order = ["early gathering", "second failed", "first failed", "done finished"]
+    assert text_of(browser, "h2") == order and count(browser, "section.trouble") == 2
+
+    status = cluster.status()
+    feed(browser, status | {"now_ms": status["now_ms"] + 25 * 3600_000})
+    assert text_of(browser, "h2") == order and count(browser, "section.trouble") == 0
+    early.stop()
     web.stop()

@@ -220,7 +220,8 @@ function groupSection(group, submission, now) {
   const chart = group.members.length ? timeline(group, now) : [];
   const words = [...trouble, summary, ...plan(submission, now), ...(isTrouble ? [advice(group.name)] : [])];
   const parts = [heading(group.name, state, isTrouble), ...words, ...chart];
-  return element("section", isTrouble ? "group trouble" : "group", ...parts, ...stepTable(group, now));
+  const isAlarming = isTrouble && now - (group.ended_ms ?? now) < FRESH_FAILURE_MS;
+  return element("section", isAlarming ? "group trouble" : "group", ...parts, ...stepTable(group, now));
 }
 
 function queuedSection({ name, submitted_ms: submitted }, submission, now) {
@@ -229,17 +230,16 @@ function queuedSection({ name, submitted_ms: submitted }, submission, now) {
   return element("section", "group", heading(name, "queued", false), ...words);
 }
 
-/** Trouble, fresh failures, what goes on, what is queued, and what is over; among equals the newest first. */
+/** What goes on, with trouble first; what is queued; failures; what has finished. The last to end comes first. */
 function groupSections(groups, queued, submissions, now) {
   const urgency = (group) => {
-    if (group.ended_ms === null) return group.trouble.length ? 0 : 2;
-    if (group.state !== "failed") return 5;
-    return now - group.ended_ms < FRESH_FAILURE_MS ? 1 : 4;
+    if (group.ended_ms === null) return group.trouble.length ? 0 : 1;
+    return group.state === "failed" ? 3 : 4;
   };
   const isQueued = new Set(queued.map(({ name }) => name));
   const entries = [
     ...groups.filter(({ name }) => !isQueued.has(name)).map((group) => [urgency(group), group, groupSection]),
-    ...queued.map((group) => [3, group, queuedSection]),
+    ...queued.map((group) => [2, group, queuedSection]),
   ];
   entries.sort(([a, first], [b, second]) => a - b || (second.ended_ms ?? 0) - (first.ended_ms ?? 0));
   const open = new Map(submissions.filter(({ state }) => state === "open").map((one) => [one.group, one]));
