@@ -9,7 +9,7 @@ import time
 import pytest
 from harness import wait_until
 from harness.agent import Agent
-from harness.launch import start_job
+from harness.launch import start_group, start_job
 
 pytestmark = pytest.mark.ci
 
@@ -78,6 +78,12 @@ def feed(browser, status):
     browser.execute_script("window.fetch = async () => Response.json(arguments[0])", status | {"leases": 999})
     browser.execute_script("document.getElementById('connection').textContent = ''")
     wait_for_text(browser, "999 clients")
+
+
+def cancel(cluster, jobs):
+    cluster.rdv("cancel", "g").succeeds()
+    for job in jobs:
+        job.wait()
 
 
 def start_member(host, group, index, jobs):
@@ -221,4 +227,23 @@ def test_what_is_live_comes_before_failures(cluster, browser):
     feed(browser, status | {"now_ms": status["now_ms"] + 25 * 3600_000})
     assert text_of(browser, "h2") == order and count(browser, "section.trouble") == 0
     early.stop()
+    web.stop()
+
+
+def rows_of(browser):
+    return [row.split("\t") for row in text_of(browser, "tr:has(td)")]
+
+
+def test_attempts_that_failed_alike_share_a_row(cluster, browser):
+    cluster.server()
+    script = """case $RDV_RESTART_COUNT in 4) exit 4;; 20) exec sleep 600;; esac
+        [ $((RDV_RESTART_COUNT % 2)) = $RDV_INDEX ] && exit 3; exec sleep 600"""
+    jobs = start_group(cluster.hosts(2), "sh", "-c", script, flags=["--max-restarts", 60])
+    web = open_page(cluster, browser)
+    wait_until(lambda: ["attempt 21", "sh", "2", "running"] in [row[:4] for row in rows_of(browser)], "attempt 21")
+    _, alike, other = rows_of(browser)
+    assert alike[:4] == ["attempts 1-4,6-20", "sh", "2", "failed 19 times"]
+    assert alike[5].startswith("the last: rank 1 on ") and alike[5].endswith("exited with status 3")
+    assert other[0] == "attempt 5" and other[5].endswith("exited with status 4")
+    cancel(cluster, jobs)
     web.stop()

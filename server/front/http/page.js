@@ -37,6 +37,7 @@ function element(tag, className, ...children) {
 }
 
 const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
+const isUnderWay = (step) => step.state === "running" || step.state === "ending";
 const isHandedOver = (jobOrStep) => jobOrStep.activity === "handed over";
 const isInTrouble = (job) =>
   !isHandedOver(job) && (job.state === "unreachable" || job.state === "failed" || job.interrupted_by !== null);
@@ -185,16 +186,48 @@ function table(headings, entries, cellsOf) {
   return rows.length ? [element("table", "", row("th", headings), ...rows), ...rest] : [];
 }
 
-function stepTable(group, now) {
-  const steps = hasManySteps(group) ? [...group.steps].reverse() : [];
-  return table(["", "Program", "Ranks", "State", "Time", "Cause"], steps, (step) => [
-    step.title,
+/** Ascending numbers as "1-4,6". */
+function ranges(numbers) {
+  const firsts = numbers.filter((number, i) => numbers[i - 1] !== number - 1);
+  const lasts = numbers.filter((number, i) => numbers[i + 1] !== number + 1);
+  return firsts.map((first, i) => (first === lasts[i] ? first : `${first}-${lasts[i]}`)).join(",");
+}
+
+/** Steps that failed alike have the same key. Which rank and host is the first to fail is often chance. */
+function foldingKey(step) {
+  if (step.state !== "failed" || !step.cause) return step;
+  const { kind, signal, exit_status: status, host, text } = step.cause;
+  const words = `${step.title} ${text.replace(` on ${host}`, "")}`.replace(/\d+/g, "");
+  return JSON.stringify([step.program, step.ranks, step.activity, kind, signal, status, words]);
+}
+
+/** One row for `steps`, which have the same key and begin with the newest. */
+function stepCells(steps, now) {
+  const [step] = steps;
+  const isFolded = steps.length > 1;
+  const numbers = steps.map(({ title }) => Number(title.split(" ").at(-1))).reverse();
+  const times = steps.map((one) => (one.ended_ms ?? now) - (one.started_ms ?? one.ordered_ms));
+  const isVaried = steps.some(({ cause }) => cause?.text !== step.cause?.text);
+  return [
+    isFolded ? step.title.replace(/ \d+$/, `s ${ranges(numbers)}`) : step.title,
     step.program,
     step.ranks || "all",
-    step.activity,
-    duration((step.ended_ms ?? now) - (step.started_ms ?? step.ordered_ms)),
-    step.cause?.text,
-  ]);
+    isFolded ? `${step.activity} ${steps.length} times` : step.activity,
+    [...new Set([Math.min(...times), Math.max(...times)].map(duration))].join(" to "),
+    step.cause && `${isVaried ? "the last: " : ""}${step.cause.text}`,
+  ];
+}
+
+/** Steps under way, then queued ones, then those that have ended; among equals the newest first. */
+function stepTable(group, now) {
+  const urgency = (step) => (isUnderWay(step) ? 0 : step.state === "queued" ? 1 : 2);
+  const steps = hasManySteps(group) ? [...group.steps].reverse() : [];
+  const rows = new Map();
+  for (const step of steps.sort((a, b) => urgency(a) - urgency(b))) {
+    const key = foldingKey(step);
+    rows.set(key, [...(rows.get(key) ?? []), step]);
+  }
+  return table(["", "Program", "Ranks", "State", "Time", "Cause"], [...rows.values()], (row) => stepCells(row, now));
 }
 
 function heading(name, state, isTrouble) {
