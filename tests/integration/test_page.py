@@ -9,7 +9,7 @@ import time
 import pytest
 from harness import wait_until
 from harness.agent import Agent
-from harness.launch import start_group, start_job
+from harness.launch import start_group, start_hold, start_job, start_step
 
 pytestmark = pytest.mark.ci
 
@@ -245,5 +245,56 @@ def test_attempts_that_failed_alike_share_a_row(cluster, browser):
     assert alike[:4] == ["attempts 1-4,6-20", "sh", "2", "failed 19 times"]
     assert alike[5].startswith("the last: rank 1 on ") and alike[5].endswith("exited with status 3")
     assert other[0] == "attempt 5" and other[5].endswith("exited with status 4")
+    cancel(cluster, jobs)
+    web.stop()
+
+
+def wait_for_hosts(browser, states, bar):
+    """Until the jobs' rows have these states, and each bar of a seated job ends in the class `bar`."""
+    script = """return [...document.querySelectorAll(".job + .lane")].map(
+        lane => [lane.nextSibling.innerText, lane.lastChild?.className])"""
+    expected = sorted([state, {"spare": "waiting", "interrupted": "failed"}.get(state, bar)] for state in states)
+    wait_until(lambda: sorted(browser.execute_script(script)) == expected, f"rows that end in {expected}")
+
+
+def test_the_hosts_of_a_held_group_look_busy_only_while_they_are(cluster, browser):
+    cluster.server()
+    jobs = [start_hold(host, jobs=2, slots=2) for host in cluster.hosts(2)]
+    web = open_page(cluster, browser)
+    wait_for_hosts(browser, ["idle"] * 2, "idle")
+    assert text_of(browser, "h2") == ["g idle"] and count(browser, ".lane > .running") == 0
+
+    steps = [start_step(cluster.head, "-n", 2, "sleep", 600)]
+    wait_for_hosts(browser, ["may be idle"] * 2, "may be idle")
+    assert text_of(browser, "h2") == ["g running"]
+    steps.append(start_step(cluster.head, "-n", 2, "sleep", 600))
+    wait_for_hosts(browser, ["running"] * 2, "running")
+    steps.pop().stop()
+    wait_for_hosts(browser, ["may be idle"] * 2, "may be idle")
+    assert [row[0] for row in rows_of(browser)] == ["step 1", "step 2"]
+    steps.pop().stop()
+    wait_for_hosts(browser, ["idle"] * 2, "idle")
+    assert count(browser, ".job + .lane > .running") == 2
+
+    status = cluster.status()
+    del status["groups"][0]["steps"][0]
+    feed(browser, status)
+    assert count(browser, ".lane > .unknown") == 2
+    cancel(cluster, jobs)
+    web.stop()
+
+
+def test_spares_and_hosts_that_wait_for_a_restart_do_not_look_busy(cluster, browser):
+    cluster.server()
+    flags = ["--max-restarts", 3, "--spares", 1]
+    jobs = [start_job(host, "sleep", 600, jobs=2, flags=flags) for host in cluster.hosts(2)]
+    cluster.wait_for_jobs("g", 2)
+    spare = start_job(cluster.host(), "sleep", 600, jobs=2, flags=flags)
+    web = open_page(cluster, browser)
+    wait_for_hosts(browser, ["running", "running", "spare"], "running")
+    spare.stop()
+    jobs.pop().stop()
+    wait_for_hosts(browser, ["idle", "interrupted"], "idle")
+    assert text_of(browser, "h2") == ["g idle, in trouble"]
     cancel(cluster, jobs)
     web.stop()

@@ -36,7 +36,8 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1;
+const awaitsRestart = (group) => group.ended_ms === null && group.steps[0]?.state === "failed";
+const hasManySteps = (group) => group.held || group.restarts > 0 || group.steps.length > 1 || awaitsRestart(group);
 const isUnderWay = (step) => step.state === "running" || step.state === "ending";
 const isHandedOver = (jobOrStep) => jobOrStep.activity === "handed over";
 const isInTrouble = (job) =>
@@ -104,18 +105,55 @@ function lane(spans, start, end) {
   return element("div", "lane", ...bars);
 }
 
-/** Each phase lasts until the next one that the job has reported. */
+/**
+ * What the hosts of a group with many steps have done, as phases with a class and a start. The status does not tell
+ * which hosts a step has, so while steps leave room it is only known that a host "may be idle".
+ */
+function usage(group) {
+  if (!hasManySteps(group)) return [];
+  const steps = group.steps.filter((step) => step.started_ms !== null);
+  const slots = group.members.reduce((sum, { state, job }) => sum + (state === "failed" ? 0 : job.slots), 0);
+  const changes = steps.flatMap(({ started_ms: from, ended_ms: to, members, ranks }) => {
+    const present = group.members.filter((job) => job.seated_ms < (to ?? Infinity) && (job.left_ms ?? Infinity) > from);
+    const load = group.held && members < present.length ? ranks : Math.max(slots, 1);
+    return [[from, load], ...(to === null ? [] : [[to, -load]])];
+  });
+  // The server forgets old steps, and then nothing is known of the time before the first that it has.
+  const phases = [[group.steps.at(-1)?.number > group.steps.length ? "unknown" : "idle", 0]];
+  let load = 0;
+  for (const [ms, change] of changes.sort(([a], [b]) => a - b)) {
+    load += change;
+    const name = load === 0 ? "idle" : load < slots ? "may be idle" : "running";
+    if (name !== phases.at(-1)[0]) phases.push([name, ms]);
+  }
+  return phases;
+}
+
+/** The group with its `usage`, which also corrects the activity of the jobs that the server counts as running. */
+function withUsage(group) {
+  const phases = usage(group);
+  const isBusy = (job) => job.activity === "running" || job.activity === "exiting";
+  const current = phases.at(-1)?.[0] ?? "running";
+  const corrected = (job) => (isBusy(job) && current !== "running" ? { ...job, activity: current } : job);
+  return { ...group, members: group.members.map(corrected), usage: phases };
+}
+
+/** Each phase lasts until the next one. */
 function jobLane(group, member, start, end) {
-  const wiresUp = member.wired_up_ms !== null && !hasManySteps(group);
-  const stagedMs = hasManySteps(group) ? null : member.staged_ms;
-  const phases = [
-    ["waiting", member.arrived_ms],
-    ["staging", stagedMs === null ? null : member.seated_ms],
-    ["wire-up", wiresUp ? (stagedMs ?? member.seated_ms) : null],
-    ["running", wiresUp ? member.wired_up_ms : (stagedMs ?? member.seated_ms)],
+  const { seated_ms: seated, staged_ms: staged, wired_up_ms: wiredUp } = member;
+  const left = member.left_ms ?? end;
+  const ofOnlyStep = [
+    ["staging", staged === null ? null : seated],
+    ["wire-up", wiredUp === null ? null : (staged ?? seated)],
+    ["running", wiredUp ?? staged ?? seated],
     ["exit", isInTrouble(member) || group.state === "failed" ? null : member.exiting_ms],
-  ].filter(([, from]) => from !== null);
-  const spans = phases.map(([name, from], i) => [name, from, phases[i + 1]?.[1] ?? member.left_ms ?? end]);
+  ];
+  const ofManySteps = group.usage
+    .filter(([, from], i) => seated !== null && from < left && (group.usage[i + 1]?.[1] ?? end) > seated)
+    .map(([name, from]) => [name, Math.max(from, seated)]);
+  const later = hasManySteps(group) ? ofManySteps : ofOnlyStep.filter(([, from]) => from !== null);
+  const phases = [["waiting", member.arrived_ms], ...later];
+  const spans = phases.map(([name, from], i) => [name, from, phases[i + 1]?.[1] ?? left]);
   if (isInTrouble(member) && spans.length > 1) spans.at(-1)[0] = "failed";
   return withHint(lane(spans, start, end), jobHint(group, member, end));
 }
@@ -246,11 +284,13 @@ function plan(submission, now) {
 function groupSection(group, submission, now) {
   const hasFailed = group.state === "failed";
   const isTrouble = group.trouble.length > 0;
-  const state = isTrouble && !hasFailed ? `${group.state}, in trouble` : group.state;
+  const isAtWork = !hasManySteps(group) || [...group.steps, ...group.scripts].some(isUnderWay);
+  const isIdle = group.state === "running" && !isAtWork;
+  const state = `${isIdle ? "idle" : group.state}${isTrouble && !hasFailed ? ", in trouble" : ""}`;
   const trouble = group.trouble.map((line) => element("p", "cause", line));
   const lines = hasFailed ? [`failed ${duration(now - group.ended_ms)} ago`, ...group.summary.slice(1)] : group.summary;
   const summary = element("p", "", lines.join(" · "));
-  const chart = group.members.length ? timeline(group, now) : [];
+  const chart = group.members.length ? timeline(withUsage(group), now) : [];
   const words = [...trouble, summary, ...plan(submission, now), ...(isTrouble ? [advice(group.name)] : [])];
   const parts = [heading(group.name, state, isTrouble), ...words, ...chart];
   const isAlarming = isTrouble && now - (group.ended_ms ?? now) < FRESH_FAILURE_MS;
