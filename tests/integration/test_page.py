@@ -298,3 +298,32 @@ def test_spares_and_hosts_that_wait_for_a_restart_do_not_look_busy(cluster, brow
     assert text_of(browser, "h2") == ["g idle, in trouble"]
     cancel(cluster, jobs)
     web.stop()
+
+
+def test_the_page_shows_silence_losses_and_the_pause_before_a_restart(cluster, browser):
+    cluster.server()
+    job = start_job(cluster.head, "sleep", 600, flags=["--max-restarts", 3])
+    web = open_page(cluster, browser)
+    wait_for_hosts(browser, ["running"], "running")
+    assert rows_of(browser) == [] and "restarts in" not in text_of(browser)[0]
+
+    status = cluster.status()
+    (group,) = status["groups"]
+    (step,) = group["steps"]
+    step |= {"silent_ms": 725_000, "losses": [MARKUP, *(f"rank {rank}" for rank in range(9))]}
+    feed(browser, status)
+    shown = MARKUP.replace("\n", r"\u000a")
+    (row,) = rows_of(browser)
+    assert row[3] == "running, silent for 12m"
+    assert row[5].startswith(f"lost: {shown}; rank 0; ") and row[5].endswith("rank 6; and 2 more")
+    assert count(browser, "img") == 0
+
+    step |= {"state": "failed", "activity": "failed", "ended_ms": status["now_ms"], "silent_ms": None, "losses": []}
+    step["cause"] = {"kind": "stalled", "host": None, "signal": None, "exit_status": 1, "text": MARKUP}
+    group["restart_in_ms"] = 30_000
+    feed(browser, status | {"now_ms": status["now_ms"] + 1000})
+    wait_for_text(browser, "restarts in 30s")
+    wait_for_hosts(browser, ["idle"], "idle")
+    assert rows_of(browser)[0][5] == shown and count(browser, "img") == 0
+    cancel(cluster, [job])
+    web.stop()

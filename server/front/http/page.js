@@ -4,6 +4,7 @@
 const MOST_LABELLED_JOBS = 48;
 const MOST_LANES = 32;
 const MOST_LARGE_SQUARES = 1024;
+const MOST_LOSSES = 8;
 const MOST_MISSING_JOBS = 4096;
 const MOST_ROWS = 100;
 const FRESH_FAILURE_MS = 24 * 3600 * 1000;
@@ -236,7 +237,15 @@ function foldingKey(step) {
   if (step.state !== "failed" || !step.cause) return step;
   const { kind, signal, exit_status: status, host, text } = step.cause;
   const words = `${step.title} ${text.replace(` on ${host}`, "")}`.replace(/\d+/g, "");
-  return JSON.stringify([step.program, step.ranks, step.activity, kind, signal, status, words]);
+  return JSON.stringify([step.program, step.ranks, step.activity, kind, signal, status, words, step.losses]);
+}
+
+const silenceOf = ({ silent_ms: ms }) => (ms ? `silent for ${duration(ms).replace(/m\d+s$/, "m")}` : "");
+
+function lossesOf({ losses }) {
+  if (!losses?.length) return "";
+  const rest = losses.length > MOST_LOSSES ? `; and ${losses.length - MOST_LOSSES} more` : "";
+  return `lost: ${losses.slice(0, MOST_LOSSES).join("; ")}${rest}`;
 }
 
 /** One row for `steps`, which have the same key and begin with the newest. */
@@ -246,20 +255,23 @@ function stepCells(steps, now) {
   const numbers = steps.map(({ title }) => Number(title.split(" ").at(-1))).reverse();
   const times = steps.map((one) => (one.ended_ms ?? now) - (one.started_ms ?? one.ordered_ms));
   const isVaried = steps.some(({ cause }) => cause?.text !== step.cause?.text);
+  const cause = step.cause && `${isVaried ? "the last: " : ""}${step.cause.text}`;
   return [
     isFolded ? step.title.replace(/ \d+$/, `s ${ranges(numbers)}`) : step.title,
     step.program,
     step.ranks || "all",
-    isFolded ? `${step.activity} ${steps.length} times` : step.activity,
+    isFolded ? `${step.activity} ${steps.length} times` : [step.activity, silenceOf(step)].filter(Boolean).join(", "),
     [...new Set([Math.min(...times), Math.max(...times)].map(duration))].join(" to "),
-    step.cause && `${isVaried ? "the last: " : ""}${step.cause.text}`,
+    [cause, lossesOf(step)].filter(Boolean).join(" · ") || null,
   ];
 }
 
 /** Steps under way, then queued ones, then those that have ended; among equals the newest first. */
 function stepTable(group, now) {
   const urgency = (step) => (isUnderWay(step) ? 0 : step.state === "queued" ? 1 : 2);
-  const steps = hasManySteps(group) ? [...group.steps].reverse() : [];
+  const isNoteworthy = (step) => silenceOf(step) || lossesOf(step);
+  const steps = hasManySteps(group) || group.steps.some(isNoteworthy) ? [...group.steps].reverse() : [];
+  steps.push(...group.scripts.filter((script) => isUnderWay(script) && isNoteworthy(script)));
   const rows = new Map();
   for (const step of steps.sort((a, b) => urgency(a) - urgency(b))) {
     const key = foldingKey(step);
@@ -289,7 +301,8 @@ function groupSection(group, submission, now) {
   const state = `${isIdle ? "idle" : group.state}${isTrouble && !hasFailed ? ", in trouble" : ""}`;
   const trouble = group.trouble.map((line) => element("p", "cause", line));
   const lines = hasFailed ? [`failed ${duration(now - group.ended_ms)} ago`, ...group.summary.slice(1)] : group.summary;
-  const summary = element("p", "", lines.join(" · "));
+  const pause = group.restart_in_ms ? [`restarts in ${duration(group.restart_in_ms)}`] : [];
+  const summary = element("p", "", [...pause, ...lines].join(" · "));
   const chart = group.members.length ? timeline(withUsage(group), now) : [];
   const words = [...trouble, summary, ...plan(submission, now), ...(isTrouble ? [advice(group.name)] : [])];
   const parts = [heading(group.name, state, isTrouble), ...words, ...chart];
