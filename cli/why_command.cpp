@@ -11,6 +11,7 @@
 #include "status/submission.h"
 #include "supervisor/job_script.h"
 #include "supervisor/scheduler_commands.h"
+#include "support/range_list.h"
 #include "support/text.h"
 
 namespace rdv::cli {
@@ -94,7 +95,7 @@ const v1::Submission* submission_in(const v1::Status& status, const std::string&
     return found;
 }
 
-int explain(const ServerOptions& server, const std::string& name, bool as_json) {
+int explain(const ServerOptions& server, const std::string& name, std::optional<std::int64_t> step, bool as_json) {
     const auto timeout_ms = server.timeout_ms(query_timeout);
     BlockingClient client(server.uri(), timeout_ms);
     v1::Request request;
@@ -104,17 +105,28 @@ int explain(const ServerOptions& server, const std::string& name, bool as_json) 
 
     const auto* submission = submission_in(status, name);
     submit::SchedulerCommands commands(client, scheduler_timeout);
-    auto diagnosis = diagnose(
-        name, status,
-        {[&](const v1::Member& job) { return ask_about_job(job, submission, commands.runner()); },
-         [&] {
-             return list_jobs(submission != nullptr ? *submission : arrays_in(status, commands.runner()), commands);
-         }});
+    const SchedulerQueries queries{
+        [&](const v1::Member& job) { return ask_about_job(job, submission, commands.runner()); },
+        [&] {
+            return list_jobs(submission != nullptr ? *submission : arrays_in(status, commands.runner()), commands);
+        }};
+    const bool is_about_step = step && !status.groups().empty();
+    auto diagnosis = is_about_step ? diagnose_step(status, static_cast<std::uint64_t>(*step), queries)
+                                   : diagnose(name, status, queries);
+    if (!diagnosis && is_about_step) {
+        RangeList known;
+        for (const auto& one : status.groups(0).steps()) {
+            known.add(static_cast<std::uint32_t>(one.number()));
+        }
+        throw std::runtime_error(
+            fmt::format("the server knows no step {} of group {}{}", *step, in_quotes(name),
+                        known.empty() ? "" : "; it keeps only the newest, which are " + known.text()));
+    }
     if (!diagnosis) {
         throw std::runtime_error(
             fmt::format("the server knows no group {}; `rdv status` lists those that it does", in_quotes(name)));
     }
-    if (submission != nullptr) {
+    if (submission != nullptr && !is_about_step) {
         // The scheduler has just given a newer estimate than the submission has.
         diagnosis->lines = batch::followed_by(std::move(diagnosis->lines), plan_of(*submission, INT64_MAX));
         diagnosis->lines = batch::followed_by(std::move(diagnosis->lines), troubles_of(*submission));
@@ -139,15 +151,19 @@ void add_why_command(CommandLine& rdv) {
     struct Arguments {
         ServerOptions server;
         std::string group;
+        std::optional<std::int64_t> step;
         bool json = false;
     };
     const auto given = std::make_shared<Arguments>();
     auto& command = rdv.subcommand("why", "Say why a group has failed, or what it waits for");
     command.option("GROUP", "", given->group, "The group", CommandLine::Need::required);
+    command.number("--step", "STEP", given->step, 1, INT64_MAX,
+                   "Only this step, by the number that `rdv status` shows");
     command.flag("--json", given->json, "Print JSON");
     given->server.add_to(command);
-    command.examples({"rdv why ocean", "rdv why ocean --json | jq -r .kind"});
-    command.action([given] { return explain(given->server, checked_name(given->group, "GROUP"), given->json); });
+    command.examples({"rdv why ocean", "rdv why ocean --step 3", "rdv why ocean --json | jq -r .kind"});
+    command.action(
+        [given] { return explain(given->server, checked_name(given->group, "GROUP"), given->step, given->json); });
 }
 
 } // namespace rdv::cli

@@ -27,6 +27,7 @@ add_library(rdv_launch STATIC
   node/node.cpp
   files/results.cpp
   node/scheduler_signals.cpp
+  step/launch.cpp
   step/script.cpp
   step/service_names.cpp
   step/programs.cpp
@@ -67,6 +68,9 @@ add_library(rdv_launch STATIC
   pmix/name_service.cpp
   pmix/tool_contact.cpp
   pmix/endpoints.cpp
+  pmix/tolerance.cpp
+  watch/signs_of_life.cpp
+  watch/watchdog.cpp
 )
 # Nothing of rdv's refers to it, so it has to be part of the program itself.
 target_sources(rdv_launch INTERFACE pmix/pmix_accept.cpp)

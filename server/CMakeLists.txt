@@ -20,13 +20,16 @@ add_library(rdv_core STATIC
   core/names/lapsed_names.cpp
   core/calls/leases.cpp
   core/groups/members.cpp
+  core/groups/pauses.cpp
   core/names/names.cpp
   core/names/pairings.cpp
   core/steps/plan.cpp
   core/steps/restarts.cpp
   core/steps/room.cpp
   core/groups/roster.cpp
+  core/steps/silence.cpp
   core/steps/step_calls.cpp
+  core/steps/step_failures.cpp
   core/steps/step_signals.cpp
   core/steps/steps.cpp
   core/groups/stragglers.cpp

@@ -155,7 +155,7 @@ std::string activity_of(const v1::GroupStatus& group, const v1::Member& member) 
     if (member.state() == v1::Member::WAITING && group.has_policy() && group.state() == v1::GroupStatus::RUNNING) {
         return "spare";
     }
-    if (member.state() == v1::Member::RUNNING && is_idle(group)) {
+    if (member.state() == v1::Member::RUNNING && member.is_idle()) {
         return "idle";
     }
     return member.state() == v1::Member::RUNNING && member.exiting_ms() != 0 ? "exiting" : name_of(member.state());

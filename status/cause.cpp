@@ -146,7 +146,8 @@ Cause cause_of(const v1::GroupStatus& group, const v1::Failure& failure, const v
         cause.kind = "handover";
     }
     // rdv has ended these itself, so nothing lies behind them.
-    if (failure.kind() == v1::Failure::CANCELLED || failure.kind() == v1::Failure::OUT_OF_TIME) {
+    if (failure.kind() == v1::Failure::CANCELLED || failure.kind() == v1::Failure::OUT_OF_TIME ||
+        failure.kind() == v1::Failure::STALLED || failure.kind() == v1::Failure::NOT_DONE) {
         return cause;
     }
     const auto failed_ms = step != nullptr && step->failed_ms() != 0 ? step->failed_ms() : group.ended_ms();
@@ -222,7 +223,8 @@ const v1::StepStatus* failed_step_of(const v1::GroupStatus& group) {
         return step;
     }
     // A step's own lines say more than the script's. Ranks of an MPI's own mpirun print only through the script.
-    const bool has_own_lines = step != nullptr && step->kind() != v1::SHELL && step->failure().has_rank() &&
+    const bool has_own_lines = step != nullptr && step->kind() != v1::SHELL &&
+                               (step->failure().has_rank() || !step->evidence().stacks().empty()) &&
                                step->started_ms() >= script->started_ms() && &*last == &*group.steps().rbegin();
     return has_own_lines ? step : &*script;
 }

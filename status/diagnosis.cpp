@@ -63,11 +63,35 @@ public:
         default:
             examine_finished(group);
         }
+        for (const auto& step : group.steps()) {
+            if (is_under_way(step) || (!group.policy().held() && step.restarts() == group.restarts())) {
+                add_watch_lines(group, step);
+            }
+        }
         add_predecessor(group);
         return std::move(diagnosis_);
     }
 
+    Diagnosis of(const v1::GroupStatus& group, const v1::StepStatus& step) {
+        diagnosis_.state = name_of(group.state());
+        if (step.has_failure()) {
+            add_failed_step(group, step);
+        } else {
+            const auto since_ms = std::max({step.ordered_ms(), step.started_ms(), step.ended_ms()});
+            add_line(step.ended_ms() != 0 ? fmt::format("{} finished {}", title_of(group, step), ago(since_ms, now_ms_))
+                                          : fmt::format("{} has been {} for {}", title_of(group, step),
+                                                        name_of(step.state()), time_between(since_ms, now_ms_)));
+            diagnosis_.step = &step;
+        }
+        add_watch_lines(group, step);
+        return std::move(diagnosis_);
+    }
+
 private:
+    void add_watch_lines(const v1::GroupStatus& group, const v1::StepStatus& step) {
+        std::ranges::copy(watch_lines(group, step), std::back_inserter(diagnosis_.lines));
+    }
+
     void add_line(std::string line) { diagnosis_.lines.push_back(std::move(line)); }
 
     /// Adds the lines of a cause. The first cause that is added also sets the diagnosis's kind and job.
@@ -113,11 +137,15 @@ private:
 
     void add_failed_step(const v1::GroupStatus& group) {
         if (const auto* step = failed_step_of(group)) {
-            add_cause(fmt::format("{}{}: ", outcome_of(group, *step),
-                                  step->failed_ms() == 0 ? "" : " " + ago(step->failed_ms(), now_ms_)),
-                      cause_of(group, step->failure(), step, queries_.about_job));
-            show_evidence(group, *step);
+            add_failed_step(group, *step);
         }
+    }
+
+    void add_failed_step(const v1::GroupStatus& group, const v1::StepStatus& step) {
+        add_cause(fmt::format("{}{}: ", outcome_of(group, step),
+                              step.failed_ms() == 0 ? "" : " " + ago(step.failed_ms(), now_ms_)),
+                  cause_of(group, step.failure(), &step, queries_.about_job));
+        show_evidence(group, step);
     }
 
     void examine_failed(const v1::GroupStatus& group, const std::string& lead) {
@@ -160,7 +188,9 @@ private:
             add_files_of(diagnosis_.job);
         }
         add_failed_step(group);
-        if (group.vacancies() > 0) {
+        if (group.restart_at_ms() != 0) {
+            add_line("it pauses, and starts again in " + time_between(now_ms_, group.restart_at_ms()));
+        } else if (group.vacancies() > 0) {
             add_line(counted(group.vacancies(), "place") + " to fill");
             add_outlook(group, members_needed(group));
         } else if (troubles.empty()) {
@@ -253,6 +283,17 @@ private:
 };
 
 } // namespace
+
+std::optional<Diagnosis> diagnose_step(const v1::Status& status, std::uint64_t number,
+                                       const SchedulerQueries& queries) {
+    for (const auto& group : status.groups()) {
+        if (const auto step = std::ranges::find(group.steps(), number, &v1::StepStatus::number);
+            step != group.steps().end()) {
+            return DiagnosisBuilder(group.name(), status, queries).of(group, *step);
+        }
+    }
+    return std::nullopt;
+}
 
 std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status, const SchedulerQueries& queries) {
     DiagnosisBuilder builder(name, status, queries);

@@ -41,5 +41,8 @@ struct Diagnosis {
 /// `status` is that of the one group, with its predecessor. Nothing if the server knows nothing of the name.
 [[nodiscard]] std::optional<Diagnosis> diagnose(const std::string& name, const v1::Status& status,
                                                 const SchedulerQueries& queries);
+/// The same for one step of that group. Nothing if the server does not know the step.
+[[nodiscard]] std::optional<Diagnosis> diagnose_step(const v1::Status& status, std::uint64_t number,
+                                                     const SchedulerQueries& queries);
 
 } // namespace rdv

@@ -1,5 +1,5 @@
 // Which of the ranks' lines may explain a failure, and how many of them are kept. The launcher merges its ranks'
-// evidence and the server its parts', so a step has at most about 16 KiB of it, however many ranks it has.
+// evidence and the server its parts', so a step has at most about 32 KiB of it, however many ranks it has.
 #pragma once
 
 #include <optional>
@@ -14,6 +14,8 @@ inline constexpr int most_errors = 6;
 /// An error's first line, and those that follow it.
 inline constexpr int lines_of_error = 4;
 inline constexpr std::size_t line_bytes = 240;
+/// The rarest stacks come first, so those that are cut off say least.
+inline constexpr std::size_t stacks_bytes = 16384;
 /// An error that was printed longer than this before a failure is not taken for its cause.
 inline constexpr std::int64_t recent_ms = 60'000;
 

@@ -56,16 +56,17 @@ std::string describe(const v1::Failure& failure) {
                      (failure.advice().empty() ? "" : "; " + failure.advice()));
 }
 
-std::string pointer_to_why(const std::string& group) {
+std::string pointer_to_why(const std::string& group, std::uint64_t step) {
     const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
     // Other names would have to be quoted for the reader's shell.
     const bool can_be_typed = std::ranges::all_of(group, is_plain) && !group.starts_with('-');
-    return fmt::format("`rdv why {}` says more", can_be_typed ? group : "GROUP");
+    return fmt::format("`rdv why {}{}` says more", can_be_typed ? group : "GROUP",
+                       step == 0 ? "" : fmt::format(" --step {}", step));
 }
 
 int exit_status_of(const v1::Failure& failure) {
     constexpr int status_mask = 0xff;
-    if (failure.kind() == v1::Failure::RAN_TOO_LONG) {
+    if (failure.kind() == v1::Failure::RAN_TOO_LONG || failure.kind() == v1::Failure::STALLED) {
         return status_if_too_long;
     }
     const int status =

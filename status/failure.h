@@ -17,7 +17,7 @@ inline constexpr int status_if_too_long = 124;
 [[nodiscard]] std::string describe(const v1::Failure& failure);
 
 /// "`rdv why ocean` says more", to follow the news of a failure.
-[[nodiscard]] std::string pointer_to_why(const std::string& group);
+[[nodiscard]] std::string pointer_to_why(const std::string& group, std::uint64_t step = 0);
 
 /// The status that every job of the group exits with. Never 0.
 [[nodiscard]] int exit_status_of(const v1::Failure& failure);

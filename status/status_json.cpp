@@ -73,7 +73,10 @@ Json step_json(const v1::GroupStatus& group, const v1::StepStatus& step) {
             {"ordered_ms", or_null(step.ordered_ms())},
             {"started_ms", or_null(step.started_ms())},
             {"ended_ms", or_null(step.ended_ms())},
-            {"cause", failure_json(step.failure())}};
+            {"cause", failure_json(step.failure())},
+            {"silent_ms", or_null(step.silent_ms())},
+            {"losses", list(step.losses(), [](const v1::Failure& loss) { return describe(loss); })},
+            {"loss_count", step.loss_count()}};
 }
 
 Json member_json(const v1::GroupStatus& group, const v1::Member& member) {
@@ -136,6 +139,7 @@ Json group_json(const v1::GroupStatus& group, std::int64_t now_ms) {
             {"running_host_ms", group.running_host_ms()},
             {"idle_share", idle_share(group.waiting_host_ms(), group.running_host_ms())},
             {"free_restarts", group.free_restarts()},
+            {"restart_in_ms", group.restart_at_ms() == 0 ? Json() : Json(group.restart_at_ms() - now_ms)},
             {"scripts", list(group.scripts(), [&](const auto& step) { return step_json(group, step); })}};
 }
 
@@ -151,6 +155,16 @@ Json fence_json(const v1::FenceStatus& fence) {
     return {{"name", fence.name()},          {"round", fence.round()},     {"group", or_null(fence.group())},
             {"size", fence.size()},          {"arrived", fence.arrived()}, {"missing", or_null(fence.missing())},
             {"opened_ms", fence.opened_ms()}};
+}
+
+Json port_json(const v1::PortStatus& port) {
+    return {{"place", port.place()},
+            {"accepting", port.accepting()},
+            {"connecting", port.connecting()},
+            {"first_waiter", client_json(port.first_waiter())},
+            {"waiting_since_ms", port.waiting_since_ms()},
+            {"connected", port.connected()},
+            {"last_connected", list(port.last_connected(), client_json)}};
 }
 
 Json phase_json(const v1::GroupStatus& group, const Phase& phase) {
@@ -227,7 +241,8 @@ std::string status_json(const v1::Status& status) {
          {"names", list(status.names(), name_json)},
          {"fences", list(status.fences(), fence_json)},
          {"queued_groups", queued_groups_json(status)},
-         {"submissions", list(status.submissions(), submission_json)}});
+         {"submissions", list(status.submissions(), submission_json)},
+         {"ports", list(status.ports(), port_json)}});
 }
 
 std::string processes_json(const v1::GroupStatus& group) {
@@ -283,6 +298,7 @@ std::string why_json(const Diagnosis& diagnosis, const v1::Status& status) {
                  {"last_lines", list(step.evidence().last_lines(), excerpt_json)},
                  {"errors", list(step.evidence().errors(), excerpt_json)},
                  {"more_errors", step.evidence().more_errors()},
+                 {"stacks", or_null(step.evidence().stacks())},
                  {"files", list(diagnosis.files, file_json)},
                  {"missing_jobs", absence.jobs},
                  {"missing", or_null(absence.indices)},

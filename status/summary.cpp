@@ -76,6 +76,23 @@ std::string steps_line(const v1::GroupStatus& group) {
                        counted(under_way, "step"), busy_slots_in(group), counted(slots_in(group), "slot"), queued);
 }
 
+void add_silences_and_losses(Lines& lines, const v1::GroupStatus& group, std::int64_t now_ms) {
+    constexpr std::size_t most_lines = 8;
+    const auto first = lines.size();
+    for (const auto* steps : {&group.scripts(), &group.steps()}) {
+        for (const auto& step : *steps) {
+            const bool is_current = group.policy().held() ? is_under_way(step) : step.restarts() == group.restarts();
+            if (is_current && lines.size() < first + most_lines) {
+                std::ranges::copy(watch_lines(group, step), std::back_inserter(lines));
+            }
+        }
+    }
+    if (group.restart_at_ms() != 0) {
+        lines.push_back(fmt::format("its last attempts got nowhere, so it pauses for another {}",
+                                    time_between(now_ms, group.restart_at_ms())));
+    }
+}
+
 void add_interruptions(Lines& lines, const v1::GroupStatus& group) {
     const auto& members = group.members();
     const auto is_interrupted = [](const v1::Member& member) { return member.interrupted_by() != 0; };
@@ -113,12 +130,28 @@ std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t n
     if (group.policy().held() && group.state() == v1::GroupStatus::RUNNING) {
         lines.push_back(steps_line(group));
     }
+    add_silences_and_losses(lines, group, now_ms);
     add_interruptions(lines, group);
     if (goes_on) {
         add_places_and_deadline(lines, group, now_ms);
     }
     if (group.waiting_host_ms() + group.running_host_ms() != 0) {
         lines.push_back(host_hours_text(group.waiting_host_ms(), group.running_host_ms()));
+    }
+    return lines;
+}
+
+std::vector<std::string> watch_lines(const v1::GroupStatus& group, const v1::StepStatus& step) {
+    const auto title =
+        group.policy().held() || group.policy().max_restarts() > 0 ? title_of(group, step) : "the program";
+    Lines lines;
+    if (step.silent_ms() != 0) {
+        lines.push_back(fmt::format("{} has been silent for {}", title,
+                                    time_between(0, static_cast<std::int64_t>(step.silent_ms()))));
+    }
+    if (!step.losses().empty()) {
+        lines.push_back(fmt::format("{} went on after {}{}: {}", title, counted(step.loss_count(), "failure"),
+                                    step.loss_count() == 1 ? "" : "; the last", describe(*step.losses().rbegin())));
     }
     return lines;
 }

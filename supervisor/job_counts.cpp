@@ -103,6 +103,10 @@ GroupPhase phase_of(const v1::GroupStatus& group) {
         const auto optional = group.min_jobs() != 0 ? group.jobs() - group.min_jobs() : 0;
         return !runs && needs_hosts && group.vacancies() > optional ? GroupPhase::waiting : GroupPhase::open;
     }
+    // A spawn that is queued waits for a job in a lost one's place.
+    if (runs && group.policy().tolerance() == v1::TOLERATE_RANKS) {
+        return has_step(group, v1::StepStatus::QUEUED) ? GroupPhase::waiting : GroupPhase::open;
+    }
     if (group.policy().max_restarts() == 0 || (runs && group.restarts() >= most_restarts_of(group))) {
         return GroupPhase::last_attempt;
     }

@@ -112,7 +112,7 @@ private:
         } else if (step_.state() == v1::StepStatus::FAILED) {
             end(exit_status_of(step_.failure()),
                 fmt::format("step {} of group {} failed: {}; {}", step_.number(), in_quotes(options_.group),
-                            describe(step_.failure()), pointer_to_why(options_.group)));
+                            describe(step_.failure()), pointer_to_why(options_.group, step_.number())));
         } else {
             follow();
         }

@@ -10,6 +10,7 @@
 #include "launcher/step/step_options.h"
 #include "proto/limits.h"
 #include "support/command_line.h"
+#include "support/subprocess.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -53,11 +54,33 @@ void check_slots(const launch::Options& options) {
     }
 }
 
-void complete_policy(const LaunchArguments& arguments, launch::Options& options) {
-    if (arguments.has("--restart-on") && !arguments.has("--max-restarts")) {
-        throw UsageError("--restart-on needs --max-restarts N");
+void check_syntax(const std::string& until) {
+    constexpr std::size_t most_bytes = 4096;
+    if (until.size() > most_bytes) {
+        throw UsageError(fmt::format("--until takes {} bytes at most; put the command in a script", most_bytes));
     }
-    for (const auto* flag : {"--max-restarts", "--start-early"}) {
+    if (const auto result = run_subprocess({.words = {"/bin/sh", "-n", "-c", until}}); !result.succeeded()) {
+        throw UsageError("--until needs a command for /bin/sh, which says: " + printable(in_one_line(result.errors)));
+    }
+}
+
+void complete_policy(const LaunchArguments& arguments, launch::Options& options) {
+    for (const auto* flag : {"--restart-on", "--restart-pause"}) {
+        if (arguments.has(flag) && !arguments.has("--max-restarts")) {
+            throw UsageError(fmt::format("{} needs --max-restarts N", flag));
+        }
+    }
+    if (const auto& causes = options.policy.restart_on(); std::ranges::count(causes, v1::Failure::STALLED) > 0 &&
+                                                          options.step.stall_ms() == 0 && !options.policy.held()) {
+        throw UsageError("--restart-on stall needs --stall TIME");
+    }
+    if (!options.policy.until().empty()) {
+        check_syntax(options.policy.until());
+    }
+    options.policy.set_stall_ms(options.step.stall_ms());
+    options.policy.set_watches_progress(!options.step.progress().empty());
+    options.policy.set_tolerance(static_cast<v1::Tolerance>(options.step.tolerance()));
+    for (const auto* flag : {"--max-restarts", "--start-early", "--until"}) {
         if (arguments.has(flag) && options.policy.held() && options.command.empty()) {
             throw UsageError(fmt::format("{} is for a held group's script; name one after --", flag));
         }

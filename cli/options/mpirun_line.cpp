@@ -19,7 +19,7 @@ bool is_among(const TypedOption& option, std::string_view names) {
 
 bool is_rdvs_own(const TypedOption& option) {
     return is_among(option, "group uri ranks label label-host output-from capture start-stopped stage collect export "
-                            "torch no-mpi grace share-devices require-devices");
+                            "torch no-mpi grace share-devices require-devices stall progress tolerate");
 }
 
 bool means_the_same(const TypedOption& option) {
@@ -38,7 +38,8 @@ bool means_the_same(const TypedOption& option) {
     }
     return is_among(option,
                     "n np c N npernode ppn perhost pernode wd wdir x genv env genvlist envlist genvall envall l "
-                    "prepend-rank stdin allow-run-as-root oversubscribe nooversubscribe q quiet report-bindings");
+                    "prepend-rank stdin allow-run-as-root oversubscribe nooversubscribe q quiet report-bindings "
+                    "enable-recovery with-ft");
 }
 
 /// The settings by which an MPI's launcher places ranks, or treats their variables, output and ends.
@@ -48,7 +49,8 @@ Variables launcher_settings_among(const Variables& variables, const std::string&
                                      "*_MCA_mca_base_env*", "*_MCA_mpi_ft*", "HYDRA_BINDING", "HYDRA_MAPPING",
                                      "HYDRA_MEMBIND", "HYDRA_ENV", "*HYDRA_HOST_FILE", "I_MPI_PERHOST", "I_MPI_PIN_*",
                                      "I_MPI_JOB_TIMEOUT", "I_MPI_GTOOL", "MPIEXEC_PREFIX_*"}),
-        {"*_leave_session_attached", "*_tmpdir_base", "*_precondition_transports", "*_oversubscribe"});
+        {"*_leave_session_attached", "*_tmpdir_base", "*_precondition_transports", "*_oversubscribe",
+         "*_enable_recovery"});
     std::erase_if(settings, [&](const auto& setting) { return setting.second == folder + "/" + setting.first; });
     return settings;
 }

@@ -189,8 +189,30 @@ std::vector<Option> failure_options() {
         {for_jobs, "--max-restarts", "N",
          "Start the program or script again after a failure, up to N times (default: 0)",
          [](In in) { in.policy.set_max_restarts(in.number(0, most_restarts)); }},
-        {for_jobs, "--restart-on", "CAUSES", "Restart only after these: crash,error,lost,interrupt",
+        {for_jobs, "--restart-on", "CAUSES", "Restart only after these: crash,error,lost,interrupt,stall",
          [](In in) { read_restart_causes(in, in.policy); }},
+        {for_jobs, "--restart-pause", "TIME",
+         "Wait this long after an attempt that has failed quickly (default: from 0 up to 1m)",
+         [](In in) { in.policy.set_restart_pause_ms(in.milliseconds()); }},
+        {for_jobs, "--until", "COMMAND", "After each attempt, this shell command exits with 0 if the work is done",
+         [](In in) { in.policy.set_until(in.not_empty("a shell command")); }},
+        {for_any_step, "--stall", "TIME", "End the ranks if none has printed, or made --progress, for this long",
+         [](In in) { in.step.set_stall_ms(in.milliseconds_with_unit()); }},
+        {for_any_step, "--progress", "PATTERN...", "The work goes on as long as files that match this change",
+         [](In in) { in.step.add_progress(in.not_empty("a pattern")); }},
+        {for_any_step, "--tolerate", "children|ranks",
+         "Go on when a disconnected spawned world fails, or with Open MPI 5's ULFM, when any rank dies",
+         [](In in) {
+             in.step.set_tolerance(in.one_of({"children", "ranks"}) == "ranks" ? v1::TOLERATE_RANKS
+                                                                               : v1::TOLERATE_CHILDREN);
+         }},
+        {mpiexec, "--enable-recovery", "", "As --tolerate children",
+         [](In in) { in.step.set_tolerance(std::max<std::uint32_t>(in.step.tolerance(), v1::TOLERATE_CHILDREN)); }},
+        {mpiexec, "--with-ft", "ulfm", "As --tolerate ranks",
+         [](In in) {
+             static_cast<void>(in.one_of({"ulfm", "mpi"}));
+             in.step.set_tolerance(v1::TOLERATE_RANKS);
+         }},
         {for_jobs, "--spares", "K", "Expect K more jobs than the group needs",
          [](In in) { in.policy.set_spares(in.number(0, limits::group_jobs)); }},
         {submit, "--max-replacements", "N",

@@ -28,6 +28,7 @@ constexpr std::array restart_causes{
     RestartCause{"error", v1::Failure::RANK_ABORTED},    RestartCause{"error", v1::Failure::RANK_MISBEHAVED},
     RestartCause{"lost", v1::Failure::MEMBER_LOST},      RestartCause{"lost", v1::Failure::LAUNCHER_FAILED},
     RestartCause{"interrupt", v1::Failure::INTERRUPTED}, RestartCause{"interrupt", v1::Failure::OUT_OF_TIME},
+    RestartCause{"stall", v1::Failure::STALLED},
 };
 
 std::string in_lower_case(std::string text) {
@@ -72,6 +73,13 @@ std::uint64_t Value::milliseconds() const {
         throw UsageError(why_no_duration(name, text));
     }
     return static_cast<std::uint64_t>(duration->count());
+}
+
+std::uint64_t Value::milliseconds_with_unit() const {
+    if (parse_integer(text) > 0) {
+        refuse(fmt::format("a time with its unit, such as {0}m or {0}s", text));
+    }
+    return milliseconds();
 }
 
 int Value::signal() const {
@@ -140,7 +148,7 @@ void read_stdin(const Value& value, launch::wire::StepOptions& step) {
 }
 
 void read_restart_causes(const Value& value, v1::Policy& policy) {
-    constexpr auto expected = "crash, error, lost or interrupt, or several with commas";
+    constexpr auto expected = "crash, error, lost, interrupt or stall, or several with commas";
     for (const auto word : split(value.not_empty(expected), ',')) {
         const auto before = policy.restart_on_size();
         for (const auto& cause : restart_causes) {
@@ -159,11 +167,7 @@ void read_restart_causes(const Value& value, v1::Policy& policy) {
 }
 
 void read_stretch(const Value& value, v1::Policy& policy) {
-    // A bare number is seconds everywhere else in rdv, and minutes for most schedulers.
-    if (const auto number = parse_integer(value.text); number > 0) {
-        value.refuse(fmt::format("a time with its unit, such as {0}m or {0}s", value.text));
-    }
-    if (value.milliseconds() == 0) {
+    if (value.milliseconds_with_unit() == 0) {
         value.refuse("a time above 0");
     }
     policy.set_stretch_ms(value.milliseconds());

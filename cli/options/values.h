@@ -19,6 +19,8 @@ struct Value {
 
     [[nodiscard]] std::uint32_t number(std::uint32_t least, std::uint32_t most) const;
     [[nodiscard]] std::uint64_t milliseconds() const;
+    /// Refuses a bare number, which is seconds everywhere else in rdv, and minutes for most schedulers.
+    [[nodiscard]] std::uint64_t milliseconds_with_unit() const;
     /// Takes USR1, SIGUSR1 or 10.
     [[nodiscard]] int signal() const;
     [[nodiscard]] RangeList ranks() const;

@@ -8,6 +8,7 @@
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
 #include "proto/limits.h"
+#include "proto/policy.h"
 #include "status/submission.h"
 #include "support/text.h"
 
@@ -90,8 +91,8 @@ void check_size(const LaunchArguments& arguments) {
                 fmt::format("--nodes leaves the jobs to rdv, and does not go with {}; give only one of them", flag));
         }
     }
-    if (const auto& policy = arguments.launcher.policy;
-        policy.spares() > 0 && policy.max_restarts() == 0 && !policy.held()) {
+    if (const auto& policy = arguments.launcher.policy; policy.spares() > 0 && !has_use_for_late_jobs(policy) &&
+                                                        arguments.launcher.step.tolerance() != v1::TOLERATE_RANKS) {
         throw UsageError(
             "the hosts of --spares would idle in the same jobs, and could never be used; add --max-restarts N");
     }
@@ -237,7 +238,7 @@ Request read_request(const LaunchArguments& arguments, const std::optional<std::
     const auto& split = arguments.submit.split;
     recipe.set_split(split == "never" ? Recipe::NEVER : split == "always" ? Recipe::ALWAYS : Recipe::AUTO);
     recipe.set_time_ms(static_cast<std::int64_t>(first.policy.stretch_ms()));
-    recipe.set_takes_replacements(first.policy.held() || first.policy.max_restarts() > 0);
+    recipe.set_takes_replacements(has_use_for_late_jobs(first.policy));
     recipe.set_checkpoints(goes_on_from_checkpoints(first.policy));
     recipe.set_spares(arguments.launcher.policy.spares());
     const auto submitted = jobs + recipe.spares() * static_cast<std::uint32_t>(shapes.size());

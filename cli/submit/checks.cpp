@@ -130,6 +130,7 @@ void check_before_submitting(const Recipe& recipe, const std::vector<launch::Opt
             return read.time_limit ? read.time_limit : scheduler->default_time_limit(request.options, environment, run);
         });
         check_staged_paths(shape, request.options, launcher);
+        launch::check_ulfm(launcher, parse_variables(environ));
         point_out_doubts(shape, launcher);
         for (const auto& warning : read.warnings) {
             if (warnings.insert(warning).second) {

@@ -17,6 +17,7 @@
 #include "cli/submit/wait.h"
 #include "host/installation.h"
 #include "launcher/allocation/allocation.h"
+#include "proto/policy.h"
 #include "status/failure.h"
 #include "status/submission.h"
 #include "supervisor/job_script.h"
@@ -284,8 +285,7 @@ const v1::Submission& submission_with_room(const v1::Status& status, const std::
         throw std::runtime_error(fmt::format(
             "the release of rdv that submitted group {} did not store how; submit it again", in_quotes(group)));
     }
-    if (is_current && newest->state() == v1::GroupStatus::RUNNING && !newest->policy().held() &&
-        newest->policy().max_restarts() == 0) {
+    if (is_current && newest->state() == v1::GroupStatus::RUNNING && !has_use_for_late_jobs(newest->policy())) {
         throw std::runtime_error(
             fmt::format("group {} runs, and without --max-restarts it can take no further job", in_quotes(group)));
     }

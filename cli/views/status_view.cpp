@@ -80,6 +80,22 @@ std::string steps_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail
     return rows.size() == 1 ? "" : table(std::move(rows), "  ") + hidden_rows(hidden);
 }
 
+std::string port_text(const v1::PortStatus& port, std::int64_t now_ms) {
+    const auto& waiter = port.first_waiter();
+    auto text = printable(fmt::format("Port: {} on {} has waited {} to {}; {} connected so far", waiter.program(),
+                                      waiter.host(), time_between(port.waiting_since_ms(), now_ms),
+                                      port.accepting() > 0 ? "accept" : "connect", port.connected()));
+    std::vector<std::string> hosts;
+    for (const auto& client : port.last_connected()) {
+        hosts.push_back(printable(client.host()));
+    }
+    if (!hosts.empty()) {
+        text += fmt::format(", {}from {}", hosts.size() < port.connected() ? "the last " : "", fmt::join(hosts, ", "));
+    }
+    const auto others = port.connecting() - (port.accepting() > 0 ? 0 : 1);
+    return text + (others == 0 ? "" : fmt::format("; {} more waiting to connect", others)) + "\n";
+}
+
 std::string group_text(const v1::GroupStatus& group, std::int64_t now_ms, Detail detail) {
     auto lines = summary_of(group, now_ms);
     if (detail.progress_bars && group.state() == v1::GroupStatus::GATHERING) {
@@ -176,6 +192,9 @@ std::string status_text(const v1::Status& status, Detail detail) {
     };
     add_table(status.names(), {"NAME", "BYTES", "KEPT", "PUBLISHER", "PUBLISHED"});
     add_table(status.fences(), {"FENCE", "GROUP", "ARRIVED", "MISSING", "OPENED"});
+    for (const auto& port : status.ports()) {
+        add_section(port_text(port, status.now_ms()));
+    }
     if (hidden > 0) {
         add_section(fmt::format("--all also shows rdv's own names and fences ({}).\n", hidden));
     }

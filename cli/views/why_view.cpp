@@ -29,6 +29,12 @@ std::string evidence_text(const v1::StepStatus& step) {
                            printable(excerpt.host()));
     };
     std::string text;
+    if (!evidence.stacks().empty()) {
+        text += "\nWhere the ranks were:\n";
+        for (const auto line : split(trim(evidence.stacks()), '\n')) {
+            text += line.empty() ? "\n" : fmt::format("  {}\n", printable(line));
+        }
+    }
     // The failed rank's last lines come first. Rank 0's are added at the end if nothing else of it is shown.
     const auto own = std::ranges::find(evidence.last_lines(), failure.rank(), &v1::Excerpt::rank);
     const auto* shown = own != evidence.last_lines().end() ? &*own : nullptr;

@@ -84,6 +84,7 @@ Collector::Collector(Transfer transfer, std::uint32_t first_part, std::uint32_t 
     writer_.emplace(selections_, marks(), collection.started, /*has_run_ranks=*/first_part > 0);
     for (auto part = first_part; part < parts; ++part) {
         auto& sender = senders_.emplace_back();
+        sender.is_needed = !collection.lost_parts.contains(part);
         sender.in.emplace(
             this->transfer().lease, stream(from_sender(part), lease_of_part(this->transfer().step_id, part)),
             [this, number = part - first_part](const v1::Chunk& chunk) {
@@ -126,7 +127,7 @@ void Collector::receive(std::uint32_t number, const std::string& bytes) {
 
 void Collector::note_gone(Sender& sender) {
     ++gone_;
-    lost_ += sender.stage == Stage::complete ? 0 : 1;
+    lost_ += sender.stage == Stage::complete || !sender.is_needed ? 0 : 1;
     advance([&] { reach(sender, Stage::complete); });
     if (gone_ == senders_.size() && on_all_gone_) {
         std::exchange(on_all_gone_, {})();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "launcher/files/collect_writer.h"
 #include "launcher/files/transfer.h"
@@ -19,6 +20,8 @@ struct Collection {
     StartTimes started;
     /// The host's ranks have not ended in order, so their files may be unfinished.
     bool is_partial = false;
+    /// The step has gone on without ranks of these parts, so it need not have their files.
+    std::set<std::uint32_t> lost_parts;
 };
 
 /// Construct it only once the part's ranks are gone. It fails with the collector's cause if that has one.
@@ -59,6 +62,7 @@ private:
     struct Sender {
         Stage stage = Stage::running;
         std::optional<ChunkReader> in;
+        bool is_needed = true;
     };
 
     void receive(std::uint32_t number, const std::string& bytes);

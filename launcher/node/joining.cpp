@@ -83,6 +83,7 @@ void warn_of_unused_nodes() {
 void check_before_the_wait(const Options& options, const Variables& variables) {
     if (!options.command.empty() && options.ranks > 0 && options.job_script.text().empty()) {
         check_program_early(options, variables);
+        check_ulfm(options, variables);
     }
     static_cast<void>(endpoint_exchange(variables));
     check_staged_paths(options);

@@ -14,6 +14,7 @@
 #include "launcher/process/program.h"
 #include "launcher/process/signals.h"
 #include "launcher/step/step.h"
+#include "proto/policy.h"
 #include "status/failure.h"
 #include "supervisor/delays.h"
 #include "support/worker.h"
@@ -132,8 +133,7 @@ private:
 
     /// Some releases of Slurm do not requeue a job that has ended by itself within its grace time.
     void await_requeue() {
-        const bool is_replaced =
-            options_.is_submitted && (options_.policy.held() || options_.policy.max_restarts() > 0);
+        const bool is_replaced = options_.is_submitted && has_use_for_late_jobs(options_.policy);
         if (preemption_end_ && !is_replaced) {
             sweep_.start(
                 std::chrono::ceil<std::chrono::milliseconds>(*preemption_end_ - std::chrono::steady_clock::now()) +

@@ -4,6 +4,7 @@
 
 #include "launcher/process/life_cycle.h"
 #include "launcher/process/signals.h"
+#include "proto/policy.h"
 #include "status/failure.h"
 #include "support/text.h"
 
@@ -79,7 +80,8 @@ void NodeLife::steps_done(const std::vector<StepOutcome>& outcomes) {
     if (open_steps_ == 0 && takes_steps_ && !options_.policy.held()) {
         if (!outlasts_steps()) {
             await_release();
-        } else if (last_failure_ && !is_last_attempt_) {
+        } else if (last_failure_ && !is_last_attempt_ &&
+                   std::ranges::count(outcomes, v1::CHECK, &StepOutcome::kind) == 0) {
             await_restart(*last_failure_);
         }
     }
@@ -165,7 +167,7 @@ void NodeLife::ring(Alarm alarm) {
 
 /// Whether the group may give this job another step after its first, other than a spawned one.
 bool NodeLife::outlasts_steps() const {
-    return options_.policy.held() || options_.policy.max_restarts() > 0;
+    return options_.policy.held() || members_stay(options_.policy);
 }
 
 /// Whether a job that gets this answer is just one too many, as the user had to expect.
@@ -191,7 +193,11 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
     if (!takes_steps_) {
         return;
     }
-    const bool is_spawned = assignment.plan().root() != 0;
+    if (assignment.plan().order().kind() == v1::CHECK) {
+        ++open_steps_;
+        effects_.emplace_back(StartStep{assignment});
+        return;
+    }
     idle_alarm_.reset();
     const auto most_restarts = options_.policy.max_restarts() + assignment.plan().free_restarts();
     is_last_attempt_ = assignment.plan().restarts() >= most_restarts;
@@ -199,15 +205,15 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
         effects_.emplace_back(
             Tell{fmt::format("starting the {} again: restart {} of at most {}",
                              options_.policy.held() ? "script" : "program", restarts, most_restarts)});
+        last_failure_.reset();
         if (options_.policy.held()) {
-            last_failure_.reset();
             effects_.emplace_back(Order::end_daemons);
         }
     }
     ++open_steps_;
     effects_.emplace_back(StartStep{assignment});
     // Most programs never spawn, and one that has is likely to do so again.
-    if (outlasts_steps() || is_spawned) {
+    if (outlasts_steps() || assignment.plan().root() != 0) {
         sandbox_is_due_ = true;
         effects_.emplace_back(SetAlarm{Alarm::next_sandbox, time_for_ranks_to_start});
     }
@@ -215,10 +221,11 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
 
 /// A held job answers only for its script, and a job that may restart only for the last start of its own program.
 void NodeLife::note_outcome(const StepOutcome& outcome) {
-    if (outcome.is_script) {
+    if (outcome.kind == v1::SCRIPT) {
         last_failure_ = outcome.failure;
     }
-    if (options_.policy.held() || (outcome.is_spawned && (!outcome.was_ready || outlasts_steps()))) {
+    if (options_.policy.held() || outcome.kind == v1::CHECK ||
+        (outcome.is_spawned && (!outcome.was_ready || outcome.may_fail_alone || outlasts_steps()))) {
         return;
     }
     was_warned_ = outcome.was_warned;

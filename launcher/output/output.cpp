@@ -77,7 +77,13 @@ bool Output::add_lines(Rank rank, bool is_stderr, std::string_view lines) {
     if (callbacks_.on_lines) {
         callbacks_.on_lines(rank, is_stderr, lines);
     }
+    has_added_lines_ = true;
     return true;
+}
+
+bool Output::has_been_busy() {
+    const auto busy = std::ranges::count_if(relays_, [](const auto& relay) { return relay->has_been_busy(); });
+    return std::exchange(has_added_lines_, false) || busy > 0;
 }
 
 void Output::start() {

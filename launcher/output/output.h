@@ -37,6 +37,8 @@ public:
     void tell(std::string_view text);
     /// Adds whole lines that a rank has sent through its launcher. False if a slow reader has left no room for them.
     [[nodiscard]] bool add_lines(Rank rank, bool is_stderr, std::string_view lines);
+    /// As in OutputRelay.
+    [[nodiscard]] bool has_been_busy();
     [[nodiscard]] bool started() const { return !relays_.empty(); }
     [[nodiscard]] const LastLines& last_lines() const { return last_lines_; }
 
@@ -69,6 +71,7 @@ private:
     Descriptor real_stderr_;
     std::size_t open_relays_ = 0;
     int error_ = 0;
+    bool has_added_lines_ = false;
 };
 
 } // namespace rdv::launch

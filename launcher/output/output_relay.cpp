@@ -1,6 +1,7 @@
 #include "launcher/output/output_relay.h"
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <cstdlib>
 #include <mutex>
@@ -53,6 +54,8 @@ public:
             callbacks_.on_finished(error_ == EPIPE ? 0 : error_);
         }
     }
+
+    bool has_been_busy() { return has_read_.exchange(false) || is_writing_; }
 
     /// Returns whether run() has come to its end.
     bool drop_callbacks() {
@@ -112,6 +115,9 @@ private:
             pipe.reset();
             return;
         }
+        if (sources_[source].rank) {
+            has_read_ = true;
+        }
         const std::string_view bytes(buffer_.data(), static_cast<std::size_t>(count));
         emit(source, sources_[source].is_verbatim ? std::string(bytes) : splitters_[source].add(bytes, Clock::now()));
         // When the reader has gone, as `head` does, the rank gets the SIGPIPE that it would get alone.
@@ -145,7 +151,9 @@ private:
     void write(std::string_view text) {
         while (!text.empty() && error_ == 0) {
             const auto piece = leading_lines(text, atomic_bytes_);
+            is_writing_ = true;
             error_ = write_all(stream_.get(), piece) ? 0 : errno;
+            is_writing_ = false;
             text.remove_prefix(piece.size());
         }
     }
@@ -160,6 +168,8 @@ private:
     std::array<char, 65536> buffer_{};
     std::size_t atomic_bytes_ = PIPE_BUF;
     int error_ = 0;
+    std::atomic<bool> has_read_ = false;
+    std::atomic<bool> is_writing_ = false;
 
     std::mutex callbacks_mutex_;
     Callbacks callbacks_;
@@ -174,6 +184,10 @@ OutputRelay::OutputRelay(Descriptor stream, std::vector<Source> sources, Callbac
     worker_ = std::make_shared<Worker>(std::move(stream), std::move(sources), std::move(callbacks),
                                        std::move(keep_going.reader));
     thread_ = std::thread([worker = worker_] { worker->run(); });
+}
+
+bool OutputRelay::has_been_busy() {
+    return worker_->has_been_busy();
 }
 
 OutputRelay::~OutputRelay() {

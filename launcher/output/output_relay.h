@@ -55,6 +55,9 @@ public:
     /// Does not wait for a slow reader.
     ~OutputRelay();
 
+    /// Whether a rank has written since the last call, or the stream's reader holds the relay up.
+    [[nodiscard]] bool has_been_busy();
+
     /// Passes on what the pipes hold, and then calls `on_finished`.
     void finish() { keep_going_.reset(); }
 

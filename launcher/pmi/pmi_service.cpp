@@ -58,7 +58,9 @@ void PmiService::perform_all(const pmi::Effects& effects) {
 }
 
 void PmiService::perform(const pmi::Send& send) {
-    channels_.at(send.rank)->write(send.line);
+    if (!refusal_) {
+        channels_.at(send.rank)->write(send.line);
+    }
 }
 
 void PmiService::perform(const pmi::LastFinalize& last) {

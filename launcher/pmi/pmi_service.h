@@ -17,6 +17,8 @@ public:
     /// `contact` is empty unless the ranks are spawned.
     PmiService(EventLoop& loop, StepLink& link, Ranks& ranks, Spawner& spawner, const wire::Contact& contact);
 
+    /// The first rank to use this protocol fails the step.
+    void refuse_with(v1::Failure failure) { refusal_ = std::move(failure); }
     /// The rank's end of its socket.
     [[nodiscard]] Descriptor connect(Rank rank, std::uint32_t app);
 
@@ -26,7 +28,7 @@ private:
     bool read_what_is_there(Rank rank);
     void perform_all(const pmi::Effects& effects);
     void perform(const pmi::Send& send);
-    void perform(const pmi::Initialized& news) { ranks_.initialized(news.rank); }
+    void perform(const pmi::Initialized& news) { refusal_ ? ranks_.fail(*refusal_) : ranks_.initialized(news.rank); }
     void perform(const pmi::Finalized& news) { ranks_.finalized(news.rank); }
     void perform(const pmi::Aborted& news) { ranks_.aborted(news.rank, news.status, news.message); }
     void perform(const pmi::Violation& news) { ranks_.misbehaved(news.rank, news.what); }
@@ -43,6 +45,7 @@ private:
     Spawner& spawner_;
     PmiEngine engine_;
     std::vector<std::unique_ptr<Channel>> channels_;
+    std::optional<v1::Failure> refusal_;
     bool has_met_all_parts_ = false;
 };
 

@@ -82,6 +82,8 @@ void obey(const wire::PmixOrder& order, const std::string& folder) {
         add_world(order.add_world(), folder);
     } else if (order.has_remove_world()) {
         remove_world(order.remove_world());
+    } else if (order.has_announce_deaths()) {
+        announce_deaths(order.announce_deaths());
     } else if (order.has_add_ranks()) {
         add_ranks(order.add_ranks(), std::move(result));
     } else if (order.has_export_endpoints()) {

@@ -121,6 +121,13 @@ void PmixServer::remove_other_world(std::uint64_t step_id) {
     send(std::move(order));
 }
 
+void PmixServer::announce_deaths(std::uint64_t step_id, const std::vector<Rank>& ranks) {
+    wire::PmixOrder order;
+    order.mutable_announce_deaths()->set_nspace(ompi::namespace_of(step_id));
+    order.mutable_announce_deaths()->mutable_ranks()->Assign(ranks.begin(), ranks.end());
+    send(std::move(order));
+}
+
 void PmixServer::export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done) {
     wire::PmixOrder order;
     order.mutable_export_endpoints()->set_nspace(ompi::namespace_of(step_id));
@@ -173,6 +180,8 @@ void PmixServer::ask_host(const wire::PmixEvent& event) {
                                    : host_->fence(processes_in(event), event.data(0), with_data);
     case wire::PmixEvent::CONNECT:
         return host_->connect(processes_in(event), done);
+    case wire::PmixEvent::DISCONNECT:
+        return host_->disconnect(processes_in(event), done);
     case wire::PmixEvent::SPAWN:
         return host_->spawn(event.rank(), event.data(0), with_data);
     case wire::PmixEvent::FETCH:

@@ -54,6 +54,7 @@ public:
     /// A fence of Open MPI 4 that includes another world, which is how it disconnects.
     virtual void disconnect_open_mpi_4(const std::vector<PmixProcess>& participants, OnData done) = 0;
     virtual void connect(const std::vector<PmixProcess>& participants, OnDone done) = 0;
+    virtual void disconnect(const std::vector<PmixProcess>& participants, OnDone done) = 0;
     /// `request` is a serialized wire::SpawnRequest. Answers with the children's namespace.
     virtual void spawn(Rank rank, const std::string& request, OnData done) = 0;
     /// Asks for what PmixServer::export_endpoints gives in the launcher of that process.
@@ -92,6 +93,8 @@ public:
                        std::function<void(std::vector<Variables>)> done);
     void add_other_world(const World& world);
     void remove_other_world(std::uint64_t step_id);
+    /// Tells the part's ranks that these ranks of a world have died.
+    void announce_deaths(std::uint64_t step_id, const std::vector<Rank>& ranks);
     /// Answers once the rank has committed its data.
     void export_endpoints(std::uint64_t step_id, Rank rank, std::function<void(std::string)> done);
 

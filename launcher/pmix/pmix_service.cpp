@@ -33,8 +33,10 @@ wire::WorldTable table_of(const v1::StepStatus& step) {
 
 } // namespace
 
-PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner)
-    : link_(link), ranks_(ranks), setting_(std::move(setting)), worlds_(link, server),
+PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner,
+                         Tolerance& tolerance)
+    : link_(link), ranks_(ranks), setting_(std::move(setting)), tolerance_(tolerance),
+      worlds_(link, server, [&tolerance](const v1::StepStatus& status) { tolerance.status_changed(status); }),
       endpoints_(link, setting_.exchange,
                  [&link, &server](Rank rank, auto done) { server.export_endpoints(link.id(), rank, std::move(done)); }),
       spawns_(spawner), names_(link, worlds_, endpoints_, spawns_, setting_.timeout_ms) {
@@ -43,6 +45,14 @@ PmixService::PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setti
 
 void PmixService::connected(Rank rank) {
     ranks_.initialized(rank - link_.first_rank());
+    if (const auto parent = link_.world().parent;
+        parent != 0 && tolerance_.is_for_ranks() && rank == link_.first_rank()) {
+        worlds_.learn({parent}, [this](bool is_known) {
+            if (!is_known) {
+                tolerance_.give_up_parent();
+            }
+        });
+    }
     endpoints_.watch_for_announcement();
 }
 
@@ -63,9 +73,25 @@ void PmixService::refused(std::optional<Rank> rank, const std::string& what) {
 void PmixService::fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) {
     if (participants.size() == 1 &&
         participants[0] == PmixProcess{ompi::namespace_of(link_.id()), PmixProcess::whole_job}) {
-        endpoints_.fence(data, done);
+        tolerance_.check_mpi([this, data, done] {
+            endpoints_.fence(data, [this, done](std::optional<std::string> result) {
+                tolerance_.world_has_met();
+                done(std::move(result));
+            });
+        });
         return;
     }
+    // Open MPI includes another world in a fence only to disconnect from it.
+    meet_for_connection(participants, data, [this, participants, done](std::optional<std::string> result) {
+        if (result) {
+            tolerance_.has_disconnected(participants);
+        }
+        done(std::move(result));
+    });
+}
+
+void PmixService::meet_for_connection(const std::vector<PmixProcess>& participants, const std::string& data,
+                                      const OnData& done) {
     meet({"run/among", "cannot connect to or disconnect from another group", participants, data}, done);
 }
 
@@ -102,7 +128,11 @@ void PmixService::group(const std::string& name, const std::vector<PmixProcess>&
          done);
 }
 
-void PmixService::meet(const Meeting& meeting, const OnData& done) {
+void PmixService::meet(const Meeting& meeting, const OnData& answer) {
+    const auto done = tolerance_.unless_one_is_lost(meeting.participants, answer);
+    if (!done) {
+        return;
+    }
     std::set<std::uint64_t> steps;
     for (const auto& process : meeting.participants) {
         const auto id = ompi::step_of_namespace(process.job);
@@ -149,6 +179,13 @@ void PmixService::enter_fence(const Meeting& meeting, const OnData& done) {
 }
 
 void PmixService::connect(const std::vector<PmixProcess>& participants, OnDone done) {
+    meet_for_connection(participants, {}, [this, participants, done](const std::optional<std::string>& result) {
+        result ? tolerance_.has_connected(participants) : tolerance_.has_failed_to_connect(participants);
+        done(result.has_value());
+    });
+}
+
+void PmixService::disconnect(const std::vector<PmixProcess>& participants, OnDone done) {
     fence(participants, {}, [done](const std::optional<std::string>& result) { done(result.has_value()); });
 }
 

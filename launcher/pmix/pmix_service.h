@@ -4,6 +4,7 @@
 #include "launcher/pmix/name_service.h"
 #include "launcher/pmix/pmix_server.h"
 #include "launcher/pmix/spawn_service.h"
+#include "launcher/pmix/tolerance.h"
 #include "launcher/pmix/worlds.h"
 #include "launcher/process/ranks.h"
 #include "launcher/step/step_link.h"
@@ -23,7 +24,8 @@ public:
         std::function<bool(Rank, bool is_stderr, const std::string&)> log;
     };
 
-    PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner);
+    PmixService(StepLink& link, Ranks& ranks, PmixServer& server, Setting setting, Spawner& spawner,
+                Tolerance& tolerance);
 
     void connected(Rank rank) override;
     void finalized(Rank rank) override;
@@ -32,6 +34,7 @@ public:
     void fence(const std::vector<PmixProcess>& participants, const std::string& data, OnData done) override;
     void disconnect_open_mpi_4(const std::vector<PmixProcess>& participants, OnData done) override;
     void connect(const std::vector<PmixProcess>& participants, OnDone done) override;
+    void disconnect(const std::vector<PmixProcess>& participants, OnDone done) override;
     void spawn(Rank rank, const std::string& request, OnData done) override;
     void fetch(const PmixProcess& process, OnData done) override;
     void group(const std::string& name, const std::vector<PmixProcess>& members, const std::string& data,
@@ -54,12 +57,14 @@ private:
         std::string data;
     };
 
-    void meet(const Meeting& meeting, const OnData& done);
+    void meet_for_connection(const std::vector<PmixProcess>& participants, const std::string& data, const OnData& done);
+    void meet(const Meeting& meeting, const OnData& answer);
     void enter_fence(const Meeting& meeting, const OnData& done);
 
     StepLink& link_;
     Ranks& ranks_;
     Setting setting_;
+    Tolerance& tolerance_;
     Worlds worlds_;
     Endpoints endpoints_;
     SpawnService spawns_;

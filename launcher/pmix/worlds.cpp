@@ -13,7 +13,8 @@ constexpr std::size_t kept_ended_worlds = 16;
 
 } // namespace
 
-Worlds::Worlds(StepLink& link, PmixServer& server) : link_(link), server_(server) {
+Worlds::Worlds(StepLink& link, PmixServer& server, OnStatus on_status)
+    : link_(link), server_(server), on_status_(std::move(on_status)) {
     admit(link_.id());
     known_[link_.id()] = link_.world();
 }
@@ -61,6 +62,7 @@ void Worlds::forget_after_its_end(std::uint64_t step_id, std::uint64_t known_rev
         if (!reply.has_step()) {
             return;
         }
+        on_status_(reply.step());
         if (reply.step().ended_ms() == 0) {
             forget_after_its_end(step_id, reply.step().revision());
             return;

@@ -16,7 +16,10 @@ namespace rdv::launch {
 
 class Worlds {
 public:
-    Worlds(StepLink& link, PmixServer& server);
+    using OnStatus = std::function<void(const v1::StepStatus&)>;
+
+    /// `on_status` gets each change of another world.
+    Worlds(StepLink& link, PmixServer& server, OnStatus on_status);
 
     /// Fails the step, and returns false, if Open MPI would confuse that step with another it has met.
     bool admit(std::uint64_t step_id);
@@ -30,6 +33,7 @@ private:
 
     StepLink& link_;
     PmixServer& server_;
+    OnStatus on_status_;
     std::map<std::uint64_t, World> known_;
     /// The known ones that have ended, oldest first.
     std::deque<std::uint64_t> ended_;

@@ -67,14 +67,17 @@ std::optional<std::string> loader_of(const std::filesystem::path& program) {
     return std::nullopt;
 }
 
-bool names_mpi_init(const std::filesystem::path& program) {
-    const auto is_init = [](std::string_view name) {
-        return name.ends_with("MPI_Init") || name.ends_with("MPI_Init_thread") || name.starts_with("mpi_init_");
-    };
+bool has_symbol(const std::filesystem::path& program, const std::function<bool(std::string_view)>& is_wanted) {
     const ElfFile file(program);
     return std::ranges::any_of(file.sections(), [&](const auto& section) {
         const auto names = file.bytes(section.sh_offset, section.sh_type == SHT_STRTAB ? section.sh_size : 0);
-        return std::ranges::any_of(split(names, '\0'), is_init);
+        return std::ranges::any_of(split(names, '\0'), is_wanted);
+    });
+}
+
+bool names_mpi_init(const std::filesystem::path& program) {
+    return has_symbol(program, [](std::string_view name) {
+        return name.ends_with("MPI_Init") || name.ends_with("MPI_Init_thread") || name.starts_with("mpi_init_");
     });
 }
 

@@ -81,7 +81,9 @@ void LifeCycle::exited(Rank rank, int wait_status) {
         awaits_orphans_ = true;
         if (is_ending_signal(signal) && signal != warned_by_) {
             judge_exit(rank);
-            start_grace();
+            if (!processes_[rank].is_lost) {
+                start_grace();
+            }
         } else {
             unjudged_.push_back(rank);
         }
@@ -112,17 +114,28 @@ void LifeCycle::judge_exit(Rank rank) {
     } else if (WIFSIGNALED(wait_status)) {
         auto failure = failure_of(rank, v1::Failure::RANK_KILLED);
         failure.set_signal(WTERMSIG(wait_status));
-        fail(std::move(failure));
+        died(rank, std::move(failure));
     } else if (WEXITSTATUS(wait_status) != 0 && outlives_exits_ && !has_used_mpi()) {
         if (WEXITSTATUS(wait_status) > late_failure_.value_or(v1::Failure{}).status()) {
             late_failure_ = failure_of(rank, v1::Failure::RANK_EXITED, WEXITSTATUS(wait_status));
         }
     } else if (WEXITSTATUS(wait_status) != 0) {
-        fail(failure_of(rank, v1::Failure::RANK_EXITED, WEXITSTATUS(wait_status)));
+        died(rank, failure_of(rank, v1::Failure::RANK_EXITED, WEXITSTATUS(wait_status)));
     } else if (processes_[rank].mpi == Mpi::initialized) {
-        misbehaved(rank, "exited without calling MPI_Finalize");
+        auto failure = failure_of(rank, v1::Failure::RANK_MISBEHAVED);
+        failure.set_detail("exited without calling MPI_Finalize");
+        died(rank, std::move(failure));
     } else {
         check_that_all_use_mpi();
+    }
+}
+
+void LifeCycle::died(Rank rank, v1::Failure failure) {
+    if (survives_losses_ && !ending_ && processes_[rank].mpi == Mpi::initialized) {
+        processes_[rank].is_lost = true;
+        effects_.emplace_back(life::Lost{std::move(failure)});
+    } else {
+        fail(std::move(failure));
     }
 }
 
@@ -181,10 +194,18 @@ void LifeCycle::misbehaved(Rank rank, std::string_view what) {
 }
 
 void LifeCycle::fail(v1::Failure failure) {
-    if (!ending_) {
-        effects_.emplace_back(life::Failed{std::move(failure)});
-        end();
+    if (ending_) {
+        return;
     }
+    // What befalls the job, and not the program, is to the other ranks like the loss of its host.
+    const bool is_jobs = failure.kind() == v1::Failure::LAUNCHER_FAILED || failure.kind() == v1::Failure::INTERRUPTED;
+    const auto is_at_work = [](const Process& process) { return process.mpi == Mpi::initialized; };
+    if (!survives_losses_ || !is_jobs || !std::ranges::all_of(processes_, is_at_work)) {
+        effects_.emplace_back(life::Failed{std::move(failure)});
+    } else if (!std::ranges::all_of(processes_, &Process::is_lost)) {
+        effects_.emplace_back(life::Lost{std::move(failure)});
+    }
+    end();
 }
 
 void LifeCycle::end() {

@@ -40,6 +40,10 @@ struct Exiting {};
 struct Failed {
     v1::Failure failure;
 };
+/// The step may go on without the failure's rank, or without all of this part's if it names none.
+struct Lost {
+    v1::Failure failure;
+};
 enum class Alarm {
     /// MPI aborts a rank whose peer has died. The peer's launcher gets a moment to report the real cause.
     abort,
@@ -55,8 +59,8 @@ struct ShutDown {};
 /// Nothing is left. Comes once, and last.
 struct Gone {};
 
-using Effect =
-    std::variant<Signal, SignalOrphans, AwaitOrphans, Tell, Started, Ready, Exiting, Failed, SetAlarm, ShutDown, Gone>;
+using Effect = std::variant<Signal, SignalOrphans, AwaitOrphans, Tell, Started, Ready, Exiting, Failed, Lost, SetAlarm,
+                            ShutDown, Gone>;
 using Effects = std::vector<Effect>;
 
 } // namespace life
@@ -79,6 +83,8 @@ public:
 
     /// From now on an exit with an error is only noted as the late failure, unless MPI is in use.
     void outlive_exits() { outlives_exits_ = true; }
+    /// From now on a rank that dies without MPI_Abort or MPI_Finalize is only lost.
+    void survive_losses() { survives_losses_ = true; }
     /// The one process is a script, whose trap for any ending signal is not to be cut short by SIGTERM.
     void be_script() { is_script_ = true; }
 
@@ -111,6 +117,7 @@ public:
     [[nodiscard]] bool is_ending() const { return ending_; }
     [[nodiscard]] const std::optional<v1::Failure>& late_failure() const { return late_failure_; }
     [[nodiscard]] bool has_used_mpi() const;
+    [[nodiscard]] bool survives_losses() const { return survives_losses_; }
     /// No rank has crashed, failed or been killed, so none was in the middle of writing.
     [[nodiscard]] bool has_ended_in_order() const;
     /// 0 until it has started.
@@ -130,6 +137,7 @@ private:
         std::optional<int> wait_status;
         /// It had been told to end, or warned, when it exited.
         bool was_told = false;
+        bool is_lost = false;
     };
 
     [[nodiscard]] v1::Failure failure_of(Rank rank, v1::Failure::Kind kind, int status = 0) const;
@@ -137,6 +145,7 @@ private:
     void signal_running(Rank rank, int signal);
     void signal_all(int signal);
     void judge_exit(Rank rank);
+    void died(Rank rank, v1::Failure failure);
     void check_that_all_use_mpi();
     void note_ready(Awaited reached);
     void shut_down_if_over();
@@ -160,6 +169,7 @@ private:
     int exited_orphans_ = 0;
     std::optional<v1::Failure> late_failure_;
     bool outlives_exits_ = false;
+    bool survives_losses_ = false;
     bool is_script_ = false;
     bool awaits_orphans_ = false;
     bool has_sent_sigterm_ = false;

@@ -210,6 +210,28 @@ std::string mpi_library_of(const std::vector<std::string>& words, const Variable
     return "";
 }
 
+v1::Failure lack_of_ulfm(const std::string& program, const std::string& mpi) {
+    v1::Failure failure;
+    failure.set_kind(v1::Failure::CANNOT_START);
+    failure.set_host(host_name());
+    failure.set_program(program);
+    failure.set_status(status_if_unusable);
+    failure.set_detail(fmt::format("--tolerate ranks needs Open MPI 5 or later, and it uses {}; build it with that, or "
+                                   "use --max-restarts instead",
+                                   mpi));
+    return failure;
+}
+
+void check_ulfm(const Options& options, const Variables& variables) {
+    const auto library = options.step.tolerance() == v1::TOLERATE_RANKS && !options.policy.held()
+                             ? mpi_library_of(options.command, variables, {})
+                             : "";
+    if (fs::exists(library) &&
+        !has_symbol(library, [](std::string_view name) { return name == "ompi_ftmpi_enabled"; })) {
+        throw CannotStart(lack_of_ulfm(program_label(options.command.front()), library));
+    }
+}
+
 std::vector<std::string> assignments(const Variables& variables) {
     std::vector<std::string> entries;
     for (const auto& [name, value] : variables) {

@@ -41,6 +41,12 @@ void check_program_early(const Options& options, const Variables& variables);
 [[nodiscard]] std::string mpi_library_of(const std::vector<std::string>& words, const Variables& variables,
                                          const std::filesystem::path& folder);
 
+/// For ranks that use `mpi` under --tolerate ranks.
+[[nodiscard]] v1::Failure lack_of_ulfm(const std::string& program, const std::string& mpi);
+
+/// Throws CannotStart if the command shows that it links such an MPI.
+void check_ulfm(const Options& options, const Variables& variables);
+
 /// NAME=VALUE for each.
 [[nodiscard]] std::vector<std::string> assignments(const Variables& variables);
 

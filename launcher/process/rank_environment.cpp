@@ -102,6 +102,13 @@ void add_mpi_settings(Variables& variables, const JobSetting& setting) {
     for (const char* part : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
         variables.emplace(fmt::format("OMPI_MCA_{}_backing_directory", part), setting.shared_memory);
     }
+    if (setting.options.tolerance() == v1::TOLERATE_RANKS) {
+        variables["OMPI_MCA_mpi_ft_enable"] = "1";
+        // These are the components that can do without a dead peer. `han` crashes then, if the ranks span hosts.
+        variables.insert({{"OMPI_MCA_pml", "ob1"},
+                          {"OMPI_MCA_coll", "^han,hcoll,portals4"},
+                          {"OMPI_MCA_btl_base_warn_peer_error", "0"}});
+    }
     if (setting.oversubscribed) {
         variables["OMPI_MCA_mpi_oversubscribe"] = "1";
     }

@@ -1,6 +1,7 @@
 #include "launcher/process/ranks.h"
 
 #include "launcher/process/program.h"
+#include "status/failure.h"
 #include "transport/client.h"
 
 namespace rdv::launch {
@@ -72,6 +73,13 @@ void Ranks::perform(const life::Ready& /*news*/) {
 void Ranks::perform(const life::Exiting& /*news*/) {
     v1::ReportStep report;
     report.set_exiting(true);
+    handlers_.report(std::move(report));
+}
+
+void Ranks::perform(const life::Lost& news) {
+    handlers_.tell(describe(news.failure) + "; the other ranks are told, and may go on");
+    v1::ReportStep report;
+    *report.mutable_loss() = news.failure;
     handlers_.report(std::move(report));
 }
 

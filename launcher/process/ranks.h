@@ -37,6 +37,7 @@ public:
     // These are LifeCycle's.
     void spawned(bool must_use_mpi) { life_.spawned(must_use_mpi); }
     void outlive_exits() { life_.outlive_exits(); }
+    void survive_losses() { life_.survive_losses(); }
     void be_script() { life_.be_script(); }
     void initialized(Rank rank) { apply(&LifeCycle::initialized, rank); }
     void finalized(Rank rank) { apply(&LifeCycle::finalized, rank); }
@@ -66,6 +67,7 @@ private:
     void perform(const life::Ready& news);
     void perform(const life::Exiting& news);
     void perform(const life::Failed& news) const { handlers_.failed(news.failure); }
+    void perform(const life::Lost& news);
     void perform(const life::SetAlarm& order);
     void perform(const life::ShutDown& order);
     void perform(const life::Gone& /*news*/) const { handlers_.gone(); }

@@ -44,6 +44,7 @@ v1::Order Spawner::order_for(Rank rank, const wire::SpawnRequest& request) const
     const auto own_folder = within(job_folder, parent_.spec.apps.at(parent_.spec.app_of(rank)).folder);
     const auto environment = parent_.environment(rank);
     settings.clear_apps();
+    settings.mutable_options()->set_tolerance(parent_.spec.options.tolerance());
     auto& spawn = *settings.mutable_spawn();
     *spawn.mutable_contact() = request.contact();
     spawn.set_parent_rank(rank);

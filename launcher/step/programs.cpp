@@ -4,6 +4,7 @@
 #include "launcher/allocation/allocation.h"
 #include "launcher/process/program.h"
 #include "launcher/spawn/children.h"
+#include "support/system.h"
 
 namespace rdv::launch {
 namespace {
@@ -19,6 +20,16 @@ void make_host_files(const Variables& variables) {
     }
 }
 
+/// Open MPI 5 aborts when a TCP peer dies, even one that has disconnected, unless its fault tolerance is on. That
+/// would also make it leave a faster network unused.
+void outlive_tcp_peers(Variables& variables) {
+    const auto pml = variables.find("OMPI_MCA_pml");
+    if (pml != variables.end() ? pml->second == "ob1"
+                               : entries_of("/sys/class/infiniband").empty() && entries_of("/sys/class/cxi").empty()) {
+        variables.emplace("OMPI_MCA_mpi_ft_enable", "1");
+    }
+}
+
 } // namespace
 
 Programs prepare_programs(const StepSpec& spec, const Programs::Setting& setting) {
@@ -29,9 +40,9 @@ Programs prepare_programs(const StepSpec& spec, const Programs::Setting& setting
             continue;
         }
         make_host_files(app.variables);
-        if (spec.kind == v1::SHELL) {
+        if (spec.is_command()) {
             // A remote shell also serves to make the caller's folder on a host that lacks it.
-            if (std::error_code ignored; !is_directory(app.folder, ignored)) {
+            if (std::error_code ignored; !app.folder.empty() && !is_directory(app.folder, ignored)) {
                 app.variables["PWD"] = app.folder = std::filesystem::current_path();
             }
             path = find_program(app.words.front(), app.variables, app.folder);
@@ -45,6 +56,9 @@ Programs prepare_programs(const StepSpec& spec, const Programs::Setting& setting
         }
         if (spec.options.cpus_per_rank() != 0) {
             app.variables.emplace("OMP_NUM_THREADS", std::to_string(spec.options.cpus_per_rank()));
+        }
+        if (tolerance_of(spec.options, app.variables) == v1::TOLERATE_CHILDREN) {
+            outlive_tcp_peers(app.variables);
         }
         add_open_mpi_plugins(app.variables, setting.open_mpi_plugins);
         if (!setting.ambiguous_addresses.empty()) {

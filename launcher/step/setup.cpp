@@ -45,7 +45,7 @@ Setup::Setup(NodeContext& node, const StepSpec& spec, StepLink& link, Sandbox& s
     for (const auto& app : spec_.apps) {
         shared_.apps.push_back({app.end, static_cast<std::uint32_t>(shared_.apps.size())});
     }
-    const bool is_ordered = spec_.caller != 0 || spec_.spawn;
+    const bool is_ordered = spec_.caller != 0 || spec_.spawn || spec_.kind == v1::CHECK;
     if (is_ordered && !spec_.options.torch()) {
         await_ordered_files();
         return;

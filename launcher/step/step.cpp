@@ -8,18 +8,12 @@
 #include "launcher/inspection/inspection.h"
 #include "launcher/output/caller_streams.h"
 #include "launcher/output/output.h"
-#include "launcher/placement/placement.h"
-#include "launcher/placement/resources.h"
-#include "launcher/pmi/mpich_segments.h"
-#include "launcher/pmi/pmi_service.h"
-#include "launcher/pmix/pmix_service.h"
 #include "launcher/process/program.h"
-#include "launcher/spawn/children.h"
-#include "launcher/spawn/spawner.h"
-#include "launcher/step/programs.h"
+#include "launcher/step/launch.h"
 #include "launcher/step/script.h"
-#include "launcher/step/setup.h"
 #include "launcher/step/singletons.h"
+#include "launcher/watch/watchdog.h"
+#include "status/failure.h"
 #include "support/text.h"
 
 namespace rdv::launch {
@@ -42,9 +36,16 @@ public:
                           inspection_.stop();
                           keep_daemons();
                       },
-                  .failed = [this](const v1::Failure& failure) { apply(&StepLife::failed, failure); },
-                  .gone = [this] { apply(&StepLife::ranks_gone); }}),
-          inspection_(node.loop, link_, sandbox_->keeper, ranks_), worker_(node.loop) {
+                  .failed = [this](const v1::Failure& failure) { ranks_failed(failure); },
+                  .gone = [this] { watchdog_.conclude([this] { apply(&StepLife::ranks_gone); }); }}),
+          inspection_(node.loop, link_, sandbox_->keeper, ranks_),
+          watchdog_(node, spec_, link_, ranks_,
+                    [this] { return (output_ && output_->has_been_busy()) || life_.is_suspended(); }),
+          launch_(node, spec_, assignment_, link_, *sandbox_, ranks_,
+                  {.guarded = [this](const Action& work) { guarded(work); },
+                   .tell = [this](std::string_view text) { tell(text); },
+                   .log = [this](auto... what) { return output_ && output_->add_lines(what...); },
+                   .ready = [this] { watchdog_.prepare([this] { guarded([this] { start_ranks(); }); }); }}) {
         sandbox_->pmix.on_trouble([this](const std::string& why) { link_.fail(why); });
         perform_effects();
         if (spec_.options.outlives_exits()) {
@@ -53,12 +54,13 @@ public:
         if (spec_.kind == v1::SCRIPT) {
             ranks_.be_script();
             script_.emplace(node_, link_, assignment_.plan(), sandbox_->scratch.files, ranks_,
-                            [this](std::future<ProcessSpec> spec) { guarded([&] { start_script(spec.get()); }); });
+                            [this](std::future<ProcessSpec> found) {
+                                watchdog_.prepare(
+                                    [this, spec = found.share()] { guarded([&] { start_script(spec.get()); }); });
+                            });
             return;
         }
-        guarded([this] {
-            setup_.emplace(node_, spec_, link_, *sandbox_, [this](const Shared& shared) { find_programs(shared); });
-        });
+        guarded([this] { launch_.begin(); });
     }
 
     template <typename Event, typename... Facts> void apply(Event event, const Facts&... facts) {
@@ -66,9 +68,18 @@ public:
         perform_effects();
     }
 
+    /// Ranks that survive losses get their grace when the job is told to end. They are lost if they die of that, but a
+    /// program that saves its state and finalizes has been interrupted.
+    void fail_for_node(const v1::Failure& failure) {
+        if (failure.kind() != v1::Failure::INTERRUPTED || !ranks_.state().survives_losses()) {
+            ranks_.fail(failure);
+        }
+    }
+
     void perform(const StepLife::FailRanks& order) { ranks_.fail(order.failure); }
     void perform(const Reprieve& order) { ranks_.reprieve(order); }
     [[nodiscard]] const StepLife& life() const { return life_; }
+    [[nodiscard]] const StepSpec& spec() const { return spec_; }
     [[nodiscard]] const v1::Plan& plan() const { return assignment_.plan(); }
 
     void signal_script(int signal) const {
@@ -126,7 +137,10 @@ private:
         following_ = node_.lease.call(std::move(request), [this](const v1::Reply& reply) {
             // An error changes nothing, since ranks are never ended because the server has forgotten them.
             if (reply.has_step()) {
+                watchdog_.know_number(reply.step().number());
                 apply(&StepLife::status_changed, reply.step());
+                launch_.status_changed(reply.step());
+                lost_ranks_ = {reply.step().lost_ranks().begin(), reply.step().lost_ranks().end()};
             }
         });
     }
@@ -149,20 +163,33 @@ private:
             link_.report(std::move(news));
             return;
         }
-        placement_.reset();
+        launch_.release_cpus();
         const auto& late_failure = ranks_.state().late_failure();
         if (late_failure) {
             *news.mutable_late_failure() = *late_failure;
         }
+        auto failure = late_failure ? late_failure : life_.outcome().failure;
+        // The check may yet find that the attempt has failed.
+        if (!failure && !options_.policy.until().empty()) {
+            failure.emplace();
+        }
         if (const auto* lines = output_ ? &output_->last_lines() : script_ ? &script_->last_lines() : nullptr) {
-            if (auto evidence = lines->evidence(host_name(), late_failure ? late_failure : life_.outcome().failure,
-                                                std::chrono::steady_clock::now());
+            if (auto evidence = lines->evidence(host_name(), failure, std::chrono::steady_clock::now());
                 evidence.ByteSizeLong() > 0) {
                 *news.mutable_evidence() = std::move(evidence);
             }
         }
         link_.report(std::move(news));
         on_done_();
+    }
+
+    void ranks_failed(const v1::Failure& failure) {
+        if (link_.fails_alone()) {
+            auto named = failure;
+            named.set_spawned(program_label(spec_.apps.front().words.front()));
+            tell(describe(named) + "; its parent goes on without it");
+        }
+        apply(&StepLife::failed, failure);
     }
 
     /// Does nothing once the step is ending, and turns an exception into the step's failure.
@@ -178,94 +205,6 @@ private:
         }
     }
 
-    [[nodiscard]] const wire::Contact& contact() const {
-        return spec_.spawn ? spec_.spawn->contact() : wire::Contact::default_instance();
-    }
-
-    /// `rank` counts within the part.
-    [[nodiscard]] Variables environment_of(Rank rank, const Variables& pmix) {
-        setting_.inherited = spec_.apps.at(spec_.app_of(link_.first_rank() + rank)).variables;
-        if (spec_.is_command()) {
-            auto variables = without_launcher(setting_.inherited);
-            add_group(variables, setting_);
-            return variables;
-        }
-        return rank_environment(setting_, rank, contact_variables(contact(), pmix));
-    }
-
-    void find_programs(const Shared& shared) {
-        const auto& ambiguous = plan().ambiguous_addresses();
-        const Programs::Setting setting{.first_rank = link_.first_rank(),
-                                        .end = link_.first_rank() + link_.ranks(),
-                                        .exported = shared.exported,
-                                        .open_mpi_plugins = options_.client_library.parent_path() / "rdv/openmpi",
-                                        .ambiguous_addresses = {ambiguous.begin(), ambiguous.end()}};
-        worker_.run(
-            [spec = spec_, setting] { return prepare_programs(spec, setting); },
-            [this, shared](std::future<Programs> programs) { guarded([&] { prepare(shared, programs.get()); }); });
-    }
-
-    void prepare(const Shared& shared, Programs programs) {
-        if (spec_.apps.empty()) {
-            throw std::runtime_error("it cannot read the order");
-        }
-        if (const auto why = why_ranks_are_too_few(spec_.options, link_.layout().size())) {
-            throw std::runtime_error(*why);
-        }
-        spec_.apps = std::move(programs.apps);
-        paths_ = std::move(programs.paths);
-        network_warning_ = std::move(programs.network_warning);
-        setting_ = {.uri = portable_uri(options_.uri),
-                    .group = options_.group,
-                    .universe = link_.world().universe,
-                    .restarts = plan().restarts(),
-                    .max_restarts = options_.policy.max_restarts() + plan().free_restarts(),
-                    .deadline_ms = plan().deadline_ms(),
-                    .layout = link_.layout(),
-                    .part = link_.part(),
-                    .shared_memory = sandbox_->scratch.shared_memory,
-                    .oversubscribed = is_oversubscribed(assignment_),
-                    .torch = shared.torch,
-                    .depth = options_.policy.held() ? std::optional(plan().order().depth()) : std::nullopt,
-                    .sequence = plan().sequence(),
-                    .hosts = link_.world().hosts,
-                    .slots = {assignment_.slots().begin(), assignment_.slots().end()},
-                    .options = spec_.options};
-        if (spec_.is_command()) {
-            start_ranks({{}});
-            return;
-        }
-        setting_.devices = devices_of_part(options_, spec_.options, assignment_, link_.layout());
-        const auto now_ns = shared.collect.empty() ? file_clock_ns() : await_file_clock_tick();
-        node_.first_started_ns = node_.first_started_ns != 0 ? node_.first_started_ns : now_ns;
-        collection_ = {shared.collect, {now_ns, node_.first_started_ns}};
-        apps_ = shared.apps;
-        placement_.emplace(node_.cpus, spec_.kind == v1::RANKS ? binding_of(spec_.options) : Binding{BindTo::none},
-                           assignment_, setting_, spec_.apps.at(spec_.app_of(link_.first_rank())).variables);
-        if (spec_.spawn) {
-            ranks_.spawned(contact().way() != wire::Contact::NONE);
-        }
-        auto& spawner = spawner_.emplace(
-            link_, Spawner::Parent{options_.group, plan(), spec_, shared.exported,
-                                   [this](Rank rank) { return environment_of(rank - link_.first_rank(), {}); },
-                                   [this](std::string_view text) { tell(text); }});
-        pmi_.emplace(node_.loop, link_, ranks_, spawner, contact());
-        pmix_.emplace(link_, ranks_, sandbox_->pmix,
-                      PmixService::Setting{options_.group, options_.timeout_ms, setting_.deadline_ms,
-                                           endpoint_exchange(spec_.apps.front().variables),
-                                           [this](auto... what) { return output_ && output_->add_lines(what...); }},
-                      spawner);
-        for (const auto& segment : mpich_segments(link_.id(), link_.part())) {
-            sandbox_->keeper.remove_at_end(segment);
-        }
-        // The PMIx library must know all local ranks before the first enters a fence.
-        auto world = link_.world();
-        world.parent_rank = spec_.spawn ? spec_.spawn->parent_rank() : 0;
-        sandbox_->pmix.add_own_world(
-            world, link_.part(), setting_.oversubscribed, placement_->localities(), apps_,
-            [this](const std::vector<Variables>& variables) { guarded([&] { start_ranks(variables); }); });
-    }
-
     Descriptor open_stdin(Rank rank) {
         const auto reader = spec_.options.stdin_to_each_member() ? link_.first_rank() : spec_.options.stdin_rank();
         if (spec_.options.no_stdin() || link_.first_rank() + rank != reader) {
@@ -276,6 +215,7 @@ private:
 
     void start_script(const ProcessSpec& spec) {
         ranks_.start(0, spec);
+        watchdog_.start();
         apply(&StepLife::ranks_started, false);
     }
 
@@ -287,50 +227,37 @@ private:
         }
     }
 
-    void start_ranks(const std::vector<Variables>& pmix_variables) {
+    void start_ranks() {
         if (spec_.caller != 0) {
             caller_.emplace(node_.loop, link_, spec_.caller);
         }
         if (spec_.options.capture()) {
             capture_.emplace(node_.loop, node_.lease, node_.group_id, link_.id());
         }
-        auto& output = output_.emplace(node_.loop, capture_ ? &*capture_ : nullptr, spec_.is_command());
+        auto& output = output_.emplace(node_.loop, capture_ ? &*capture_ : nullptr, spec_.kind == v1::SHELL);
         for (Rank rank = 0; rank < link_.ranks(); ++rank) {
-            const auto number = spec_.app_of(link_.first_rank() + rank);
-            const auto& app = spec_.apps.at(number);
             auto [out, err] = output.add_rank(link_.first_rank() + rank, spec_.options, spec_.world);
-            ProcessSpec spec{.path = paths_.at(number),
-                             .words = app.words,
-                             .variables = environment_of(rank, pmix_variables.at(rank)),
-                             .folder = app.folder,
-                             .cpus = placement_ ? placement_->cpus_of(rank) : CpuSet{},
-                             .channel_variable = !pmi_ || contact().way() == wire::Contact::OPEN_MPI ? "" : "PMI_FD"};
-            spec.inheritance = spec_.inheritance;
-            spec.ignored_signals = options_.ignored_signals;
+            ChildDescriptors streams;
+            streams.push_back(open_stdin(rank));
+            streams.push_back(std::move(out));
+            streams.push_back(std::move(err));
+            auto spec = launch_.process_of(rank, std::move(streams));
             spec.starts_stopped = life_.starts_stopped();
-            spec.descriptors.push_back(open_stdin(rank));
-            spec.descriptors.push_back(std::move(out));
-            spec.descriptors.push_back(std::move(err));
-            if (pmi_) {
-                spec.descriptors.push_back(pmi_->connect(rank, app_number(apps_, link_.first_rank() + rank)));
-            }
             ranks_.start(rank, spec);
         }
         output.on_broken_pipe([this](Rank rank) { ranks_.signal(rank - link_.first_rank(), SIGPIPE); });
         if (caller_) {
             output.start(
                 caller_->open_output(spec_.spawn ? plan().root() : link_.id(), plan().first_part() + link_.part()));
-        } else if (spec_.spawn) {
+        } else if (spec_.spawn || spec_.kind == v1::CHECK) {
             output.start({duplicate(STDOUT_FILENO), duplicate(node_.error_stream.get())});
         } else {
             output.start();
         }
-        apply(&StepLife::ranks_started, !collection_.patterns.empty());
-        for (const auto& note : placement_ ? placement_->notes() : std::vector<std::string>{}) {
+        apply(&StepLife::ranks_started, !launch_.collection().patterns.empty());
+        watchdog_.start();
+        for (const auto& note : launch_.notes()) {
             tell(note);
-        }
-        if (network_warning_) {
-            tell(*network_warning_);
         }
         if (life_.starts_stopped() && link_.part() == 0) {
             tell(fmt::format("the ranks of group {} are stopped at their start; `rdv signal GROUP CONT` lets them run",
@@ -356,7 +283,11 @@ private:
     }
 
     void collect_results() {
-        collection_.is_partial = !ranks_.state().has_ended_in_order();
+        auto collection = launch_.collection();
+        collection.is_partial = !ranks_.state().has_ended_in_order();
+        for (const auto rank : lost_ranks_) {
+            collection.lost_parts.insert(link_.layout().part_of(rank));
+        }
         const auto failed = [this](const std::string& cause) {
             // Only the step's first failure is reported, and this one must not go unsaid.
             ranks_.state().is_ending() ? tell_user("collecting failed: " + cause)
@@ -368,7 +299,7 @@ private:
                                   .done = [this] { apply(&StepLife::collected); },
                                   .failed = failed,
                                   .progressed = [this] { apply(&StepLife::collecting_progressed); }},
-                         link_, spec_.caller, collection_);
+                         link_, spec_.caller, collection);
     }
 
     /// For the user who reads the ranks' output.
@@ -384,24 +315,15 @@ private:
     StepLink link_;
     Ranks ranks_;
     Inspection inspection_;
-    Worker worker_;
+    Watchdog watchdog_;
+    Launch launch_;
     Call following_;
+    std::vector<Rank> lost_ranks_;
     std::optional<Script> script_;
-    std::optional<Setup> setup_;
-    JobSetting setting_;
-    std::optional<Placement> placement_;
-    /// One for each app; empty for those that have no rank here.
-    std::vector<std::string> paths_;
-    std::vector<AppRun> apps_;
-    std::optional<Spawner> spawner_;
-    std::optional<PmiService> pmi_;
-    std::optional<PmixService> pmix_;
     std::optional<Capture> capture_;
     std::optional<CallerStreams> caller_;
     std::optional<Output> output_;
-    std::optional<std::string> network_warning_;
     std::optional<SingletonWatch> singletons_;
-    Collection collection_;
     std::optional<Results> results_;
     std::map<StepLife::Alarm, Timer> timers_;
 };
@@ -420,7 +342,7 @@ void Step::reprieve(const Reprieve& terms) {
 }
 
 void Step::fail(const v1::Failure& failure) {
-    impl_->perform(StepLife::FailRanks{failure});
+    impl_->fail_for_node(failure);
 }
 
 void Step::end() {
@@ -441,7 +363,8 @@ bool Step::is_done() const {
 
 StepOutcome Step::outcome() const {
     auto outcome = impl_->life().outcome();
-    outcome.is_script = impl_->plan().order().kind() == v1::SCRIPT;
+    outcome.kind = impl_->spec().kind;
+    outcome.may_fail_alone = impl_->spec().options.tolerance() != v1::TOLERATE_NOTHING;
     return outcome;
 }
 

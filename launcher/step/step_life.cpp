@@ -53,6 +53,7 @@ void StepLife::status_changed(const v1::StepStatus& status) {
 
 void StepLife::signalled(int signal) {
     effects_.emplace_back(SignalRanks{signal});
+    is_suspended_ = signal == SIGSTOP || signal == SIGTSTP || (is_suspended_ && signal != SIGCONT);
     // This also releases ranks that have yet to start.
     if (signal == SIGCONT && std::exchange(starts_stopped_, false) && phase_ == Phase::running) {
         start_clocks();

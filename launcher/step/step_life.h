@@ -19,9 +19,11 @@ namespace rdv::launch {
 /// How a part has ended, as far as its node cares.
 struct StepOutcome {
     bool is_spawned = false;
-    bool is_script = false;
+    v1::StepKind kind = v1::RANKS;
     /// A spawned step that fails before it is ready is only an error at its parent.
     bool was_ready = false;
+    /// Only the server knows whether the failure of such a spawned step is that of the run.
+    bool may_fail_alone = false;
     /// It cannot have succeeded then, but the server says so only when all its parts are done.
     bool was_warned = false;
     /// The step's first failure as the server has it, else this part's own.
@@ -104,6 +106,8 @@ public:
 
     /// Whether ranks that start now are to wait for SIGCONT.
     [[nodiscard]] bool starts_stopped() const { return starts_stopped_; }
+    /// The user or the scheduler has stopped the ranks.
+    [[nodiscard]] bool is_suspended() const { return starts_stopped_ || is_suspended_; }
     [[nodiscard]] bool is_done() const { return phase_ == Phase::done; }
     [[nodiscard]] const StepOutcome& outcome() const { return outcome_; }
 
@@ -131,6 +135,7 @@ private:
     std::optional<v1::Failure> unreported_failure_;
     std::uint64_t signals_seen_ = 0;
     int ending_signal_ = 0;
+    bool is_suspended_ = false;
     bool captures_ = false;
     bool collects_ = false;
     bool is_ending_ = false;

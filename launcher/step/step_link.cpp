@@ -49,6 +49,9 @@ void StepLink::gather_for_mpi(Protocol protocol, const std::string& data, const 
                 return;
             }
             for (std::uint32_t part = 0; part < entries.size(); ++part) {
+                if (entries[part].empty()) {
+                    continue;
+                }
                 if (!entries[part].starts_with(own)) {
                     fail(fmt::format("rank {} uses {} but rank {} uses {}; build all programs of a group with one MPI",
                                      first_rank(), family_of(own), layout().first_rank(part),
@@ -89,6 +92,7 @@ v1::Request StepLink::next_round(const std::string& topic, std::string data) {
     fence.set_size(layout().parts());
     fence.set_round(++rounds_[topic]);
     fence.set_step_id(id());
+    fence.set_without_lost_parts(skips_lost_parts_);
     auto& entry = *fence.add_entries();
     entry.set_rank(part_);
     entry.set_data(std::move(data));
@@ -122,12 +126,28 @@ void StepLink::enter(const std::string& topic, std::string data, OnResult on_res
         });
 }
 
-void StepLink::report(v1::ReportStep news) {
+v1::Request StepLink::request_for(v1::ReportStep news) const {
     news.set_step_id(id());
     news.set_part(part_);
     v1::Request request;
     *request.mutable_report_step() = std::move(news);
-    member_.send(std::move(request));
+    return request;
+}
+
+void StepLink::report(v1::ReportStep news) {
+    member_.send(request_for(std::move(news)));
+}
+
+Call StepLink::report(v1::ReportStep news, OnReply on_reply) {
+    return member_.call(request_for(std::move(news)), std::move(on_reply));
+}
+
+void StepLink::set_fails_alone(bool is_alone) {
+    if (std::exchange(fails_alone_, is_alone) != is_alone) {
+        v1::ReportStep news;
+        news.set_fails_alone(is_alone);
+        report(std::move(news));
+    }
 }
 
 void StepLink::fail(std::string_view cause, std::string_view what) const {

@@ -34,11 +34,18 @@ public:
     void gather(const std::string& topic, std::string data, OnEntries on_entries);
     /// The same for a barrier of MPI_COMM_WORLD.
     void gather_for_mpi(Protocol protocol, const std::string& data, const OnEntries& on_entries);
+    /// From now on those barriers do not wait for parts that have lost their ranks.
+    void go_on_without_lost_parts() { skips_lost_parts_ = true; }
     /// A barrier that holds whether the step has failed or not, and ends also when a part ends without it.
     void await_others(const std::string& topic, const Action& done);
 
     /// Fills in the step and the part. The report is delivered even if the step is destroyed first.
     void report(v1::ReportStep news);
+    /// The same for a report that is of no use once its sender has gone.
+    [[nodiscard]] Call report(v1::ReportStep news, OnReply on_reply);
+    /// Reports whether the parent of this spawned step can do without it.
+    void set_fails_alone(bool is_alone);
+    [[nodiscard]] bool fails_alone() const { return fails_alone_; }
     /// The launcher cannot go on with this step: see launcher_failure.
     void fail(std::string_view cause, std::string_view what = "the launcher failed") const;
 
@@ -51,6 +58,7 @@ private:
     /// The step's failure has refused a barrier to all parts, which now meet here instead.
     void enter_after_failure(const std::string& topic, const Action& done);
     [[nodiscard]] v1::Request next_round(const std::string& topic, std::string data);
+    [[nodiscard]] v1::Request request_for(v1::ReportStep news) const;
 
     Lease& member_;
     World world_;
@@ -59,6 +67,8 @@ private:
     OnFailure on_failure_;
     std::map<std::string, std::uint64_t> rounds_;
     bool wired_up_ = false;
+    bool fails_alone_ = false;
+    bool skips_lost_parts_ = false;
 };
 
 } // namespace rdv::launch

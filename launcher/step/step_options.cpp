@@ -1,10 +1,26 @@
 #include "launcher/step/step_options.h"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/core.h>
 
+#include "batch/scripts/script.h"
+
 namespace rdv::launch {
+
+v1::Tolerance tolerance_of(const wire::StepOptions& options, const Variables& variables) {
+    if (options.tolerance() != 0) {
+        return options.tolerance() == v1::TOLERATE_RANKS ? v1::TOLERATE_RANKS : v1::TOLERATE_CHILDREN;
+    }
+    const auto is_on = [&](const char* name) {
+        const auto found = variables.find(name);
+        return found != variables.end() && batch::is_listed(found->second, "1 t true yes y enabled");
+    };
+    return std::ranges::any_of(std::array{"OMPI_MCA_orte_enable_recovery", "PRTE_MCA_prte_enable_recovery"}, is_on)
+               ? v1::TOLERATE_CHILDREN
+               : v1::TOLERATE_NOTHING;
+}
 
 Binding binding_of(const wire::StepOptions& options) {
     return {bind_to_named(options.bind_to()), options.cpus_per_rank(), options.report_bindings()};

@@ -7,9 +7,14 @@
 
 #include "launch.pb.h"
 #include "launcher/placement/binding.h"
+#include "rdv/v1/rdv.pb.h"
 #include "support/range_list.h"
+#include "support/variables.h"
 
 namespace rdv::launch {
+
+/// What the options ask for, or else Open MPI's own settings among the ranks' variables.
+[[nodiscard]] v1::Tolerance tolerance_of(const wire::StepOptions& options, const Variables& variables);
 
 [[nodiscard]] Binding binding_of(const wire::StepOptions& options);
 

@@ -7,6 +7,9 @@
 namespace rdv::launch {
 namespace {
 
+/// All hosts wait for the command of --until.
+constexpr std::chrono::milliseconds check_time_limit = std::chrono::minutes(10);
+
 /// These describe a job or its host, so each member keeps its own.
 const auto variables_of_a_job = batch::followed_by(
     batch::followed_by(scheduler_variable_patterns(), device_variables()),
@@ -39,8 +42,19 @@ StepSpec spec_of(const v1::Plan& plan, const Options& options, const Variables& 
         spec.options = {};
         spec.options.set_grace_ms(options.policy.grace_ms());
     }
+    if (spec.kind == v1::CHECK) {
+        spec.options.set_no_stdin(true);
+        spec.options.set_run_limit_ms(check_time_limit.count());
+        spec.apps = {{{"/bin/sh", "-c", options.policy.until()}, variables, options.job_script.folder(), UINT32_MAX}};
+        return spec;
+    }
+    // Below a script and its remote shells run the ranks of an MPI's own launcher.
+    if (spec.is_command() && options.has_script()) {
+        spec.options.set_stall_ms(options.step.stall_ms());
+        *spec.options.mutable_progress() = options.step.progress();
+    }
     if (!plan.has_order() || spec.kind == v1::SCRIPT) {
-        spec.apps = {{.words = options.command, .variables = variables, .end = UINT32_MAX}};
+        spec.apps = {{options.command, variables, options.job_script.folder(), UINT32_MAX}};
         return spec;
     }
     wire::Settings settings;

@@ -33,7 +33,7 @@ struct StepSpec {
     std::string world;
 
     /// It runs one process that is no rank, and gets no service of MPI's.
-    [[nodiscard]] bool is_command() const { return kind == v1::SHELL || kind == v1::SCRIPT; }
+    [[nodiscard]] bool is_command() const { return kind == v1::SHELL || kind == v1::SCRIPT || kind == v1::CHECK; }
     [[nodiscard]] std::uint32_t app_of(Rank rank) const;
 };
 

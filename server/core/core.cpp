@@ -73,6 +73,7 @@ struct Core::Parts {
                .ended = [this](const std::string& name) { held_groups.submission_ended(name); }}),
           admissions(context, leases, calls, history, groups, members, detector, submissions),
           restarts(context, leases, history, groups, members, steps, admissions),
+          spawns(leases, calls, steps, admissions, submissions),
           held_groups(context, leases, calls, groups, members, steps, admissions, submissions),
           output(calls, groups, admissions) {}
 
@@ -90,6 +91,7 @@ struct Core::Parts {
     void review(Group& group) {
         held_groups.take_early_orders(group);
         admissions.review(group.name);
+        spawns.review(group);
         steps.prune_ended_steps(group);
         if (group.active == 0) {
             detector.watch(group);
@@ -270,8 +272,7 @@ struct Core::Parts {
             return steps.signal(request);
         case v1::Request::kStartStep:
             check_new(request.start_step().group(), request);
-            return request.start_step().order().parent() != 0 ? spawn(request, calls, steps)
-                                                              : held_groups.start_step(request);
+            return request.start_step().order().parent() != 0 ? spawns.spawn(request) : held_groups.start_step(request);
         case v1::Request::kAwaitHosts:
             check_name(request.await_hosts().group());
             return held_groups.await_hosts(request);
@@ -341,6 +342,7 @@ struct Core::Parts {
         if (only_group.empty()) {
             names.report(status);
             fences.report(status);
+            pairings.report(status);
         }
         return status;
     }
@@ -363,6 +365,7 @@ struct Core::Parts {
     Submissions submissions;
     Admissions admissions;
     Restarts restarts;
+    Spawns spawns;
     HeldGroups held_groups;
     CapturedOutput output;
 };

@@ -54,9 +54,10 @@ pmix_status_t on_fence(const pmix_proc_t* processes, std::size_t count, const pm
     return send_event(std::move(event), completion(callback, context, PMIX_ERR_UNREACH));
 }
 
+template <Event::Kind kind>
 pmix_status_t on_connect(const pmix_proc_t* processes, std::size_t count, const pmix_info_t* /*infos*/,
                          std::size_t /*info_count*/, pmix_op_cbfunc_t callback, void* context) {
-    return send_event(event_about(Event::CONNECT, processes, count), completion(callback, context, PMIX_ERR_UNREACH));
+    return send_event(event_about(kind, processes, count), completion(callback, context, PMIX_ERR_UNREACH));
 }
 
 pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*infos*/, std::size_t /*info_count*/,
@@ -78,9 +79,8 @@ pmix_server_module_t host_functions() {
     functions.abort = on_abort;
     functions.fence_nb = on_fence;
     functions.direct_modex = on_fetch;
-    functions.connect = on_connect;
-    // Connect and disconnect are both a barrier among processes that know each other.
-    functions.disconnect = on_connect;
+    functions.connect = on_connect<Event::CONNECT>;
+    functions.disconnect = on_connect<Event::DISCONNECT>;
     serve_groups(functions);
     serve_queries(functions);
     serve_names(functions);

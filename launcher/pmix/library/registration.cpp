@@ -100,6 +100,21 @@ void remove_world(const std::string& nspace) {
     nodes_of_worlds().erase(nspace);
 }
 
+void announce_deaths(const wire::PmixOrder::Deaths& deaths) {
+    // Open MPI takes every process among an event's infos for dead, and does not read an array of them.
+    auto infos = std::make_unique<InfoArray>();
+    for (const auto rank : deaths.ranks()) {
+        const auto dead = process_of(deaths.nspace(), rank);
+        infos->load(PMIX_EVENT_AFFECTED_PROC, &dead, PMIX_PROC);
+    }
+    const auto source = process_of(deaths.nspace(), deaths.ranks(0));
+    const auto release = [](pmix_status_t /*status*/, void* lent) { delete static_cast<InfoArray*>(lent); };
+    auto* lent = infos.release();
+    check(PMIx_Notify_event(PMIX_ERR_PROC_TERM_WO_SYNC, &source, PMIX_RANGE_LOCAL, lent->data(), lent->size(), release,
+                            lent),
+          "tell the ranks of a death");
+}
+
 std::string node_id_as_endpoint(const pmix_proc_t& process) {
     const auto world = nodes_of_worlds().find(process.nspace);
     if (world == nodes_of_worlds().end()) {

@@ -7,6 +7,7 @@ namespace rdv::launch::libpmix {
 
 /// `folder` is for the ranks' files.
 void add_world(const wire::PmixOrder::World& world, const std::string& folder);
+void announce_deaths(const wire::PmixOrder::Deaths& deaths);
 void remove_world(const std::string& nspace);
 
 /// What to add to the endpoints of another world's rank, so that its PMIX_NODEID comes with them. The library leaves

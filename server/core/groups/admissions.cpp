@@ -436,7 +436,7 @@ void Admissions::report(v1::Status& status, const std::string& only) const {
         if ((!only.empty() && group->name != only) || is_gathering(group->name)) {
             continue;
         }
-        auto& entry = *status.add_groups() = status_of(*group, !only.empty());
+        auto& entry = *status.add_groups() = status_of(*group, !only.empty(), context_.now());
         show_host_time(entry, *group, context_.now());
         if (const auto waiters = waiters_.find(group->name); waiters != waiters_.end()) {
             for (const auto* member : waiters->second.room.in_rank_order()) {

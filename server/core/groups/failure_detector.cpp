@@ -21,7 +21,7 @@ void FailureDetector::reachability_changed(LeaseId lease, bool reachable) {
         history_.record(
             reachable ? v1::Event::MEMBER_RETURNED : v1::Event::MEMBER_UNREACHABLE, group->name,
             fmt::format("{}: {} is {}", title_of(*group), describe(member), reachable ? "back" : "unreachable"));
-        if (!group->queued_steps.empty()) {
+        if (group->has_queued_steps()) {
             groups_.changed(*group);
         }
     }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "server/core/groups/pauses.h"
 #include "status/attendance.h"
 #include "status/failure.h"
 #include "support/text.h"
@@ -22,6 +23,12 @@ Step::State Step::state() const {
         return State::ending;
     }
     return started_ms == 0 ? State::queued : State::running;
+}
+
+std::size_t Step::ranks_left_in(const Part& part) const {
+    const auto end = part.first_rank + static_cast<std::uint32_t>(part.slots.size());
+    return part.slots.size() - static_cast<std::size_t>(
+                                   std::distance(lost_ranks.lower_bound(part.first_rank), lost_ranks.lower_bound(end)));
 }
 
 bool Step::is_exiting() const {
@@ -80,7 +87,7 @@ bool Group::is_done_with(const Member& member) const {
         return !runs_script(member) && member.open_parts.empty() && (is_leaving || (is_drained() && script_runs()));
     }
     const auto* run = attempt();
-    return run != nullptr && terms.policy.max_restarts() == 0 && !run->failure && !run->warned &&
+    return run != nullptr && !members_stay(terms.policy) && !run->failure && !run->warned &&
            member.open_parts.empty() &&
            ((member.slots() == member.job.ranks() && !run->interrupted) || run->has_ended());
 }
@@ -90,7 +97,7 @@ bool Group::restarts_after(v1::Failure::Kind kind) const {
         return false;
     }
     const auto& chosen = terms.policy.restart_on();
-    if (chosen.empty()) {
+    if (chosen.empty() || kind == v1::Failure::NOT_DONE) {
         // CANNOT_START is retried only after a restart: the program has then started before, so it can be missing only
         // on a new member's host.
         return kind != v1::Failure::RAN_TOO_LONG && (kind != v1::Failure::CANNOT_START || restarts > 0);
@@ -139,8 +146,8 @@ std::string title_of(const Group& group) {
 }
 
 std::string title_of(const Group& group, const Step& step) {
-    if (step.is_script()) {
-        return "the script of " + title_of(group);
+    if (step.is_script() || step.is_check()) {
+        return (step.is_script() ? "the script of " : "the --until command of ") + title_of(group);
     }
     if (group.is_held() || step.is_spawned()) {
         return fmt::format("{}step {} of {}", step.is_spawned() ? "spawned " : "", step.number, title_of(group));
@@ -207,8 +214,11 @@ v1::Failure end_of_time(const Group& group) {
 std::string advice_after(const Group& group, v1::Failure::Kind kind) {
     const bool may_restart = group.terms.policy.max_restarts() > 0;
     const bool is_used_up = may_restart && !group.has_restarts_left();
-    if (group.attempt() == nullptr ||
-        !(kind == v1::Failure::OUT_OF_TIME || (kind == v1::Failure::INTERRUPTED && is_used_up))) {
+    if (is_hopeless(group)) {
+        return why_hopeless(group);
+    }
+    if (group.attempt() == nullptr || !(kind == v1::Failure::OUT_OF_TIME || kind == v1::Failure::NOT_DONE ||
+                                        (kind == v1::Failure::INTERRUPTED && is_used_up))) {
         return "";
     }
     return fmt::format("the work is not done, and {}: start it again to go on from its checkpoint",

@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "proto/policy.h"
 #include "server/core/context.h"
 
 namespace rdv::core {
@@ -97,6 +98,11 @@ struct Part {
     Progress progress;
     std::int64_t done_ms = 0;
     bool ready = false;
+
+    // The rest is not stored, since launchers repeat it.
+    /// When it last reported that it is silent. 0: it is not.
+    std::int64_t silent_until_ms = 0;
+    bool ranks_gone = false;
 };
 
 struct Step {
@@ -106,6 +112,9 @@ struct Step {
     [[nodiscard]] bool has_ended() const { return ended_ms != 0; }
     [[nodiscard]] bool is_spawned() const { return parent != 0; }
     [[nodiscard]] bool is_script() const { return kind == v1::SCRIPT; }
+    [[nodiscard]] bool is_check() const { return kind == v1::CHECK; }
+    [[nodiscard]] bool can_lose_ranks() const { return survives_losses && !failure; }
+    [[nodiscard]] std::size_t ranks_left_in(const Part& part) const;
     /// How many members an attempt has started with.
     [[nodiscard]] std::size_t width() const { return is_script() ? members : parts.size(); }
     /// For a queued step: its line, in which it waits only for those with lower numbers, and its number.
@@ -146,6 +155,14 @@ struct Step {
     bool ready = false;
     /// For a root, how many parts its spawned steps have had.
     std::uint32_t spawned_parts = 0;
+    // As in ReportStep and StepStatus.
+    bool fails_alone = false;
+    bool survives_losses = false;
+    std::set<std::uint32_t> lost_ranks;
+    std::vector<v1::Failure> losses;
+    std::uint32_t loss_count = 0;
+    /// For a root: its family has lost ranks, and none of the others has ended well since.
+    bool awaits_survivor = false;
     std::int64_t failed_ms = 0;
     v1::Evidence evidence;
     /// Only the order while the step is queued, and empty once it has ended.
@@ -159,6 +176,8 @@ struct Step {
     bool interrupted = false;
     /// For a root, the numbers of its family's other steps that have not ended.
     std::set<std::uint64_t> spawned;
+    /// For a root, the last sign of life that its family has reported.
+    std::int64_t alive_ms = 0;
     /// How much of its caller's silence counts towards that one's death.
     Duration silence{};
     Charge charge;
@@ -177,6 +196,11 @@ struct Group {
     [[nodiscard]] bool seats_at_once() const {
         return is_held() && (!terms.policy.needs_all_hosts() || completed_ms == 0);
     }
+    /// Its program runs, and may spawn onto a job that takes a lost one's place.
+    [[nodiscard]] bool may_respawn() const {
+        return !is_held() && terms.policy.tolerance() == v1::TOLERATE_RANKS && attempt() != nullptr &&
+               attempt()->state() == Step::State::running;
+    }
     [[nodiscard]] bool script_runs() const { return is_held() && attempt() != nullptr && attempt()->open_parts > 0; }
     [[nodiscard]] bool runs_script(const Member& member) const {
         return script_runs() && attempt()->parts.front().member == member.number;
@@ -185,6 +209,7 @@ struct Group {
     [[nodiscard]] bool script_is_ending() const { return script_runs() && attempt()->failure; }
     /// The script cannot succeed if this member is lost or told to end.
     [[nodiscard]] bool script_needs(const Member& member) const;
+    [[nodiscard]] bool has_queued_steps() const { return !queued_steps.empty() || !queued_spawns.empty(); }
     /// This held group takes no further order.
     [[nodiscard]] bool is_closed() const {
         return released || (attempt() != nullptr && !script_runs() && !restart_due);
@@ -204,6 +229,10 @@ struct Group {
     /// The step in which the members run their own programs, or the script, or the last such. Null if there is none.
     [[nodiscard]] Step* attempt() { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
     [[nodiscard]] const Step* attempt() const { return attempt_number == 0 ? nullptr : &steps.at(attempt_number); }
+    /// Only the command of Policy.until can say that this step has finished its work.
+    [[nodiscard]] bool awaits_check_of(const Step& step) const {
+        return &step == attempt() && !terms.policy.until().empty();
+    }
     /// True if the member will get no further part, and may leave. A member with free slots stays, because other ranks
     /// may spawn onto them.
     [[nodiscard]] bool is_done_with(const Member& member) const;
@@ -211,9 +240,11 @@ struct Group {
     [[nodiscard]] bool has_restarts_left() const { return restarts - free_restarts < terms.policy.max_restarts(); }
     [[nodiscard]] bool restarts_after(v1::Failure::Kind kind) const;
     /// Another job may yet get a lost member's place.
-    [[nodiscard]] bool takes_replacements() const { return seats_at_once() || has_restarts_left(); }
+    [[nodiscard]] bool takes_replacements() const { return seats_at_once() || has_restarts_left() || may_respawn(); }
     /// How many jobs it would seat now, without a member asking for them.
-    [[nodiscard]] std::size_t open_places() const { return seats_at_once() || restart_due ? terms.jobs - active : 0; }
+    [[nodiscard]] std::size_t open_places() const {
+        return seats_at_once() || restart_due ? terms.jobs - active : may_respawn() ? places.size() - active : 0;
+    }
     /// The time from which the group has enough members to run, provided it loses none. Nothing while it has too few.
     [[nodiscard]] std::optional<Time> complete_at() const;
 
@@ -247,6 +278,13 @@ struct Group {
     /// report.
     std::uint32_t culprit = 0;
     std::uint32_t strikes = 0;
+    /// A file that shows the work's progress has changed in this attempt.
+    bool has_progressed = false;
+    /// How many attempts in a row were fruitless, and how long they took with their pauses. See pauses.h.
+    std::uint32_t fruitless_attempts = 0;
+    std::int64_t fruitless_ms = 0;
+    /// Not 0: the last attempt has been judged, and the next starts no earlier than this.
+    std::int64_t restart_at_ms = 0;
 
     bool released = false;
     /// When a held group first had all the members that it needs, or when its script has started again.
@@ -272,6 +310,8 @@ struct Group {
     std::size_t active = 0;
     /// The steps that wait for room, by Step::place_in_queue.
     std::set<std::pair<std::uint32_t, std::uint64_t>> queued_steps;
+    /// The numbers of the spawned steps that wait for a job to be seated.
+    std::set<std::uint64_t> queued_spawns;
     /// The steps that may be forgotten: when each has ended, and its number.
     std::set<std::pair<std::int64_t, std::uint64_t>> prunable_steps;
     std::size_t unended_steps = 0;
@@ -309,7 +349,7 @@ struct Group {
 [[nodiscard]] v1::Failure end_after_warning(const Group& group, const std::string& how, bool was_early = false);
 /// For a step or a script that has used up its --time.
 [[nodiscard]] v1::Failure end_of_time(const Group& group);
-/// How to go on with a run that has failed for this cause. Empty unless it was only interrupted.
+/// How to go on with a run that has failed for this cause, or why it is not started again. Mostly empty.
 [[nodiscard]] std::string advice_after(const Group& group, v1::Failure::Kind kind);
 /// GROUP_FAILED: `title` failed, and why.
 [[nodiscard]] Refusal refusal_for(const std::string& title, const v1::Failure& failure);

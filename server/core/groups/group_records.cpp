@@ -66,6 +66,10 @@ Group from_record(const stored::Group& record) {
             .restart_due = record.restart_due(),
             .culprit = record.culprit(),
             .strikes = record.strikes(),
+            .has_progressed = record.has_progressed(),
+            .fruitless_attempts = record.fruitless_attempts(),
+            .fruitless_ms = record.fruitless_ms(),
+            .restart_at_ms = record.restart_at_ms(),
             .released = record.released(),
             .completed_ms = record.completed_ms(),
             .turned_away = record.turned_away(),
@@ -123,6 +127,12 @@ Step from_record(const stored::Step& record) {
             .root = record.root(),
             .ready = record.ready(),
             .spawned_parts = record.spawned_parts(),
+            .fails_alone = record.fails_alone(),
+            .survives_losses = record.survives_losses(),
+            .lost_ranks = {record.lost_ranks().begin(), record.lost_ranks().end()},
+            .losses = {record.losses().begin(), record.losses().end()},
+            .loss_count = record.loss_count(),
+            .awaits_survivor = record.awaits_survivor(),
             .failed_ms = record.failed_ms(),
             .evidence = record.evidence()};
 }
@@ -149,6 +159,9 @@ bool link_families(Group& group) {
     std::map<std::uint64_t, Step*> roots;
     for (auto& [number, step] : group.steps) {
         step.ready_parts = static_cast<std::size_t>(std::ranges::count(step.parts, true, &Part::ready));
+        if (step.is_check()) {
+            continue;
+        }
         if (!step.is_spawned()) {
             roots[step.id] = &step;
             group.attempt_number = group.is_held() && !step.is_script() ? 0 : number;
@@ -185,7 +198,9 @@ bool link_steps(Group& group) {
         } else if (step.caller == 0) {
             group.prunable_steps.emplace(step.ended_ms, number);
         }
-        if (step.state() == Step::State::queued) {
+        if (step.state() == Step::State::queued && step.is_spawned()) {
+            group.queued_spawns.insert(number);
+        } else if (step.state() == Step::State::queued) {
             group.queued_steps.insert(step.place_in_queue());
         }
     }
@@ -224,6 +239,10 @@ void save(Journal& journal, const Group& group) {
     stored.set_restart_due(group.restart_due);
     stored.set_culprit(group.culprit);
     stored.set_strikes(group.strikes);
+    stored.set_has_progressed(group.has_progressed);
+    stored.set_fruitless_attempts(group.fruitless_attempts);
+    stored.set_fruitless_ms(group.fruitless_ms);
+    stored.set_restart_at_ms(group.restart_at_ms);
     stored.set_missed_deadline_ms(group.missed_deadline_ms);
     stored.set_released(group.released);
     if (group.release_cause) {
@@ -293,6 +312,12 @@ void save(Journal& journal, const Group& group, const Step& step) {
     stored.set_root(step.root);
     stored.set_ready(step.ready);
     stored.set_spawned_parts(step.spawned_parts);
+    stored.set_fails_alone(step.fails_alone);
+    stored.set_survives_losses(step.survives_losses);
+    stored.mutable_lost_ranks()->Assign(step.lost_ranks.begin(), step.lost_ranks.end());
+    stored.mutable_losses()->Assign(step.losses.begin(), step.losses.end());
+    stored.set_loss_count(step.loss_count);
+    stored.set_awaits_survivor(step.awaits_survivor);
     stored.set_failed_ms(step.failed_ms);
     if (step.evidence.ByteSizeLong() > 0) {
         *stored.mutable_evidence() = step.evidence;

@@ -1,6 +1,7 @@
 #include "server/core/groups/group_status.h"
 
 #include "server/core/groups/roster.h"
+#include "server/core/steps/silence.h"
 #include "status/failure.h"
 
 namespace rdv::core {
@@ -43,7 +44,10 @@ void show_parts(v1::StepStatus& status, const Step& step) {
 
 void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
     for (const auto* member : group.places) {
-        show_progress(*status.add_members() = status_of(*member), member->progress, in_detail);
+        auto& shown = *status.add_members() = status_of(*member);
+        shown.set_is_idle(group.terms.has_policy && group.is_active(*member) &&
+                          member->open_parts.size() == (group.runs_script(*member) ? 1U : 0U));
+        show_progress(shown, member->progress, in_detail);
     }
     for (const auto& [number, member] : group.members) {
         if (in_detail && !member.position) {
@@ -94,7 +98,7 @@ v1::GroupStatus status_of(const std::string& name, const Terms& terms) {
     return status;
 }
 
-v1::GroupStatus status_of(const Group& group, bool in_detail) {
+v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time> now) {
     auto status = status_of(group.name, group.terms);
     status.set_id(group.id);
     status.set_state(group.is_running() ? v1::GroupStatus::RUNNING : v1::GroupStatus::FINISHED);
@@ -114,9 +118,23 @@ v1::GroupStatus status_of(const Group& group, bool in_detail) {
         status.set_vacancies(static_cast<std::uint32_t>(places - group.active));
     }
     status.set_deadline_ms(group.deadline_ms());
+    if (now && group.restart_due && from_ms(group.restart_at_ms) > *now) {
+        status.set_restart_at_ms(group.restart_at_ms);
+    }
     show_members(status, group, in_detail);
     for (const auto& [number, step] : group.steps) {
+        if (step.is_check()) {
+            continue;
+        }
         auto& shown = *(step.is_script() ? status.add_scripts() : status.add_steps()) = status_of(step);
+        if (group.is_running() && step.state() == Step::State::finished && group.awaits_check_of(step)) {
+            shown.set_state(v1::StepStatus::RUNNING);
+            shown.clear_ended_ms();
+        }
+        if (now && !step.is_spawned() && step.state() == Step::State::running &&
+            confirmed_silence_ms(group, step) > 0) {
+            shown.set_silent_ms(static_cast<std::uint64_t>(std::max<std::int64_t>(to_ms(*now) - step.alive_ms, 0)));
+        }
         if (in_detail) {
             show_parts(shown, step);
             *shown.mutable_evidence() = step.evidence;
@@ -148,6 +166,9 @@ v1::StepStatus status_of(const Step& step) {
     status.set_root(step.root);
     status.set_ready(step.ready);
     status.set_warned(step.warned);
+    status.mutable_lost_ranks()->Assign(step.lost_ranks.begin(), step.lost_ranks.end());
+    status.mutable_losses()->Assign(step.losses.begin(), step.losses.end());
+    status.set_loss_count(step.loss_count);
     status.set_signal_count(step.signal_count);
     status.mutable_signals()->Assign(step.signals.begin(), step.signals.end());
     status.set_part_count(static_cast<std::uint32_t>(step.parts.size()));

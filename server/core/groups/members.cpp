@@ -207,20 +207,24 @@ void Members::lose(Group& group, Member& member, const v1::Failure& cause) {
     auto* run = group.attempt();
     // A member that has finished its part of a healthy attempt is needed again only after a restart, so its loss fails
     // nothing.
-    const bool has_done_its_part =
-        run != nullptr && group.terms.policy.max_restarts() > 0 && member.open_parts.empty() && !run->failure;
+    const bool has_done_its_part = run != nullptr && members_stay(group.terms.policy) &&
+                                   (member.open_parts.empty() || run->has_ended()) && !run->failure;
     // A script that a state of format 2 has under way is no step.
     const bool loses_script = run == nullptr ? group.terms.policy.has_script() : group.runs_script(member);
     if (group.script_needs(member) && (!loses_script || group.restarts_after(cause.kind()))) {
         note_loss(group, member, cause);
         steps_.fail_script(group, cause);
         steps_.fail_steps_on(group, member, cause);
-    } else if ((group.is_held() && !loses_script) || has_done_its_part) {
+    } else if ((group.is_held() && !loses_script) || has_done_its_part || steps_.can_do_without(group, member)) {
         note_loss(group, member, cause);
         steps_.fail_steps_on(group, member, cause);
     } else if (run != nullptr && group.restarts_after(cause.kind())) {
         note_loss(group, member, cause);
         steps_.restart_after(group, *run, cause);
+    } else if (run != nullptr && !group.terms.policy.until().empty()) {
+        // The work may be done all the same.
+        note_loss(group, member, cause);
+        steps_.fail(group, *run, cause);
     } else if (run != nullptr && run->failure && !group.restart_due) {
         groups_.fail(group, *run->failure);
     } else {
@@ -275,7 +279,7 @@ void Members::leave(const v1::Request& request) {
             lose(group, member, as_reported(leave.cause()));
         } else if (!leave.failure().empty()) {
             lose(group, member, as_reported(failure_of(v1::Failure::REPORTED, leave.failure(), member.client.host())));
-        } else if (!member.open_parts.empty() && (group.is_held() || group.terms.policy.max_restarts() > 0 ||
+        } else if (!member.open_parts.empty() && (group.is_held() || members_stay(group.terms.policy) ||
                                                   member.open_parts.rbegin()->second.step->is_spawned())) {
             // The member may never have heard of the step that it leaves undone, so its leaving must not count as a
             // success.
@@ -298,7 +302,7 @@ void Members::leave_cleanly(Group& group, Member& member) {
     steps_.close_parts(group, member);
     steps_.wake(group, member.lease);
     const bool has_failed = group.attempt() != nullptr && group.attempt()->failure;
-    if (group.active == 0 && !group.is_held() && group.terms.policy.max_restarts() == 0 && !has_failed) {
+    if (group.active == 0 && !group.is_held() && !members_stay(group.terms.policy) && !has_failed) {
         groups_.finish(group);
     } else {
         fences_.fail_private(group.id, {v1::Error::GROUP_FAILED, text}, group.places.size());

@@ -34,6 +34,13 @@ std::vector<std::pair<std::string_view, std::string>> flags_of(const v1::Policy&
     const auto time = [](std::uint64_t ms) { return ms == 0 ? "none" : format_duration(to_duration(ms)); };
     return {{"--max-restarts", std::to_string(policy.max_restarts())},
             {"--restart-on", describe_causes(policy)},
+            {"--restart-pause", policy.has_restart_pause_ms() ? time(policy.restart_pause_ms()) : "the default"},
+            {"--until", policy.until().empty() ? "none" : in_quotes(policy.until())},
+            {"--stall", time(policy.stall_ms())},
+            {"--progress", policy.watches_progress() ? "some" : "none"},
+            {"--tolerate", policy.tolerance() == v1::TOLERATE_RANKS      ? "ranks"
+                           : policy.tolerance() == v1::TOLERATE_CHILDREN ? "children"
+                                                                         : "none"},
             {"--spares", std::to_string(policy.spares())},
             {"--grace", time(policy.grace_ms())},
             {"--need", time(policy.need_ms())},

@@ -150,7 +150,12 @@ void Fences::check_overflow(const Key& key, const v1::EnterFence& request, const
     throw Refusal(v1::Error::LIMIT, message);
 }
 
-void Fences::enter(const v1::Request& request, const std::string& group) {
+bool Fences::Fence::is_complete() const {
+    const auto is_absent = [this](std::uint32_t rank) { return rank < size && !ranks.contains(rank); };
+    return arrived + (excused ? static_cast<std::size_t>(std::ranges::count_if(*excused, is_absent)) : 0) >= size;
+}
+
+void Fences::enter(const v1::Request& request, const std::string& group, const std::set<std::uint32_t>& excused) {
     const auto& enter = request.enter_fence();
     check_entries(enter);
     const Key key{enter.step_id() != 0 ? enter.step_id() : enter.group_id(), enter.name(), enter.round()};
@@ -164,6 +169,9 @@ void Fences::enter(const v1::Request& request, const std::string& group) {
     auto& fence =
         fences_.try_emplace(key, Fence{group, enter.size(), enter.entries(0).has_rank(), context_.now()}).first->second;
     admit(fence, std::move(entrant));
+    if (enter.without_lost_parts() && enter.step_id() != 0 && fence.ranked) {
+        fence.excused = excused;
+    }
     calls_.park(request,
                 {.describe =
                      [this, key](bool in_detail) {
@@ -171,8 +179,17 @@ void Fences::enter(const v1::Request& request, const std::string& group) {
                          return fmt::format("{}: {}", title(key, open), progress(open, in_detail));
                      },
                  .withdraw = [this, key, call](auto code, const auto& how) { withdraw(key, call, code, how); }});
-    if (fence.arrived == fence.size) {
+    if (fence.is_complete()) {
         release(key, fence);
+    }
+}
+
+void Fences::excuse(std::uint64_t owner, std::uint32_t rank) {
+    for (auto next = fences_.lower_bound({owner}); next != fences_.end() && next->first.owner == owner;) {
+        auto& [key, fence] = *next++;
+        if (fence.excused && fence.excused->insert(rank).second && fence.is_complete()) {
+            release(Key(key), fence);
+        }
     }
 }
 
@@ -209,7 +226,13 @@ void Fences::release(const Key& key, Fence& fence) {
 }
 
 void Fences::withdraw(const Key& key, CallId call, v1::Error::Code code, const std::string& how) {
-    const auto& fence = fences_.at(key);
+    auto& fence = fences_.at(key);
+    // The server decides whether that part is lost, or the step has failed.
+    if (fence.excused && fence.entrants.size() > 1) {
+        fence.arrived -= std::erase_if(fence.ranks, [&](const auto& held) { return held.second == call.lease; });
+        std::erase_if(fence.entrants, [&](const Entrant& entrant) { return entrant.call == call; });
+        return;
+    }
     const auto message = fmt::format("{} failed because {} {}: {}", title(key, fence),
                                      describe(leases_.client(call.lease)), how, progress(fence, true));
     std::vector<CallId> others;
@@ -227,7 +250,7 @@ void Fences::fail_private(std::uint64_t owner, const Refusal& refusal, std::opti
     const auto body = refusal.body();
     for (auto next = fences_.lower_bound({owner}); next != fences_.end() && next->first.owner == owner;) {
         auto& [key, fence] = *next;
-        if (size && fence.size != *size) {
+        if (size && (fence.size != *size || fence.excused)) {
             ++next;
             continue;
         }

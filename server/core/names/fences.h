@@ -11,9 +11,12 @@ public:
     Fences(Context& context, Leases& leases, Calls& calls, History& history)
         : context_(context), leases_(leases), calls_(calls), history_(history) {}
 
-    /// `group` is the name of the group that the fence is private to, if any.
-    void enter(const v1::Request& request, const std::string& group);
-    /// Ends the fences that are private to a group or a step: all of them, or those of one size.
+    /// `group` is the name of the group that the fence is private to, if any. `excused` is for a fence that has
+    /// `without_lost_parts`: the ranks that it does not wait for.
+    void enter(const v1::Request& request, const std::string& group, const std::set<std::uint32_t>& excused = {});
+    /// Those of the step's fences that go on without lost parts no longer wait for this one.
+    void excuse(std::uint64_t owner, std::uint32_t rank);
+    /// Ends the fences that are private to a group or a step: all of them, or those of one size that need everybody.
     void fail_private(std::uint64_t owner, const Refusal& refusal, std::optional<std::size_t> size = std::nullopt);
     void report(v1::Status& status) const;
 
@@ -42,6 +45,10 @@ private:
         std::map<std::uint32_t, LeaseId> ranks;
         std::size_t arrived = 0;
         std::size_t bytes = 0;
+        /// Only if it goes on without lost parts.
+        std::optional<std::set<std::uint32_t>> excused;
+
+        [[nodiscard]] bool is_complete() const;
     };
     /// A round that went past a limit before all had come. The rest get the same error.
     struct Overflow {

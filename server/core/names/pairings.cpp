@@ -5,6 +5,14 @@
 #include "support/text.h"
 
 namespace rdv::core {
+namespace {
+
+/// A program may work for a while between two accepts, and its count of those who have come is to outlast that.
+constexpr std::chrono::minutes idle_place_lasts{10};
+constexpr std::size_t most_places_with_idle = 4096;
+constexpr std::size_t kept_connectors = 4;
+
+} // namespace
 
 void Pairings::pair(const v1::Request& request) {
     const auto& pair = request.pair();
@@ -77,7 +85,8 @@ Pairings::Queue::iterator Pairings::next_present(const std::string& name, Queue&
 }
 
 void Pairings::match(const std::string& name) {
-    auto& [connectors, acceptors] = places_.at(name).sides;
+    auto& place = places_.at(name);
+    auto& [connectors, acceptors] = place.sides;
     while (!connectors.empty() && !acceptors.empty()) {
         const auto connector = next_present(name, connectors);
         const auto acceptor = next_present(name, acceptors);
@@ -94,17 +103,40 @@ void Pairings::match(const std::string& name) {
             }
         }
         if (!asked_again) {
-            pair_up(connector->second, acceptor->second);
+            pair_up(place, connector->second, acceptor->second);
             connectors.erase(connector);
             acceptors.erase(acceptor);
         }
     }
-    if (connectors.empty() && acceptors.empty()) {
+    if (!connectors.empty() || !acceptors.empty()) {
+        return;
+    }
+    if (place.pairs == 0 || places_.size() > most_places_with_idle) {
         places_.erase(name);
+    } else {
+        place.next_match = context_.agenda.after(idle_place_lasts, [this, name] { places_.erase(name); });
     }
 }
 
-void Pairings::pair_up(const Waiter& connector, const Waiter& acceptor) {
+void Pairings::report(v1::Status& status) const {
+    for (const auto& [name, place] : places_) {
+        const auto& [connectors, acceptors] = place.sides;
+        if (connectors.empty() && acceptors.empty()) {
+            continue;
+        }
+        const auto& [turn, first] = *(acceptors.empty() ? connectors : acceptors).begin();
+        auto& port = *status.add_ports();
+        port.set_place(name);
+        port.set_accepting(static_cast<std::uint32_t>(acceptors.size()));
+        port.set_connecting(static_cast<std::uint32_t>(connectors.size()));
+        *port.mutable_first_waiter() = leases_.client(first.call.lease);
+        port.set_waiting_since_ms(to_ms(turn.first));
+        port.set_connected(place.pairs);
+        port.mutable_last_connected()->Assign(place.last_connectors.begin(), place.last_connectors.end());
+    }
+}
+
+void Pairings::pair_up(Place& place, const Waiter& connector, const Waiter& acceptor) {
     if (connector.route != acceptor.route) {
         const auto side = [this](const Waiter& waiter) {
             return fmt::format("{}, uses {}", describe(leases_.client(waiter.call.lease)), in_quotes(waiter.route));
@@ -116,6 +148,11 @@ void Pairings::pair_up(const Waiter& connector, const Waiter& acceptor) {
                                    "cannot be connected unless both use the same MPI, started in the same way",
                                    side(acceptor), side(connector))));
         return;
+    }
+    ++place.pairs;
+    place.last_connectors.push_back(leases_.client(connector.call.lease));
+    if (place.last_connectors.size() > kept_connectors) {
+        place.last_connectors.erase(place.last_connectors.begin());
     }
     for (const auto& [waiter, partner] : {std::pair(&connector, &acceptor), std::pair(&acceptor, &connector)}) {
         v1::Reply reply;

@@ -16,6 +16,7 @@ public:
     Pairings(Context& context, Leases& leases, Calls& calls) : context_(context), leases_(leases), calls_(calls) {}
 
     void pair(const v1::Request& request);
+    void report(v1::Status& status) const;
 
 private:
     struct Waiter {
@@ -35,7 +36,10 @@ private:
     struct Place {
         /// Those that connect, and those that accept.
         std::array<Queue, 2> sides;
+        /// While nobody waits, this is when the place is forgotten.
         Alarm next_match;
+        std::uint32_t pairs = 0;
+        std::vector<v1::Client> last_connectors;
     };
 
     void match_soon(const std::string& name);
@@ -44,7 +48,7 @@ private:
     /// Returns the first waiter that has answered the roll call, once all before it have timed out. Sends the roll
     /// calls that this takes.
     [[nodiscard]] Queue::iterator next_present(const std::string& name, Queue& queue);
-    void pair_up(const Waiter& connector, const Waiter& acceptor);
+    void pair_up(Place& place, const Waiter& connector, const Waiter& acceptor);
 
     Context& context_;
     Leases& leases_;

@@ -269,7 +269,7 @@ void HeldGroups::review(Group& group) {
 
 void HeldGroups::review_script(Group& group, Step& script) {
     steps_.end_if_over(group, script);
-    if (script.has_ended() && !group.restart_due) {
+    if (script.has_ended() && !group.restart_due && (group.released || group.terms.policy.until().empty())) {
         const auto cause = script.failure ? script.failure : group.release_cause;
         cause ? groups_.fail(group, *cause) : groups_.finish(group);
         return;

@@ -17,8 +17,11 @@ const std::string& machine_of(const Member& member) {
 std::vector<std::uint32_t> lowest_free_slots(const Member& member, std::uint32_t first, std::uint32_t count) {
     std::set<std::uint32_t> busy;
     for (const auto& [sequence, open] : member.open_parts) {
-        if (const auto& slots = open.step->parts[open.index].slots; open.step->kind == v1::RANKS) {
-            busy.insert(slots.begin(), slots.end());
+        const auto& part = open.step->parts[open.index];
+        for (std::uint32_t rank = 0; open.step->kind == v1::RANKS && rank < part.slots.size(); ++rank) {
+            if (!open.step->lost_ranks.contains(part.first_rank + rank)) {
+                busy.insert(part.slots[rank]);
+            }
         }
     }
     std::vector<std::uint32_t> slots;
@@ -68,7 +71,7 @@ void check_order(const v1::Order& order) {
     if (apps.empty() || (needs_numbers && std::ranges::count(apps, 0U, &v1::App::ranks) > 0)) {
         throw Refusal(v1::Error::INVALID, "a step needs a program, and each of several needs its number of ranks");
     }
-    if (order.kind() == v1::SCRIPT || !v1::StepKind_IsValid(order.kind())) {
+    if (order.kind() == v1::SCRIPT || order.kind() == v1::CHECK || !v1::StepKind_IsValid(order.kind())) {
         throw Refusal(v1::Error::INVALID, "a client cannot order a step of this kind");
     }
     for (const auto& app : apps) {
@@ -84,7 +87,7 @@ std::uint32_t busy_slots(const Member& member, std::uint32_t below_depth) {
         if (const auto& order = open.step->plan.order(); order.kind() == v1::RANKS && order.depth() < below_depth) {
             busy += order.is_exclusive()
                         ? member.slots()
-                        : open.step->parts[open.index].slots.size() * std::max(order.slots_per_rank(), 1U);
+                        : open.step->ranks_left_in(open.step->parts[open.index]) * std::max(order.slots_per_rank(), 1U);
         }
     }
     return static_cast<std::uint32_t>(busy);

@@ -4,10 +4,40 @@
 
 #include <fmt/core.h>
 
+#include "server/core/groups/group_records.h"
+#include "server/core/groups/pauses.h"
 #include "server/core/groups/succession.h"
+#include "status/failure.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::core {
+namespace {
+
+std::string name_of_check(const std::string& command) {
+    constexpr std::size_t most_bytes = 100;
+    return "--until " + in_quotes(utf8_prefix(command, most_bytes));
+}
+
+/// What the failed check has done, as the end of a sentence. Nothing if it was kept from answering.
+std::optional<std::string> verdict_of(const v1::Failure& failure) {
+    switch (failure.kind()) {
+    case v1::Failure::MEMBER_LOST:
+    case v1::Failure::INTERRUPTED:
+        return std::nullopt;
+    case v1::Failure::RAN_TOO_LONG:
+        return "gave no answer in time";
+    default:
+        return fmt::format("exited with status {}", exit_status_of(failure));
+    }
+}
+
+/// No further attempt could change its answer.
+bool cannot_run(const v1::Failure& failure) {
+    return failure.status() == status_if_missing || failure.status() == status_if_unusable;
+}
+
+} // namespace
 
 void Restarts::review(Group& group) {
     roll_calls_.erase(group.id);
@@ -16,16 +46,23 @@ void Restarts::review(Group& group) {
         consider_regrouping(group);
         return;
     }
+    if (!is_checked(group)) {
+        return;
+    }
     if (!step.failure) {
-        // Without restarts the members do not wait for each other, and the last to leave ends the group.
-        if (group.terms.policy.max_restarts() > 0) {
+        // Where the members do not wait for each other, the last to leave ends the group.
+        if (members_stay(group.terms.policy)) {
             groups_.finish(group);
         }
         return;
     }
-    if (!group.restart_due) {
+    if (group.restart_due && group.restart_at_ms == 0) {
+        judge_attempt(group);
+        save(context_.journal, group);
+    }
+    if (!group.restart_due || is_hopeless(group)) {
         if (const auto culprit = group.members.find(group.culprit);
-            culprit != group.members.end() && step.failure->kind() != v1::Failure::OUT_OF_TIME) {
+            culprit != group.members.end() && group.strikes > 0 && step.failure->kind() != v1::Failure::OUT_OF_TIME) {
             steps_.blame(group, culprit->second);
         }
         groups_.fail(group, *step.failure);
@@ -37,6 +74,47 @@ void Restarts::review(Group& group) {
     } else if (is_ready(group)) {
         call_roll(group, false);
     }
+}
+
+bool Restarts::is_checked(Group& group) {
+    const auto& until = group.terms.policy.until();
+    const auto failure = group.attempt()->failure;
+    // A check would not bring back results or output that a launcher has lost.
+    const auto kind = failure.value_or(v1::Failure{}).kind();
+    if (until.empty() || kind == v1::Failure::CANCELLED || kind == v1::Failure::LAUNCHER_FAILED) {
+        return true;
+    }
+    const auto* check = Steps::last_check(group);
+    if (check != nullptr && !check->has_ended()) {
+        return false;
+    }
+    if (check != nullptr && !check->failure) {
+        groups_.finish(group);
+        return false;
+    }
+    const auto verdict = check != nullptr ? verdict_of(*check->failure) : std::nullopt;
+    if (check != nullptr && cannot_run(*check->failure)) {
+        groups_.fail(group,
+                     failure_of(v1::Failure::CANCELLED,
+                                fmt::format("{} could not run on {}, where it {}; the job's output says why",
+                                            name_of_check(until), check->failure->host(), verdict.value_or(""))));
+        return false;
+    }
+    if (!verdict) {
+        const auto member = std::ranges::find_if(
+            group.places, [&](const Member* one) { return group.is_active(*one) && one->interrupted_by == 0; });
+        if (member != group.places.end()) {
+            steps_.start_check(group, **member);
+            return false;
+        }
+    }
+    if (!failure) {
+        steps_.fail_finished_attempt(
+            group, failure_of(v1::Failure::NOT_DONE,
+                              fmt::format("the {} exited with 0, but {} {}", group.is_held() ? "script" : "program",
+                                          name_of_check(until), verdict.value_or("had no job left to run in"))));
+    }
+    return true;
 }
 
 void Restarts::consider_regrouping(Group& group) {
@@ -60,7 +138,8 @@ bool Restarts::is_ready(Group& group) {
     }
     // Just after a restart of the server, the jobs that stood by are still on their way back.
     const bool lacks_jobs = group.restored && group.active < group.terms.jobs;
-    auto due = std::max(*complete_at, lacks_jobs ? context_.started + context_.settings.resume_grace : Time{});
+    auto due = std::max({*complete_at, from_ms(group.restart_at_ms),
+                         lacks_jobs ? context_.started + context_.settings.resume_grace : Time{}});
     // The successor of a job that has reached its limit often gets that job's hosts, and then needs no further restart.
     if (const auto& last = *group.attempt();
         group.terms.policy.counts_hosts() && last.warned && !last.warned_early && group.active < last.width()) {
@@ -108,6 +187,8 @@ void Restarts::all_have_answered(Group& group) {
     count_restart(group);
     group.restart_due = false;
     group.quorum_ms = 0;
+    group.restart_at_ms = 0;
+    group.has_progressed = false;
     if (const auto before = group.attempt()->width(); group.attempt()->warned_early && group.active > before) {
         history_.record(
             v1::Event::GROUP_GREW, group.name,

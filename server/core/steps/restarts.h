@@ -26,6 +26,9 @@ private:
         bool is_repeat = false;
     };
 
+    /// For an attempt that has ended. False while the command of Policy.until has yet to answer, and if its answer has
+    /// ended the group.
+    [[nodiscard]] bool is_checked(Group& group);
     /// Ends the attempt early if the jobs that stand by are worth a restart.
     void consider_regrouping(Group& group);
     [[nodiscard]] bool is_ready(Group& group);

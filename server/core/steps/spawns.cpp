@@ -102,7 +102,7 @@ std::vector<Share> place_spawned(const Group& group, const v1::Order& order) {
 
 } // namespace
 
-void spawn(const v1::Request& request, Calls& calls, Steps& steps) {
+void Spawns::spawn(const v1::Request& request) {
     constexpr std::size_t most_hosts = 4096;
     const auto& order = request.start_step().order();
     check_order(order);
@@ -111,10 +111,47 @@ void spawn(const v1::Request& request, Calls& calls, Steps& steps) {
         hosts += static_cast<std::size_t>(app.hosts_size());
     }
     check_limit("the number of hosts that a spawn names", hosts, most_hosts);
-    const auto [group, parent] = steps.require_running(order.parent(), request.lease());
+    auto& group = steps_.require_running(order.parent(), request.lease()).first;
+    const auto shares = awaits_job(group, order) ? std::vector<Share>{} : place_spawned(group, order);
+    auto& step = steps_.enqueue(group, order, request.lease());
+    if (!shares.empty()) {
+        steps_.start(group, step, shares);
+    }
     v1::Reply reply;
-    *reply.mutable_step() = status_of(steps.spawn(group, parent, order, request.lease(), place_spawned(group, order)));
-    calls.answer_once(id_of(request), to_body(reply));
+    *reply.mutable_step() = status_of(step);
+    calls_.answer_once(id_of(request), to_body(reply));
+}
+
+void Spawns::review(Group& group) {
+    for (const auto number : std::set(group.queued_spawns)) {
+        auto& step = group.steps.at(number);
+        try {
+            if (!awaits_job(group, step.plan.order())) {
+                steps_.start(group, step, place_spawned(group, step.plan.order()));
+            }
+        } catch (const Refusal& refusal) {
+            steps_.fail(group, step, failure_of(v1::Failure::CANCELLED, refusal.what()));
+        }
+    }
+}
+
+bool Spawns::awaits_job(const Group& group, const v1::Order& order) const {
+    if (!group.may_respawn()) {
+        return false;
+    }
+    std::uint64_t free_slots = 0;
+    for (const auto& load : loads_in(group)) {
+        free_slots += load.member->slots() - std::min(load.member->slots(), load.ranks);
+    }
+    const auto* submission = submissions_.open_for(group.name);
+    const bool is_supplied =
+        submission != nullptr && !submission->scheduler().empty() && group.has_submission(submission->id());
+    // MPI may notice a crashed host before the server is sure of it.
+    const bool is_one_in_doubt = std::ranges::any_of(group.places, [&](const Member* member) {
+        return group.is_active(*member) && (member->interrupted_by != 0 || leases_.is_out_of_contact(member->lease));
+    });
+    return free_slots < ranks_in(order) &&
+           (is_one_in_doubt || (group.open_places() > 0 && (is_supplied || admissions_.is_seating(group))));
 }
 
 } // namespace rdv::core

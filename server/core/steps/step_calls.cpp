@@ -4,6 +4,7 @@
 #include "proto/steps.h"
 #include "server/core/groups/group_records.h"
 #include "server/core/groups/group_status.h"
+#include "server/core/steps/silence.h"
 #include "server/core/steps/steps.h"
 #include "status/evidence.h"
 #include "status/failure.h"
@@ -67,7 +68,7 @@ void Steps::await(const v1::Request& request) {
     awaiting_[key] = after;
     // A held group gives no step to a member that is out of contact, so review the group when a member is back.
     const auto is_back = [this, &group] {
-        if (!group.queued_steps.empty()) {
+        if (group.has_queued_steps()) {
             groups_.changed(group);
         }
     };
@@ -179,8 +180,12 @@ void Steps::report(const v1::Request& request) {
     auto& member = found->second;
     auto& part = step.parts[report.part()];
     check_limit("the number of reported ranks", static_cast<std::size_t>(report.ranks_size()), part.slots.size());
-    calls_.answer(id_of(request), success_body());
-    if (part.done_ms != 0) {
+    calls_.answer(id_of(request),
+                  report.has_silent_ms() ? to_body(note_silence(group, step, part, report)) : success_body());
+    if (report.progressed() && part.done_ms == 0 && !std::exchange(group.has_progressed, true)) {
+        save(context_.journal, group);
+    }
+    if (part.done_ms != 0 || report.has_silent_ms()) {
         return;
     }
     if (report.ranks_size() > 0) {
@@ -196,14 +201,7 @@ void Steps::report(const v1::Request& request) {
     if (report.has_warned_ranks() && step.is_script()) {
         note_missed_deadline(group, step);
     }
-    if (report.has_late_failure() &&
-        report.late_failure().status() > step.late_failure.value_or(v1::Failure{}).status()) {
-        step.late_failure = as_reported(report.late_failure());
-        save(context_.journal, group, step);
-    }
-    if (report.has_failure()) {
-        part_failed(group, step, member, as_reported(report.failure()));
-    }
+    note_failures(group, step, member, report);
     if (!report.done()) {
         return;
     }
@@ -213,11 +211,54 @@ void Steps::report(const v1::Request& request) {
                         step.failure && step.failure->has_rank() ? std::optional(step.failure->rank()) : std::nullopt);
         save(context_.journal, group, step);
     }
-    if (member.interrupted_by != 0 && group.is_running() && !group.is_held() &&
+    if (member.interrupted_by != 0 && group.is_running() && !group.is_held() && step.ranks_left_in(part) > 0 &&
         group.restarts_after(v1::Failure::INTERRUPTED)) {
         restart_after(group, *group.attempt(), interruption_of(member));
     }
     close_part(group, step, report.part());
+}
+
+v1::Reply Steps::note_silence(Group& group, Step& step, Part& part, const v1::ReportStep& report) {
+    v1::Reply reply;
+    if (part.done_ms != 0) {
+        return reply;
+    }
+    const auto now_ms = to_ms(context_.now());
+    const auto length_ms = std::min(report.silent_ms(), static_cast<std::uint64_t>(now_ms));
+    note_life(group, step, now_ms - static_cast<std::int64_t>(length_ms));
+    part.silent_until_ms = length_ms == 0 ? 0 : now_ms;
+    part.ranks_gone = report.ranks_gone();
+    if (const auto& root = watched_root_of(group, step); is_first_with_ranks(group, root, part)) {
+        reply.mutable_step()->set_silent_ms(static_cast<std::uint64_t>(confirmed_silence_ms(group, root)));
+    }
+    return reply;
+}
+
+void Steps::note_failures(Group& group, Step& step, Member& member, const v1::ReportStep& report) {
+    const auto before = std::pair(step.fails_alone, step.survives_losses);
+    step.fails_alone = report.has_fails_alone() && step.is_spawned() ? report.fails_alone() : step.fails_alone;
+    step.survives_losses |= report.survives_losses();
+    if (std::pair(step.fails_alone, step.survives_losses) != before) {
+        save(context_.journal, group, step);
+    }
+    if (report.has_late_failure() &&
+        report.late_failure().status() > step.late_failure.value_or(v1::Failure{}).status()) {
+        step.late_failure = as_reported(report.late_failure());
+        save(context_.journal, group, step);
+    }
+    if (report.has_loss() && step.can_lose_ranks()) {
+        lose_ranks(group, step, report.part(), as_reported(report.loss()));
+    } else if (report.has_loss()) {
+        part_failed(group, step, member, as_reported(report.loss()));
+    }
+    // The step has gone on without a part whose ranks count as lost, whatever becomes of them.
+    if (report.has_failure() && step.ranks_left_in(step.parts[report.part()]) > 0) {
+        auto& origin = report.failure().kind() == v1::Failure::STALLED ? root_of(step) : step;
+        if (!origin.failure && !report.evidence().stacks().empty()) {
+            origin.evidence.set_stacks(std::string(utf8_prefix(report.evidence().stacks(), evidence::stacks_bytes)));
+        }
+        part_failed(group, origin, member, as_reported(report.failure()));
+    }
 }
 
 void Steps::signal(const v1::Request& request) {
@@ -243,6 +284,16 @@ void Steps::enter_fence(const v1::Request& request) {
     const auto& step = *found->second.step;
     if ((step.failure && !request.enter_fence().after_failure()) || step.has_ended()) {
         throw end_of(group, step);
+    }
+    if (request.enter_fence().without_lost_parts()) {
+        std::set<std::uint32_t> lost;
+        for (std::uint32_t index = 0; index < step.parts.size(); ++index) {
+            if (step.parts[index].done_ms != 0 || step.ranks_left_in(step.parts[index]) == 0) {
+                lost.insert(index);
+            }
+        }
+        fences_.enter(request, group.name, lost);
+        return;
     }
     if (request.enter_fence().size() == step.parts.size() && step.open_parts < step.parts.size()) {
         throw departure_from(group, step, *std::ranges::max_element(step.parts, {}, &Part::done_ms));

@@ -30,7 +30,7 @@ void Steps::send_signal(Group& group, Step& step, int signal, const std::string&
 }
 
 void Steps::limit_to_stretch(const Group& group, Step& step) const {
-    if (group.terms.policy.stretch_ms() == 0 || group.script_is_ending() ||
+    if (group.terms.policy.stretch_ms() == 0 || group.script_is_ending() || step.is_check() ||
         (step.is_script() && group.completed_ms == 0)) {
         return;
     }
@@ -50,7 +50,7 @@ void Steps::start_clock(Group& group, Step& script) {
 }
 
 void Steps::watch_deadline(Group& group, Step& step) {
-    if (step.failure || step.is_spawned()) {
+    if (step.failure || step.is_spawned() || step.is_check()) {
         return;
     }
     const auto& policy = group.terms.policy;
@@ -117,13 +117,7 @@ void Steps::note_missed_deadline(Group& group, const Step& step) {
 
 void Steps::fail_for_time(Group& group, Step& step, const v1::Failure& cause) {
     note_missed_deadline(group, step);
-    if (step.is_script()) {
-        fail_script(group, cause);
-    } else if (!group.is_held() && group.restarts_after(cause.kind())) {
-        restart_after(group, step, cause);
-    } else {
-        fail(group, step, cause);
-    }
+    fail_or_restart(group, step, cause);
 }
 
 } // namespace rdv::core

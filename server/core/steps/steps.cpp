@@ -1,5 +1,5 @@
-// The changes of a step's state. The calls about steps are in step_calls.cpp, and signals and deadlines in
-// step_signals.cpp.
+// How a step starts and ends. What makes it fail is in step_failures.cpp, the calls about steps are in step_calls.cpp,
+// and signals and deadlines in step_signals.cpp.
 #include "server/core/steps/steps.h"
 
 #include <fmt/core.h>
@@ -13,8 +13,9 @@
 namespace rdv::core {
 namespace {
 
-/// Scripts are numbered apart from the steps that users order.
+/// Scripts and checks are numbered apart from the steps that users order.
 constexpr std::uint64_t first_script_number = std::uint64_t{1} << 62U;
+constexpr std::uint64_t first_check_number = std::uint64_t{1} << 61U;
 
 std::size_t bytes_of(const Step& step) {
     // The plan is held twice: as a message, and serialized.
@@ -23,7 +24,7 @@ std::size_t bytes_of(const Step& step) {
 
 /// Whether the step's start and end are events of their own. For a group's only step, the group's events say the same.
 bool has_own_events(const Group& group, const Step& step) {
-    return group.is_held() || group.terms.policy.max_restarts() > 0 || step.is_spawned();
+    return !step.is_check() && (group.is_held() || group.terms.policy.max_restarts() > 0 || step.is_spawned());
 }
 
 } // namespace
@@ -45,7 +46,16 @@ Step& Steps::enqueue(Group& group, const v1::Order& order, LeaseId caller) {
     step.charge = context_.budget.charge(order.ByteSizeLong());
     step.caller = caller;
     hold_caller(step);
-    group.queued_steps.insert(step.place_in_queue());
+    if (step.is_spawned()) {
+        auto& parent = *entries_.at(step.parent).step;
+        auto& root = root_of(parent);
+        step.root = root.id;
+        step.restarts = root.restarts;
+        root.spawned.insert(step.number);
+        group.queued_spawns.insert(step.number);
+    } else {
+        group.queued_steps.insert(step.place_in_queue());
+    }
     save(context_.journal, group);
     save(context_.journal, group, step);
     save_plan(context_.journal, group, step);
@@ -102,30 +112,38 @@ void Steps::start_attempt(Group& group) {
     start(group, step, shares);
 }
 
-Step& Steps::spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller,
-                   const std::vector<Share>& shares) {
-    auto& root = parent.is_spawned() ? *entries_.at(parent.root).step : parent;
-    auto& step = enqueue(group, order, caller);
-    step.root = root.id;
-    step.restarts = root.restarts;
-    step.plan.set_first_part(static_cast<std::uint32_t>(root.parts.size()) + root.spawned_parts);
-    root.spawned_parts += static_cast<std::uint32_t>(shares.size());
-    root.spawned.insert(step.number);
-    save(context_.journal, group, root);
-    start(group, step, shares);
-    return step;
+void Steps::start_check(Group& group, Member& member) {
+    auto& step = create(group, first_check_number + group.steps_started);
+    step.kind = v1::CHECK;
+    step.restarts = group.restarts;
+    step.plan.mutable_order()->set_kind(v1::CHECK);
+    start(group, step, {{&member, 1}});
+}
+
+const Step* Steps::last_check(const Group& group) {
+    const auto beyond = group.steps.lower_bound(first_script_number);
+    const auto* last = beyond == group.steps.begin() ? nullptr : &std::prev(beyond)->second;
+    return last != nullptr && last->is_check() && last->restarts == group.restarts ? last : nullptr;
 }
 
 void Steps::start(Group& group, Step& step, const std::vector<Share>& shares) {
     group.queued_steps.erase(step.place_in_queue());
+    if (group.queued_spawns.erase(step.number) > 0) {
+        auto& root = root_of(step);
+        step.plan.set_first_part(static_cast<std::uint32_t>(root.parts.size()) + root.spawned_parts);
+        root.spawned_parts += static_cast<std::uint32_t>(shares.size());
+        save(context_.journal, group, root);
+    }
     ++group.steps_started;
     lay_out(group, step, shares);
     step.started_ms = to_ms(context_.now());
     limit_to_stretch(group, step);
     if (const auto deadline_ms = step.plan.deadline_ms();
-        !group.terms.policy.needs_all_hosts() && (deadline_ms == 0 || deadline_ms > group.missed_deadline_ms)) {
+        !group.terms.policy.needs_all_hosts() && !step.is_check() &&
+        (deadline_ms == 0 || deadline_ms > group.missed_deadline_ms)) {
         group.missed_deadline_ms = 0;
     }
+    note_life(group, step, step.started_ms);
     step.open_parts = shares.size();
     for (std::uint32_t index = 0; index < shares.size(); ++index) {
         shares[index].member->open_parts[{step.plan.sequence(), index}] = {&step, index};
@@ -160,72 +178,13 @@ void Steps::activate(Group& group, Step& step) {
     watch_deadline(group, step);
 }
 
-std::pair<Step&, v1::Failure> Steps::step_to_fail(Step& step, v1::Failure cause) {
-    if (!step.ready) {
-        return {step, cause};
-    }
-    if (cause.has_rank()) {
-        cause.set_spawned(step.program);
-    }
-    return {*entries_.at(step.root).step, cause};
+void Steps::note_life(Group& group, Step& step, std::int64_t time_ms) {
+    auto& root = watched_root_of(group, step);
+    root.alive_ms = std::max(root.alive_ms, time_ms);
 }
 
-void Steps::fail(Group& group, Step& step, const v1::Failure& cause) {
-    fail_alone(group, step, cause);
-    // Spawned steps still have open parts, so none of them ends here and changes the set during the loop.
-    for (const auto number : step.spawned) {
-        fail_alone(group, group.steps.at(number), step.failure.value_or(cause));
-    }
-}
-
-void Steps::fail_alone(Group& group, Step& step, const v1::Failure& cause) {
-    if (step.failure || step.has_ended()) {
-        return;
-    }
-    std::vector<Member*> members;
-    for (const auto& part : step.parts) {
-        if (part.done_ms == 0) {
-            members.push_back(&group.members.at(part.member));
-        }
-    }
-    const auto refusal =
-        refusal_for(title_of(group, step), step.failure.emplace(groups_.with_lost_contact(cause, group, members)));
-    step.failed_ms = to_ms(context_.now());
-    entries_.at(step.id).deadline = {};
-    // Record no event if the group or the step's root has failed, since that failure has an event of its own.
-    if (group.is_running() && !(step.is_spawned() && entries_.at(step.root).step->failure)) {
-        history_.record(v1::Event::STEP_FAILED, group.name, refusal.what());
-    }
-    fences_.fail_private(step.id, refusal);
-    is_over(group, step) ? end(group, step) : publish(group, step);
-}
-
-void Steps::restart_after(Group& group, Step& step, const v1::Failure& cause) {
-    fail(group, step, cause);
-    group.restart_due = true;
-    group.strikes = 0;
-    save(context_.journal, group);
-    groups_.changed(group);
-}
-
-void Steps::fail_script(Group& group, const v1::Failure& cause) {
-    auto& script = *group.attempt();
-    const bool is_first = !script.failure;
-    group.restarts_after(cause.kind()) ? restart_after(group, script, cause) : fail(group, script, cause);
-    // A script that merely exits releases its group, whose other callers' steps may then finish.
-    const bool has_exited = cause.kind() == v1::Failure::RANK_EXITED && !group.restart_due;
-    for (auto& [number, step] : group.steps) {
-        if (is_first && !has_exited) {
-            fail(group, step, cause);
-        }
-    }
-    groups_.changed(group);
-}
-
-void Steps::fail_steps_on(Group& group, const Member& member, const v1::Failure& cause) {
-    for (const auto& [place, open] : member.open_parts) {
-        fail(group, step_to_fail(*open.step, cause).first, cause);
-    }
+Step& Steps::watched_root_of(Group& group, Step& step) const {
+    return step.kind == v1::SHELL && group.script_runs() ? *group.attempt() : root_of(step);
 }
 
 void Steps::part_is_ready(Group& group, Step& step, Part& part) {
@@ -235,55 +194,19 @@ void Steps::part_is_ready(Group& group, Step& step, Part& part) {
     }
 }
 
-void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Failure& reported) {
-    const auto [step, cause] = step_to_fail(origin, reported);
-    if (step.failure || !group.is_running()) {
-        return;
-    }
-    const bool is_own_end = step.is_script() ? group.terms.policy.needs_all_hosts() : cause.has_rank();
-    if (was_cut_short(group, step) && (is_own_end || cause.kind() == v1::Failure::INTERRUPTED)) {
-        fail_after_warning(group, step, rdv::describe(cause));
-        return;
-    }
-    if (step.is_script()) {
-        fail_script(group, cause);
-        return;
-    }
-    if (group.is_held() || step.is_spawned()) {
-        fail(group, step, cause);
-        return;
-    }
-    // A rank often fails because a job is being lost or preempted, which the server hears of later. Where
-    // that would be restarted, the verdict waits until the step has ended.
-    const bool may_go_on = cause.kind() != v1::Failure::CANCELLED &&
-                           (group.restarts_after(cause.kind()) || group.restarts_after(v1::Failure::MEMBER_LOST) ||
-                            group.restarts_after(v1::Failure::INTERRUPTED));
-    if (!may_go_on) {
-        blame(group, member);
-        groups_.fail(group, groups_.with_lost_contact(cause, group, group.places));
-        return;
-    }
-    fail(group, step, cause);
-    group.restart_due = group.restarts_after(cause.kind());
-    group.strikes = group.culprit == member.number ? group.strikes + 1 : 1;
-    group.culprit = member.number;
-    save(context_.journal, group);
-    groups_.changed(group);
-}
-
-void Steps::blame(Group& group, Member& member) {
-    if (group.is_active(member)) {
-        member.state = Member::State::failed;
-        member.left_ms = to_ms(context_.now());
-        save(context_.journal, group, member);
-    }
-}
-
 void Steps::close_parts(Group& group, Member& member) {
     while (!member.open_parts.empty()) {
         const auto open = member.open_parts.begin()->second;
-        close_part(group, *open.step, open.index);
+        abandon_part(group, *open.step, open.index);
     }
+}
+
+void Steps::abandon_part(Group& group, Step& step, std::uint32_t index) {
+    // A check that nobody has finished must not count as passed.
+    if (step.is_check()) {
+        fail(group, step, failure_of(v1::Failure::MEMBER_LOST, "its job has gone", step.parts[index].host));
+    }
+    close_part(group, step, index);
 }
 
 void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
@@ -299,12 +222,19 @@ void Steps::close_part(Group& group, Step& step, std::uint32_t index) {
     if (group.is_held()) {
         groups_.changed(group);
     }
+    note_life(group, step, part.done_ms);
+    if (auto& root = root_of(step);
+        root.awaits_survivor && !step.failure && !step.fails_alone && step.ranks_left_in(part) > 0) {
+        root.awaits_survivor = false;
+        save(context_.journal, group, root);
+    }
     if (--step.open_parts > 0) {
+        fences_.excuse(step.id, index);
         fences_.fail_private(step.id, departure_from(group, step, part), step.parts.size());
     }
     end_if_over(group, step);
     if (step.is_spawned()) {
-        end_if_over(group, *entries_.at(step.root).step);
+        end_if_over(group, root_of(step));
     }
     if (group.is_held() && group.attempt() != nullptr) {
         end_if_over(group, *group.attempt());
@@ -332,6 +262,11 @@ void Steps::end_if_over(Group& group, Step& step) {
     }
     if (!step.failure && was_cut_short(group, step)) {
         fail_after_warning(group, step, "");
+    } else if (!step.failure && step.awaits_survivor) {
+        fail_or_restart(group, step, v1::Failure(step.losses.back()));
+    } else if (!step.failure && step.is_spawned() && step.lost_ranks.size() == step.ranks) {
+        step.fails_alone = true;
+        fail_alone(group, step, failure_of(v1::Failure::MEMBER_LOST, "it has lost all its ranks"));
     } else if (!step.failure && step.late_failure) {
         fail(group, step, *step.late_failure);
     } else {
@@ -345,8 +280,9 @@ void Steps::end(Group& group, Step& step) {
     entry.deadline = {};
     step.ended_ms = to_ms(context_.now());
     group.queued_steps.erase(step.place_in_queue());
+    group.queued_spawns.erase(step.number);
     step.plan = {};
-    if (!step.failure) {
+    if (step.is_check() || (!step.failure && !group.awaits_check_of(step))) {
         step.evidence.Clear();
     } else if (step.evidence.ByteSizeLong() > 0) {
         drop_old_evidence(group);
@@ -355,12 +291,12 @@ void Steps::end(Group& group, Step& step) {
     save_plan(context_.journal, group, step);
     --group.unended_steps;
     if (step.is_spawned()) {
-        entries_.at(step.root).step->spawned.erase(step.number);
+        root_of(step).spawned.erase(step.number);
     }
     if (step.caller == 0) {
         group.prunable_steps.emplace(step.ended_ms, step.number);
     }
-    if (!step.failure && has_own_events(group, step)) {
+    if (!step.failure && has_own_events(group, step) && !group.awaits_check_of(step)) {
         history_.record(v1::Event::STEP_FINISHED, group.name, title_of(group, step) + " finished");
     }
     const auto refusal = end_of(group, step);
@@ -439,7 +375,7 @@ void Steps::lease_ended(LeaseId lease, const std::string& how) {
     for (auto next = open_parts_.lower_bound({lease, 0, 0}); next != open_parts_.end() && std::get<0>(*next) == lease;
          next = open_parts_.lower_bound({lease, 0, 0})) {
         const auto& entry = entries_.at(std::get<1>(*next));
-        close_part(*entry.group, *entry.step, std::get<2>(*next));
+        abandon_part(*entry.group, *entry.step, std::get<2>(*next));
     }
 }
 
@@ -459,6 +395,7 @@ void Steps::restore(Group& group) {
             hold_caller(step);
             step.charge = context_.budget.charge(bytes_of(step));
         }
+        step.alive_ms = step.started_ms;
         if (step.open_parts > 0 || !step.spawned.empty()) {
             activate(group, step);
         }

@@ -21,19 +21,26 @@ public:
         : context_(context), leases_(leases), calls_(calls), history_(history), fences_(fences), chunks_(chunks),
           groups_(groups) {}
 
-    /// The step is cancelled if the caller's lease ends first.
+    /// The step is cancelled if the caller's lease ends first, or for a spawned one, before it is ready.
     Step& enqueue(Group& group, const v1::Order& order, LeaseId caller);
     void start(Group& group, Step& step, const std::vector<Share>& shares);
     /// A new step in which every member runs its own program, or one of them the script.
     void start_attempt(Group& group);
     /// For a script that has started early, once its group is complete.
     void start_clock(Group& group, Step& script);
-    /// A new step in the family of `parent`. It is cancelled if the caller's lease ends before it is ready.
-    Step& spawn(Group& group, Step& parent, const v1::Order& order, LeaseId caller, const std::vector<Share>& shares);
-    /// Fails the step, and with a root its whole family. Only a step's first failure counts. For an attempt, the code
+    /// Has the member run the command of Policy.until.
+    void start_check(Group& group, Member& member);
+    /// The newest check of the last attempt, or null.
+    [[nodiscard]] static const Step* last_check(const Group& group);
+    /// Fails the step, and the spawned ones that need it. Only a step's first failure counts. For an attempt, the code
     /// that calls this decides whether the group restarts or fails.
     void fail(Group& group, Step& step, const v1::Failure& cause);
+    /// For an attempt that has ended without a failure, and whose work is not done.
+    void fail_finished_attempt(Group& group, const v1::Failure& cause);
+    /// Those steps that can survive it only lose their ranks there.
     void fail_steps_on(Group& group, const Member& member, const v1::Failure& cause);
+    /// Whether the attempt of a run goes on if this member is lost.
+    [[nodiscard]] bool can_do_without(const Group& group, const Member& member) const;
     /// Fails the step of a run, which is to start again.
     void restart_after(Group& group, Step& step, const v1::Failure& cause);
     /// Fails the script of a held group, which starts again if it may.
@@ -86,9 +93,20 @@ private:
 
     Step& create(Group& group, std::uint64_t number);
     void start_script(Group& group);
-    /// Returns the step that a failure in `step` counts against, which is the root once a spawned step is ready, and
-    /// the cause as that step records it.
-    [[nodiscard]] std::pair<Step&, v1::Failure> step_to_fail(Step& step, v1::Failure cause);
+    [[nodiscard]] Step& root_of(Step& step) const;
+    /// The root, if the parent has ended.
+    [[nodiscard]] Step& parent_of(Step& step) const;
+    /// The step that a failure in `origin` counts against. That of a spawned step is its parent's, once it is ready.
+    [[nodiscard]] Step& step_to_fail(Step& origin) const;
+    void fail_or_restart(Group& group, Step& step, const v1::Failure& cause);
+    /// The step goes on without the cause's rank, or without all of the part's if it names none.
+    void lose_ranks(Group& group, Step& step, std::uint32_t index, const v1::Failure& cause);
+    void note_loss(Group& group, Step& root, const v1::Failure& cause);
+    /// The step for which the signs of life in `step` count; see silence.h.
+    [[nodiscard]] Step& watched_root_of(Group& group, Step& step) const;
+    void note_life(Group& group, Step& step, std::int64_t time_ms);
+    [[nodiscard]] v1::Reply note_silence(Group& group, Step& step, Part& part, const v1::ReportStep& report);
+    void note_failures(Group& group, Step& step, Member& member, const v1::ReportStep& report);
     void fail_alone(Group& group, Step& step, const v1::Failure& cause);
     void part_is_ready(Group& group, Step& step, Part& part);
     /// It has no part that is open, and waits for no other step.
@@ -109,6 +127,8 @@ private:
     void note_missed_deadline(Group& group, const Step& step);
     void fail_after_warning(Group& group, Step& step, const std::string& how);
     void fail_for_time(Group& group, Step& step, const v1::Failure& cause);
+    /// For a part whose member has gone.
+    void abandon_part(Group& group, Step& step, std::uint32_t index);
     void close_part(Group& group, Step& step, std::uint32_t index);
     void end(Group& group, Step& step);
     void drop_old_evidence(Group& group);

@@ -108,7 +108,7 @@ function lane(spans, start, end) {
 
 /**
  * What the hosts of a group with many steps have done, as phases with a class and a start. The status does not tell
- * which hosts a step has, so while steps leave room it is only known that a host "may be idle".
+ * which hosts a step has had, so for a time in which steps left room it is only known that a host "may be idle".
  */
 function usage(group) {
   if (!hasManySteps(group)) return [];
@@ -128,15 +128,6 @@ function usage(group) {
     if (name !== phases.at(-1)[0]) phases.push([name, ms]);
   }
   return phases;
-}
-
-/** The group with its `usage`, which also corrects the activity of the jobs that the server counts as running. */
-function withUsage(group) {
-  const phases = usage(group);
-  const isBusy = (job) => job.activity === "running" || job.activity === "exiting";
-  const current = phases.at(-1)?.[0] ?? "running";
-  const corrected = (job) => (isBusy(job) && current !== "running" ? { ...job, activity: current } : job);
-  return { ...group, members: group.members.map(corrected), usage: phases };
 }
 
 /** Each phase lasts until the next one. */
@@ -301,9 +292,8 @@ function groupSection(group, submission, now) {
   const state = `${isIdle ? "idle" : group.state}${isTrouble && !hasFailed ? ", in trouble" : ""}`;
   const trouble = group.trouble.map((line) => element("p", "cause", line));
   const lines = hasFailed ? [`failed ${duration(now - group.ended_ms)} ago`, ...group.summary.slice(1)] : group.summary;
-  const pause = group.restart_in_ms ? [`restarts in ${duration(group.restart_in_ms)}`] : [];
-  const summary = element("p", "", [...pause, ...lines].join(" · "));
-  const chart = group.members.length ? timeline(withUsage(group), now) : [];
+  const summary = element("p", "", lines.join(" · "));
+  const chart = group.members.length ? timeline({ ...group, usage: usage(group) }, now) : [];
   const words = [...trouble, summary, ...plan(submission, now), ...(isTrouble ? [advice(group.name)] : [])];
   const parts = [heading(group.name, state, isTrouble), ...words, ...chart];
   const isAlarming = isTrouble && now - (group.ended_ms ?? now) < FRESH_FAILURE_MS;
