@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
-SUITE = Path(__file__).resolve().with_name("test_seeds.py")
+FOLDER = Path(__file__).resolve().parent
 # Each pytest process has its own namespaces, and takes this many seeds one after the other.
 BATCH = 10
 
@@ -18,7 +18,7 @@ BATCH = 10
 def run_batch(test: str, seeds: range, folder: Path) -> Counter[str]:
     name = f"{seeds[0]}-{seeds[-1]}"
     results, log = folder / f"{name}.xml", folder / f"{name}.log"
-    command = [sys.executable, "-B", "-m", "pytest", f"{SUITE}::{test}", "-o", "junit_family=xunit1"]
+    command = [sys.executable, "-B", "-m", "pytest", f"{FOLDER}/{test}", "-o", "junit_family=xunit1"]
     with log.open("w") as output:
         env = {**os.environ, "RDV_TEST_TIER": "ci", "RDV_TEST_SEEDS": name}
         subprocess.run([*command, f"--junitxml={results}"], env=env, stdout=output, stderr=output, check=False)
@@ -42,11 +42,13 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     parser.add_argument("--parallel", type=int, default=4 * len(os.sched_getaffinity(0)), metavar="N")
     parser.add_argument("--restarts", action="store_true", help="kill the server in the middle of restarts")
+    parser.add_argument("--survivors", action="store_true", help="lose two hosts under a program that respawns")
     arguments = parser.parse_args()
     if arguments.runs < 1 or arguments.first < 0 or arguments.parallel < 1:
         parser.error("the runs and --parallel must be at least 1, and --first at least 0")
     test = "test_restarts" if arguments.restarts else "test_faults"
-    folder = Path(os.environ.get("RDV_TEST_BUILD_DIR") or SUITE.parents[2] / "build") / "chaos" / test
+    test = "test_survivors.py::test_survivors" if arguments.survivors else f"test_seeds.py::{test}"
+    folder = Path(os.environ.get("RDV_TEST_BUILD_DIR") or FOLDER.parents[1] / "build") / "chaos" / test.split("::")[1]
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     seeds = range(arguments.first, arguments.first + arguments.runs)

@@ -1,5 +1,6 @@
 """What a run of the chaos suite does. A seed decides all of it."""
 
+import os
 import random
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,6 +11,11 @@ RESUME_GRACE = 1
 DEATH_AFTER = 2
 # How long a fault lasts: no clock runs out, the lease does, or a member counts as dead.
 DURATIONS = (0.3, 0.3, LEASE + 0.5, LEASE + DEATH_AFTER + 1.5)
+
+
+def seeds(default: str) -> range:
+    first, _, last = (os.environ.get("RDV_TEST_SEEDS") or default).partition("-")
+    return range(int(first), int(last or first) + 1)
 
 
 class Way(StrEnum):

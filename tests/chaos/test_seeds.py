@@ -1,19 +1,13 @@
 """Runs under faults that a seed chooses. RDV_TEST_SEEDS gives other seeds than CI's, as "17" or "100-199"."""
 
-import os
 from dataclasses import replace
 
 import pytest
-from plan import Way, plan_of_faults, plan_of_restart
+from plan import Way, plan_of_faults, plan_of_restart, seeds
 from trial import Trial
 from verdict import judge
 
 pytestmark = [pytest.mark.ci, pytest.mark.needs_hosts, pytest.mark.timeout(400)]
-
-
-def seeds(default):
-    first, _, last = (os.environ.get("RDV_TEST_SEEDS") or default).partition("-")
-    return range(int(first), int(last or first) + 1)
 
 
 @pytest.fixture

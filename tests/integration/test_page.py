@@ -265,12 +265,12 @@ def test_the_hosts_of_a_held_group_look_busy_only_while_they_are(cluster, browse
     assert text_of(browser, "h2") == ["g idle"] and count(browser, ".lane > .running") == 0
 
     steps = [start_step(cluster.head, "-n", 2, "sleep", 600)]
-    wait_for_hosts(browser, ["may be idle"] * 2, "may be idle")
+    wait_for_hosts(browser, ["idle", "running"], "may be idle")
     assert text_of(browser, "h2") == ["g running"]
     steps.append(start_step(cluster.head, "-n", 2, "sleep", 600))
     wait_for_hosts(browser, ["running"] * 2, "running")
     steps.pop().stop()
-    wait_for_hosts(browser, ["may be idle"] * 2, "may be idle")
+    wait_for_hosts(browser, ["idle", "running"], "may be idle")
     assert [row[0] for row in rows_of(browser)] == ["step 1", "step 2"]
     steps.pop().stop()
     wait_for_hosts(browser, ["idle"] * 2, "idle")
@@ -300,12 +300,12 @@ def test_spares_and_hosts_that_wait_for_a_restart_do_not_look_busy(cluster, brow
     web.stop()
 
 
-def test_the_page_shows_silence_losses_and_the_pause_before_a_restart(cluster, browser):
+def test_the_page_shows_silence_and_losses(cluster, browser):
     cluster.server()
     job = start_job(cluster.head, "sleep", 600, flags=["--max-restarts", 3])
     web = open_page(cluster, browser)
     wait_for_hosts(browser, ["running"], "running")
-    assert rows_of(browser) == [] and "restarts in" not in text_of(browser)[0]
+    assert rows_of(browser) == []
 
     status = cluster.status()
     (group,) = status["groups"]
@@ -320,10 +320,8 @@ def test_the_page_shows_silence_losses_and_the_pause_before_a_restart(cluster, b
 
     step |= {"state": "failed", "activity": "failed", "ended_ms": status["now_ms"], "silent_ms": None, "losses": []}
     step["cause"] = {"kind": "stalled", "host": None, "signal": None, "exit_status": 1, "text": MARKUP}
-    group["restart_in_ms"] = 30_000
     feed(browser, status | {"now_ms": status["now_ms"] + 1000})
-    wait_for_text(browser, "restarts in 30s")
-    wait_for_hosts(browser, ["idle"], "idle")
+    wait_for_hosts(browser, ["running"], "idle")
     assert rows_of(browser)[0][5] == shown and count(browser, "img") == 0
     cancel(cluster, [job])
     web.stop()

@@ -40,6 +40,20 @@ def test_workers_come_one_after_the_other(cluster, program, env):
     master.succeeds()
 
 
+def test_the_status_counts_who_has_come_to_a_port(cluster, program, env):
+    cluster.server()
+    master = start_job(cluster.host(), program, "master", 3, group="master", env=env)
+    master.wait_for("published")
+    for count, host in enumerate(cluster.hosts(3)):
+        cluster.wait_for_status(lambda status: [port["accepting"] for port in status["ports"]] == [1], "the accept")
+        (port,) = cluster.status()["ports"]
+        assert (port["connected"], len(port["last_connected"])) == (count, count)
+        assert f"to accept; {count} connected so far" in cluster.rdv("status").succeeds().stdout
+        start_job(host, program, "worker", group="worker", env=env).succeeds()
+    master.succeeds()
+    assert cluster.status()["ports"] == []
+
+
 def test_an_accept_that_cannot_fail_ends_its_run_when_the_connector_dies_halfway(cluster, mpi, env):
     cluster.server()
     program = mpi.compile("run_ports.c", "-rdynamic", "-include", f"{PROGRAMS}/die_at_exchange.h", rdv=False)

@@ -42,6 +42,26 @@ print "$(step) $(pe:%.15g) $(ke:%.15g) $(press:%.15g)" file result
 """
 LAMMPS = ["lmp", "-in", "in.crystal", "-log", "none", "-screen", "none"]
 
+# GROMACS does the same sums in any number of parts if -reprod is given, and the checkpoints fall on search steps.
+WATER_TOPOLOGY = """\
+#include "oplsaa.ff/forcefield.itp"
+#include "oplsaa.ff/spc.itp"
+[ system ]
+water
+[ molecules ]
+SOL 216
+"""
+WATER_STEPS = """\
+nsteps = 40000
+dt = 0.001
+rcoulomb = 0.7
+rvdw = 0.7
+nstlog = 500
+gen-vel = yes
+gen-seed = 1
+"""
+MDRUN = ["gmx_mpi", "mdrun", "-deffnm", "md", "-cpi", "md.cpt", "-ntomp", 1, "-reprod", "-dlb", "no", "-pin", "off"]
+
 CAVITY = Path("/usr/share/doc/openfoam-examples/examples/incompressible/icoFoam/cavity/cavity")
 DECOMPOSITION = """\
 FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }
@@ -325,3 +345,35 @@ def test_opencoarrays_cafrun_spans_the_group(scheduler, cluster):
     scheduler.cap_nodes_per_job(1)
     cluster.head.start("rdv", "submit", "--wait", "job.sh").succeeds(timeout=300)
     assert sorted((cluster.folder / "hosts").read_text().split()) == ["node1", "node2", "node3"]
+
+
+def test_gromacs_runs_to_its_end_through_maxh_a_time_limit_and_a_stall(scheduler, cluster, mpi):
+    require("gmx_mpi")
+    folder = cluster.folder
+    (folder / "topol.top").write_text(WATER_TOPOLOGY)
+    (folder / "grompp.mdp").write_text(WATER_STEPS)
+    cluster.head.run("gmx", "grompp", "-c", "/usr/share/gromacs/top/spc216.gro", "-o", "md.tpr").succeeds()
+    mpi.start(cluster.head, *MDRUN, ranks=2).succeeds(timeout=600)
+    undisturbed = (folder / "md.gro").read_text()
+    for path in folder.glob("md[._]*"):
+        if path.suffix != ".tpr":
+            path.unlink()
+
+    # mdrun writes its last positions whenever it stops, so only its log tells that it has reached the last step.
+    done = "grep -q 'Writing checkpoint, step 40000' md.log"
+    limits = ["-o", "--time=1 --exclusive", "--warn", "TERM@20", "--max-restarts", 40]
+    watch = ["--until", done, "--stall", "15s", "--progress", "md.log", "--grace", 2]
+    # Until the test has seen all it wants, each attempt is a short one.
+    script = 'if [ -e hurry ]; then exec "$@"; fi; "$@" -maxh 0.0005; status=$?; sleep 5; exit $status'
+    words = ["--group", "g", "--jobs", 2, *limits, *watch, "--", "sh", "-c", script, "sh", *MDRUN]
+    submit = cluster.head.start("rdv", "submit", "--wait", *words)
+
+    def causes():
+        return {step["cause"]["kind"] for step in cluster.group("g").get("steps", []) if step["cause"]}
+
+    wait_until(lambda: "not_done" in causes(), "an attempt that -maxh has ended", 180)
+    wait_until(lambda: cluster.processes("gmx_mpi"), "the next attempt")[0].signal(signal.SIGSTOP)
+    wait_until(lambda: {"stalled", "out_of_time"} <= causes(), "the stall and the time limit", 400)
+    (folder / "hurry").touch()
+    submit.succeeds(600)
+    assert (folder / "md.gro").read_text() == undisturbed

@@ -249,7 +249,7 @@ TEST_CASE_METHOD(Launcher, "node life: a job with a script") {
         CHECK(effects() == "SIGUSR1 to the script; SIGTSTP");
     }
     SECTION("has the script's status if the server has forgotten the group") {
-        life.steps_done({{.is_script = true, .failure = exit_of_a_rank(4)}});
+        life.steps_done({{.kind = v1::SCRIPT, .failure = exit_of_a_rank(4)}});
         hear("error {code: NOT_FOUND}");
         CHECK(life.exit_status() == 4);
     }

@@ -158,6 +158,7 @@ TEST_CASE("restarts: a host that keeps failing gives way to a spare") {
         REQUIRE(spare.waits());
         run.jobs[1].crash();
         run.done({0, 1});
+        run.world.pass(1s);
         run.jobs[0].next_part();
         if (attempt == 0) {
             run.jobs[1].next_part();

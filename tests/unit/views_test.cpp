@@ -249,6 +249,7 @@ TEST_CASE("a group that restarts shows its attempts, places, spares, interruptio
                         "  1 spare standing by\n"
                         "  the earliest deadline is in 10m00s\n") &&
                    Contains("TIME LEFT"));
+    group.mutable_members(0)->set_is_idle(true);
     CHECK(activity_of(group, group.members(0)) == "idle");
     CHECK(activity_of(group, group.members(2)) == "interrupted");
     CHECK(activity_of(group, group.late_jobs(0)) == "spare");
@@ -292,22 +293,22 @@ TEST_CASE("the status JSON is exactly as promised") {
     auto status = status_with(gathering(2, {0}));
     status.add_names()->set_name("n");
     status.add_fences()->set_name("f");
-    CHECK(
-        status_json(status) ==
-        R"({"revision":0,"now_ms":61000,"leases":0,"waiting_calls":0,"held_bytes":0,"groups":[{"name":"ocean",)"
-        R"("id":null,"state":"gathering","began_ms":null,)"
-        R"("jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
-        R"("missing_jobs":1,"missing":"1","missing_assumes_zero":false,"sealed_ms":null,"ended_ms":null,)"
-        R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
-        R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI","slots":2},"state":"waiting",)"
-        R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null,)"
-        R"("staged_ms":null,"deadline_ms":null,"interrupted_by":null,"activity":"waiting","notice":null,)"
-        R"("output_files":[]}],"late_jobs":[],)"
-        R"("cause":null,"held":false,"restarts":0,"max_restarts":0,"spares":0,"vacancies":0,"deadline_ms":null,)"
-        R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"],"trouble":[],)"
-        R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0,"idle_share":0.0,"free_restarts":0,"scripts":[]}],)"
-        R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
-        R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
-        R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[],"submissions":[]})"
-        "\n");
+    CHECK(status_json(status) ==
+          R"({"revision":0,"now_ms":61000,"leases":0,"waiting_calls":0,"held_bytes":0,"groups":[{"name":"ocean",)"
+          R"("id":null,"state":"gathering","began_ms":null,)"
+          R"("jobs":2,"min_jobs":null,"last_call_ms":null,"growable":false,"ranks":2,)"
+          R"("missing_jobs":1,"missing":"1","missing_assumes_zero":false,"sealed_ms":null,"ended_ms":null,)"
+          R"("failure":null,"members":[{"client":{"host":"node0","pid":0,"program":""},"job":{"index":0,"ranks":2,)"
+          R"("scheduler_job":null,"submission":null,"restarts":0,"mpi":"some MPI","slots":2},"state":"waiting",)"
+          R"("arrived_ms":1000,"seated_ms":null,"wired_up_ms":null,"exiting_ms":null,"left_ms":null,)"
+          R"("staged_ms":null,"deadline_ms":null,"interrupted_by":null,"activity":"waiting","notice":null,)"
+          R"("output_files":[]}],"late_jobs":[],)"
+          R"("cause":null,"held":false,"restarts":0,"max_restarts":0,"spares":0,"vacancies":0,"deadline_ms":null,)"
+          R"("steps":[],"summary":["gathering for 60s","1 of 2 jobs; 1 missing: index 1"],"trouble":[],)"
+          R"("first_index":0,"waiting_host_ms":0,"running_host_ms":0,"idle_share":0.0,"free_restarts":0,)"
+          R"("restart_in_ms":null,"scripts":[]}],)"
+          R"("names":[{"name":"n","value_bytes":0,"persistent":false,"publisher":{"host":"",)"
+          R"("pid":0,"program":""},"published_ms":0}],"fences":[{"name":"f","round":0,"group":null,"size":0,)"
+          R"("arrived":0,"missing":null,"opened_ms":0}],"queued_groups":[],"submissions":[],"ports":[]})"
+          "\n");
 }

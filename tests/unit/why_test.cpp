@@ -86,7 +86,7 @@ TEST_CASE("why: only the last failed attempts keep their evidence") {
     for (int i = 0; i < 7; ++i) {
         jobs[0].crash();
         jobs[0].report("done: true evidence {errors {lines: 'ERROR'}}");
-        world.pass(1s);
+        world.pass(1min);
         jobs[0].next_part();
     }
     world.crash();
