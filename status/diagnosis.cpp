@@ -68,6 +68,7 @@ public:
                 add_watch_lines(group, step);
             }
         }
+        std::ranges::copy(check_line(group, now_ms_), std::back_inserter(diagnosis_.lines));
         add_predecessor(group);
         return std::move(diagnosis_);
     }
@@ -193,7 +194,7 @@ private:
         } else if (group.vacancies() > 0) {
             add_line(counted(group.vacancies(), "place") + " to fill");
             add_outlook(group, members_needed(group));
-        } else if (troubles.empty()) {
+        } else if (troubles.empty() && group.checking_since_ms() == 0) {
             add_progress(group);
         }
     }

@@ -87,6 +87,7 @@ void add_silences_and_losses(Lines& lines, const v1::GroupStatus& group, std::in
             }
         }
     }
+    std::ranges::copy(check_line(group, now_ms), std::back_inserter(lines));
     if (group.restart_at_ms() != 0) {
         lines.push_back(fmt::format("its last attempts got nowhere, so it pauses for another {}",
                                     time_between(now_ms, group.restart_at_ms())));
@@ -154,6 +155,20 @@ std::vector<std::string> watch_lines(const v1::GroupStatus& group, const v1::Ste
                                     step.loss_count() == 1 ? "" : "; the last", describe(*step.losses().rbegin())));
     }
     return lines;
+}
+
+std::vector<std::string> check_line(const v1::GroupStatus& group, std::int64_t now_ms) {
+    if (group.checking_since_ms() != 0 && group.ended_ms() == 0) {
+        return {"the command of --until has been running for " + time_between(group.checking_since_ms(), now_ms)};
+    }
+    const auto& attempts = group.policy().held() ? group.scripts() : group.steps();
+    const auto last =
+        std::find_if(attempts.rbegin(), attempts.rend(), [](const auto& step) { return step.parent() == 0; });
+    if (group.state() == v1::GroupStatus::FINISHED && !group.policy().until().empty() && last != attempts.rend() &&
+        last->has_failure()) {
+        return {"its last attempt did not end well, but --until says that the work is done"};
+    }
+    return {};
 }
 
 std::string host_hours_text(std::uint64_t waiting_ms, std::uint64_t running_ms) {

@@ -11,6 +11,8 @@ namespace rdv {
 /// Printable lines. The first is like "running for 12m05s, with 8 jobs and 128 ranks". While the group gathers, the
 /// second counts its jobs.
 [[nodiscard]] std::vector<std::string> summary_of(const v1::GroupStatus& group, std::int64_t now_ms);
+/// That the command of --until runs, or has overruled a failure. Mostly nothing.
+[[nodiscard]] std::vector<std::string> check_line(const v1::GroupStatus& group, std::int64_t now_ms);
 /// How long the step has been silent, and which failures it has outlived. Mostly none.
 [[nodiscard]] std::vector<std::string> watch_lines(const v1::GroupStatus& group, const v1::StepStatus& step);
 

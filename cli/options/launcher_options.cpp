@@ -59,6 +59,11 @@ void check_syntax(const std::string& until) {
     if (until.size() > most_bytes) {
         throw UsageError(fmt::format("--until takes {} bytes at most; put the command in a script", most_bytes));
     }
+    // The shell would answer with 0, whatever has become of the work.
+    if (const auto text = trim(until);
+        text.empty() || (text.starts_with('#') && text.find('\n') == std::string::npos)) {
+        throw UsageError("--until needs a shell command, and has none in " + in_quotes(until));
+    }
     if (const auto result = run_subprocess({.words = {"/bin/sh", "-n", "-c", until}}); !result.succeeded()) {
         throw UsageError("--until needs a command for /bin/sh, which says: " + printable(in_one_line(result.errors)));
     }

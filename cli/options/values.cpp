@@ -76,8 +76,8 @@ std::uint64_t Value::milliseconds() const {
 }
 
 std::uint64_t Value::milliseconds_with_unit() const {
-    if (parse_integer(text) > 0) {
-        refuse(fmt::format("a time with its unit, such as {0}m or {0}s", text));
+    if (const auto number = parse_integer(text); number > 0 || !parse_duration(text)) {
+        refuse(fmt::format("a time with its unit, such as {0}m or {0}s", number > 0 ? text : "30"));
     }
     return milliseconds();
 }

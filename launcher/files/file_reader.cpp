@@ -52,7 +52,7 @@ std::optional<std::string> without_escapes(const std::string& pattern) {
 std::string pattern_in(const fs::path& folder, const std::string& pattern) {
     std::string escaped;
     for (const char c : folder.string()) {
-        escaped += c == '\\' || wildcards.find(c) != std::string_view::npos ? "\\" : "";
+        escaped += c == '\\' || c == '{' || wildcards.find(c) != std::string_view::npos ? "\\" : "";
         escaped += c;
     }
     return fs::path(escaped) / pattern;

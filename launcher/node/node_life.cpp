@@ -311,6 +311,9 @@ void NodeLife::leave() {
     } else if (end.has_error() && !has_done_its_part_) {
         exit_with(1, end.error().message());
     } else {
+        if (cause_ && !options_.policy.until().empty()) {
+            effects_.emplace_back(Tell{describe(*cause_) + ", but --until says that the work is done"});
+        }
         effects_.emplace_back(SetAlarm{Alarm::leaving, server_is_away_ || was_told_to_end_ ? timeout_after_failure
                                                                                            : timeout_after_success});
     }

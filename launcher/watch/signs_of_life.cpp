@@ -16,7 +16,7 @@ std::string fingerprint_of_files(const std::vector<std::string>& patterns) {
     std::string all;
     for (const auto& pattern : patterns) {
         glob_t found{};
-        ::glob(pattern.c_str(), 0, nullptr, &found);
+        ::glob(pattern.c_str(), GLOB_BRACE | GLOB_TILDE, nullptr, &found);
         for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
             if (const auto facts = facts_of(path, Links::follow)) {
                 all += fmt::format("{} {} {}\n", path, facts->bytes, facts->modified_ns());

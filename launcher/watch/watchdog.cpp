@@ -27,7 +27,7 @@ Watchdog::Watchdog(const NodeContext& node, const StepSpec& spec, StepLink& link
 void Watchdog::prepare(const Action& then) {
     const auto& folder = spec_.apps.at(spec_.app_of(link_.first_rank())).folder;
     for (const auto& pattern : spec_.options.progress()) {
-        patterns_.push_back(folder.empty() ? pattern : pattern_in(folder, pattern));
+        patterns_.push_back(folder.empty() || pattern.starts_with('~') ? pattern : pattern_in(folder, pattern));
     }
     patterns_.empty() ? then() : look_briefly(then);
 }
@@ -109,7 +109,8 @@ void Watchdog::end_tick() {
     news.set_silent_ms(static_cast<std::uint64_t>(silence->count()));
     news.set_ranks_gone(ranks_gone_);
     report_ = link_.report(std::move(news), [this](const v1::Reply& reply) {
-        if (limit_.count() != 0 && std::cmp_greater_equal(reply.step().silent_ms(), limit_.count()) && !stacks_) {
+        if (limit_.count() != 0 && std::cmp_greater_equal(reply.step().silent_ms(), limit_.count()) &&
+            !std::exchange(has_stalled_, true)) {
             take_stacks();
         }
     });
@@ -133,6 +134,11 @@ void Watchdog::take_stacks() {
 }
 
 void Watchdog::fail_step(const std::string& stacks) {
+    if (ranks_gone_ || is_busy_()) {
+        has_seen_life_ = true;
+        has_stalled_ = false;
+        return;
+    }
     const auto& patterns = spec_.options.progress();
     const auto files =
         patterns.empty() ? "" : fmt::format(", and no file that matches {} has changed,", fmt::join(patterns, " or "));

@@ -57,6 +57,7 @@ private:
     bool has_seen_life_ = false;
     bool has_progressed_ = false;
     bool is_looking_ = false;
+    bool has_stalled_ = false;
     bool ranks_gone_ = false;
     Call report_;
     Timer tick_;

@@ -52,7 +52,7 @@ water
 SOL 216
 """
 WATER_STEPS = """\
-nsteps = 40000
+nsteps = 100000
 dt = 0.001
 rcoulomb = 0.7
 rvdw = 0.7
@@ -360,20 +360,20 @@ def test_gromacs_runs_to_its_end_through_maxh_a_time_limit_and_a_stall(scheduler
             path.unlink()
 
     # mdrun writes its last positions whenever it stops, so only its log tells that it has reached the last step.
-    done = "grep -q 'Writing checkpoint, step 40000' md.log"
+    done = "grep -q 'Writing checkpoint, step 100000' md.log"
     limits = ["-o", "--time=1 --exclusive", "--warn", "TERM@20", "--max-restarts", 40]
-    watch = ["--until", done, "--stall", "15s", "--progress", "md.log", "--grace", 2]
-    # Until the test has seen all it wants, each attempt is a short one.
-    script = 'if [ -e hurry ]; then exec "$@"; fi; "$@" -maxh 0.0005; status=$?; sleep 5; exit $status'
+    watch = ["--until", done, "--stall", "8s", "--progress", "md.log", "--grace", 2]
+    # The third attempt starts mdrun just before the warning, so that it meets the limit on a fast machine too.
+    script = """case $RDV_RESTART_COUNT in
+        0) exec "$@" -maxh 0.0005 ;;
+        2) while [ $(($(date +%s) + 24)) -lt $RDV_DEADLINE ]; do echo waiting; sleep .5; done ;;
+        esac; exec "$@" """
     words = ["--group", "g", "--jobs", 2, *limits, *watch, "--", "sh", "-c", script, "sh", *MDRUN]
     submit = cluster.head.start("rdv", "submit", "--wait", *words)
-
-    def causes():
-        return {step["cause"]["kind"] for step in cluster.group("g").get("steps", []) if step["cause"]}
-
-    wait_until(lambda: "not_done" in causes(), "an attempt that -maxh has ended", 180)
-    wait_until(lambda: cluster.processes("gmx_mpi"), "the next attempt")[0].signal(signal.SIGSTOP)
-    wait_until(lambda: {"stalled", "out_of_time"} <= causes(), "the stall and the time limit", 400)
-    (folder / "hurry").touch()
+    wait_until(lambda: cluster.group("g").get("restarts"), "the attempt that -maxh ends", 180)
+    wait_until(lambda: (folder / "md.log").read_text().count("Started mdrun") > 1, "the second attempt")
+    cluster.processes("gmx_mpi")[0].signal(signal.SIGSTOP)
     submit.succeeds(600)
+    causes = [step["cause"]["kind"] for step in cluster.group("g")["steps"] if step["cause"]]
+    assert causes[:3] == ["not_done", "stalled", "out_of_time"]
     assert (folder / "md.gro").read_text() == undisturbed

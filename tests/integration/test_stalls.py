@@ -70,7 +70,7 @@ def test_packets_that_are_dropped_between_two_ranks_are_a_stall(cluster, mpi):
 
 def test_a_quiet_program_that_writes_a_file_on_one_host_is_left_alone(cluster):
     script = '[ "$RDV_RANK" = 1 ] || exec >/dev/null; until [ -e finish ]; do sleep .5; echo; done >>"log $RDV_RANK"'
-    jobs = start_group(cluster.hosts(2), "sh", "-c", script, flags=[*STALL, "--progress", "log 1*"])
+    jobs = start_group(cluster.hosts(2), "sh", "-c", script, flags=[*STALL, "--progress", "log {1,9}*"])
     cluster.wait_for_jobs("g", 2)
     outlast_the_limit(cluster)
     finish(cluster, jobs)
@@ -106,7 +106,7 @@ def test_without_the_flag_the_status_only_shows_the_silence(cluster):
 @pytest.mark.parametrize("reason", ["rdv signal", "scheduler", "debugger", "server"])
 def test_the_clock_stands_still_for(cluster, server, reason):
     hosts = cluster.hosts(2)
-    script = 'echo up; until [ -e finish ]; do sleep .2; [ "$RDV_RANK" = 1 ] || [ -e quiet ] || echo; done'
+    script = 'echo up; [ "$RDV_RANK" = 1 ] || until [ -e quiet ]; do sleep .2; echo; done; exec sleep 1000'
     jobs = start_group(hosts, "sh", "-c", script, flags=STALL)
     for job in jobs:
         job.wait_for("up")
@@ -168,6 +168,12 @@ def test_a_scripts_mpirun_is_watched_and_its_quiet_rest_is_not(cluster, mpi, fla
         job.succeeds(120)
     assert cluster.group("g")["restarts"] == 1
     assert "wait_for_nobody" in cluster.rdv("why", "g").succeeds().stdout
+
+
+@pytest.mark.parametrize(("of_group", "of_step", "status"), [(STALL, "", 124), ([], f"--stall {LIMIT}s", 0)])
+def test_a_script_can_pass_over_a_stall_only_if_it_has_asked_for_the_watch(cluster, of_group, of_step, status):
+    job = start_hold(cluster.host(), "sh", "-c", f"rdv mpiexec {of_step} sleep 1000; true", flags=of_group)
+    assert job.wait() == status
 
 
 @pytest.mark.parametrize(

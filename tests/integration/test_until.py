@@ -51,8 +51,19 @@ def test_a_check_that_cannot_run_ends_the_run_at_once(cluster):
     assert job.stdout == "ran\n" and "no-such-check: not found" in job.stderr
 
 
-def test_a_check_that_is_no_shell_command_is_refused_before_the_wait(cluster):
-    start_job(cluster.head, "true", jobs=2, flags=["--until", "test $(wc"]).fails("--until needs a command", 2)
+@pytest.mark.parametrize("check", ["test $(wc", " ", "# later"])
+def test_a_check_that_is_no_shell_command_is_refused_before_the_wait(cluster, check):
+    start_job(cluster.head, "true", jobs=2, flags=["--until", check]).fails("--until needs a", 2)
+
+
+def test_a_check_that_runs_or_overrules_a_failure_says_so(cluster):
+    check = "echo checking; until [ -e finish ]; do sleep .1; done"
+    job = start_job(cluster.host(), "sh", "-c", "exit 9", flags=["--until", check])
+    job.wait_for("checking")
+    assert "the command of --until has been running" in cluster.rdv("why", "g").succeeds().stdout
+    (cluster.folder / "finish").touch()
+    assert "exited with status 9, but --until says that the work is done" in job.succeeds().stderr
+    assert "but --until says that the work is done" in cluster.rdv("status").succeeds().stdout
 
 
 def test_a_check_whose_host_is_lost_has_not_passed_and_is_asked_on_another(cluster):

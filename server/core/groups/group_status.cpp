@@ -124,6 +124,7 @@ v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time
     show_members(status, group, in_detail);
     for (const auto& [number, step] : group.steps) {
         if (step.is_check()) {
+            status.set_checking_since_ms(step.has_ended() ? 0 : step.started_ms);
             continue;
         }
         auto& shown = *(step.is_script() ? status.add_scripts() : status.add_steps()) = status_of(step);

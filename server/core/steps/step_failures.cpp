@@ -196,7 +196,7 @@ void Steps::part_failed(Group& group, Step& origin, Member& member, const v1::Fa
     if (group.is_held() || step.is_spawned() || step.is_check()) {
         fail(group, step, cause);
         // The script would see only a status, which it may pass over.
-        if (cause.kind() == v1::Failure::STALLED && group.script_runs() && group.restarts_after(cause.kind())) {
+        if (cause.kind() == v1::Failure::STALLED && group.script_runs() && group.terms.policy.stall_ms() != 0) {
             fail_script(group, cause);
         }
         return;
