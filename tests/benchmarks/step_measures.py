@@ -60,7 +60,9 @@ def restart(setting: Setting) -> None:
     torchrun = [TORCHRUN, *restarts, "--nnodes", few, "--rdzv-backend=c10d", "--rdzv-endpoint=node1", "--no-python"]
     peer = _time_restarts(setting, "torchrun", few, torchrun if setting.has("torchrun", TORCHRUN) else None)
     for count in (few, many):
-        own = _time_restarts(setting, "rdv run", count, ["rdv", "run", *restarts, "--group=g", "--jobs", count, "--"])
+        # The kills follow each other so closely that rdv would take them for a crash loop.
+        words = ["rdv", "run", *restarts, "--restart-pause=0", "--group=g", "--jobs", count, "--"]
+        own = _time_restarts(setting, "rdv run", count, words)
         show_ratio(f"rdv on {count} hosts / torchrun on {few}", own, [peer])
 
 

@@ -85,7 +85,7 @@ def test_man_pages_hold_every_command_option_and_example(cluster):
         ("rdv submit --sch", ["--scheduler"]),
         ("rdv run --jobs ", []),
         ("rdv run --stage ", []),
-        ("rdv mpiexec -n 2 --t", ["--tag-output", "--timeout", "--torch"]),
+        ("rdv mpiexec -n 2 --t", ["--tag-output", "--timeout", "--tolerate", "--torch"]),
         ("rdv run -- ./app --la", []),
         ("rdv run -- rdv-ser", ["rdv-server"]),
         ("rdv-server --rep", ["--report-uri"]),

@@ -238,7 +238,7 @@ def test_attempts_that_failed_alike_share_a_row(cluster, browser):
     cluster.server()
     script = """case $RDV_RESTART_COUNT in 4) exit 4;; 20) exec sleep 600;; esac
         [ $((RDV_RESTART_COUNT % 2)) = $RDV_INDEX ] && exit 3; exec sleep 600"""
-    jobs = start_group(cluster.hosts(2), "sh", "-c", script, flags=["--max-restarts", 60])
+    jobs = start_group(cluster.hosts(2), "sh", "-c", script, flags=["--max-restarts", 60, "--restart-pause", 0])
     web = open_page(cluster, browser)
     wait_until(lambda: ["attempt 21", "sh", "2", "running"] in [row[:4] for row in rows_of(browser)], "attempt 21")
     _, alike, other = rows_of(browser)

@@ -83,7 +83,7 @@ def test_a_held_group_explains_its_last_failed_step(cluster):
     cluster.server()
     job = start_hold(cluster.head, slots=2)
     raises = ["/usr/bin/python3", "-c", "int('x')"]
-    start_step(cluster.head, "-n", 2, *raises).fails("`rdv why g` says more", 1)
+    start_step(cluster.head, "-n", 2, *raises).fails("`rdv why g --step 1` says more", 1)
     start_step(cluster.head, "true").succeeds()
     assert re.search(r"step 1 failed \S+ ago: rank \d on \S+ printed: ValueError: invalid literal", why(cluster))
     cluster.rdv("release", "g").succeeds()
