@@ -84,7 +84,6 @@ void complete_policy(const LaunchArguments& arguments, launch::Options& options)
     }
     options.policy.set_stall_ms(options.step.stall_ms());
     options.policy.set_watches_progress(!options.step.progress().empty());
-    options.policy.set_tolerance(static_cast<v1::Tolerance>(options.step.tolerance()));
     for (const auto* flag : {"--max-restarts", "--start-early", "--until"}) {
         if (arguments.has(flag) && options.policy.held() && options.command.empty()) {
             throw UsageError(fmt::format("{} is for a held group's script; name one after --", flag));

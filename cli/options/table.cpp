@@ -203,8 +203,9 @@ std::vector<Option> failure_options() {
         {for_any_step, "--tolerate", "children|ranks",
          "Go on when a disconnected spawned world fails, or with Open MPI 5's ULFM, when any rank dies",
          [](In in) {
-             in.step.set_tolerance(in.one_of({"children", "ranks"}) == "ranks" ? v1::TOLERATE_RANKS
-                                                                               : v1::TOLERATE_CHILDREN);
+             in.policy.set_tolerance(in.one_of({"children", "ranks"}) == "ranks" ? v1::TOLERATE_RANKS
+                                                                                 : v1::TOLERATE_CHILDREN);
+             in.step.set_tolerance(in.policy.tolerance());
          }},
         {mpiexec, "--enable-recovery", "", "As --tolerate children",
          [](In in) { in.step.set_tolerance(std::max<std::uint32_t>(in.step.tolerance(), v1::TOLERATE_CHILDREN)); }},

@@ -91,8 +91,7 @@ void check_size(const LaunchArguments& arguments) {
                 fmt::format("--nodes leaves the jobs to rdv, and does not go with {}; give only one of them", flag));
         }
     }
-    if (const auto& policy = arguments.launcher.policy; policy.spares() > 0 && !has_use_for_late_jobs(policy) &&
-                                                        arguments.launcher.step.tolerance() != v1::TOLERATE_RANKS) {
+    if (const auto& policy = arguments.launcher.policy; policy.spares() > 0 && !has_use_for_late_jobs(policy)) {
         throw UsageError(
             "the hosts of --spares would idle in the same jobs, and could never be used; add --max-restarts N");
     }

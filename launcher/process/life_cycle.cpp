@@ -14,13 +14,10 @@
 #include "support/text.h"
 
 namespace rdv::launch {
-namespace {
 
 std::string as_detail(std::string_view text) {
     return std::string(utf8_prefix(printable(text), limits::label_bytes));
 }
-
-} // namespace
 
 v1::Failure launcher_failure(const std::string& host, std::string_view cause, std::string_view what) {
     v1::Failure failure;

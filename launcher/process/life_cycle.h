@@ -65,6 +65,8 @@ using Effects = std::vector<Effect>;
 
 } // namespace life
 
+/// The text as Failure.detail takes it: printable, and cut to the limit.
+[[nodiscard]] std::string as_detail(std::string_view text);
 /// "WHAT on HOST: CAUSE".
 [[nodiscard]] v1::Failure launcher_failure(const std::string& host, std::string_view cause,
                                            std::string_view what = "the launcher failed");

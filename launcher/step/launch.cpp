@@ -97,9 +97,9 @@ void Launch::serve_mpi(const Shared& shared) {
         link_,
         Spawner::Parent{options_.group, plan(), spec_, shared.exported,
                         [this](Rank rank) { return environment_of(rank - link_.first_rank(), {}); }, handlers_.tell});
+    const auto parent_rank = spec_.spawn ? spec_.spawn->parent_rank() : 0;
     const auto program = program_label(first_app().words.front());
-    auto& tolerance = tolerance_.emplace(node_.loop, link_, ranks_, sandbox_.pmix, tolerated, program,
-                                         spec_.spawn ? spec_.spawn->parent_rank() : 0);
+    auto& tolerance = tolerance_.emplace(node_.loop, link_, ranks_, sandbox_.pmix, tolerated, program, parent_rank);
     auto& pmi = pmi_.emplace(node_.loop, link_, ranks_, spawner, contact());
     if (tolerance.is_for_ranks()) {
         pmi.refuse_with(lack_of_ulfm(program, "an MPI of the MPICH family"));
@@ -113,7 +113,7 @@ void Launch::serve_mpi(const Shared& shared) {
     }
     // The PMIx library must know all local ranks before the first enters a fence.
     auto world = link_.world();
-    world.parent_rank = spec_.spawn ? spec_.spawn->parent_rank() : 0;
+    world.parent_rank = parent_rank;
     sandbox_.pmix.add_own_world(world, link_.part(), setting_.oversubscribed, placement_->localities(), apps_,
                                 [this](std::vector<Variables> variables) {
                                     pmix_variables_ = std::move(variables);

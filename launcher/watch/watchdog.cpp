@@ -5,7 +5,6 @@
 
 #include "launcher/files/file_reader.h"
 #include "launcher/process/program.h"
-#include "proto/limits.h"
 #include "status/evidence.h"
 #include "support/text.h"
 
@@ -146,9 +145,8 @@ void Watchdog::fail_step(const std::string& stacks) {
     news.mutable_evidence()->set_stacks(std::string(utf8_prefix(stacks, evidence::stacks_bytes)));
     auto& failure = *news.mutable_failure();
     failure.set_kind(v1::Failure::STALLED);
-    failure.set_detail(std::string(utf8_prefix(
-        printable(fmt::format("it has stalled: no rank has printed{} for {}", files, format_duration(limit_))),
-        limits::label_bytes)));
+    failure.set_detail(
+        as_detail(fmt::format("it has stalled: no rank has printed{} for {}", files, format_duration(limit_))));
     link_.report(std::move(news));
 }
 
