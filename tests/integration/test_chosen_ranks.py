@@ -19,7 +19,9 @@ def lines(text):
 def test_in_a_run(cluster):
     first, second = hosts = cluster.hosts(2)
     jobs = start_group(hosts, *ECHO, ranks=[2], flags=[*CHOICES, "--capture"], stdin="words")
-    assert (jobs[0].succeeds().stdout, jobs[0].stderr) == (f"[{first.name}:0] got \n", f"[{first.name}:0] error 0\n")
+    # The first job says that it waits if the second is over a tenth of a second behind.
+    errors = jobs[0].succeeds().stderr.removeprefix('rdv: waiting for group "g": 1 of 2 jobs have arrived\n')
+    assert (jobs[0].stdout, errors) == (f"[{first.name}:0] got \n", f"[{first.name}:0] error 0\n")
     assert lines(jobs[1].succeeds().stdout) == [f"[{second.name}:2] got ", f"[{second.name}:3] got words"]
     assert lines(cluster.rdv("logs", "g", "--rank", 1).succeeds().stdout) == ["error 1", "got "]
     assert start_job(first, *ECHO, group="h", flags=["--stdin", "none"], stdin="words").succeeds().stdout == "got \n"
