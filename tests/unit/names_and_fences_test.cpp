@@ -154,7 +154,16 @@ TEST_CASE("a call that depends on a peer ends when the peer does") {
     REQUIRE(waiter.waits(call));
     peer.exit();
     CHECK_THAT(waiter.answers.at(call).error().message(), Contains("app on node2") && Contains("exited"));
-    CHECK(waiter.ask(request).error().code() == v1::Error::PEER_GONE);
+
+    // A call that arrives after the peer's end names it too, until the server has forgotten the peer.
+    for (const auto pause : {0s, 20s}) {
+        world.pass(pause);
+        const auto late = waiter.ask(request).error();
+        CHECK(late.code() == v1::Error::PEER_GONE);
+        CHECK_THAT(late.message(), Contains("app on node2") && Contains("exited"));
+    }
+    world.pass(60s);
+    CHECK_THAT(waiter.ask(request).error().message(), Contains("its peer is gone"));
 }
 
 TEST_CASE("a watcher misses no change, or is told that it has") {

@@ -267,8 +267,7 @@ void Calls::give_up_on_peer(CallId call, LeaseId peer, const std::string& how) {
     if (!dependents_.contains({peer, call})) {
         return;
     }
-    const auto& client = leases_.client(peer);
-    const auto cause = client.host().empty() ? "its peer is gone" : describe(client) + " " + how;
+    const auto cause = leases_.cause_of_end(peer, how);
     give_up(call, v1::Error::PEER_GONE,
             fmt::format("{}, while this client was waiting for {}", cause, find(call)->parked->wait.describe(false)),
             "gave up because " + cause);

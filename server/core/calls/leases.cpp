@@ -143,7 +143,7 @@ std::vector<LeaseId> Leases::children_of(LeaseId id) const {
 void Leases::expect(LeaseId id) {
     if (const auto [entry, is_new] = leases_.try_emplace(id); is_new) {
         entry->second.expected = true;
-        await_return(id, context_.started + (ended_since_start_.contains(id) ? Duration{} : context_.settings.lease));
+        await_return(id, context_.started + (ended_.contains(id) ? Duration{} : context_.settings.lease));
     }
 }
 
@@ -159,12 +159,17 @@ void Leases::end(LeaseId id, const std::string& how) {
         end(child, how);
     }
     set_parent(id, 0);
+    auto cause = cause_of_end(id, how);
     leases_.erase(id);
-    if (context_.just_started()) {
-        ended_since_start_.insert(id);
-        start_is_over_ =
-            context_.agenda.at(context_.started + context_.settings.lease, [this] { ended_since_start_.clear(); });
+    ended_[id] = {std::move(cause), context_.agenda.after(context_.settings.lease, [this, id] { ended_.erase(id); })};
+}
+
+std::string Leases::cause_of_end(LeaseId id, const std::string& how) const {
+    if (!client(id).host().empty()) {
+        return describe(client(id)) + " " + how;
     }
+    const auto earlier = ended_.find(id);
+    return earlier == ended_.end() ? "its peer is gone" : earlier->second.cause;
 }
 
 void Leases::end_unless_open(LeaseId id, const std::string& how) {

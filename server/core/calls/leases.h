@@ -61,6 +61,8 @@ public:
     /// 0 if it is on none.
     [[nodiscard]] StreamId stream_of(LeaseId id) const;
     [[nodiscard]] const v1::Client& client(LeaseId id) const { return leases_.at(id).client; }
+    /// For the observer of its end: who ended and how, such as "app on node2 (pid 7) exited".
+    [[nodiscard]] std::string cause_of_end(LeaseId id, const std::string& how) const;
     /// 0 if it has none.
     [[nodiscard]] LeaseId parent_of(LeaseId id) const { return leases_.at(id).parent; }
     [[nodiscard]] std::vector<LeaseId> children_of(LeaseId id) const;
@@ -87,6 +89,10 @@ private:
         Alarm expiry;
         Charge charge;
     };
+    struct Ended {
+        std::string cause;
+        Alarm forget;
+    };
     struct Stream {
         Time last_heard;
         std::set<LeaseId> leases;
@@ -108,10 +114,8 @@ private:
     /// A parent and a child.
     std::set<std::pair<LeaseId, LeaseId>> children_;
     std::uint64_t roll_calls_ = 0;
-    /// The leases that have ended during the first lease period after the server's start. `expect` does not wait for
-    /// these.
-    std::set<LeaseId> ended_since_start_;
-    Alarm start_is_over_;
+    /// The leases that have ended within the last lease period. A call that depends on one may still be on its way.
+    std::unordered_map<LeaseId, Ended> ended_;
 };
 
 } // namespace rdv::core
