@@ -79,6 +79,9 @@ Variables launcher_settings() {
             // A daemon that stays in its step gets the step's signals, and so do its ranks.
             {"OMPI_MCA_orte_leave_session_attached", "1"},
             {"PRTE_MCA_prte_leave_session_attached", "1"},
+            // A daemon that starts ranks from threads can record a short rank's start after its end. mpirun then waits
+            // for that rank for ever.
+            {"PRTE_MCA_odls_base_max_threads", "0"},
             {"HYDRA_RMK", "user"},
             {"HYDRA_LAUNCHER", "ssh"},
             {"HYDRA_LAUNCHER_EXEC", shell},

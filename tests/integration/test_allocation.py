@@ -66,6 +66,13 @@ def test_an_mpis_own_mpirun_spans_the_group_however_it_is_called(cluster, mpi):
     assert sorted(lines[3:]) == ([] if program == "true" else [f"a {rank} 15 0" for rank in range(6)])
 
 
+@on_mpis_by_tier("openmpi5")
+def test_open_mpi_5s_daemons_start_ranks_without_the_threads_that_lose_a_ranks_end(cluster, mpi):
+    count = f"{mpi.launcher[0]} -host node2 -np 1 sh -c 'ls /proc/$PPID/task | wc -l'"
+    with_rdvs_setting, with_8 = output_of(hold(cluster, f"{count}; PRTE_MCA_odls_base_max_threads=8 {count}"))
+    assert int(with_rdvs_setting) == int(with_8) - 8
+
+
 @on_mpis_by_tier("mpich4", "impi")
 def test_hydra_may_be_told_to_start_through_srun(cluster, mpi):
     script = f"{mpi.launcher[0]} -bootstrap slurm -n 4 hostname | sort | xargs"
