@@ -285,18 +285,25 @@ private:
         return found == lines.end() ? "" : *found;
     }
 
-    /// For a line that begins as "Thu Dec 31 08:14:02" does.
+    /// For a line that begins as "Thu Dec 31 08:14:02" does. It names no year, so this takes the latest such moment
+    /// that has come, and allows for a scheduler's clock that is a day ahead.
     [[nodiscard]] static TimeLimit age_of(std::string_view event) {
+        constexpr std::time_t day = 86400;
         const auto now = std::time(nullptr);
+        const auto latest = now + day;
         std::tm parts{};
-        ::localtime_r(&now, &parts);
-        const int month_now = parts.tm_mon;
+        ::localtime_r(&latest, &parts);
         if (::strptime(std::string(event).c_str(), "%a %b %d %H:%M:%S", &parts) == nullptr) {
             return std::nullopt;
         }
-        parts.tm_year -= parts.tm_mon > month_now + 1 ? 1 : 0;
-        parts.tm_isdst = -1;
-        return std::chrono::seconds(std::max<std::time_t>(now - std::mktime(&parts), 0));
+        const auto in_year = [parts](int year) {
+            auto moment = parts;
+            moment.tm_year = year;
+            moment.tm_isdst = -1;
+            return std::mktime(&moment);
+        };
+        const auto time = in_year(in_year(parts.tm_year) > latest ? parts.tm_year - 1 : parts.tm_year);
+        return std::chrono::seconds(std::max<std::time_t>(now - time, 0));
     }
 
     [[nodiscard]] static std::string in_angles(std::string_view text, std::string_view label) {

@@ -1,5 +1,6 @@
 // What each scheduler's commands print, in the forms in which the real ones do, and what rdv reads from it.
 #include <catch2/catch.hpp>
+#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include "batch/scheduler.h"
@@ -123,8 +124,16 @@ TEST_CASE("the listing of LSF and its descendants") {
     CHECK(job("PEND", " PENDING REASONS:\n Closed;\n The user has reached his/her job slot limit;\n") ==
           "12[3] queued user cap");
     CHECK(job("PSUSP", "") == "12[3] blocked hold");
-    CHECK(job("EXIT", start + "Mon Jan  5 08:15:22: Exited with exit code 127. The\n") ==
-          "12[3] ended failure on node1");
+    // A job that has only just failed may yet be requeued. Its time names no year, and LSF's clock may be ahead.
+    const auto failed = [&](std::chrono::hours ago) {
+        const auto time = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now() - ago);
+        return job("EXIT",
+                   fmt::format("{}{:%a %b %e %T}: Exited with exit code 127. The\n", start, fmt::localtime(time)));
+    };
+    CHECK(failed(std::chrono::hours(-2)) == "12[3] ending failure on node1");
+    for (int days = 0; days < 360; ++days) {
+        CHECK(failed(std::chrono::hours(2 + 24 * days)) == "12[3] ended failure on node1");
+    }
     CHECK(job("EXIT", start + "Mon Jan  5 08:15:22: Exited with exit code 140. The\n") == "12[3] ended limit on node1");
     CHECK(job("EXIT", "Mon Jan  5 08:15:22: Exited by signal 2. The\n") == "12[3] ended");
     CHECK(job("EXIT", "Mon Jan  5 08:15:22: Completed <exit>; TERM_PREEMPT: job killed\n") == "12[3] ended preempted");
