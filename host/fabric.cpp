@@ -54,7 +54,7 @@ std::optional<std::string> fabric_warning(const Environment& variable) {
     }
     return fmt::format(
         "this job has the Slingshot virtual networks {}, and MPI reaches only jobs that share one. Slurm "
-        "gives each job its own unless the site allows otherwise; see rdv's docs/fabrics.md",
+        "gives each job its own unless the site allows otherwise; see rdv's docs/reference/fabrics.md",
         in_quotes(*networks));
 }
 

@@ -1,4 +1,4 @@
-// The stated limits. docs/guarantees.md lists them for users.
+// The stated limits. docs/reference/guarantees.md lists them for users.
 #pragma once
 
 #include <cstddef>

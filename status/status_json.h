@@ -1,4 +1,4 @@
-// The JSON of `--json` and of the HTTP page. docs/monitoring.md promises it: fields are only ever added.
+// The JSON of `--json` and of the HTTP page. docs/reference/monitoring.md promises it: fields are only ever added.
 // Each function returns one line of ASCII, with its newline.
 #pragma once
 

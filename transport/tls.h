@@ -20,7 +20,7 @@ struct Certificate {
 [[nodiscard]] Certificate make_certificate();
 
 /// For a URI that holds no certificate. The key is derived from the secret, so client and server compute the same
-/// bytes, and only a server that knows the secret can complete a handshake. docs/server.md gives the format.
+/// bytes, and only a server that knows the secret can complete a handshake. docs/reference/server.md gives the format.
 [[nodiscard]] Certificate certificate_from_secret(const std::string& secret);
 
 /// Whether this host's OpenSSL can complete a handshake with such a certificate. In FIPS mode it cannot.

@@ -73,7 +73,7 @@ public:
                                  : run_works                ? "between the jobs' hosts, only `rdv run` works"
                                                             : "between the jobs' hosts, only the library works");
         } else {
-            report_.fail("way in", "neither works between the jobs' hosts; see rdv's docs/fabrics.md");
+            report_.fail("way in", "neither works between the jobs' hosts; see rdv's docs/reference/fabrics.md");
         }
     }
 

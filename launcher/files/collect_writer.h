@@ -1,5 +1,5 @@
 // Writes the files that several hosts return for `--collect`, and loses none of them, nor any that was here before.
-// docs/run.md has the rules for a file that meets a different one of its name.
+// docs/reference/run.md has the rules for a file that meets a different one of its name.
 #pragma once
 
 #include <map>

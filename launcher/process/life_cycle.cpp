@@ -179,9 +179,9 @@ void LifeCycle::aborted(Rank rank, int status, std::string_view message) {
 }
 
 void LifeCycle::refused(Rank rank, std::string_view what) {
-    effects_.emplace_back(
-        life::Tell{fmt::format("rank {} on {} asked for {}, which rdv run does not serve; see rdv's docs/run.md",
-                               first_rank_ + rank, host_, what)});
+    effects_.emplace_back(life::Tell{
+        fmt::format("rank {} on {} asked for {}, which rdv run does not serve; see rdv's docs/reference/run.md",
+                    first_rank_ + rank, host_, what)});
 }
 
 void LifeCycle::misbehaved(Rank rank, std::string_view what) {

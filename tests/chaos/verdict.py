@@ -125,7 +125,7 @@ def _check_leftovers(trial: Trial, patience: float) -> None:
         if "host" in killed or {"launcher", "keeper"} <= killed:
             continue  # Nobody was left to clean up.
         found = [path for folder in ("/tmp", "/dev/shm") for path in trial.path_on(host, folder).iterdir()]
-        # What an MPI's own launcher leaves is its own affair, and so is MPICH's segment: see docs/run.md.
+        # What an MPI's own launcher leaves is its own affair, and so is MPICH's segment: see docs/reference/run.md.
         own = trial.plan.way.is_launched_by_rdv and trial.plan.mpi != "mpich5"
         names = {path.name for path in found if not path.is_mount() and (own or "rdv" in path.name)}
         if trial.plan.way is Way.STAGE:

@@ -181,7 +181,7 @@ def freeze_state(cluster: Cluster, release: Release, store: str) -> None:
 
 def freeze_interfaces(cluster: Cluster, release: Release) -> None:
     nodes = cluster.hosts(2)
-    manual = "".join(path.read_text() for path in (built(release) / "source/docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (built(release) / "source/docs").rglob("*.md"))
     mentioned = set(re.findall(r"\bRDV_(?!TEST_)[A-Z_]+\b", manual))
     for name, lines in {
         "symbols.txt": observations.symbols_of(INSTALLATION / "lib/librdvclient.so"),

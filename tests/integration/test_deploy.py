@@ -49,7 +49,7 @@ def test_the_kubernetes_pods_commands_work_together(cluster, mpi):
 @pytest.mark.timeout(300)
 def test_a_real_api_server_accepts_the_manifests(cluster):
     if not (KUBERNETES / "kube-apiserver").exists():
-        pytest.skip("Kubernetes is not installed under RDV_TEST_MPI_DIR; docs/testing.md says how")
+        pytest.skip("Kubernetes is not installed under RDV_TEST_MPI_DIR; docs/development/testing.md says how")
     host = cluster.host()
     host.run("openssl", "genrsa", "-out", "key").succeeds()
     (cluster.folder / "tokens").write_text("test,admin,admin,system:masters\n")

@@ -84,8 +84,8 @@ class PlainClient(contextlib.ExitStack):
 
 
 def run_documented_recipe(cluster, server, flags=()):
-    """Runs the commands in docs/server.md that write the certificate to trust."""
-    section = (SOURCE / "docs/server.md").read_text().partition("## A gRPC client of your own")[2]
+    """Runs the commands in docs/reference/server.md that write the certificate to trust."""
+    section = (SOURCE / "docs/reference/server.md").read_text().partition("## A gRPC client of your own")[2]
     from_secret, from_uri = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
     return cluster.head.run("bash", "-ec", from_uri if flags else from_secret, env={"URI": server.uri})
 

@@ -129,7 +129,7 @@ def test_the_page_asks_for_the_token_and_then_follows_a_group(cluster, browser):
 @pytest.mark.parametrize("mark", [MARKUP, pytest.param("", marks=pytest.mark.long)], ids=["markup", "picture"])
 @pytest.mark.short_lease
 def test_web_shows_256_jobs_with_trouble_first(cluster, browser, mark):
-    """Without markup it leaves the picture for docs/monitoring.png in its folder."""
+    """Without markup it leaves the picture for docs/reference/monitoring.png in its folder."""
     cluster.server("--lease", 2)
     with contextlib.ExitStack() as stack:
         agent, far_agent = (stack.enter_context(Agent(cluster, name)) for name in ("near", "far"))

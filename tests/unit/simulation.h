@@ -126,7 +126,7 @@ private:
     std::list<Process> processes_;
 };
 
-/// Throws unless it holds. `name` is the one in docs/guarantees.md.
+/// Throws unless it holds. `name` is the one in docs/reference/guarantees.md.
 void guarantee(const char* name, bool holds, int line = __builtin_LINE());
 
 /// Runs `history` for the seeds from 1 to `count`, or those of RDV_TEST_SEEDS. A failure shows its transcript.

@@ -1,5 +1,5 @@
 // Seeded histories of names, fences, pairings and growing groups, through lost replies, deaths, cuts and crashes of
-// the server, checked against the guarantees that docs/guarantees.md names.
+// the server, checked against the guarantees that docs/reference/guarantees.md names.
 #include <catch2/catch.hpp>
 #include <fmt/core.h>
 

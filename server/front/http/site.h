@@ -7,7 +7,7 @@
 
 namespace rdv::server::http {
 
-/// It follows from the secret, which cannot be worked out from it. docs/monitoring.md gives the formula.
+/// It follows from the secret, which cannot be worked out from it. docs/reference/monitoring.md gives the formula.
 [[nodiscard]] std::string read_only_token(const std::string& secret);
 
 /// `snapshot` may throw std::runtime_error if there is no status to be had.

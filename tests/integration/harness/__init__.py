@@ -1,4 +1,4 @@
-"""Runs the real programs on private test hosts. docs/testing.md is the guide."""
+"""Runs the real programs on private test hosts. docs/development/testing.md is the guide."""
 
 from .cluster import Cluster, Server
 from .compiling import compile_c

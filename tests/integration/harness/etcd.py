@@ -17,7 +17,7 @@ class Etcd:
         """With `client_flags` for etcdctl, clients speak TLS."""
         require_hosts()
         if not (_PROGRAMS / "etcdctl").exists():
-            pytest.skip("etcd is not unpacked under RDV_TEST_MPI_DIR; docs/testing.md says how")
+            pytest.skip("etcd is not unpacked under RDV_TEST_MPI_DIR; docs/development/testing.md says how")
         self._cluster = cluster
         self._flags = flags
         self._client_flags = client_flags

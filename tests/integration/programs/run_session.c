@@ -72,7 +72,7 @@ static void run_session(const char* what) {
 
 int main(int argc, char** argv) {
     EXPECT(argc == 2);
-    /* Open MPI 5.0 may write to a peer that has ended its session: see docs/mpi-support.md. */
+    /* Open MPI 5.0 may write to a peer that has ended its session: see docs/reference/mpi-support.md. */
     signal(SIGPIPE, SIG_IGN);
     run_session(argv[1]);
     if (strcmp(argv[1], "twice") == 0) {
