@@ -1,6 +1,10 @@
-"""Debian's solvers under a real Slurm get the results that they get under mpirun or sbatch."""
+"""Debian's solvers under a real Slurm get the results that they get under mpirun or sbatch.
+
+The inputs and commands for GROMACS, LAMMPS and OpenFOAM are those of docs/recipes, with minutes in place of hours.
+"""
 
 import re
+import shlex
 import shutil
 import signal
 from pathlib import Path
@@ -8,67 +12,17 @@ from pathlib import Path
 import pytest
 from harness import wait_until
 from harness.schedulers import Slurm, job_output
+from test_recipes import Page, edited
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
-# A cold crystal, in which rounding errors do not grow. A checkpoint takes its name only when it is whole.
-CRYSTAL = """\
-if $(is_file(checkpoint)) then "jump SELF resume"
-units lj
-lattice fcc 1.0
-region box block 0 4 0 4 0 4
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 0.01 1234 loop geom
-pair_style lj/smooth/linear 2.5
-pair_coeff 1 1 1.0 1.0
-jump SELF compute
-label resume
-read_restart checkpoint
-label compute
-fix 1 all nve
-label next
-if "$(step) >= 1000" then "jump SELF done"
-run 5 post no
-write_restart checkpoint.new
-shell mv checkpoint.new checkpoint
-print "$(step)" file step screen no
-shell sh pace
-jump SELF next
-label done
-run 0 post no
-print "$(step) $(pe:%.15g) $(ke:%.15g) $(press:%.15g)" file result
-"""
-LAMMPS = ["lmp", "-in", "in.crystal", "-log", "none", "-screen", "none"]
+GROMACS, LAMMPS, OPENFOAM = (Page(f"recipes/{name}.md") for name in ("gromacs", "lammps", "openfoam"))
 
-# GROMACS does the same sums in any number of parts if -reprod is given, and the checkpoints fall on search steps.
-WATER_TOPOLOGY = """\
-#include "oplsaa.ff/forcefield.itp"
-#include "oplsaa.ff/spc.itp"
-[ system ]
-water
-[ molecules ]
-SOL 216
-"""
-WATER_STEPS = """\
-nsteps = 100000
-dt = 0.001
-rcoulomb = 0.7
-rvdw = 0.7
-nstlog = 500
-gen-vel = yes
-gen-seed = 1
-"""
-MDRUN = ["gmx_mpi", "mdrun", "-deffnm", "md", "-cpi", "md.cpt", "-ntomp", 1, "-reprod", "-dlb", "no", "-pin", "off"]
+# The recipe's crystal is cold, so rounding errors do not grow. These lines let a test follow it and slow it down.
+RENAME = "shell mv checkpoint.new checkpoint\n"
+CRYSTAL = edited(LAMMPS.files["in.crystal"], {RENAME: RENAME + 'print "$(step)" file step screen no\nshell sh pace\n'})
+LMP = shlex.split(LAMMPS.command("rdv submit").partition(" -- ")[2])
 
-CAVITY = Path("/usr/share/doc/openfoam-examples/examples/incompressible/icoFoam/cavity/cavity")
-DECOMPOSITION = """\
-FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }
-numberOfSubdomains 3;
-method simple;
-simpleCoeffs { n (3 1 1); delta 0.001; }
-"""
 ALLRUN = """\
 #!/bin/sh -e
 cp -r cavity {folder}
@@ -85,6 +39,10 @@ cp -r . {results}
 def require(program):
     if not shutil.which(program):
         pytest.skip(f"{program} is not installed; scripts/test does that for the long tier")
+
+
+def start_typing(cluster, *commands):
+    return cluster.head.start("bash", "-ec", "\n".join(["exec 2>&1", *commands]))
 
 
 class Run:
@@ -130,7 +88,7 @@ def run_undisturbed(cluster, mpi):
     folder = cluster.folder
     (folder / "in.crystal").write_text(CRYSTAL)
     (folder / "pace").write_text("")
-    mpi.start(cluster.head, *LAMMPS, ranks=2).succeeds(timeout=120)
+    mpi.start(cluster.head, *LMP, ranks=2).succeeds(timeout=120)
     result = result_of(cluster)
     for name in ("checkpoint", "step", "result"):
         (folder / name).unlink()
@@ -142,7 +100,7 @@ def test_lammps_outlives_all_its_jobs(scheduler, cluster, mpi):
     folder = cluster.folder
     undisturbed = run_undisturbed(cluster, mpi)
     limits = ["-o", "--time=1 --exclusive", "--warn", "TERM@10", "--need", 15, "--max-restarts", 20]
-    cluster.rdv("submit", "--jobs", 2, *limits, "--", *LAMMPS).succeeds()
+    cluster.rdv("submit", "--jobs", 2, *limits, "--", *LMP).succeeds()
     run = Run(cluster)
     run.wait_for_progress()
     first = set(run.jobs())
@@ -167,8 +125,9 @@ def test_lammps_grows_from_one_host_to_four_and_loses_one(scheduler, cluster, mp
     undisturbed = run_undisturbed(cluster, mpi)
     for host in scheduler.hosts[1:]:
         scheduler.close_host(host.name)
-    options = ["--time", "20m", "--warn", "TERM@10", "--max-restarts", 1, "--grow-every", 5, "--last-call", 1]
-    cluster.rdv("submit", "--nodes", "1:4", "--exclusive", *options, "--death-after", 5, "--", *LAMMPS).succeeds()
+    hurry = "--warn TERM@10 --grow-every 5 --last-call 1 --death-after 5"
+    changes = {"--time 4h": "--time 20m", "--max-restarts 60": "--max-restarts 1", "--warn TERM@1m": hurry}
+    start_typing(cluster, edited(LAMMPS.command("rdv submit"), changes)).succeeds()
     run = Run(cluster)
     run.wait_for_progress(hosts=1)
     scheduler.open_host("node2")
@@ -182,7 +141,7 @@ def test_lammps_grows_from_one_host_to_four_and_loses_one(scheduler, cluster, mp
     assert not (cluster.folder / "result").exists()
 
     (cluster.folder / "pace").write_text("")
-    wait_until(lambda: run.group()["state"] == "finished", "the end", 180)
+    LAMMPS.expect_shown_in(start_typing(cluster, *LAMMPS.starting_at("rdv status")).succeeds(180).stdout)
     scheduler.wait_until_empty()
     assert run.group()["restarts"] - run.group()["free_restarts"] == 1
     assert result_of(cluster) == pytest.approx(undisturbed, rel=1e-9)
@@ -201,9 +160,8 @@ def fields(case):
 
 def prepare_cavity(cluster):
     require("icoFoam")
-    cluster.env["WM_PROJECT_DIR"] = "/usr/share/openfoam"
-    shutil.copytree(CAVITY, cluster.folder / "cavity")
-    (cluster.folder / "cavity/system/decomposeParDict").write_text(DECOMPOSITION)
+    cluster.env |= dict(word.split("=") for word in OPENFOAM.command("export").split()[1:])
+    start_typing(cluster, *OPENFOAM.before("rdv submit")).succeeds()
     control = cluster.folder / "cavity/system/controlDict"
     # The binary format keeps every bit.
     control.write_text(re.sub(r"writeFormat\s+ascii", "writeFormat binary", control.read_text()))
@@ -229,18 +187,6 @@ def test_openfoams_own_script_runs_on_held_hosts(scheduler, cluster, files):
     assert fields(cluster.folder / "result") == fields(cluster.folder / "expected")
 
 
-FOAM_JOB = """\
-#!/bin/bash
-#SBATCH --job-name=cavity --nodes=3 --ntasks-per-node=1 --time=10
-set -e
-cp -r cavity $1; cd $1
-blockMesh
-decomposePar
-mpirun.openmpi --bind-to none -np $SLURM_NTASKS icoFoam -parallel >log.icoFoam
-reconstructPar
-"""
-
-
 def under_sbatch(scheduler, *words):
     """Afterwards no job can have more than one node."""
     scheduler.ask("sbatch", *words)
@@ -250,16 +196,15 @@ def under_sbatch(scheduler, *words):
 
 def test_a_job_script_for_openfoam_gives_sbatchs_result(scheduler, cluster):
     prepare_cavity(cluster)
-    (cluster.folder / "job.sh").write_text(FOAM_JOB)
-    under_sbatch(scheduler, "job.sh", "expected")
-    assert "3 jobs of 1 host" in cluster.head.start("rdv", "submit", "--wait", "job.sh", "result").succeeds(300).stderr
-    assert set(re.findall(r"node\d", (cluster.folder / "result/log.icoFoam").read_text())) == {
-        "node1",
-        "node2",
-        "node3",
-    }
-    assert Path("0.5/U") in fields(cluster.folder / "result")
-    assert fields(cluster.folder / "result") == fields(cluster.folder / "expected")
+    case, expected = cluster.folder / "cavity", cluster.folder / "expected"
+    shutil.copytree(case, expected)
+    under_sbatch(scheduler, "--chdir", expected, expected / "job.sh")
+    output = start_typing(cluster, "cd cavity", *OPENFOAM.starting_at("rdv submit")).succeeds(300).stdout
+    assert "3 jobs of 1 host" in output
+    OPENFOAM.expect_shown_in(output)
+    assert set(re.findall(r"node\d", (case / "log.icoFoam").read_text())) == {"node1", "node2", "node3"}
+    assert Path("0.5/U") in fields(case)
+    assert fields(case) == fields(expected)
 
 
 SILICON = """\
@@ -350,30 +295,28 @@ def test_opencoarrays_cafrun_spans_the_group(scheduler, cluster):
 def test_gromacs_runs_to_its_end_through_maxh_a_time_limit_and_a_stall(scheduler, cluster, mpi):
     require("gmx_mpi")
     folder = cluster.folder
-    (folder / "topol.top").write_text(WATER_TOPOLOGY)
-    (folder / "grompp.mdp").write_text(WATER_STEPS)
-    cluster.head.run("gmx", "grompp", "-c", "/usr/share/gromacs/top/spc216.gro", "-o", "md.tpr").succeeds()
-    mpi.start(cluster.head, *MDRUN, ranks=2).succeeds(timeout=600)
+    start_typing(cluster, *GROMACS.before("rdv submit")).succeeds()
+    options, _, mdrun = GROMACS.command("rdv submit").partition(" -- ")
+    # GROMACS does the same sums in any number of parts if -reprod is given, and the checkpoints fall on search steps.
+    mdrun += " -reprod -dlb no -pin off"
+    mpi.start(cluster.head, *shlex.split(mdrun), ranks=2).succeeds(timeout=600)
     undisturbed = (folder / "md.gro").read_text()
     for path in folder.glob("md[._]*"):
         if path.suffix != ".tpr":
             path.unlink()
 
-    # mdrun writes its last positions whenever it stops, so only its log tells that it has reached the last step.
-    done = "grep -q 'Writing checkpoint, step 100000' md.log"
-    limits = ["-o", "--time=1 --exclusive", "--warn", "TERM@20", "--max-restarts", 40]
-    watch = ["--until", done, "--stall", "8s", "--progress", "md.log", "--grace", 2]
+    options = edited(options, {"--time 4h": "--time 1m", "TERM@5m": "TERM@20", "--stall 30m": "--stall 8s --grace 2"})
     # The third attempt starts mdrun just before the warning, so that it meets the limit on a fast machine too.
     script = """case $RDV_RESTART_COUNT in
         0) exec "$@" -maxh 0.0005 ;;
         2) while [ $(($(date +%s) + 24)) -lt $RDV_DEADLINE ]; do echo waiting; sleep .5; done ;;
         esac; exec "$@" """
-    words = ["--group", "g", "--jobs", 2, *limits, *watch, "--", "sh", "-c", script, "sh", *MDRUN]
-    submit = cluster.head.start("rdv", "submit", "--wait", *words)
-    wait_until(lambda: cluster.group("g").get("restarts"), "the attempt that -maxh ends", 180)
+    start_typing(cluster, f"{options} -- sh -c {shlex.quote(script)} sh {mdrun}").succeeds()
+    wait_until(lambda: cluster.group("water").get("restarts"), "the attempt that -maxh ends", 180)
     wait_until(lambda: (folder / "md.log").read_text().count("Started mdrun") > 1, "the second attempt")
     cluster.processes("gmx_mpi")[0].signal(signal.SIGSTOP)
-    submit.succeeds(600)
-    causes = [step["cause"]["kind"] for step in cluster.group("g")["steps"] if step["cause"]]
+    GROMACS.expect_shown_in(start_typing(cluster, *GROMACS.starting_at("rdv status")).succeeds(600).stdout)
+    scheduler.wait_until_empty()
+    causes = [step["cause"]["kind"] for step in cluster.group("water")["steps"] if step["cause"]]
     assert causes[:3] == ["not_done", "stalled", "out_of_time"]
     assert (folder / "md.gro").read_text() == undisturbed
