@@ -6,6 +6,7 @@
 #include "proto/limits.h"
 #include "proto/version.h"
 #include "support/text.h"
+#include "transport/frames.h"
 
 namespace rdv {
 namespace {
@@ -16,6 +17,10 @@ std::string to_line(const v1::Downstream& message) {
         throw std::runtime_error("cannot write a reply as JSON");
     }
     return line + "\n";
+}
+
+std::string encode(Clientele clientele, const v1::Downstream& message) {
+    return clientele == Clientele::library ? to_line(message) : to_frame(message);
 }
 
 template <typename Message> Message from_line(const std::string& line, bool ignores_unknown_fields) {
@@ -46,6 +51,12 @@ std::optional<std::string> RequestReader::next_line() {
 }
 
 std::optional<v1::Request> RequestReader::next() {
+    if (clientele_ == Clientele::commands) {
+        // A command is the same program as its agent.
+        protocol_ = protocol_version;
+        v1::Request request;
+        return take_frame(buffer_, request) ? std::optional(std::move(request)) : std::nullopt;
+    }
     auto line = next_line();
     if (line && !protocol_) {
         const auto first = from_line<v1::Upstream>(*line, true);
@@ -64,18 +75,18 @@ std::string greeting_line() {
     return to_line(message);
 }
 
-std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
+std::string encode_reply(Clientele clientele, std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
     v1::Downstream message;
     auto& call = *(*message.add_replies() = reply).add_calls();
     call.set_lease(lease);
     call.set_id(id);
-    return to_line(message);
+    return encode(clientele, message);
 }
 
-std::string notice_line(const std::string& notice) {
+std::string encode_notice(Clientele clientele, const std::string& notice) {
     v1::Downstream message;
     message.set_notice(printable(notice));
-    return to_line(message);
+    return encode(clientele, message);
 }
 
 } // namespace rdv

@@ -1,4 +1,6 @@
-// The protocol between librdvclient and its agent: one message a line, in protobuf's JSON mapping.
+// The protocol between an agent and its clients. A command sends Requests and gets Downstreams, in frames.
+//
+// librdvclient has no protobuf, so its messages are lines in protobuf's JSON mapping.
 // The library sends an Upstream with a Hello, and then Requests, beginning with OpenLease. The agent sends Downstreams,
 // beginning with a Greeting. The Hello and the Greeting hold only the protocol's number.
 #pragma once
@@ -11,9 +13,13 @@
 
 namespace rdv {
 
+enum class Clientele : std::uint8_t { library, commands };
+
 /// Cuts a client's bytes into requests.
 class RequestReader {
 public:
+    explicit RequestReader(Clientele clientele = Clientele::library) : clientele_(clientele) {}
+
     void append(std::string_view bytes) { buffer_ += bytes; }
     /// Returns nothing until a whole line has come. Throws std::runtime_error if it is not a request, or is too long.
     [[nodiscard]] std::optional<v1::Request> next();
@@ -23,6 +29,7 @@ public:
 private:
     [[nodiscard]] std::optional<std::string> next_line();
 
+    Clientele clientele_;
     std::optional<std::uint32_t> protocol_;
     std::string buffer_;
     std::size_t start_ = 0;
@@ -30,7 +37,8 @@ private:
 };
 
 [[nodiscard]] std::string greeting_line();
-[[nodiscard]] std::string reply_line(std::uint64_t lease, std::uint64_t id, const v1::Reply& reply);
-[[nodiscard]] std::string notice_line(const std::string& notice);
+[[nodiscard]] std::string encode_reply(Clientele clientele, std::uint64_t lease, std::uint64_t id,
+                                       const v1::Reply& reply);
+[[nodiscard]] std::string encode_notice(Clientele clientele, const std::string& notice);
 
 } // namespace rdv

@@ -28,8 +28,9 @@ std::string ServerOptions::uri() const {
     std::error_code ignored;
     const auto file = default_uri_file().value_or("");
     if (!std::filesystem::exists(file, ignored)) {
-        throw std::runtime_error("RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
-                                 "file's path or pass --uri FILE");
+        throw std::runtime_error(
+            "RDV_URI is not set; start `rdv-server --report-uri FILE`, then set RDV_URI to that "
+            "file's path or pass --uri FILE. `rdv submit` needs neither, and starts its own server");
     }
     return file;
 }
@@ -69,7 +70,9 @@ v1::Reply call_server(const ServerOptions& server, v1::Request request, std::chr
     request.set_timeout_ms(server.timeout_ms(default_timeout));
     request.set_report_progress(true);
     EventLoop loop;
-    ServerLink link(loop, server.uri());
+    // A step follows the question for its hosts, and finds the agent there.
+    auto link = request.has_await_hosts() ? ServerLink(loop, server.uri(), ServerLink::ThroughAgent{})
+                                          : ServerLink(loop, server.uri());
     Lease lease(link);
     std::optional<v1::Reply> reply;
     lease.send(std::move(request), [&](const v1::Reply& answer) { reply = answer; });

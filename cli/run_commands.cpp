@@ -97,8 +97,11 @@ int run_launcher(const LaunchArguments& arguments) {
     options.policy.set_counts_hosts(environment("RDV_COUNTS_HOSTS").has_value());
     ::unsetenv("RDV_SUPERVISE");
     ::unsetenv("RDV_COUNTS_HOSTS");
-    const auto supervisor = options.is_submitted ? submit::supervise_in_job(options.group) : nullptr;
-    return launch::run(options);
+    if (!options.is_submitted) {
+        return launch::run(options);
+    }
+    submit::JobsSupervisor supervisor(options.group);
+    return launch::run(options, std::bind_front(&submit::JobsSupervisor::wait_in_line, &supervisor));
 }
 
 void add_run(CommandLine& rdv) {

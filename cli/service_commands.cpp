@@ -1,5 +1,7 @@
-// rdv stop, and rdv agent, which librdvclient starts.
+// rdv stop, and rdv agent, which librdvclient and the commands that order steps start.
 #include <csignal>
+
+#include <sys/prctl.h>
 
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,11 +14,14 @@
 namespace rdv::cli {
 namespace {
 
-int run_agent() {
+int run_agent(Clientele clientele) {
     int is_listening = 0;
     socklen_t size = sizeof is_listening;
     if (::getsockopt(listener_descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size) != 0 || is_listening == 0) {
         throw UsageError("librdvclient runs this command, with a listening socket as descriptor 3");
+    }
+    if (clientele == Clientele::commands) {
+        ::prctl(PR_SET_NAME, command_agent_name);
     }
     // The agent forks once more, so that an application that waits for all its children does not wait for the agent.
     const int child = ::fork();
@@ -33,7 +38,7 @@ int run_agent() {
     raise_descriptor_limit();
     EventLoop loop;
     Transport transport(loop);
-    Relay(transport, ServerOptions().uri(), Descriptor(listener_descriptor)).run();
+    Relay(transport, ServerOptions().uri(), Descriptor(listener_descriptor), clientele).run();
     return 0;
 }
 
@@ -59,7 +64,10 @@ void add_service_commands(CommandLine& rdv) {
         return 0;
     });
 
-    rdv.subcommand("agent", "").action(run_agent);
+    auto& agent = rdv.subcommand("agent", "");
+    const auto is_for_commands = std::make_shared<bool>();
+    agent.flag("--for-commands", *is_for_commands, "Serve the commands that order steps, instead of librdvclient");
+    agent.action([is_for_commands] { return run_agent(*is_for_commands ? Clientele::commands : Clientele::library); });
 }
 
 } // namespace rdv::cli

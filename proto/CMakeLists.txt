@@ -1,4 +1,4 @@
-add_library(rdv_uri STATIC uri.cpp variables.cpp)
+add_library(rdv_uri STATIC local_socket.cpp uri.cpp variables.cpp)
 set_target_properties(rdv_uri PROPERTIES IN_CLIENT_LIBRARY ON)
 target_link_libraries(rdv_uri PUBLIC rdv_host)
 

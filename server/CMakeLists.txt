@@ -16,6 +16,7 @@ add_library(rdv_core STATIC
   core/groups/group_status.cpp
   core/groups/groups.cpp
   core/steps/held_groups.cpp
+  core/calls/heartbeats.cpp
   core/calls/history.cpp
   core/names/lapsed_names.cpp
   core/calls/leases.cpp

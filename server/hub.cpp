@@ -148,6 +148,11 @@ void Hub::apply_effects() {
             peer->second->call_roll(number);
         }
     }
+    for (const auto& [stream, length] : effects.extensions) {
+        if (const auto peer = peers_.find(stream); peer != peers_.end()) {
+            peer->second->welcome(length);
+        }
+    }
     for (const auto stream : effects.silent_streams) {
         if (const auto peer = peers_.find(stream); peer != peers_.end()) {
             peer->second->close({Ending::Kind::unavailable, "this stream was silent for too long"});

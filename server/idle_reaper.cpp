@@ -24,9 +24,9 @@ std::chrono::milliseconds silence_of(int socket) {
 
 } // namespace
 
-IdleReaper::IdleReaper(EventLoop& loop, std::chrono::milliseconds longest_silence)
-    : longest_silence_(longest_silence), timer_(loop) {
-    sweep();
+IdleReaper::IdleReaper(EventLoop& loop, Limit longest_silence)
+    : longest_silence_(std::move(longest_silence)), timer_(loop) {
+    timer_.start({}, [this] { sweep(); });
 }
 
 void IdleReaper::watch(int socket) {
@@ -34,12 +34,13 @@ void IdleReaper::watch(int socket) {
 }
 
 void IdleReaper::sweep() {
+    const auto longest = longest_silence_();
     for (const auto& [socket, cookie] : cookies_) {
-        if (silence_of(socket) > longest_silence_ && cookie != 0 && cookie_of(socket) == cookie) {
+        if (silence_of(socket) > longest && cookie != 0 && cookie_of(socket) == cookie) {
             ::shutdown(socket, SHUT_RDWR); // The owner closes it when it reads the end.
         }
     }
-    timer_.start(longest_silence_ / 4, [this] { sweep(); });
+    timer_.start(longest / 4, [this] { sweep(); });
 }
 
 } // namespace rdv::server

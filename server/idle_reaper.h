@@ -12,7 +12,10 @@ namespace rdv::server {
 
 class IdleReaper {
 public:
-    IdleReaper(EventLoop& loop, std::chrono::milliseconds longest_silence);
+    using Limit = std::function<std::chrono::milliseconds()>;
+
+    /// `longest_silence` is asked anew for each sweep.
+    IdleReaper(EventLoop& loop, Limit longest_silence);
 
     /// Does not take ownership. The owner may close the socket at any time.
     void watch(int socket);
@@ -20,7 +23,7 @@ public:
 private:
     void sweep();
 
-    std::chrono::milliseconds longest_silence_;
+    Limit longest_silence_;
     std::unordered_map<int, std::uint64_t> cookies_;
     Timer timer_;
 };

@@ -40,9 +40,10 @@ public:
     Service(EventLoop& loop, const Options& options, Resources& resources, std::string& ending)
         : loop_(loop), options_(options), resources_(resources), ending_(ending),
           descriptor_limit_(raise_descriptor_limit()), credentials_(credentials_of(resources.uri(), options.settings)),
-          grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting,
-                options.settings.lease + std::chrono::seconds(10),
-                [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
+          grpc_(
+              loop, resources.certificate(), resources.requires_tls(), credentials_.greeting,
+              [this] { return hub_.core().lease_period() + std::chrono::seconds(10); },
+              [this](std::unique_ptr<Wire> wire) { hub_.attach(std::move(wire)); }),
           hub_(loop, settings_for(options, resources), credentials_, resources.store(), resources.take_records(),
                resources.first_revision()),
           acceptor_(

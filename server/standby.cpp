@@ -8,8 +8,9 @@ namespace rdv::server {
 
 Standby::Standby(EventLoop& loop, Resources& resources)
     : loop_(loop), resources_(resources), credentials_(credentials_of(resources.uri(), {})),
-      grpc_(loop, resources.certificate(), resources.requires_tls(), credentials_.greeting, std::chrono::seconds(20),
-            [this](std::unique_ptr<Wire> wire) { reject(std::move(wire)); }),
+      grpc_(
+          loop, resources.certificate(), resources.requires_tls(), credentials_.greeting,
+          [] { return std::chrono::seconds(20); }, [this](std::unique_ptr<Wire> wire) { reject(std::move(wire)); }),
       acceptor_(loop, resources.listener(), [this](Descriptor socket) { grpc_.adopt(std::move(socket)); }) {
     grpc_.report_not_serving();
 }

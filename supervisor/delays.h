@@ -30,6 +30,8 @@ inline constexpr milliseconds time_per_listing = 4s;
 inline constexpr int most_saved_listings = 15;
 /// The group is looked at at least this often, since time limits draw near without an event.
 inline constexpr milliseconds longest_sleep = 5s;
+/// After a change it is not looked at again for this long for each of its members.
+inline constexpr milliseconds pause_per_member = 4ms;
 
 /// The pause before more jobs are submitted, by the number of setbacks in a row. The last holds from there on.
 inline constexpr std::array<milliseconds, 9> after_setbacks{0s, 0s, 5s, 15s, 1min, 5min, 15min, 30min, 1h};

@@ -50,9 +50,10 @@ void Driver::step_or_throw() {
 std::optional<v1::Error> Driver::call(v1::Request request) {
     const auto began = steady_now();
     const bool waits = request.has_supervise() && !request.supervise().no_wait();
-    const auto reply = request.has_get_status()
-                           ? client_.status(request.get_status().group())
-                           : client_.call(std::move(request), waits ? std::optional(0) : std::nullopt);
+    if (request.has_supervise()) {
+        request.mutable_supervise()->set_in_place_of(predecessor_);
+    }
+    const auto reply = client_.call(std::move(request), waits ? std::optional(0) : std::nullopt);
     supervisor_.on_reply(reply);
     const auto code = reply.error().code();
     server_away_since_ =
@@ -66,8 +67,10 @@ std::chrono::milliseconds Driver::server_away_for() const {
 }
 
 void Driver::sleep(const Sleep& task) {
-    // A pause follows each change, so that a storm of them does not cost the server a status for each.
-    const std::chrono::milliseconds pause = turn_ == Supervisor::Turn::awaited ? 1s : 200ms;
+    // A pause follows each change, so that a storm of them does not cost the server a status for each. A status grows
+    // with the group, and so does the pause.
+    const auto pause = std::max(turn_ == Supervisor::Turn::awaited ? 1000ms : 200ms,
+                                supervisor_.view().group.members_size() * delay::pause_per_member);
     if (task.longest <= pause) {
         client_.pause(task.longest);
         return;

@@ -13,6 +13,8 @@ public:
 
     [[nodiscard]] Supervisor& supervisor() { return supervisor_; }
     [[nodiscard]] SchedulerCommands& commands() { return commands_; }
+    /// It gets the turn at once if this lease has it.
+    void take_over_from(std::uint64_t lease) { predecessor_ = lease; }
 
     /// Does the next task, or as much of it as an interrupt of the client leaves time for.
     /// Returns the error if the server has failed a call. The supervisor can go on after that.
@@ -34,6 +36,7 @@ private:
     Supervisor supervisor_;
     SchedulerCommands commands_;
     Supervisor::Turn turn_;
+    std::uint64_t predecessor_ = 0;
     std::chrono::milliseconds failing_since_{};
     std::optional<std::chrono::milliseconds> failing_for_;
     std::optional<std::chrono::milliseconds> server_away_since_;

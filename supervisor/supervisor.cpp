@@ -60,6 +60,7 @@ Task Supervisor::next(std::chrono::milliseconds now) {
     } else if (tasks_.empty()) {
         v1::Request request;
         request.mutable_get_status()->set_group(group_);
+        request.mutable_get_status()->set_without_ranks(true);
         ask(Purpose::look, std::move(request));
     }
     auto task = std::move(tasks_.front());

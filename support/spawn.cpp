@@ -128,6 +128,21 @@ void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds pati
     await_exit(child);
 }
 
+std::vector<std::string> with_variables(char** original, const std::map<std::string, std::string>& changes) {
+    std::vector<std::string> variables;
+    for (char** entry = original; entry != nullptr && *entry != nullptr; ++entry) {
+        if (std::string variable(*entry); !changes.contains(variable.substr(0, variable.find('=')))) {
+            variables.push_back(std::move(variable));
+        }
+    }
+    for (const auto& [name, value] : changes) {
+        if (!value.empty()) {
+            variables.emplace_back(name).append("=").append(value);
+        }
+    }
+    return variables;
+}
+
 std::vector<char*> exec_array(std::vector<std::string>& strings) {
     std::vector<char*> array;
     array.reserve(strings.size() + 1);

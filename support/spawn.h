@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -43,6 +44,10 @@ std::optional<int> await_exit(pid_t child);
 /// Ends the input of a detached child that has the other end of `socket` as its stdin, and waits for its exit. Its
 /// process group is killed if that takes longer than `patience`.
 void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds patience);
+
+/// A copy of the environment `original` with `changes`. An empty value removes its variable.
+[[nodiscard]] std::vector<std::string> with_variables(char** original,
+                                                      const std::map<std::string, std::string>& changes);
 
 /// The strings as the null-terminated array that exec takes. They must outlive it.
 [[nodiscard]] std::vector<char*> exec_array(std::vector<std::string>& strings);

@@ -28,7 +28,7 @@ public:
     v1::Reply call(v1::Request request, std::optional<std::uint64_t> timeout_ms = {});
     /// Of everything if `group` is empty.
     [[nodiscard]] v1::Reply status(const std::string& group, std::optional<std::uint64_t> timeout_ms = {});
-    /// HISTORY_DROPPED also if the server has restarted since the latest status().
+    /// HISTORY_DROPPED also if the server has restarted since the latest status.
     v1::Reply changes_after(std::uint64_t revision, std::optional<std::uint64_t> timeout_ms = {});
 
     /// Keeps a storm of changes from costing the server a snapshot for each.

@@ -5,6 +5,7 @@
 #include "batch/job.h"
 #include "proto/error_reply.h"
 #include "support/text.h"
+#include "transport/agent_connection.h"
 #include "transport/fence_result.h"
 #include "transport/link.h"
 
@@ -31,6 +32,12 @@ ServerLink::ServerLink(EventLoop& loop, const std::string& uri) : ServerLink(std
 ServerLink::ServerLink(std::shared_ptr<Transport> transport, const std::string& uri)
     : loop_(transport->loop()), transport_(std::move(transport)),
       link_(std::make_unique<Link>(*transport_, uri, tell_user)) {}
+
+ServerLink::ServerLink(EventLoop& loop, const std::string& uri, ThroughAgent /*tag*/)
+    : loop_(loop), transport_(std::make_shared<Transport>(loop)),
+      link_(std::make_unique<Link>([&](Connection::Handlers handlers) {
+          return std::make_unique<AgentConnection>(*transport_, uri, std::move(handlers), tell_user, nullptr);
+      })) {}
 
 ServerLink::~ServerLink() = default;
 

@@ -22,8 +22,12 @@ using OnReply = std::function<void(const v1::Reply&)>;
 /// one.
 class ServerLink {
 public:
+    /// For short commands of which many run in a row or at once. See agent_connection.h.
+    struct ThroughAgent {};
+
     /// `uri` is what RDV_URI may hold; if it is garbled, every call ends with BAD_URI.
     ServerLink(EventLoop& loop, const std::string& uri);
+    ServerLink(EventLoop& loop, const std::string& uri, ThroughAgent /*tag*/);
     /// For a process that simulates many hosts. Links that share a transport share its thread.
     ServerLink(std::shared_ptr<Transport> transport, const std::string& uri);
     ServerLink(const ServerLink&) = delete;

@@ -195,13 +195,16 @@ void ServerConnection::receive(const std::string& bytes) {
         give_up(v1::Error::SYSTEM, "the server sent a message that is not rdv.v1");
         return;
     }
-    missed_heartbeats_ = 0;
+    const bool has_answered = std::exchange(missed_heartbeats_, 0) > 0;
     if (searching_since_) {
         stop_searching();
     }
     if (message.has_welcome()) {
-        heartbeat_ = std::chrono::milliseconds(std::max(message.welcome().heartbeat_ms(), 10U));
-        heartbeat_timer_.start(heartbeat_, [this] { send_heartbeat(); });
+        extension_ = std::chrono::milliseconds(message.welcome().extension_ms());
+        heartbeat_ = std::max(std::chrono::milliseconds(message.welcome().heartbeat_ms()) - extension_, 10ms);
+    }
+    if (message.has_welcome() || (has_answered && extension_ != 0ms)) {
+        heartbeat_timer_.start(heartbeat_ + extension_, [this] { send_heartbeat(); });
     }
     if (!message.notice().empty() && std::exchange(last_server_notice_, message.notice()) != message.notice()) {
         notice_(message.notice());

@@ -28,6 +28,16 @@ public:
     [[nodiscard]] std::chrono::milliseconds now() const override;
     [[nodiscard]] Alarm after(std::chrono::milliseconds delay, Action action) override;
 
+protected:
+    virtual void dial(const Uri& uri);
+    void stop_searching();
+
+    Transport& transport_;
+    Handlers handlers_;
+    std::function<void(const std::string&)> notice_;
+    /// Empty if the URI was given itself.
+    std::string uri_path_;
+
 private:
     using Clock = std::chrono::steady_clock;
     struct Outgoing {
@@ -37,12 +47,10 @@ private:
 
     void search();
     void search_with(const UriFile::Reading& reading);
-    void dial(const Uri& uri);
     /// Returns whether a server may come of it.
     bool try_to_start_server();
     void search_failed(const std::string& waiting_for, bool worth_telling_now);
     void autostart_failed(const std::string& cause, bool is_hopeless);
-    void stop_searching();
     void attach(Dial::Result found, const Uri& uri);
     void receive(const std::string& bytes);
     void ended(const Ending& ending);
@@ -52,13 +60,9 @@ private:
     void flush();
     void send_next();
 
-    Transport& transport_;
-    Handlers handlers_;
-    std::function<void(const std::string&)> notice_;
     std::function<bool()> has_lost_client_;
     Worker uri_reader_;
     UriFile& uri_file_;
-    std::string uri_path_;
     std::unique_ptr<Autostart> autostart_;
     std::string last_autostart_failure_;
 
@@ -76,7 +80,9 @@ private:
     std::vector<std::pair<std::uint64_t, std::uint64_t>> settled_;
     std::uint64_t open_roll_call_ = 0;
     Timer flush_timer_;
+    /// The time between heartbeats. After one that the server has answered, the extension is added.
     std::chrono::milliseconds heartbeat_{5000};
+    std::chrono::milliseconds extension_{};
     unsigned missed_heartbeats_ = 0;
     Timer heartbeat_timer_;
 };

@@ -170,19 +170,17 @@ void Transport::Pump::stop() {
     thread_.join();
 }
 
-Transport::Transport(EventLoop& loop) : pump_(std::make_shared<Pump>(loop, std::make_unique<grpc::CompletionQueue>())) {
-    pump_->start();
-}
-
 Transport::~Transport() {
-    pump_->stop();
-}
-
-EventLoop& Transport::loop() const {
-    return pump_->loop();
+    if (pump_) {
+        pump_->stop();
+    }
 }
 
 std::unique_ptr<Wire> Transport::connect(const Address& address, const std::string& certificate) {
+    if (!pump_) {
+        pump_ = std::make_shared<Pump>(loop_, std::make_unique<grpc::CompletionQueue>());
+        pump_->start();
+    }
     auto stream = std::make_shared<ClientStream>();
     stream->start(make_channel(address, certificate), pump_->queue());
     return std::make_unique<Wire>(std::move(stream));

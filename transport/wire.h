@@ -48,21 +48,22 @@ private:
     std::shared_ptr<Stream> stream_;
 };
 
-/// gRPC's completion queue and its thread. It must outlive its wires.
+/// gRPC's completion queue and its thread, which start with the first connection. It must outlive its wires.
 class Transport {
 public:
     class Pump;
 
-    explicit Transport(EventLoop& loop);
+    explicit Transport(EventLoop& loop) : loop_(loop) {}
     Transport(const Transport&) = delete;
     Transport& operator=(const Transport&) = delete;
     ~Transport();
 
     /// With a certificate, in PEM, it speaks TLS and trusts only that.
     [[nodiscard]] std::unique_ptr<Wire> connect(const Address& address, const std::string& certificate);
-    [[nodiscard]] EventLoop& loop() const;
+    [[nodiscard]] EventLoop& loop() const { return loop_; }
 
 private:
+    EventLoop& loop_;
     std::shared_ptr<Pump> pump_;
 };
 

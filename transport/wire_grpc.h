@@ -29,7 +29,6 @@ public:
 
     [[nodiscard]] static Completion* tag(Completion completion);
     [[nodiscard]] grpc::CompletionQueue* queue() const { return queue_.get(); }
-    [[nodiscard]] EventLoop& loop() const { return loop_; }
 
 private:
     using Completed = std::vector<std::pair<std::unique_ptr<Completion>, bool>>;

@@ -35,8 +35,8 @@ public:
         : options_(std::move(options)),
           signals_(loop_, forwarded_signals(),
                    [this](int signal) { forward(means_end(signal, [] { return time_left(); }) ? SIGTERM : signal); }),
-          server_(loop_, options_.uri), lease_(server_, "rdv mpiexec"), start_limit_(loop_), end_limit_(loop_),
-          worker_(loop_) {
+          server_(loop_, options_.uri, ServerLink::ThroughAgent{}), lease_(server_, "rdv mpiexec"), start_limit_(loop_),
+          end_limit_(loop_), worker_(loop_) {
         raise_descriptor_limit();
     }
 

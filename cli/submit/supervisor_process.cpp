@@ -26,9 +26,12 @@ constexpr std::chrono::milliseconds time_to_withdraw = 5s;
 constexpr std::uint64_t last_calls_timeout_ms = 1000;
 /// A step that starts sooner than this costs the server no further call.
 constexpr std::chrono::milliseconds standby_delay = 2s;
+/// If a supervisor has not taken over after this long, the turn goes to the next in line.
+constexpr std::chrono::milliseconds time_to_take_over = 10s;
 
 /// It lasts until the process that holds the other end of its stdin has ended.
-int supervise(const std::string& group, const std::string& submission, Supervisor::Turn turn) {
+int supervise(const std::string& group, const std::string& submission, Supervisor::Turn turn,
+              std::uint64_t in_place_of) {
     // A scheduler sends these to every process of a job to warn it.
     for (const int signal : {SIGHUP, SIGUSR1, SIGUSR2, SIGURG, SIGXCPU, SIGALRM}) {
         std::signal(signal, SIG_IGN);
@@ -37,6 +40,7 @@ int supervise(const std::string& group, const std::string& submission, Superviso
     ::setenv("RDV_AUTOSTART", "0", 1);
     BlockingClient client(cli::ServerOptions().uri(), 0);
     Driver driver(client, group, submission, turn);
+    driver.take_over_from(in_place_of);
     bool is_leaving = false;
     const auto leave = [&] {
         if (!std::exchange(is_leaving, true)) {
@@ -118,16 +122,8 @@ int reside(const std::string& group, const std::string& submission) {
 std::pair<pid_t, Descriptor> start_supervisor(const Words& arguments, const std::optional<std::string>& uri,
                                               int errors) {
     auto [ours, theirs] = make_socket_pair();
-    std::vector<std::string> variables;
-    for (char** entry = environ; *entry != nullptr; ++entry) {
-        if (!uri || !std::string_view(*entry).starts_with("RDV_URI=")) {
-            variables.emplace_back(*entry);
-        }
-    }
-    if (uri) {
-        // On the command line it would show the secret to other users.
-        variables.push_back("RDV_URI=" + *uri);
-    }
+    // On the command line the URI would show its secret to other users.
+    const auto variables = uri ? std::optional(with_variables(environ, {{"RDV_URI", *uri}})) : std::nullopt;
     return {spawn({.words = batch::followed_by({own_program(), "supervise"}, arguments),
                    .variables = variables,
                    .descriptors = {theirs.get(), null_device, errors},
@@ -145,11 +141,32 @@ SupervisorProcess::~SupervisorProcess() {
     end_input_and_await(pid_, socket_.get(), time_to_withdraw);
 }
 
-std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group) try {
-    return std::make_unique<SupervisorProcess>(Words{"--", group, environment("RDV_SUBMISSION").value_or("")});
+PlaceInLine::PlaceInLine(EventLoop& loop, ServerLink& server, const v1::Supervise& request,
+                         std::chrono::milliseconds delay, OnTurn on_turn)
+    : timer_(loop) {
+    v1::Request call;
+    *call.mutable_supervise() = request;
+    const auto on_reply = [this, on_turn = std::move(on_turn)](const v1::Reply& reply) {
+        timer_.start(time_to_take_over, [this] { lease_.reset(); });
+        on_turn(reply.submission(), lease_->id());
+    };
+    timer_.start(delay, [this, &server, call, on_reply] { lease_.emplace(server).send(call, on_reply); });
+}
+
+std::unique_ptr<PlaceInLine> JobsSupervisor::wait_in_line(EventLoop& loop, ServerLink& server) {
+    v1::Supervise request;
+    request.set_group(group_);
+    request.set_id(submission_);
+    return std::make_unique<PlaceInLine>(loop, server, request, 0ms,
+                                         [this](const v1::Submission&, std::uint64_t lease) { start(lease); });
+}
+
+void JobsSupervisor::start(std::uint64_t in_place_of) try {
+    if (!process_) {
+        process_.emplace(Words{"--in-place-of", std::to_string(in_place_of), "--", group_, submission_});
+    }
 } catch (const std::system_error& error) {
     tell_user(fmt::format("this job cannot help to replace lost jobs: {}", error.what()));
-    return nullptr;
 }
 
 void leave_resident_supervisor(const Recipe& recipe) try {
@@ -160,23 +177,17 @@ void leave_resident_supervisor(const Recipe& recipe) try {
 }
 
 StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const std::string& uri,
-                                     const std::string& group)
-    : delay_(loop) {
-    const auto on_turn = [this, uri, group](const v1::Reply& reply) {
-        const auto& submission = reply.submission();
+                                     const std::string& group) {
+    v1::Supervise request;
+    request.set_group(group);
+    place_.emplace(loop, server, request, standby_delay, [this, uri, group](const v1::Submission& submission, auto) {
         try {
             if (!submission.scheduler().empty() && submission.ended_ms() == 0) {
                 process_.emplace(Words{"--preferred", "--", group, submission.id()}, uri);
             }
         } catch (const std::system_error& error) {
             tell_user(fmt::format("cannot look after the jobs of group {}: {}", in_quotes(group), error.what()));
-            lease_.reset();
         }
-    };
-    delay_.start(standby_delay, [this, &server, group, on_turn] {
-        v1::Request request;
-        request.mutable_supervise()->set_group(group);
-        lease_.emplace(server).send(std::move(request), on_turn);
     });
 }
 
@@ -185,12 +196,13 @@ StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const 
 void rdv::cli::add_supervise_command(CommandLine& rdv) {
     auto& command = rdv.subcommand("supervise", "");
     struct Arguments {
-        std::string group, submission;
+        std::string group, submission, in_place_of = "0";
         bool is_preferred = false, is_resident = false;
     };
     const auto given = std::make_shared<Arguments>();
     command.flag("--preferred", given->is_preferred, "Take the turn from the jobs' supervisors");
     command.flag("--resident", given->is_resident, "Begin when stdin ends, and stay for as long as the submission");
+    command.option("--in-place-of", "LEASE", given->in_place_of, "Take the turn from this lease");
     command.option("GROUP", "", given->group, "The group", CommandLine::Need::required);
     command.option("SUBMISSION", "", given->submission, "Its submission's id", CommandLine::Need::required);
     command.action([given] {
@@ -198,7 +210,7 @@ void rdv::cli::add_supervise_command(CommandLine& rdv) {
             return submit::reside(given->group, given->submission);
         }
         using Turn = submit::Supervisor::Turn;
-        return submit::supervise(given->group, given->submission,
-                                 given->is_preferred ? Turn::preferred : Turn::awaited);
+        return submit::supervise(given->group, given->submission, given->is_preferred ? Turn::preferred : Turn::awaited,
+                                 std::stoull(given->in_place_of));
     });
 }

@@ -29,12 +29,43 @@ private:
     pid_t pid_ = 0;
 };
 
-/// For a job of `rdv submit`. Null, and the user is told, if the process cannot be started.
-[[nodiscard]] std::unique_ptr<SupervisorProcess> supervise_in_job(const std::string& group);
-
 /// For `rdv submit`: leaves a supervisor on this host, which sets to work when this process has ended, and stays for as
 /// long as the submission. It keeps the server from exiting, and is there when no job is.
 void leave_resident_supervisor(const Recipe& recipe);
+
+/// Waits for the turn to supervise, on a connection that is there anyway. So a supervisor needs no process and no
+/// connection of its own until it has work.
+class PlaceInLine {
+public:
+    /// Gets the server's view of the submission, and the lease that keeps the turn while a supervisor starts.
+    using OnTurn = std::function<void(const v1::Submission&, std::uint64_t lease)>;
+
+    PlaceInLine(EventLoop& loop, ServerLink& server, const v1::Supervise& request, std::chrono::milliseconds delay,
+                OnTurn on_turn);
+
+private:
+    Timer timer_;
+    std::optional<Lease> lease_;
+};
+
+/// For a job of `rdv submit`. Its process starts when the job has the turn, or else when this is destroyed, since the
+/// job may be the last one that can withdraw the others.
+class JobsSupervisor {
+public:
+    explicit JobsSupervisor(std::string group) : group_(std::move(group)) {}
+    JobsSupervisor(const JobsSupervisor&) = delete;
+    JobsSupervisor& operator=(const JobsSupervisor&) = delete;
+    ~JobsSupervisor() { start(0); }
+
+    [[nodiscard]] std::unique_ptr<PlaceInLine> wait_in_line(EventLoop& loop, ServerLink& server);
+
+private:
+    void start(std::uint64_t in_place_of);
+
+    std::string group_;
+    std::string submission_ = environment("RDV_SUBMISSION").value_or("");
+    std::optional<SupervisorProcess> process_;
+};
 
 /// For a step that waits. If its group's submission has no other supervisor, this becomes one. Otherwise nobody would
 /// notice that the last job has gone from the queue, and the step would wait for ever.
@@ -43,10 +74,8 @@ public:
     StandbySupervisor(EventLoop& loop, ServerLink& server, const std::string& uri, const std::string& group);
 
 private:
-    Timer delay_;
     std::optional<SupervisorProcess> process_;
-    /// It waits in line. One that gets the turn keeps it from the other waiting steps until its process takes over.
-    std::optional<Lease> lease_;
+    std::optional<PlaceInLine> place_;
 };
 
 } // namespace rdv::submit

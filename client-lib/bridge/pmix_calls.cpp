@@ -10,6 +10,7 @@
 #include "client-lib/src/fabric_settings.h"
 #include "client-lib/src/launch.h"
 #include "client-lib/src/membership.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 namespace rdv::bridge::calls {
@@ -172,7 +173,7 @@ std::vector<std::string> environment_with_bridge(char** given) {
             preload = variable.substr(variable.find('=') + 1);
         }
     }
-    return client::with_variables(
+    return with_variables(
         given, {{"RDV_URI", client::resolve_uri()}, {"LD_PRELOAD", preload + ":" + client::library_path().string()}});
 }
 

@@ -55,21 +55,6 @@ char** ExecArray::pointers() {
     return pointers_.data();
 }
 
-std::vector<std::string> with_variables(char** original, const std::map<std::string, std::string>& changes) {
-    std::vector<std::string> variables;
-    for (char** entry = original; entry != nullptr && *entry != nullptr; ++entry) {
-        if (std::string variable(*entry); !changes.contains(variable.substr(0, variable.find('=')))) {
-            variables.push_back(std::move(variable));
-        }
-    }
-    for (const auto& [name, value] : changes) {
-        if (!value.empty()) {
-            variables.emplace_back(name).append("=").append(value);
-        }
-    }
-    return variables;
-}
-
 const fs::path& library_path() {
     static const auto* const path = [] {
         Dl_info library{};

@@ -1,8 +1,7 @@
-// Starts the agent from inside the user's process, and builds environments for children.
+// Starts the agent from inside the user's process.
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -23,10 +22,6 @@ private:
     std::vector<std::string> texts_;
     std::vector<char*> pointers_;
 };
-
-/// A copy of the environment `original` with `changes`. An empty value removes its variable.
-[[nodiscard]] std::vector<std::string> with_variables(char** original,
-                                                      const std::map<std::string, std::string>& changes);
 
 /// The file that this library was loaded from.
 const std::filesystem::path& library_path();

@@ -48,7 +48,7 @@ public:
         }
     }
 
-    int run() {
+    int run(const Companion& start_companion) {
         auto request = join_request(options_);
         for (const auto& path : lasting_paths(scheduler_signals_.output_files())) {
             request.mutable_join_group()->mutable_job()->add_output_files(path);
@@ -64,7 +64,9 @@ public:
             context_.group_id = reply.seat().group_id();
             apply(&NodeLife::joined, reply);
         });
+        auto companion = start_companion ? start_companion(loop_, server_) : nullptr;
         loop_.run_until([this] { return life_.exit_status().has_value(); });
+        companion.reset();
         lease_.close();
         server_.drain();
         drain_messages();
@@ -268,7 +270,7 @@ private:
 
 } // namespace
 
-int run(Options options) {
+int run(Options options, const Companion& companion) {
     auto variables = parse_variables(environ);
     try {
         check_before_the_wait(options, variables);
@@ -278,7 +280,7 @@ int run(Options options) {
     }
     options.ignored_signals = signals_to_ignore(options, variables);
     divide_schedulers_threads(options, variables);
-    const int status = Node(options, std::move(variables)).run();
+    const int status = Node(options, std::move(variables)).run(companion);
     await_workers();
     return status;
 }

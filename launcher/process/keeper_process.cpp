@@ -23,6 +23,7 @@
 #include "launcher/process/signals.h"
 #include "launcher/process/tracing.h"
 #include "process/process.pb.h"
+#include "proto/local_socket.h"
 #include "support/descriptors.h"
 #include "support/passing_descriptors.h"
 #include "support/spawn.h"
@@ -41,6 +42,11 @@ std::vector<pid_t> own_children() {
         return ::waitid(P_PID, static_cast<id_t>(pid), &unused, WEXITED | WNOHANG | WNOWAIT) != 0;
     });
     return children;
+}
+
+/// Such an agent outlasts the commands that it has served, but is no part of their work. They do without it if it dies.
+bool is_command_agent(pid_t pid) {
+    return program_of(pid) == command_agent_name;
 }
 
 void signal_children(int signal, const std::set<pid_t>& spared = {}) {
@@ -156,6 +162,11 @@ public:
             forks_.contains(pid) ? ::kill(pid, SIGCONT) : ::kill(-pid, SIGKILL);
         }
         reap_until([this] { return forks_.empty(); }, 8s);
+        for (const auto pid : childless_ ? std::vector<pid_t>() : own_children()) {
+            if (is_command_agent(pid)) {
+                ::kill(pid, SIGKILL);
+            }
+        }
         // What outlives the ranks gets a moment to finish, and a script's `tee` or `gzip` the time for its last input.
         const auto childless = [this] { return childless_; };
         if (reap_until(childless, programs_were_running ? 0ms : 200ms)) {
@@ -300,7 +311,8 @@ private:
         auto found = own_children();
         std::erase_if(found, [this](pid_t pid) {
             const auto group = ::getpgid(pid);
-            return group <= 0 || group == ::getpgrp() || children_.contains(pid) || children_.contains(group);
+            return group <= 0 || group == ::getpgrp() || children_.contains(pid) || children_.contains(group) ||
+                   is_command_agent(pid);
         });
         return found;
     }

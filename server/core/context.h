@@ -111,11 +111,16 @@ struct Context {
     Context(const Settings& given, Time now) : settings(given), started(now), agenda(now), budget(given.memory_bytes) {}
 
     [[nodiscard]] Time now() const { return agenda.now(); }
+    /// The silence that ends a lease.
+    [[nodiscard]] Duration lease_period() const { return settings.lease + longest_extension; }
     /// Clients of the server's last run may still be on their way back.
-    [[nodiscard]] bool just_started() const { return now() < started + settings.lease; }
+    [[nodiscard]] bool just_started() const { return now() < returns_by; }
 
     const Settings settings;
     const Time started;
+    /// Only the Heartbeats change these two.
+    Time returns_by = started + settings.lease;
+    Duration longest_extension{};
     Agenda agenda;
     Budget budget;
     Journal journal;

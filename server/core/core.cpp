@@ -50,8 +50,8 @@ void check_job(const v1::Job& job) {
 
 struct Core::Parts {
     Parts(const Settings& settings, Time now, std::uint64_t revision)
-        : context(settings, now),
-          leases(context,
+        : context(settings, now), heartbeats(context),
+          leases(context, heartbeats,
                  {.ended = [this](LeaseId lease, const std::string& how) { lease_ended(lease, how); },
                   .reachability_changed = [this](LeaseId lease,
                                                  bool reachable) { detector.reachability_changed(lease, reachable); }}),
@@ -127,6 +127,7 @@ struct Core::Parts {
     }
 
     void restore(const store::Records& records) {
+        heartbeats.restore(records);
         std::map<std::uint64_t, Group> stored_groups;
         std::vector<v1::Submission> stored_submissions;
         for (const auto& [key, bytes] : records) {
@@ -140,7 +141,8 @@ struct Core::Parts {
                 admissions.restore(record.withdrawals());
             } else if (is_readable && record.has_submission()) {
                 stored_submissions.push_back(record.submission());
-            } else if (!is_readable || (!record.has_server() && !load(stored_groups, record))) {
+            } else if (!is_readable ||
+                       (!record.has_server() && !record.has_extension_ms() && !load(stored_groups, record))) {
                 throw std::runtime_error("its record " + in_quotes(key) + " is damaged");
             }
         }
@@ -306,13 +308,14 @@ struct Core::Parts {
         case v1::Request::kGetStatus: {
             v1::Reply reply;
             const auto& name = request.get_status().group();
-            *reply.mutable_status() = status(name);
+            *reply.mutable_status() = status(name, request.get_status().without_ranks() ? Detail::jobs : Detail::ranks);
             // The status shows the newest sealed group, so the predecessor is the one before it. If a new group
             // gathers, the status shows that, and the predecessor is the newest sealed one.
             const auto& namesakes = groups.named(name);
             if (const std::size_t back = admissions.is_gathering(name) ? 1 : 2;
                 request.get_status().with_predecessor() && namesakes.size() >= back) {
-                *reply.mutable_status()->mutable_predecessor() = status_of(*namesakes[namesakes.size() - back], true);
+                *reply.mutable_status()->mutable_predecessor() =
+                    status_of(*namesakes[namesakes.size() - back], Detail::ranks);
             }
             return calls.answer(id_of(request), to_body(reply), Delivery::Kind::immediate);
         }
@@ -328,7 +331,7 @@ struct Core::Parts {
         }
     }
 
-    [[nodiscard]] v1::Status status(const std::string& only_group) const {
+    [[nodiscard]] v1::Status status(const std::string& only_group, Detail detail) const {
         v1::Status status;
         status.set_revision(history.revision());
         status.set_now_ms(to_ms(context.now()));
@@ -337,7 +340,7 @@ struct Core::Parts {
         status.set_waiting_calls(static_cast<std::uint32_t>(calls.waiting()));
         status.set_held_bytes(context.budget.held());
         status.set_autostarted(context.settings.autostarted);
-        admissions.report(status, only_group);
+        admissions.report(status, only_group, only_group.empty() ? Detail::summary : detail);
         submissions.report(status, only_group);
         if (only_group.empty()) {
             names.report(status);
@@ -351,6 +354,7 @@ struct Core::Parts {
     void settle() { context.agenda.advance_to(context.now()); }
 
     Context context;
+    Heartbeats heartbeats;
     Leases leases;
     Calls calls;
     History history;
@@ -434,7 +438,7 @@ void Core::changes_stored() {
 }
 
 v1::Status Core::status(const std::string& only_group) const {
-    return parts_->status(only_group);
+    return parts_->status(only_group, Detail::ranks);
 }
 
 bool Core::hears_member_on_other_host(const std::string& host) const {
@@ -444,6 +448,10 @@ bool Core::hears_member_on_other_host(const std::string& host) const {
                           parts_->leases.stream_of(member->lease) != 0;
                });
     });
+}
+
+Duration Core::lease_period() const {
+    return parts_->context.lease_period();
 }
 
 bool Core::has_waiting_calls() const {

@@ -35,6 +35,8 @@ public:
 
     [[nodiscard]] v1::Status status(const std::string& only_group = "") const;
     [[nodiscard]] std::uint64_t revision() const;
+    /// The silence that ends a lease at present. It grows with the number of streams.
+    [[nodiscard]] Duration lease_period() const;
     [[nodiscard]] bool has_waiting_calls() const;
     /// Whether a member of a running group is in contact from another host than this one.
     [[nodiscard]] bool hears_member_on_other_host(const std::string& host) const;

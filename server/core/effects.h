@@ -25,7 +25,7 @@ struct CallId {
 using Body = std::shared_ptr<const std::string>;
 
 struct Settings {
-    /// The silence that ends a lease.
+    /// The silence that ends a lease, before any extension: see heartbeats.h.
     Duration lease = std::chrono::seconds(30);
     /// The time that a broken stream's leases have to be opened on another.
     Duration resume_grace = std::chrono::seconds(5);
@@ -71,6 +71,12 @@ struct RollCall {
     std::uint64_t number = 0;
 };
 
+/// From now on the stream's heartbeats are to be this much further apart than Settings::heartbeat.
+struct Extension {
+    StreamId stream = 0;
+    Duration length{};
+};
+
 struct LogEntry {
     enum class Severity { detail, normal, warning };
     Severity severity = Severity::normal;
@@ -80,6 +86,7 @@ struct LogEntry {
 struct Effects {
     std::vector<Delivery> deliveries;
     std::vector<RollCall> roll_calls;
+    std::vector<Extension> extensions;
     /// The core has given these up; closing them makes their agents attach again.
     std::vector<StreamId> silent_streams;
     std::vector<LogEntry> log;

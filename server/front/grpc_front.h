@@ -4,6 +4,7 @@
 #pragma once
 
 #include "rdv/v1/rdv.pb.h"
+#include "server/idle_reaper.h"
 #include "transport/tls.h"
 #include "transport/wire.h"
 
@@ -15,7 +16,7 @@ public:
     /// Unless it `requires_tls`, the same port answers health and reflection calls without TLS, and refuses an Attach
     /// with `greeting`. A connection that sends nothing for `longest_silence` is closed.
     GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls, const v1::Greeting& greeting,
-              std::chrono::milliseconds longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream);
+              IdleReaper::Limit longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream);
     GrpcFront(const GrpcFront&) = delete;
     GrpcFront& operator=(const GrpcFront&) = delete;
     ~GrpcFront();

@@ -86,7 +86,7 @@ void Peer::receive(const std::string& bytes) {
         }
         is_authenticated_ = true;
         deadline_.cancel();
-        control().mutable_welcome()->set_heartbeat_ms(static_cast<std::uint32_t>(credentials_.heartbeat.count()));
+        welcome({});
     }
     if (message.heartbeat()) {
         control();
@@ -139,6 +139,12 @@ void Peer::deliver(const core::Delivery& delivery) {
     }
     wire_->set_reading(backlog_bytes_ <= slow_backlog_bytes);
     flush_soon();
+}
+
+void Peer::welcome(std::chrono::milliseconds extension) {
+    auto& welcome = *control().mutable_welcome();
+    welcome.set_heartbeat_ms(static_cast<std::uint32_t>((credentials_.heartbeat + extension).count()));
+    welcome.set_extension_ms(static_cast<std::uint32_t>(extension.count()));
 }
 
 void Peer::call_roll(std::uint64_t number) {

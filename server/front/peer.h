@@ -28,6 +28,8 @@ public:
     Peer(EventLoop& loop, std::unique_ptr<Wire> wire, const Credentials& credentials, Handlers handlers);
 
     void deliver(const core::Delivery& delivery);
+    /// Tells the client how often to send heartbeats.
+    void welcome(std::chrono::milliseconds extension);
     void call_roll(std::uint64_t number);
     void notify(const std::string& notice);
     /// Ends the stream once what is queued has gone out, or after a short while. Takes no more input.

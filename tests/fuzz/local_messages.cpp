@@ -37,7 +37,7 @@ void try_input(std::string_view input) {
 
     v1::Reply reply;
     reply.set_value(std::string(input));
-    require(client::parse_downstream(reply_line(1, 2, reply)).replies.at(0).value == input,
+    require(client::parse_downstream(encode_reply(Clientele::library, 1, 2, reply)).replies.at(0).value == input,
             "any value passes from the agent to the library");
 }
 

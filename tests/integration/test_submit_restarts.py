@@ -48,6 +48,22 @@ def test_a_cancelled_waiter_and_a_cancelled_member_are_replaced_with_nothing_on_
     finish(scheduler)
 
 
+def test_only_the_job_whose_turn_it_is_runs_a_supervisor(scheduler, cluster):
+    def supervisors():
+        return [entry for entry in cluster.processes("rdv") if " supervise " in entry.command]
+
+    submit(scheduler, "--jobs", 3).succeeds()
+    wait_for_start(cluster, 0, ranks=6)
+    assert len(supervisors()) == 1
+    cluster.end_resident_supervisors()
+    [first] = wait_until(supervisors, "a job's supervisor")
+    wait_until(lambda: cluster.status()["submissions"][0].get("supervisor", {}).get("host") != "head", "its turn")
+    first.signal(signal.SIGKILL)
+    wait_until(lambda: [entry for entry in supervisors() if entry.pid != first.pid], "the next job's supervisor")
+    assert len(supervisors()) == 1
+    finish(scheduler)
+
+
 def test_the_queued_surplus_goes_and_a_signal_for_the_batch_script_reaches_the_ranks(scheduler, cluster):
     scheduler.close_host("node3")
     submit(scheduler, "--jobs", 2, "--spares", 2, script="trap 'touch told.$RDV_RANK' USR1; " + UNTIL_TOLD).succeeds()

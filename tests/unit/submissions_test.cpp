@@ -115,6 +115,22 @@ TEST_CASE_METHOD(Submitted, "submissions: supervisors take turns, and one that i
     CHECK(first.answers.at(again).submission().withdrawn());
 }
 
+TEST_CASE_METHOD(Submitted, "submissions: a supervisor takes the turn that another client has waited for") {
+    auto& launcher = world.client("first");
+    auto& rival = world.client("second");
+    launcher.call("supervise {group: 'g'}");
+    const auto rivals_call = rival.call("supervise {group: 'g'}");
+    submitter.exit();
+    const auto in_place_of = [](const Client& other) {
+        return fmt::format("supervise {{group: 'g' in_place_of: {}}}", other.lease);
+    };
+    auto& impatient = world.client("impatient");
+    CHECK(impatient.waits(impatient.call(in_place_of(rival))));
+    CHECK(world.client("process").ask(in_place_of(launcher)).submission().supervisor().host() == "process");
+    launcher.exit();
+    CHECK(rival.waits(rivals_call));
+}
+
 TEST_CASE_METHOD(Submitted, "submissions: one that nobody has touched for months is dropped") {
     submitter.exit();
     world.now += std::chrono::days(89);

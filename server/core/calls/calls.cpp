@@ -248,7 +248,7 @@ void Calls::lease_stays_silent(LeaseId lease, const std::string& how) {
             since.reset();
         } else if (!since) {
             since = context_.now();
-        } else if (context_.now() - *since >= context_.settings.lease) {
+        } else if (context_.now() - *since >= context_.lease_period()) {
             give_up_on_peer(call, lease, how);
         }
     }

@@ -10,6 +10,7 @@ bool Leases::heard_from(StreamId stream) {
     }
     const auto [entry, is_new] = streams_.try_emplace(stream);
     entry->second.last_heard = context_.now();
+    heartbeats_.heard_from(stream);
     if (is_new) {
         check_silence(stream);
     }
@@ -18,7 +19,7 @@ bool Leases::heard_from(StreamId stream) {
 
 void Leases::check_silence(StreamId id) {
     auto& stream = streams_.at(id);
-    const auto deadline = stream.last_heard + context_.settings.lease;
+    const auto deadline = stream.last_heard + context_.lease_period();
     if (context_.now() < deadline) {
         stream.silence_check = context_.agenda.at(deadline, [this, id] { check_silence(id); });
         return;
@@ -37,10 +38,12 @@ void Leases::stream_broke(StreamId stream) {
     // If the stream was silent before it broke, the network may be at fault and the client alive, so it gets the full
     // time of a lease.
     const auto last_heard = found->second.last_heard;
-    const bool was_silent = context_.now() - last_heard > 3 * context_.settings.heartbeat();
+    const auto deadline = last_heard + context_.lease_period();
+    const bool was_silent =
+        context_.now() - last_heard > 3 * context_.settings.heartbeat() + context_.longest_extension;
     for (const auto id : detach(stream)) {
         if (was_silent) {
-            await_return(id, last_heard + context_.settings.lease);
+            await_return(id, deadline);
         } else {
             leases_.at(id).expiry = context_.agenda.after(context_.settings.resume_grace,
                                                           [this, id] { end(id, "was killed or lost its connection"); });
@@ -51,6 +54,7 @@ void Leases::stream_broke(StreamId stream) {
 std::set<LeaseId> Leases::detach(StreamId id) {
     auto carried = std::move(streams_.at(id).leases);
     streams_.erase(id);
+    heartbeats_.forget(id);
     for (const auto carried_id : carried) {
         auto& lease = leases_.at(carried_id);
         lease.stream = 0;
@@ -69,7 +73,7 @@ void Leases::fell_silent(LeaseId id) {
         return;
     }
     if (lease.pins == 0 || lease.parent != 0) {
-        end(id, "was silent for " + format_duration(context_.settings.lease));
+        end(id, "was silent for " + format_duration(context_.lease_period()));
     } else if (!std::exchange(lease.unreachable, true)) {
         observer_.reachability_changed(id, false);
     }
@@ -81,7 +85,7 @@ void Leases::restart_clocks(Time now) {
     }
     for (const auto& [id, lease] : leases_) {
         if (lease.expiry.pending()) {
-            await_return(id, now + context_.settings.lease);
+            await_return(id, now + context_.lease_period());
         }
     }
 }
@@ -143,7 +147,7 @@ std::vector<LeaseId> Leases::children_of(LeaseId id) const {
 void Leases::expect(LeaseId id) {
     if (const auto [entry, is_new] = leases_.try_emplace(id); is_new) {
         entry->second.expected = true;
-        await_return(id, context_.started + (ended_.contains(id) ? Duration{} : context_.settings.lease));
+        await_return(id, ended_.contains(id) ? context_.started : context_.returns_by);
     }
 }
 
@@ -181,7 +185,8 @@ void Leases::end_unless_open(LeaseId id, const std::string& how) {
 bool Leases::is_out_of_contact(LeaseId id) const {
     const auto& lease = leases_.at(id);
     return lease.out_of_contact || lease.unreachable ||
-           (lease.expected && context_.now() >= context_.started + context_.settings.resume_grace);
+           (lease.expected &&
+            context_.now() >= context_.started + context_.settings.resume_grace + context_.longest_extension);
 }
 
 void Leases::pin(LeaseId id) {

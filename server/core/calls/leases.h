@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "server/core/context.h"
+#include "server/core/calls/heartbeats.h"
 
 namespace rdv::core {
 
@@ -20,7 +20,8 @@ public:
         std::function<void(LeaseId, bool reachable)> reachability_changed;
     };
 
-    Leases(Context& context, Observer observer) : context_(context), observer_(std::move(observer)) {}
+    Leases(Context& context, Heartbeats& heartbeats, Observer observer)
+        : context_(context), heartbeats_(heartbeats), observer_(std::move(observer)) {}
 
     /// False for a stream that has just been given up as silent. Its client will repeat its calls on another.
     [[nodiscard]] bool heard_from(StreamId stream);
@@ -108,6 +109,7 @@ private:
     std::set<LeaseId> detach(StreamId id);
 
     Context& context_;
+    Heartbeats& heartbeats_;
     Observer observer_;
     std::unordered_map<LeaseId, Lease> leases_;
     std::unordered_map<StreamId, Stream> streams_;

@@ -342,7 +342,7 @@ v1::GroupStatus Admissions::fail_group(const std::string& name, const std::vecto
     v1::GroupStatus before;
     auto* group = groups_.running(name);
     if (group != nullptr) {
-        before = status_of(*group, true);
+        before = status_of(*group, Detail::ranks);
     } else if (is_gathering(name)) {
         const auto& room = waiters_.at(name).room;
         before = gathering_status(room);
@@ -422,7 +422,7 @@ v1::GroupStatus Admissions::gathering_status(const WaitingRoom& room) const {
     return status;
 }
 
-void Admissions::report(v1::Status& status, const std::string& only) const {
+void Admissions::report(v1::Status& status, const std::string& only, Detail detail) const {
     const auto* first = is_gathering(only) ? &waiters_.at(only).room.arrival(0).member : nullptr;
     if (const auto* gone = withdrawals_.find(only, first)) {
         *status.mutable_withdrawals() = *gone;
@@ -436,7 +436,7 @@ void Admissions::report(v1::Status& status, const std::string& only) const {
         if ((!only.empty() && group->name != only) || is_gathering(group->name)) {
             continue;
         }
-        auto& entry = *status.add_groups() = status_of(*group, !only.empty(), context_.now());
+        auto& entry = *status.add_groups() = status_of(*group, detail, context_.now());
         show_host_time(entry, *group, context_.now());
         if (const auto waiters = waiters_.find(group->name); waiters != waiters_.end()) {
             for (const auto* member : waiters->second.room.in_rank_order()) {

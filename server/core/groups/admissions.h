@@ -4,6 +4,7 @@
 #pragma once
 
 #include "server/core/groups/failure_detector.h"
+#include "server/core/groups/group_status.h"
 #include "server/core/groups/withdrawals.h"
 #include "server/core/submissions/submissions.h"
 
@@ -32,7 +33,7 @@ public:
     void restore(const stored::Withdrawals& record) { withdrawals_.restore(record); }
 
     /// Adds every group, or with a name only that one, with its ranks.
-    void report(v1::Status& status, const std::string& only) const;
+    void report(v1::Status& status, const std::string& only, Detail detail) const;
     [[nodiscard]] bool is_gathering(const std::string& name) const;
     /// Null unless a group of this name gathers.
     [[nodiscard]] const v1::Policy* policy_of_gathering(const std::string& name) const;

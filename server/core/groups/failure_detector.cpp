@@ -93,7 +93,7 @@ void FailureDetector::release_waiters(const Group& group, const std::vector<Memb
     if (!silence) {
         return;
     }
-    const auto how = "was silent for " + format_duration(*silence + context_.settings.lease);
+    const auto how = "was silent for " + format_duration(*silence + context_.lease_period());
     for (const auto* member : silent) {
         calls_.lease_stays_silent(member->lease, how);
         for (const auto child : leases_.children_of(member->lease)) {
@@ -124,12 +124,13 @@ void FailureDetector::check_member(Group& group, Member& member, const PeerCount
     member.silence = counts ? member.silence + interval : Duration{};
     // When the server is cut off, its members fall silent up to a heartbeat apart. So a silence is
     // counted only from the end of the lease, however short `death_after` is.
-    if (member.silence >= std::max(death_after(group), 2 * interval)) {
-        members_.lose(group, member,
-                      failure_of(v1::Failure::MEMBER_LOST,
-                                 fmt::format("{} was silent for {}, as when its host crashes or is cut off",
-                                             describe(group, member), format_duration(member.silence + settings.lease)),
-                                 member.client.host()));
+    if (member.silence >= std::max(death_after(group), 2 * interval + context_.longest_extension)) {
+        members_.lose(
+            group, member,
+            failure_of(v1::Failure::MEMBER_LOST,
+                       fmt::format("{} was silent for {}, as when its host crashes or is cut off",
+                                   describe(group, member), format_duration(member.silence + context_.lease_period())),
+                       member.client.host()));
     }
 }
 
@@ -143,9 +144,9 @@ bool FailureDetector::check_callers(Group& group, const PeerCount& peers) {
         // counts.
         const bool counts = is_silent && (2 * peers.heard > peers.all || group.active == 0);
         step.silence = counts ? step.silence + interval : Duration{};
-        if (step.silence >= std::max(death_after(group), 2 * interval)) {
+        if (step.silence >= std::max(death_after(group), 2 * interval + context_.longest_extension)) {
             leases_.end_unless_open(step.caller,
-                                    "was silent for " + format_duration(step.silence + context_.settings.lease));
+                                    "was silent for " + format_duration(step.silence + context_.lease_period()));
         }
     }
     return is_one_missing;

@@ -21,8 +21,8 @@ v1::Member::State shown_state(const Member& member) {
 }
 
 /// Merges `progress` into the status. Fields that `progress` has not set keep their values.
-template <typename Status> void show_progress(Status& status, const Progress& progress, bool with_ranks) {
-    if (with_ranks && !progress.ranks.empty()) {
+template <typename Status> void show_progress(Status& status, const Progress& progress, Detail detail) {
+    if (detail == Detail::ranks && !progress.ranks.empty()) {
         status.mutable_ranks()->Assign(progress.ranks.begin(), progress.ranks.end());
     }
     status.set_staged_ms(earlier_of(status.staged_ms(), progress.staged_ms));
@@ -30,7 +30,7 @@ template <typename Status> void show_progress(Status& status, const Progress& pr
     status.set_exiting_ms(earlier_of(status.exiting_ms(), progress.exiting_ms));
 }
 
-void show_parts(v1::StepStatus& status, const Step& step) {
+void show_parts(v1::StepStatus& status, const Step& step, Detail detail) {
     for (const auto& part : step.parts) {
         auto& shown = *status.add_parts();
         shown.set_host(part.host);
@@ -38,19 +38,19 @@ void show_parts(v1::StepStatus& status, const Step& step) {
         shown.set_first_rank(part.first_rank);
         shown.set_rank_count(static_cast<std::uint32_t>(part.slots.size()));
         shown.set_done_ms(part.done_ms);
-        show_progress(shown, part.progress, true);
+        show_progress(shown, part.progress, detail);
     }
 }
 
-void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
+void show_members(v1::GroupStatus& status, const Group& group, Detail detail) {
     for (const auto* member : group.places) {
         auto& shown = *status.add_members() = status_of(*member);
         shown.set_is_idle(group.terms.has_policy && group.is_active(*member) &&
                           member->open_parts.size() == (group.runs_script(*member) ? 1U : 0U));
-        show_progress(shown, member->progress, in_detail);
+        show_progress(shown, member->progress, detail);
     }
     for (const auto& [number, member] : group.members) {
-        if (in_detail && !member.position) {
+        if (detail != Detail::summary && !member.position) {
             *status.add_former_members() = status_of(member);
         }
     }
@@ -61,7 +61,7 @@ void show_members(v1::GroupStatus& status, const Group& group, bool in_detail) {
     for (const auto& part : group.attempt()->parts) {
         const auto member = group.members.find(part.member);
         if (const auto position = member == group.members.end() ? std::nullopt : member->second.position) {
-            show_progress(*status.mutable_members(static_cast<int>(*position)), part.progress, in_detail);
+            show_progress(*status.mutable_members(static_cast<int>(*position)), part.progress, detail);
         }
     }
 }
@@ -98,7 +98,7 @@ v1::GroupStatus status_of(const std::string& name, const Terms& terms) {
     return status;
 }
 
-v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time> now) {
+v1::GroupStatus status_of(const Group& group, Detail detail, std::optional<Time> now) {
     auto status = status_of(group.name, group.terms);
     status.set_id(group.id);
     status.set_state(group.is_running() ? v1::GroupStatus::RUNNING : v1::GroupStatus::FINISHED);
@@ -121,7 +121,7 @@ v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time
     if (now && group.restart_due && from_ms(group.restart_at_ms) > *now) {
         status.set_restart_at_ms(group.restart_at_ms);
     }
-    show_members(status, group, in_detail);
+    show_members(status, group, detail);
     for (const auto& [number, step] : group.steps) {
         if (step.is_check()) {
             status.set_checking_since_ms(step.has_ended() ? 0 : step.started_ms);
@@ -136,8 +136,8 @@ v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time
             confirmed_silence_ms(group, step) > 0) {
             shown.set_silent_ms(static_cast<std::uint64_t>(std::max<std::int64_t>(to_ms(*now) - step.alive_ms, 0)));
         }
-        if (in_detail) {
-            show_parts(shown, step);
+        if (detail == Detail::ranks || (detail == Detail::jobs && step.failure)) {
+            show_parts(shown, step, detail);
             *shown.mutable_evidence() = step.evidence;
         }
     }

@@ -5,11 +5,20 @@
 
 namespace rdv::core {
 
+/// How much a group's status shows. Each level has all of the one before.
+enum class Detail : std::uint8_t {
+    summary,
+    /// Former members, and the parts and evidence of failed steps.
+    jobs,
+    /// The parts of all steps, and the ranks' processes.
+    ranks,
+};
+
 [[nodiscard]] v1::Member status_of(const Member& member);
 /// A group that gathers, without its members.
 [[nodiscard]] v1::GroupStatus status_of(const std::string& name, const Terms& terms);
-/// Only `in_detail` lists the ranks' processes and the steps' parts. Pauses and silences need `now`.
-[[nodiscard]] v1::GroupStatus status_of(const Group& group, bool in_detail, std::optional<Time> now = {});
+/// Pauses and silences need `now`.
+[[nodiscard]] v1::GroupStatus status_of(const Group& group, Detail detail, std::optional<Time> now = {});
 /// Without its parts.
 [[nodiscard]] v1::StepStatus status_of(const Step& step);
 

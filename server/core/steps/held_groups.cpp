@@ -229,7 +229,7 @@ void HeldGroups::release(const v1::Request& request) {
         throw not_held(name);
     }
     v1::Reply reply;
-    *reply.mutable_status()->add_groups() = status_of(*group, false);
+    *reply.mutable_status()->add_groups() = status_of(*group, Detail::summary);
     if (!std::exchange(group->released, true) && request.release_group().has_cause()) {
         group->release_cause = as_reported(request.release_group().cause());
     }
@@ -348,7 +348,7 @@ void HeldGroups::watch_idleness(Group& group, bool is_complete) {
     }
     // After a restart of the server, give clients time to repeat the orders that they made while it was down.
     const auto due = std::max(from_ms(group.idle_since_ms) + limit,
-                              group.restored ? context_.started + std::min(limit, context_.settings.lease) : Time{});
+                              group.restored ? std::min(context_.started + limit, context_.returns_by) : Time{});
     const auto& loss = group.places.front()->loss;
     if (context_.now() < due) {
         groups_.review_at(group, due);

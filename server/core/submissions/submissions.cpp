@@ -158,7 +158,7 @@ bool Submissions::cancel_all(const std::string& group) {
 
 void Submissions::group_ended(const Group& group) {
     for (auto* entry : entries_of(group.name)) {
-        if (group.has_submission(entry->record.id()) && !may_form_again(status_of(group, false))) {
+        if (group.has_submission(entry->record.id()) && !may_form_again(status_of(group, Detail::summary))) {
             end(*entry, group.failure && group.failure->kind() == v1::Failure::CANCELLED);
         }
     }

@@ -12,7 +12,8 @@ void Submissions::supervise(const v1::Request& request) {
     if (entry.supervisor == call.lease) {
         appoint_next(entry);
     }
-    if (entry.supervisor == 0 || (asked.preferred() && !entry.supervisor_is_preferred)) {
+    if (entry.supervisor == 0 || entry.supervisor == asked.in_place_of() ||
+        (asked.preferred() && !entry.supervisor_is_preferred)) {
         set_supervisor(entry, call.lease, asked.preferred());
     }
     if (entry.supervisor == call.lease || asked.no_wait() || entry.record.withdrawn()) {
