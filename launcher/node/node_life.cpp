@@ -17,6 +17,8 @@ constexpr std::chrono::seconds timeout_after_success{60};
 constexpr std::chrono::seconds timeout_after_failure{1};
 /// Making the next sandbox would take the CPU from ranks that are just starting.
 constexpr std::chrono::seconds time_for_ranks_to_start{1};
+/// It would also hold up the end of a step whose other parts share this machine.
+constexpr std::chrono::milliseconds time_for_neighbors_to_end{50};
 
 } // namespace
 
@@ -74,7 +76,9 @@ void NodeLife::steps_done(const std::vector<StepOutcome>& outcomes) {
     for (const auto& outcome : outcomes) {
         note_outcome(outcome);
     }
-    if (sandbox_is_due_ && takes_steps_) {
+    if (sandbox_is_due_ && shares_machine_) {
+        effects_.emplace_back(SetAlarm{Alarm::next_sandbox, time_for_neighbors_to_end});
+    } else if (sandbox_is_due_ && takes_steps_) {
         effects_.emplace_back(Order::prepare_sandbox);
     }
     if (open_steps_ == 0 && takes_steps_ && !options_.policy.held()) {
@@ -215,6 +219,7 @@ void NodeLife::start_step(const v1::Assignment& assignment) {
     // Most programs never spawn, and one that has is likely to do so again.
     if (outlasts_steps() || assignment.plan().root() != 0) {
         sandbox_is_due_ = true;
+        shares_machine_ = std::cmp_greater(assignment.ranks_on_machine(), assignment.slots_size());
         effects_.emplace_back(SetAlarm{Alarm::next_sandbox, time_for_ranks_to_start});
     }
 }

@@ -101,6 +101,8 @@ private:
     /// Alarm::restart or Alarm::release, while the job waits between steps for that.
     std::optional<Alarm> idle_alarm_;
     bool sandbox_is_due_ = false;
+    /// Other ranks ran on this machine when the last step began.
+    bool shares_machine_ = false;
     bool takes_steps_ = true;
     /// Its ranks have run, or it has none. From then on the job can leave without failing the group.
     bool has_done_its_part_ = false;

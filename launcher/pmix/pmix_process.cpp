@@ -100,6 +100,9 @@ void serve_orders(const std::string& folder, int socket) {
     connect_to_launcher(socket);
     try {
         start_library(folder);
+        if (!serves_handed_connections()) {
+            start_spare_server();
+        }
         std::string unread;
         std::array<char, 65536> piece{};
         for (ssize_t count = 0; (count = ::read(socket, piece.data(), piece.size())) > 0;) {

@@ -1,6 +1,7 @@
 #include "launcher/pmix/library/ranks_library.h"
 
 #include <csignal>
+#include <fstream>
 #include <mutex>
 #include <thread>
 
@@ -9,6 +10,7 @@
 #include <sys/time.h>
 
 #include "launcher/pmix/library/loaded_library.h"
+#include "launcher/process/program.h"
 #include "support/descriptors.h"
 #include "support/passing_descriptors.h"
 #include "support/spawn.h"
@@ -25,8 +27,13 @@ enum Inherited : int { control_fd = 3, connections_fd, stderr_fd };
 constexpr std::uint64_t first_id_of_second = 1ULL << 62U;
 /// How long the second server may take to start. Loading its library from a busy network file system is slow.
 constexpr timeval second_server_timeout{.tv_sec = 120, .tv_usec = 0};
+constexpr std::size_t largest_hint = 1U << 20U;
 
 struct SecondServer {
+    /// What its environment has beyond this process's. That decides which library it has.
+    Variables variables;
+    std::filesystem::path folder;
+    pid_t pid = 0;
     Descriptor control;
     Descriptor connections;
     std::uint16_t port = 0;
@@ -39,6 +46,8 @@ struct ServerChoice {
     /// The launcher's orders so far. They are kept until the choice is made, since a second server would need them too.
     std::vector<wire::PmixOrder> orders;
     bool is_made = false;
+    /// Started ahead, with the library that the ranks of the last step had.
+    std::optional<SecondServer> spare;
     std::optional<SecondServer> second;
     std::optional<std::string> mismatch;
     bool is_second_server = false;
@@ -116,8 +125,10 @@ bool replay_orders(SecondServer& server, std::vector<wire::PmixOrder>& later) {
     return false;
 }
 
-std::vector<std::string> environment_for(const LoadedLibrary& library, bool with_runtime) {
-    auto variables = parse_variables(environ);
+Variables variables_for(const std::string& release, const LoadedLibrary& library, bool with_runtime) {
+    auto variables = matching(parse_variables(environ), {"LD_PRELOAD", "ASAN_OPTIONS"});
+    // Nothing reads this one. It tells two releases apart that were installed in the same place.
+    variables["RANKS_PMIX_RELEASE"] = release;
     for (const auto& [name, value] : library.variables) {
         if (with_runtime || name != "LD_LIBRARY_PATH") {
             variables[name] = value;
@@ -132,35 +143,59 @@ std::vector<std::string> environment_for(const LoadedLibrary& library, bool with
 #ifdef __SANITIZE_ADDRESS__
     variables["ASAN_OPTIONS"] += ":verify_asan_link_order=0";
 #endif
-    std::vector<std::string> entries;
-    for (const auto& [name, value] : variables) {
-        entries.push_back(fmt::format("{}={}", name, value));
-    }
-    return entries;
+    return variables;
+}
+
+/// A step whose ranks needed a second server leaves that one's variables here, for the job's next step.
+std::filesystem::path hint_file() {
+    return server_choice().folder.parent_path() / "second-pmix-server";
 }
 
 /// Throws std::runtime_error.
-SecondServer start_second_server(const LoadedLibrary& library, bool with_runtime, std::vector<wire::PmixOrder>& later) {
-    const auto folder = server_choice().folder / (with_runtime ? "second" : "third");
+SecondServer spawn_second_server(const Variables& variables, const std::string& folder_name) {
+    const auto folder = server_choice().folder / folder_name;
     std::filesystem::create_directory(folder);
     const Descriptor stderr_file(::open((folder / "stderr").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR));
     auto control = make_socket_pair();
     auto connections = make_socket_pair();
     const pid_t pid =
         spawn({{"/proc/self/exe", std::string(second_server_flag), folder},
-               environment_for(library, with_runtime),
+               with_variables(environ, {variables.begin(), variables.end()}),
                {null_device, null_device, stderr_file.get(), control[1].get(), connections[1].get(), STDERR_FILENO}});
-    control[1].reset();
-    SecondServer server{std::move(control[0]), std::move(connections[0])};
+    return {variables, folder, pid, std::move(control[0]), std::move(connections[0])};
+}
+
+void end_server(const SecondServer& server) {
+    ::kill(server.pid, SIGKILL);
+    await_exit(server.pid);
+}
+
+/// Throws std::runtime_error.
+SecondServer start_second_server(const Variables& variables, const std::string& folder_name,
+                                 std::vector<wire::PmixOrder>& later) {
+    auto& spare = server_choice().spare;
+    const bool spare_fits = spare && spare->variables == variables && !has_hung_up(spare->control.get());
+    auto server = spare_fits ? *std::exchange(spare, std::nullopt) : spawn_second_server(variables, folder_name);
     set_socket_timeout(server.control.get(), second_server_timeout);
     if (replay_orders(server, later)) {
         set_socket_timeout(server.control.get(), {});
         return server;
     }
-    ::kill(pid, SIGKILL);
-    await_exit(pid);
-    const auto errors = in_one_line(read_file(folder / "stderr", 300).value_or(""));
+    end_server(server);
+    const auto errors = in_one_line(read_file(server.folder / "stderr", 300).value_or(""));
     throw std::runtime_error(errors.empty() ? "a server does not start with it" : errors);
+}
+
+void leave_hint(const Variables& variables) {
+    const auto draft = server_choice().folder / "hint";
+    std::ofstream file(draft);
+    for (const auto& entry : assignments(variables)) {
+        file << entry << '\0';
+    }
+    file.close();
+    if (std::error_code ignored; file) {
+        std::filesystem::rename(draft, hint_file(), ignored);
+    }
 }
 
 /// Forwards the second server's events. When that server ends, this process exits too, because the launcher watches
@@ -178,9 +213,9 @@ void choose_server(const std::string& release, std::uint64_t peer_inode) {
     try {
         const auto library = library_behind(peer_inode);
         try {
-            state.second = start_second_server(library, /*with_runtime=*/true, later);
+            state.second = start_second_server(variables_for(release, library, /*with_runtime=*/true), "second", later);
         } catch (const std::runtime_error&) {
-            state.second = start_second_server(library, /*with_runtime=*/false, later);
+            state.second = start_second_server(variables_for(release, library, /*with_runtime=*/false), "third", later);
         }
     } catch (const std::runtime_error& error) {
         if (const auto own = own_release(); split(release, '.').front() != split(own, '.').front()) {
@@ -189,6 +224,7 @@ void choose_server(const std::string& release, std::uint64_t peer_inode) {
         }
         return;
     }
+    leave_hint(state.second->variables);
     std::thread(forward_events, std::ref(*state.second)).detach();
     for (const auto& order : later) {
         write_all(state.second->control.get(), to_frame(order));
@@ -209,6 +245,16 @@ void trigger_accept(std::uint16_t port) {
 
 void expect_ranks(const std::filesystem::path& folder) {
     server_choice().folder = folder;
+}
+
+void start_spare_server() try {
+    // The hint is used once, so that steps without MPI do not go on paying for a server.
+    const auto hint = read_file(hint_file(), largest_hint);
+    if (hint && std::filesystem::remove(hint_file())) {
+        const std::lock_guard lock(server_choice().mutex);
+        server_choice().spare = spawn_second_server(parse_variables(*hint), "spare");
+    }
+} catch (const std::runtime_error&) { // NOLINT(bugprone-empty-catch): the ranks' greeting then starts one.
 }
 
 bool pass_order_on(const wire::PmixOrder& order) {
@@ -237,6 +283,9 @@ bool hand_to_ranks_library(int socket, std::uint64_t peer_inode) {
                 choose_server(*release, peer_inode);
             }
             state.orders.clear();
+            if (const auto unused = std::exchange(state.spare, std::nullopt)) {
+                end_server(*unused);
+            }
         }
         if (state.second) {
             send_descriptor(state.second->connections.get(), socket);

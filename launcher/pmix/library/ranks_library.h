@@ -5,6 +5,8 @@
 // rdv's own, and waits for a rank's greeting, which names the release. If that is another, it starts a *second server*
 // with the rank's library preloaded, repeats the launcher's orders to it, and hands it the ranks' connections. From
 // then on it passes orders and events through, so the launcher sees one server. Tools stay with the first.
+//
+// A job's next step most likely has the same library, so its second server is started ahead, with its sandbox.
 #pragma once
 
 #include <optional>
@@ -18,6 +20,8 @@ namespace rdv::launch::libpmix {
 
 /// `folder` gets the second server's files.
 void expect_ranks(const std::filesystem::path& folder);
+/// Starts the second server that the job's last step has needed, if there was one. Call it once the library runs.
+void start_spare_server();
 /// Must see every order. True if it was for the second server, and has gone there.
 [[nodiscard]] bool pass_order_on(const wire::PmixOrder& order);
 /// For a connection whose greeting has come. True if the second server has taken it. `peer_inode` may be 0.
