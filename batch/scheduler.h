@@ -85,6 +85,8 @@ struct QueueRules {
     /// scheduler does not tell.
     std::optional<bool> reserves;
     std::vector<Cap> caps;
+    /// 0 if the scheduler does not tell.
+    std::uint64_t most_cpus_per_node = 0;
 };
 
 /// What a job asks too much of.

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <set>
 
+#include <set>
+
 #include <fmt/core.h>
 
 #include "batch/job_output.h"
@@ -95,9 +97,23 @@ const v1::Submission* submission_in(const v1::Status& status, const std::string&
     return found;
 }
 
-int explain(const ServerOptions& server, const std::string& name, std::optional<std::int64_t> step, bool as_json) {
+std::string only_group(BlockingClient& client) {
+    const auto status = expect_success(client.status("")).status();
+    std::set<std::string> names;
+    std::ranges::transform(status.groups(), std::inserter(names, names.end()), &v1::GroupStatus::name);
+    std::ranges::transform(status.submissions(), std::inserter(names, names.end()), &v1::Submission::group);
+    if (names.size() != 1) {
+        throw UsageError(fmt::format("name the GROUP: the server knows {}, which `rdv status` lists",
+                                     counted(names.size(), "group")));
+    }
+    return *names.begin();
+}
+
+int explain(const ServerOptions& server, const std::optional<std::string>& group, std::optional<std::int64_t> step,
+            bool as_json) {
     const auto timeout_ms = server.timeout_ms(query_timeout);
     BlockingClient client(server.uri(), timeout_ms);
+    const auto name = group ? checked_name(*group, "GROUP") : only_group(client);
     v1::Request request;
     request.mutable_get_status()->set_group(name);
     request.mutable_get_status()->set_with_predecessor(true);
@@ -150,20 +166,19 @@ int explain(const ServerOptions& server, const std::string& name, std::optional<
 void add_why_command(CommandLine& rdv) {
     struct Arguments {
         ServerOptions server;
-        std::string group;
+        std::optional<std::string> group;
         std::optional<std::int64_t> step;
         bool json = false;
     };
     const auto given = std::make_shared<Arguments>();
     auto& command = rdv.subcommand("why", "Say why a group has failed, or what it waits for");
-    command.option("GROUP", "", given->group, "The group", CommandLine::Need::required);
+    command.option("GROUP", "", given->group, "The group; not needed if the server has only one");
     command.number("--step", "STEP", given->step, 1, INT64_MAX,
                    "Only this step, by the number that `rdv status` shows");
     command.flag("--json", given->json, "Print JSON");
     given->server.add_to(command);
     command.examples({"rdv why ocean", "rdv why ocean --step 3", "rdv why ocean --json | jq -r .kind"});
-    command.action(
-        [given] { return explain(given->server, checked_name(given->group, "GROUP"), given->step, given->json); });
+    command.action([given] { return explain(given->server, given->group, given->step, given->json); });
 }
 
 } // namespace rdv::cli

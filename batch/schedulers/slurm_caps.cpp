@@ -217,6 +217,13 @@ QueueRules Slurm::queue_rules(const JobRequest& request, const Environment& subm
         if (name.empty() ? contains(line, " Default=YES") : word_after(line, "PartitionName=") == name) {
             const auto owner = fmt::format(" of the partition {}", word_after(line, "PartitionName="));
             add_cap(rules.caps, Cap::Of::nodes, word_after(line, " TotalNodes="), "the size" + owner);
+            const auto sizes = run({{"sinfo", "--noheader", "--exact", "--format=%c",
+                                     fmt::format("--partition={}", word_after(line, "PartitionName="))},
+                                    {"SINFO_*"}});
+            for (const auto size : split(sizes.output, '\n')) {
+                rules.most_cpus_per_node = std::max(rules.most_cpus_per_node,
+                                                    static_cast<std::uint64_t>(parse_integer(trim(size)).value_or(0)));
+            }
             // A QOS that the user has chosen may lift the partition's limits for one job.
             if (named_by("-q", "--qos", request.options) || submitter("SBATCH_QOS")) {
                 break;

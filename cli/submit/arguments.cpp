@@ -7,6 +7,7 @@
 #include "batch/scheduler.h"
 #include "cli/options/launcher_options.h"
 #include "cli/options/parsing.h"
+#include "launcher/placement/apps.h"
 #include "proto/limits.h"
 #include "proto/policy.h"
 #include "status/submission.h"
@@ -172,6 +173,14 @@ launch::Options describe_shape(LaunchArguments shape, const MemberCount& all,
     shape.launcher.policy.set_spares(all.spares);
     for (const auto& word : launcher_words(shape, timeout_seconds)) {
         recipe.add_run_arguments(word);
+    }
+    // In a job of several hosts such a launcher would wait for ever for the CPUs that rdv's own step has.
+    if (const auto& command = shape.launcher.command; shape.has("--nodes") && !shape.launcher.policy.held() &&
+                                                      !command.empty() && launch::is_mpi_launcher(command.front())) {
+        throw UsageError(
+            fmt::format("rdv takes the place of {}, so give it -n RANKS_PER_HOST and the program itself; or "
+                        "put that line in a job script, and submit the script",
+                        in_quotes(command.front())));
     }
     auto launcher = cli::launcher_options(shape, all.ranks);
     recipe.set_ranks(launcher.slots);

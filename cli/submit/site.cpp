@@ -48,9 +48,20 @@ void narrow_range(Recipe& recipe, const std::vector<batch::Cap>& caps, const bat
         const auto hosts = cap.of == Of::nodes ? cap.most : cap.of == Of::cpus ? cap.most / request.cpus() : UINT64_MAX;
         if (hosts >= request.jobs && hosts < count_with_spares(recipe)) {
             recipe.set_jobs(static_cast<std::uint32_t>(hosts) - recipe.spares());
+            // Otherwise the group would wait out its last call for hosts that cannot come.
+            *std::next(std::ranges::find(*recipe.mutable_run_arguments(), "--jobs")) =
+                fmt::format("{}:{}", recipe.least_jobs(), recipe.jobs());
             tell_user(
                 fmt::format("the group gets {} at most, because of {}", counted(recipe.jobs(), "host"), cap.source));
         }
+    }
+}
+
+void check_cpus_per_host(std::uint64_t most, const batch::JobRequest& request) {
+    if (most != 0 && request.cpus() > most) {
+        throw std::runtime_error(fmt::format("each host needs {}, but the largest of this queue has {}; -n counts the "
+                                             "ranks on one host, so lower it, or choose another queue with -o",
+                                             counted(request.cpus(), "CPU"), most));
     }
 }
 
@@ -121,6 +132,7 @@ void fit_to_site(Recipe& recipe, const batch::RunCommand& run) {
         std::ranges::copy_if(rules.caps, std::back_inserter(caps),
                              [&](const auto& cap) { return recipe.counts_hosts() || cap.of == Of::seconds_per_job; });
         if (recipe.counts_hosts()) {
+            check_cpus_per_host(rules.most_cpus_per_node, request);
             narrow_range(recipe, caps, request);
         }
         const auto size = recipe.counts_hosts() ? sizing_of(recipe).nodes() : 1;

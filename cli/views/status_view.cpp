@@ -146,6 +146,13 @@ std::string submission_text(const v1::Submission& submission, std::int64_t now_m
     return printable(text);
 }
 
+/// The jobs of a group that has run withdraw the others as they leave, which takes a moment.
+bool is_withdrawal_overdue(const v1::Submission& submission, std::int64_t now_ms) {
+    constexpr std::int64_t usual_ms = 10'000;
+    return submission.ended_ms() != 0 && !submission.withdrawn() &&
+           (!submission.has_started() || now_ms - submission.ended_ms() > usual_ms);
+}
+
 std::string plan_text(const v1::Submission& submission, std::int64_t now_ms) {
     const auto clauses = plan_of(submission, now_ms);
     return clauses.empty() ? "" : fmt::format("  {}\n", fmt::join(clauses, "\n  "));
@@ -161,7 +168,7 @@ std::string status_text(const v1::Status& status, Detail detail) {
             add_section(fmt::format("Group {}: submitted {}; {}\n{}", printable(submission.group()),
                                     submission_text(submission, status.now_ms()), absence_of_jobs(submission),
                                     plan_text(submission, status.now_ms())));
-        } else if (submission.ended_ms() != 0 && !submission.withdrawn()) {
+        } else if (is_withdrawal_overdue(submission, status.now_ms())) {
             add_section(
                 fmt::format("Group {}: {} may still be queued, but is no longer needed; `rdv cancel` withdraws it\n",
                             printable(submission.group()), printable(title_of(submission))));

@@ -68,7 +68,11 @@ def test_slurm_gets_one_job_or_the_fewest_that_fit_and_what_cannot_run_is_refuse
     assert "--nodes 3 would likely finish sooner" in dry_run("--jobs", 3).succeeds().stderr
     dry_run("--nodes", 5).fails("needs 5 nodes at once, but the size of the partition all")
     dry_run("--nodes", 4, "--spares", 1, "--max-restarts", 1).fails("needs 5 nodes at once")
-    assert "4 hosts at most, because of the size" in dry_run("--nodes", "2:9").succeeds().stderr
+    narrowed = dry_run("--nodes", "2:9").succeeds()
+    assert "4 hosts at most, because of the size" in narrowed.stderr and "--jobs 2:4 " in narrowed.stdout
+    words = ["submit", "--dry-run", "--scheduler=slurm", "--nodes", 2]
+    cluster.rdv(*words, "-n", 3, "--", "true").fails("each host needs 3 CPUs, but the largest of this queue has 2")
+    cluster.rdv(*words, "--", "mpirun", "-n", 2, "true").fails('rdv takes the place of "mpirun"', 2)
     dry_run("--nodes", 2, "--spares", 1).fails("add --max-restarts")
     dry_run("--nodes", 2, "--time", 90).fails("such as 90m or 90s")
     dry_run("--nodes", 2, "--time", "1h", "-o", "-t 5").fails("leave out one of them")

@@ -79,6 +79,15 @@ def test_a_gathering_is_explained_while_it_lasts_and_after_all_have_given_up(clu
     assert (why_json(cluster)["state"], why_json(cluster)["kind"]) == ("finished", None)
 
 
+def test_the_only_group_needs_no_name(cluster):
+    cluster.server()
+    cluster.rdv("why").fails("name the GROUP: the server knows 0 groups", 2)
+    start_job(cluster.head, "false", group="first").wait()
+    assert "first" in cluster.rdv("why").succeeds().stdout
+    start_job(cluster.head, "false", group="second").wait()
+    cluster.rdv("why").fails("the server knows 2 groups", 2)
+
+
 def test_a_held_group_explains_its_last_failed_step(cluster):
     cluster.server()
     job = start_hold(cluster.head, slots=2)
