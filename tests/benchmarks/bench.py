@@ -14,6 +14,7 @@ import mpi_measures
 import queue_measures
 import scale_measures
 import step_measures
+import supervision_measure
 import workload
 from harness import hosts, isolation
 from setting import Setting
@@ -24,6 +25,7 @@ MEASURES = {
     "restart": step_measures.restart,
     "step": step_measures.step,
     "steps": step_measures.steps,
+    "rsh": mpi_measures.rsh,
     "running": data_measures.running,
     "staging": data_measures.staging,
     "waiting": mpi_measures.waiting,
@@ -32,6 +34,7 @@ MEASURES = {
     "exchange": launcher_measures.exchange,
     "million": launcher_measures.million,
     "overload": launcher_measures.overload,
+    "supervision": supervision_measure.supervision,
     "growth": scale_measures.growth,
 }
 NAMES = ["hours", *MEASURES]

@@ -10,17 +10,17 @@ from endpoints import captured
 from figures import Figure, heading, show_ratio, show_value
 from harness import Process
 from setting import Setting, cpu_seconds, status_number
-from simulation import LAUNCHERS, Simulation, System, launchers_with_lease
+from simulation import LAUNCHERS, Simulation
 
 # Jobs come one after another, so each process lets this many of its hosts dial at a time.
 _ARRIVING = 16
 
 
 @contextlib.contextmanager
-def _simulate(setting: Setting, hosts: int, system: System = LAUNCHERS) -> Iterator[Simulation]:
+def _simulate(setting: Setting, hosts: int) -> Iterator[Simulation]:
     endpoints = captured(setting, 1).for_hosts(hosts)
     with setting.cluster() as cluster:
-        yield Simulation(cluster, system, hosts, endpoints)
+        yield Simulation(cluster, LAUNCHERS, hosts, endpoints)
 
 
 def _start(setting: Setting, simulation: Simulation, hosts: int) -> Figure:
@@ -35,10 +35,13 @@ def _start(setting: Setting, simulation: Simulation, hosts: int) -> Figure:
     show_value("  the server's peak RSS", status_number(simulation.server.pid, "VmHWM") * 1024 / 1e6, "MB")
     show_value("  the server's CPU time for connecting", connecting.server_seconds, "s")
     show_value("  the server's CPU time for the rest", starting.server_seconds, "s")
+    # Each host sends one heartbeat in this time.
+    interval = setting.waiting_seconds + 8 * (hosts // 1000)
     used = cpu_seconds(simulation.server.pid)
-    time.sleep(2 * setting.waiting_seconds)
-    share = (cpu_seconds(simulation.server.pid) - used) / (2 * setting.waiting_seconds)
+    time.sleep(interval)
+    share = (cpu_seconds(simulation.server.pid) - used) / interval
     show_value("  the share of a core that heartbeats take afterwards", 100 * share, "%")
+    assert " was silent" not in simulation.server.stderr, "the server has lost a host"
     return Figure("", "s", [connecting.server_seconds + starting.server_seconds])
 
 
@@ -92,11 +95,8 @@ def _held_to(share: float, process: Process) -> Iterator[None]:
 
 def overload(setting: Setting) -> None:
     heading("overload: all hosts dial at once, and the server is stopped for 85% of the time")
-    # At the default lease, heartbeats alone would take more time than the server has.
-    lease = 300
-    for hosts in (setting.join_hosts // 8, setting.join_hosts // 2):
-        with _simulate(setting, hosts, launchers_with_lease(lease)) as simulation:
-            with _held_to(0.15, simulation.server):
-                cost = simulation.step("connect")
-            show_value(f"{hosts:,} hosts, --lease {lease}: until all have an answer", cost.seconds, "s")
-            show_value("  the server's CPU time", cost.server_seconds, "s")
+    hosts = setting.join_hosts // 8
+    with _simulate(setting, hosts) as simulation, _held_to(0.15, simulation.server):
+        cost = simulation.step("connect")
+    show_value(f"{hosts:,} hosts: until all have an answer", cost.seconds, "s")
+    show_value("  the server's CPU time", cost.server_seconds, "s")

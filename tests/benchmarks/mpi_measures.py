@@ -34,18 +34,24 @@ def _start_ompi_server(cluster: Cluster) -> list[str]:
     return ["--ompi-server", f"file:{uri}"]
 
 
-def _by_mpirun(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
-    env = {**NO_RDV, "OMPI_MCA_plm_rsh_agent": remote_shell(cluster, hosts), "OMPI_MCA_plm_rsh_no_tree_spawn": 1}
-    command = [
-        "--leave-session-attached",
-        "--host",
-        ",".join(host.name for host in hosts),
-        _start_program(),
-        "launch",
-        0,
-        len(hosts),
-    ]
+def _mpirun_on(cluster: Cluster, hosts: list[Host], env: dict[str, object]) -> Callable[[], Process]:
+    names = ",".join(host.name for host in hosts)
+    command = ["--leave-session-attached", "--host", names, _start_program(), "launch", 0, len(hosts)]
+    env = {**env, "OMPI_MCA_plm_rsh_no_tree_spawn": 1}
     return lambda: OPEN_MPI.start(cluster.head, *command, ranks=len(hosts), env=env, **CROWDED)
+
+
+def _by_mpirun(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
+    return _mpirun_on(cluster, hosts, {**NO_RDV, "OMPI_MCA_plm_rsh_agent": remote_shell(cluster, hosts)})
+
+
+def _by_mpirun_through_rsh(cluster: Cluster, hosts: list[Host]) -> Callable[[], Process]:
+    cluster.server()
+    for host in hosts:
+        start_hold(host, jobs=len(hosts), **CROWDED)
+    cluster.wait_for_jobs("g", len(hosts), PATIENCE)
+    [shell] = BUILD.glob("lib*/**/mpi/rdv-rsh")
+    return _mpirun_on(cluster, hosts, {"RDV_GROUP": "g", "OMPI_MCA_plm_rsh_agent": shell})
 
 
 def _alone(_: Cluster, hosts: list[Host]) -> Callable[[], Process]:
@@ -129,6 +135,13 @@ def start(setting: Setting) -> None:
     show_ratio("rdv_comm_join / mpirun", join, [mpirun])
     show_ratio("rdv_comm_join / the faster ompi-server way", join, ompi_server)
     show_ratio("rdv run / mpirun", _time_start(setting, "rdv run", _by_rdv_run), [mpirun])
+
+
+def rsh(setting: Setting) -> None:
+    heading(f"rsh: from starting Open MPI's mpirun for {setting.start_hosts} hosts to the first checked Allreduce")
+    _start_program()
+    direct = _time_start(setting, "entering the hosts directly", _by_mpirun)
+    show_ratio("rdv rsh / directly", _time_start(setting, "through rdv rsh", _by_mpirun_through_rsh), [direct])
 
 
 def _percent_of_core(setting: Setting, label: str, way: Way, programs: set[str]) -> Figure:

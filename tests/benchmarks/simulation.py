@@ -4,8 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness import BUILD, Cluster, Process
@@ -32,8 +31,8 @@ class System:
         return self.server.exists() and self.hosts_program.exists()
 
 
-def _serve_rdv(cluster: Cluster, _: Path, flags: tuple[object, ...] = ()) -> tuple[Process, object]:
-    server = cluster.server(*flags)
+def _serve_rdv(cluster: Cluster, _: Path) -> tuple[Process, object]:
+    server = cluster.server()
     cluster.rdv("publish", "serving", "yes").succeeds()
     # Real hosts would not reach it at its loopback address too.
     return server, server.uri_at(server.addresses[0])
@@ -65,10 +64,6 @@ TCPSTORE = System("TCPStore", BUILD / "benchmarks/tcpstore_hosts", _serve_tcpsto
 ETCD = System("etcd", _SERVERS / "etcd", _serve_etcd)
 
 
-def launchers_with_lease(seconds: int) -> System:
-    return replace(LAUNCHERS, serve=partial(_serve_rdv, flags=("--lease", seconds)))
-
-
 @dataclass(frozen=True)
 class Cost:
     seconds: float
@@ -78,13 +73,22 @@ class Cost:
 class Simulation:
     """The hosts are spread over a process for each core."""
 
-    def __init__(self, cluster: Cluster, system: System, hosts: int, endpoints: bytes) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        system: System,
+        hosts: int,
+        endpoints: bytes,
+        before_hosts: Callable[[], None] | None = None,
+    ) -> None:
         file = cluster.folder / "endpoints"
         file.write_bytes(endpoints)
         self.cluster = cluster
         # All hosts dial from one address, and the kernel's search for a port is slow once half of these are taken.
         Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("7001 65535")
         self.server, address = system.serve(cluster, system.server)
+        if before_hosts:
+            before_hosts()
         share = -(-hosts // len(os.sched_getaffinity(0)))
         self._players = [
             cluster.head.start(

@@ -30,8 +30,8 @@ def test_every_measure_gives_figures_and_a_missing_peer_is_absent():
     run = bench("--small", "--without", "tcpstore", "--without", "torchrun")
     assert run.returncode == 0, run.stdout + run.stderr
     measures = re.findall(r"^([a-z-]+):", run.stdout, re.MULTILINE)
-    expected = "hours queues start restart step steps running staging waiting lookup"
-    expected += " wire-up wire-up exchange million overload growth"
+    expected = "hours queues start restart step steps rsh running staging waiting lookup"
+    expected += " wire-up wire-up exchange million overload supervision growth"
     assert measures == expected.split()
     for label in (
         "mpirun -n 3",

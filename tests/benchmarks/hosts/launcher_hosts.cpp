@@ -2,7 +2,8 @@
 // its exchange of endpoints. Only the ranks are made up: no process is started.
 //
 // The amount of the step "connect" is how many hosts dial at a time, with 0 for all. That of a step that starts the
-// program is the mean number of ranks on a host.
+// program is the mean number of ranks on a host. With RDV_SUBMISSION the hosts are the elements of that submission's
+// job array 1 under Slurm. The step "publish" publishes so many names, one in each 200 ms.
 #include <deque>
 
 #include <fmt/core.h>
@@ -41,6 +42,7 @@ struct Launcher {
     std::uint32_t number;
     ServerLink server;
     Lease lease;
+    std::optional<Lease> place_in_line;
     std::unique_ptr<launch::StepLink> link;
     std::unique_ptr<launch::Endpoints> endpoints;
 };
@@ -53,6 +55,10 @@ public:
         static const std::map<std::string, EndpointExchange> starts{{"start-all", EndpointExchange::all},
                                                                     {"start-on-demand", EndpointExchange::on_demand}};
         step_ = step;
+        if (step.name == "publish") {
+            publish_names();
+            return;
+        }
         unfinished_ = plan_.count;
         for (std::uint32_t index = 0; index < plan_.count; ++index) {
             if (step.name == "connect") {
@@ -84,6 +90,28 @@ private:
         return fmt::format("{}{:08x}", plan_.endpoints[host], rank);
     }
 
+    void publish_names() {
+        Timer pause(loop_);
+        for (std::uint32_t name = 0; name < step_.amount; ++name) {
+            v1::Request request;
+            request.mutable_publish()->set_name(fmt::format("{}-{}-{}", step_.number, plan_.first, name));
+            call(launchers_.front(), std::move(request), [](const v1::Reply& /*reply*/) {});
+            pause.start(std::chrono::milliseconds(200), [] {});
+            loop_.run_until([&] { return !pause.pending(); });
+        }
+    }
+
+    /// As a submitted job's launcher does, it waits in line to supervise on its own connection.
+    static void act_as_submitted(Launcher& launcher, v1::JoinGroup& join) {
+        join.mutable_job()->set_submitted(true);
+        join.mutable_job()->set_scheduler("slurm");
+        join.mutable_job()->set_scheduler_job(std::to_string(1000 + launcher.number));
+        v1::Request request;
+        request.mutable_supervise()->set_group(join.name());
+        request.mutable_supervise()->set_id(join.job().submission());
+        launcher.place_in_line.emplace(launcher.server).send(std::move(request));
+    }
+
     void connect_next() {
         const auto connected = static_cast<std::uint32_t>(launchers_.size());
         if (connected == plan_.count) {
@@ -110,6 +138,9 @@ private:
         job.set_machine(fmt::format("machine{}", launcher.number));
         job.clear_addresses();
         job.add_addresses(fmt::format("10.20.{}.{}", launcher.number / 256, launcher.number % 256));
+        if (!job.submission().empty()) {
+            act_as_submitted(launcher, *request.mutable_join_group());
+        }
         call(launcher, std::move(request), [this, &launcher, exchange](const v1::Reply& seated) {
             v1::Request await;
             await.mutable_await_step()->set_group_id(seated.seat().group_id());
