@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
+from harness.pages import Page, edited
 from harness.schedulers import Slurm, job_output
-from test_recipes import Page, edited
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
