@@ -133,8 +133,8 @@ std::pair<pid_t, Descriptor> start_supervisor(const Words& arguments, const std:
 
 } // namespace
 
-SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri) {
-    std::tie(pid_, socket_) = start_supervisor(arguments, uri, STDERR_FILENO);
+SupervisorProcess::SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri, int errors) {
+    std::tie(pid_, socket_) = start_supervisor(arguments, uri, errors);
 }
 
 SupervisorProcess::~SupervisorProcess() {
@@ -153,6 +153,10 @@ PlaceInLine::PlaceInLine(EventLoop& loop, ServerLink& server, const v1::Supervis
     timer_.start(delay, [this, &server, call, on_reply] { lease_.emplace(server).send(call, on_reply); });
 }
 
+JobsSupervisor::JobsSupervisor(std::string group) : group_(std::move(group)), errors_(duplicate(STDERR_FILENO)) {
+    ::getrlimit(RLIMIT_NOFILE, &descriptor_limit_);
+}
+
 std::unique_ptr<PlaceInLine> JobsSupervisor::wait_in_line(EventLoop& loop, ServerLink& server) {
     v1::Supervise request;
     request.set_group(group_);
@@ -163,7 +167,9 @@ std::unique_ptr<PlaceInLine> JobsSupervisor::wait_in_line(EventLoop& loop, Serve
 
 void JobsSupervisor::start(std::uint64_t in_place_of) try {
     if (!process_) {
-        process_.emplace(Words{"--in-place-of", std::to_string(in_place_of), "--", group_, submission_});
+        process_.emplace(Words{"--in-place-of", std::to_string(in_place_of), "--", group_, submission_}, std::nullopt,
+                         errors_.get());
+        ::prlimit(process_->pid(), RLIMIT_NOFILE, &descriptor_limit_, nullptr);
     }
 } catch (const std::system_error& error) {
     tell_user(fmt::format("this job cannot help to replace lost jobs: {}", error.what()));
@@ -183,7 +189,7 @@ StandbySupervisor::StandbySupervisor(EventLoop& loop, ServerLink& server, const 
     place_.emplace(loop, server, request, standby_delay, [this, uri, group](const v1::Submission& submission, auto) {
         try {
             if (!submission.scheduler().empty() && submission.ended_ms() == 0) {
-                process_.emplace(Words{"--preferred", "--", group, submission.id()}, uri);
+                process_.emplace(Words{"--preferred", "--", group, submission.id()}, uri, STDERR_FILENO);
             }
         } catch (const std::system_error& error) {
             tell_user(fmt::format("cannot look after the jobs of group {}: {}", in_quotes(group), error.what()));

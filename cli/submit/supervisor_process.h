@@ -4,6 +4,7 @@
 #include <chrono>
 #include <optional>
 
+#include <sys/resource.h>
 #include <sys/types.h>
 
 #include "supervisor/recipe.h"
@@ -17,11 +18,13 @@ namespace rdv::submit {
 class SupervisorProcess {
 public:
     /// Without `uri` it takes the server from RDV_URI. Throws std::system_error.
-    explicit SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri = {});
+    SupervisorProcess(const Words& arguments, const std::optional<std::string>& uri, int errors);
     SupervisorProcess(const SupervisorProcess&) = delete;
     SupervisorProcess& operator=(const SupervisorProcess&) = delete;
     /// Gives it a few seconds to withdraw queued jobs, since a scheduler kills whatever a job leaves behind.
     ~SupervisorProcess();
+
+    [[nodiscard]] pid_t pid() const { return pid_; }
 
 private:
     /// Each side learns of the other's end from this socket.
@@ -52,7 +55,7 @@ private:
 /// job may be the last one that can withdraw the others.
 class JobsSupervisor {
 public:
-    explicit JobsSupervisor(std::string group) : group_(std::move(group)) {}
+    explicit JobsSupervisor(std::string group);
     JobsSupervisor(const JobsSupervisor&) = delete;
     JobsSupervisor& operator=(const JobsSupervisor&) = delete;
     ~JobsSupervisor() { start(0); }
@@ -64,6 +67,10 @@ private:
 
     std::string group_;
     std::string submission_ = environment("RDV_SUBMISSION").value_or("");
+    /// These are the job's own. The launcher redirects its stderr while a step runs, and raises its limit, which Slurm
+    /// would pass on to the jobs that the supervisor submits.
+    Descriptor errors_;
+    rlimit descriptor_limit_{};
     std::optional<SupervisorProcess> process_;
 };
 

@@ -1,6 +1,7 @@
 """rdv submit keeps a group full, under a real Slurm and a real Grid Engine."""
 
 import signal
+from pathlib import Path
 
 import pytest
 from harness import wait_until
@@ -58,6 +59,7 @@ def test_only_the_job_whose_turn_it_is_runs_a_supervisor(scheduler, cluster):
     cluster.end_resident_supervisors()
     [first] = wait_until(supervisors, "a job's supervisor")
     wait_until(lambda: cluster.status()["submissions"][0].get("supervisor", {}).get("host") != "head", "its turn")
+    assert Path(f"/proc/{first.pid}/fd/2").is_file(), "it must write to the job's file, which outlasts a step's pipes"
     first.signal(signal.SIGKILL)
     wait_until(lambda: [entry for entry in supervisors() if entry.pid != first.pid], "the next job's supervisor")
     assert len(supervisors()) == 1
