@@ -9,6 +9,7 @@
 
 #include "rdv/v1/rdv.pb.h"
 #include "support/command_line.h"
+#include "support/range_list.h"
 
 namespace rdv::cli {
 
@@ -74,5 +75,14 @@ void add_logs_command(CommandLine& rdv);
 void add_doctor_command(CommandLine& rdv);
 void add_name_commands(CommandLine& rdv);
 void add_service_commands(CommandLine& rdv);
+
+/// As "1-3,7".
+[[nodiscard]] std::string step_numbers(const auto& steps) {
+    RangeList numbers;
+    for (const v1::StepStatus& step : steps) {
+        numbers.add(static_cast<std::uint32_t>(step.number()));
+    }
+    return numbers.text();
+}
 
 } // namespace rdv::cli

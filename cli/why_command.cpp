@@ -130,13 +130,9 @@ int explain(const ServerOptions& server, const std::optional<std::string>& group
     auto diagnosis = is_about_step ? diagnose_step(status, static_cast<std::uint64_t>(*step), queries)
                                    : diagnose(name, status, queries);
     if (!diagnosis && is_about_step) {
-        RangeList known;
-        for (const auto& one : status.groups(0).steps()) {
-            known.add(static_cast<std::uint32_t>(one.number()));
-        }
-        throw std::runtime_error(
-            fmt::format("the server knows no step {} of group {}{}", *step, in_quotes(name),
-                        known.empty() ? "" : "; it keeps only the newest, which are " + known.text()));
+        const auto known = step_numbers(status.groups(0).steps());
+        throw std::runtime_error(fmt::format("the server knows no step {} of group {}{}", *step, in_quotes(name),
+                                             known.empty() ? "" : "; it keeps only the newest, which are " + known));
     }
     if (!diagnosis) {
         throw std::runtime_error(

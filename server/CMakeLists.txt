@@ -20,6 +20,7 @@ add_library(rdv_core STATIC
   core/calls/history.cpp
   core/names/lapsed_names.cpp
   core/calls/leases.cpp
+  core/calls/request_checks.cpp
   core/groups/members.cpp
   core/groups/pauses.cpp
   core/names/names.cpp

@@ -200,9 +200,9 @@ bool seems_to_starve(const Recipe& recipe, const v1::Ledger& ledger, const Queue
     if (recipe.split() != Recipe::AUTO || ledger.sizing().is_settled() || ledger.sizing().nodes() <= 1) {
         return false;
     }
-    const auto patience = recipe.checkpoints() ? delay::starvation_of_long_runs : delay::starvation;
+    const auto longest_wait = recipe.checkpoints() ? delay::starvation_of_long_runs : delay::starvation;
     const auto has_waited = [&](const v1::Batch& batch) {
-        return !batch.superseded() && now_ms - batch.stored_ms() >= patience.count() &&
+        return !batch.superseded() && now_ms - batch.stored_ms() >= longest_wait.count() &&
                std::ranges::any_of(jobs_of(batch, queue), [](const batch::ListedJob& job) {
                    return job.is_pending() && job.obstacle == batch::Obstacle::none;
                });

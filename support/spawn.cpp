@@ -119,10 +119,10 @@ std::optional<int> await_exit(pid_t child) {
     return WIFEXITED(status) ? WEXITSTATUS(status) : status_after_signal + WTERMSIG(status);
 }
 
-void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds patience) {
+void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds timeout) {
     ::shutdown(socket, SHUT_WR);
     pollfd ended{.fd = socket, .events = POLLRDHUP};
-    if (::poll(&ended, 1, static_cast<int>(patience.count())) != 1) {
+    if (::poll(&ended, 1, static_cast<int>(timeout.count())) != 1) {
         ::kill(-child, SIGKILL);
     }
     await_exit(child);

@@ -42,8 +42,8 @@ inline constexpr int status_if_not_run = 127;
 std::optional<int> await_exit(pid_t child);
 
 /// Ends the input of a detached child that has the other end of `socket` as its stdin, and waits for its exit. Its
-/// process group is killed if that takes longer than `patience`.
-void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds patience);
+/// process group is killed if that takes longer than `timeout`.
+void end_input_and_await(pid_t child, int socket, std::chrono::milliseconds timeout);
 
 /// A copy of the environment `original` with `changes`. An empty value removes its variable.
 [[nodiscard]] std::vector<std::string> with_variables(char** original,

@@ -15,14 +15,6 @@ namespace {
 /// A healthy launcher acknowledges a question at once, so this can be short.
 constexpr std::chrono::milliseconds default_host_timeout{5000};
 
-std::string step_numbers(const std::vector<v1::StepStatus>& steps) {
-    RangeList numbers;
-    for (const auto& step : steps) {
-        numbers.add(static_cast<std::uint32_t>(step.number()));
-    }
-    return numbers.text();
-}
-
 } // namespace
 
 void TargetArguments::add_to(CommandLine& command) {
@@ -135,7 +127,7 @@ void Target::require_one_step() {
     }
     if (steps_.size() > 1) {
         throw std::runtime_error(fmt::format("steps {} of group {} are running; choose one with --step",
-                                             step_numbers(steps_), in_quotes(name_)));
+                                             cli::step_numbers(steps_), in_quotes(name_)));
     }
 }
 

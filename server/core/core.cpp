@@ -1,6 +1,7 @@
 #include "server/core/core.h"
 
 #include "records.pb.h"
+#include "server/core/calls/request_checks.h"
 #include "server/core/groups/group_records.h"
 #include "server/core/groups/group_status.h"
 #include "server/core/names/names.h"
@@ -13,41 +14,6 @@
 #include "support/text.h"
 
 namespace rdv::core {
-namespace {
-
-void check_name(const std::string& name) {
-    if (name.empty()) {
-        throw Refusal(v1::Error::INVALID, "a name cannot be empty");
-    }
-    check_limit("the name's length in bytes", name.size(), limits::name_bytes);
-}
-
-void check_labels(std::initializer_list<const std::string*> labels) {
-    for (const auto* label : labels) {
-        check_limit("the length of a host, program or job name in bytes", label->size(), limits::label_bytes);
-    }
-}
-
-void check_ranks(const google::protobuf::RepeatedPtrField<v1::Client>& ranks) {
-    for (const auto& rank : ranks) {
-        check_labels({&rank.host(), &rank.program()});
-    }
-}
-
-void check_job(const v1::Job& job) {
-    check_limit("the size of the job's mask of CPUs in bytes", job.cpus().size(), limits::label_bytes);
-    check_labels(
-        {&job.scheduler_job(), &job.submission(), &job.mpi(), &job.mpi_job(), &job.machine(), &job.scheduler()});
-    check_limit("the number of the job's output files", static_cast<std::size_t>(job.output_files_size()), 2);
-    for (const auto* list : {&job.devices(), &job.addresses(), &job.output_files()}) {
-        for (const auto& label : *list) {
-            check_labels({&label});
-        }
-    }
-}
-
-} // namespace
-
 struct Core::Parts {
     Parts(const Settings& settings, Time now, std::uint64_t revision)
         : context(settings, now), heartbeats(context),
@@ -160,7 +126,7 @@ struct Core::Parts {
 
     void open_lease(StreamId stream, const v1::Request& request) {
         const auto& open = request.open_lease();
-        check_labels({&open.client().host(), &open.client().program()});
+        check_request(request, context.budget);
         check_limit("the number of clients", leases.count() + (leases.exists(request.lease()) ? 0 : 1), limits::leases);
         if (const auto parent = open.parent();
             parent != 0 &&
@@ -193,6 +159,7 @@ struct Core::Parts {
             } else {
                 if (call.id != 0 && !calls.replay_if_known(call)) {
                     calls.check_room(request);
+                    check_request(request, context.budget);
                     dispatch(request);
                 }
                 return;
@@ -204,60 +171,37 @@ struct Core::Parts {
         }
     }
 
-    /// Checks the name, and the memory limit, for a request that makes the server keep data under that name.
-    void check_new(const std::string& name, const v1::Request& request) const {
-        check_name(name);
-        context.budget.check_room(request.ByteSizeLong());
-    }
-
     void dispatch(const v1::Request& request) {
         switch (request.operation_case()) {
         case v1::Request::kPublish:
-            check_limit("the value's size in bytes", request.publish().value().size(), limits::value_bytes);
-            check_limit("the attributes' size in bytes", request.publish().attributes().size(), limits::label_bytes);
-            check_new(request.publish().name(), request);
             return names.publish(request);
         case v1::Request::kLookup:
-            check_name(request.lookup().name());
             return names.lookup(request);
         case v1::Request::kUnpublish:
-            check_name(request.unpublish().name());
             return names.unpublish(request);
         case v1::Request::kEnterFence:
-            check_name(request.enter_fence().name());
             // Its peers have gone on without it, with or without its entry, and will not come to this round again.
             if (!request.depends_on().empty() && calls.made_at(request) < leases.last_lapse(request.lease())) {
                 throw Refusal(v1::Error::PEER_GONE, "this process was out of contact with the server for too long");
             }
             return request.enter_fence().step_id() != 0 ? steps.enter_fence(request) : groups.enter_fence(request);
         case v1::Request::kPair:
-            check_limit("the offer's size in bytes", request.pair().offer().size(), limits::value_bytes);
-            check_labels({&request.pair().route()});
-            check_new(request.pair().place(), request);
             return pairings.pair(request);
         case v1::Request::kWriteChunk:
-            check_limit("the chunk's size in bytes", request.write_chunk().chunk().data().size(), limits::value_bytes);
-            check_new(request.write_chunk().stream(), request);
             steps.require_not_ended(request.write_chunk().step_id());
             return chunks.write(request);
         case v1::Request::kReadChunk:
-            check_name(request.read_chunk().stream());
             steps.require_not_ended(request.read_chunk().step_id());
             return chunks.read(request);
         case v1::Request::kJoinGroup:
-            check_job(request.join_group().job());
-            check_new(request.join_group().name(), request);
             return admissions.join(request);
         case v1::Request::kLeaveGroup:
             return members.leave(request);
         case v1::Request::kAwaitGroupEnd:
             return groups.await_end(request);
         case v1::Request::kCancelGroup:
-            check_name(request.cancel_group().name());
-            check_labels({&request.cancel_group().submission()});
             return admissions.cancel(request);
         case v1::Request::kReportMember:
-            check_ranks(request.report_member().ranks());
             return members.report(request);
         case v1::Request::kShrinkGroup:
             return members.shrink(request);
@@ -266,31 +210,20 @@ struct Core::Parts {
         case v1::Request::kFollowStep:
             return steps.follow(request);
         case v1::Request::kReportStep:
-            check_ranks(request.report_step().ranks());
             return steps.report(request);
         case v1::Request::kDescribeStep:
             return steps.describe_step(request);
         case v1::Request::kSignalStep:
             return steps.signal(request);
         case v1::Request::kStartStep:
-            check_new(request.start_step().group(), request);
             return request.start_step().order().parent() != 0 ? spawns.spawn(request) : held_groups.start_step(request);
         case v1::Request::kAwaitHosts:
-            check_name(request.await_hosts().group());
             return held_groups.await_hosts(request);
         case v1::Request::kReleaseGroup:
-            check_name(request.release_group().name());
             return held_groups.release(request);
-        case v1::Request::kCreateSubmission: {
-            const auto& submission = request.create_submission().submission();
-            check_labels({&submission.id(), &submission.scheduler()});
-            check_limit("the recipe's size in bytes", submission.recipe().size(), limits::value_bytes);
-            check_new(submission.group(), request);
+        case v1::Request::kCreateSubmission:
             return submissions.create(request);
-        }
         case v1::Request::kUpdateSubmission:
-            check_limit("the ledger's size in bytes", request.update_submission().ledger().ByteSizeLong(),
-                        limits::value_bytes);
             return submissions.update(request);
         case v1::Request::kSupervise:
             return submissions.supervise(request);
@@ -301,7 +234,6 @@ struct Core::Parts {
         case v1::Request::kAppendOutput:
             return output.append(request);
         case v1::Request::kReadOutput:
-            check_name(request.read_output().group());
             return output.read(request);
         case v1::Request::kWatch:
             return history.watch(request);

@@ -68,6 +68,8 @@ TEST_CASE("steps: members leave a run one by one, and their reports show in its 
     CHECK(group_in(world).members(1).ranks(1).pid() == 42);
     CHECK(group_in(world).members(1).staged_ms() != 0);
     CHECK(group_in(world).members(0).wired_up_ms() == 0);
+    const auto brief = jobs[0].client.ask("get_status {group: 'g' without_ranks: true}").status().groups(0);
+    CHECK((brief.members(1).ranks().empty() && brief.steps(0).parts().empty() && brief.members(1).staged_ms() != 0));
 
     const auto fence = enter_step_fence(jobs[0], 2);
     jobs[1].report("done: true");
