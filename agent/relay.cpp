@@ -33,8 +33,11 @@ void Relay::run() {
 }
 
 void Relay::accept(Descriptor socket) {
-    // A command that is turned away seeks the server by itself, and may start one, which this agent no longer would.
-    if (!peer_is_own_user(socket.get()) || (clientele_ == Clientele::commands && link_.connection().is_away())) {
+    // A command that is turned away seeks the server by itself. It may start one, or find the successor of one that was
+    // stopped, which this agent no longer would.
+    const auto& server = link_.connection();
+    const bool has_lost_server = server.is_away() || (has_relayed_reply_ && !server.is_open());
+    if (!peer_is_own_user(socket.get()) || (clientele_ == Clientele::commands && has_lost_server)) {
         return;
     }
     next_client_.cancel();
@@ -69,7 +72,10 @@ void Relay::handle(Client& client, v1::Request request) {
         open_lease(client, request);
         return;
     }
-    const auto lease = client.leases.contains(request.lease()) ? request.lease() : *client.leases.begin();
+    const auto lease = is_command ? request.lease() : *client.leases.begin();
+    if (!client.leases.contains(lease)) {
+        throw std::runtime_error("a call needs an open lease");
+    }
     const auto id = request.id();
     if (request.has_cancel()) {
         link_.cancel(lease, request.cancel().id());
@@ -119,6 +125,7 @@ void Relay::open_lease(Client& client, const v1::Request& request) {
 
 void Relay::relay_reply(Client& client, std::uint64_t lease, std::uint64_t id, const v1::Reply& reply) {
     const bool is_final = !reply.has_progress();
+    has_relayed_reply_ = true;
     client.open_calls -= is_final ? 1 : 0;
     with_plain_entries(reply, [&](const v1::Reply& plain) {
         // Settle the call only when the reply is in the socket. From then on the client gets it even if this agent

@@ -44,6 +44,7 @@ private:
     const Clientele clientele_;
     Link link_;
     Clients clients_;
+    bool has_relayed_reply_ = false;
     std::optional<Acceptor> acceptor_;
     /// Keeps the agent alive while it has no client. It waits only so long for the first, because the process that
     /// started the agent may have died since.

@@ -2,8 +2,6 @@
 #include <algorithm>
 #include <set>
 
-#include <set>
-
 #include <fmt/core.h>
 
 #include "batch/job_output.h"

@@ -124,7 +124,9 @@ std::pair<pid_t, Descriptor> start_supervisor(const Words& arguments, const std:
     auto [ours, theirs] = make_socket_pair();
     // On the command line the URI would show its secret to other users.
     const auto variables = uri ? std::optional(with_variables(environ, {{"RDV_URI", *uri}})) : std::nullopt;
-    return {spawn({.words = batch::followed_by({own_program(), "supervise"}, arguments),
+    // A job may get its turn days after its start, when rdv has been installed anew.
+    const auto program = exists(own_program()) ? own_program() : "/proc/self/exe";
+    return {spawn({.words = batch::followed_by({program, "supervise"}, arguments),
                    .variables = variables,
                    .descriptors = {theirs.get(), null_device, errors},
                    .detached = true}),

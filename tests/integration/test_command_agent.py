@@ -1,5 +1,6 @@
 """The commands that order steps share an agent, and do without it when it is gone."""
 
+import fcntl
 import signal
 import subprocess
 
@@ -83,6 +84,27 @@ def test_a_caller_goes_to_the_server_that_the_file_names_now(cluster):
     cluster.uri_file.write_text(first_uri)
     step.close_stdin()
     step.succeeds()
+    release(cluster, job)
+
+
+def test_a_caller_finds_the_successor_of_a_stopped_server_although_the_old_agent_is_still_there(cluster):
+    server, job = hold(cluster)
+    start_step(cluster.head, "true", **ONE_SESSION).succeeds()
+    # This caller keeps the agent alive, since it waits for the reader of its output.
+    line = "rdv mpiexec --group g -n 1 sh -c 'head -c 300000 /dev/zero; touch written' | flock reader cat >/dev/null"
+    with (cluster.folder / "reader").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        slow = cluster.head.start("sh", "-c", line, **ONE_SESSION)
+        wait_until((cluster.folder / "written").exists, "the output")
+        (cluster.folder / "secret").write_text(server.uri)
+        (cluster.folder / "secret").chmod(0o600)
+        cluster.rdv("stop", "--force").succeeds()
+        server.wait()
+        job.wait()
+        assert cluster.server("--secret-file", "secret", "--listen", f":{server.port}").uri == server.uri
+        job = start_hold(cluster.host())
+        assert start_step(cluster.head, "echo", "again", **ONE_SESSION).succeeds().stdout == "again\n"
+    slow.wait()
     release(cluster, job)
 
 

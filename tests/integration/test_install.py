@@ -88,3 +88,15 @@ def test_cmake_names_a_dependency_that_is_too_old(cluster):
     env = {"PKG_CONFIG_PATH": cluster.folder}
     configure = cluster.head.run("cmake", "-S", SOURCE, "-B", "out", "-GNinja", "-DRDV_BUILD_TESTS=OFF", env=env)
     configure.fails(r"rdv needs PMIx 4\.2 or later, and found 3\.2\.3")
+
+
+def test_a_job_starts_its_supervisor_although_rdv_has_been_replaced(cluster):
+    program = cluster.folder / "bin/rdv"
+    program.parent.mkdir()
+    shutil.copy(BUILD / "bin/rdv", program)
+    (cluster.folder / "lib").symlink_to(BUILD / "lib")
+    job = cluster.head.start(program, "run", "--group=g", "--jobs=1", "--", "true", env={"RDV_SUPERVISE": 1})
+    job.wait_for("waiting for the URI file")
+    program.unlink()
+    assert job.stop() == 143
+    assert "cannot help" not in job.stderr
