@@ -23,8 +23,6 @@ class ServerStream : public Wire::Stream {
 public:
     using Stream::opened;
 
-    /// Keeps count of the streams that live.
-    std::shared_ptr<void> token;
     grpc::ServerContext context;
     grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> call{&context};
 
@@ -101,24 +99,10 @@ void refuse_without_tls(const std::shared_ptr<ServerStream>& stream, const v1::G
 } // namespace
 
 struct GrpcFront::State {
-    explicit State(EventLoop& its_loop) : loop(its_loop) {}
-
-    /// Debian's gRPC searches all open operations of a queue for each one that completes, so no queue may have many.
-    grpc::CompletionQueue* queue_for_next_stream() {
-        constexpr std::size_t streams_per_queue = 2048;
-        const auto index = static_cast<std::size_t>(streams.use_count()) / streams_per_queue;
-        while (index >= pumps.size()) {
-            pumps.emplace_back(std::make_shared<Transport::Pump>(loop, std::make_unique<grpc::CompletionQueue>()))
-                ->start();
-        }
-        return pumps[index]->queue();
-    }
-
     void await_stream() {
         const auto stream = std::make_shared<ServerStream>();
-        stream->token = streams;
-        auto* queue = static_cast<grpc::ServerCompletionQueue*>(pumps.front()->queue());
-        service.RequestAttach(&stream->context, &stream->call, queue_for_next_stream(), queue,
+        auto* queue = static_cast<grpc::ServerCompletionQueue*>(pump->queue());
+        service.RequestAttach(&stream->context, &stream->call, queue, queue,
                               Transport::Pump::tag([this, stream](bool ok) {
                                   if (ok) {
                                       await_stream();
@@ -147,15 +131,12 @@ struct GrpcFront::State {
         (first == tls_handshake || !without_tls ? with_tls : without_tls)->HandleNewConnection(&parameters);
     }
 
-    EventLoop& loop;
     std::function<void(std::unique_ptr<Wire>)> on_stream;
     v1::Greeting greeting;
     Service service;
     HealthService health;
     std::optional<IdleReaper> idle_reaper;
-    std::shared_ptr<void> streams = std::make_shared<bool>();
-    /// The first is the one on which streams arrive.
-    std::vector<std::shared_ptr<Transport::Pump>> pumps;
+    std::shared_ptr<Transport::Pump> pump;
     std::optional<HandshakeQueue> handshakes;
     std::unique_ptr<GrpcAcceptor> with_tls;
     std::unique_ptr<GrpcAcceptor> without_tls;
@@ -164,7 +145,7 @@ struct GrpcFront::State {
 
 GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requires_tls, const v1::Greeting& greeting,
                      IdleReaper::Limit longest_silence, std::function<void(std::unique_ptr<Wire>)> on_stream)
-    : state_(std::make_unique<State>(loop)) {
+    : state_(std::make_unique<State>()) {
     release_idle_tls_buffers();
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -186,7 +167,7 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
     if (!requires_tls) {
         state_->without_tls = add_acceptor(grpc::InsecureServerCredentials());
     }
-    const auto pump = state_->pumps.emplace_back(std::make_shared<Transport::Pump>(loop, builder.AddCompletionQueue()));
+    state_->pump = std::make_shared<Transport::Pump>(loop, builder.AddCompletionQueue());
     state_->server = builder.BuildAndStart();
     if (!state_->server) {
         throw std::runtime_error("gRPC did not start");
@@ -196,8 +177,8 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
     state_->idle_reaper.emplace(loop, std::move(longest_silence));
     state_->handshakes.emplace(
         loop, [this](Descriptor connection, char first) { state_->hand_over(std::move(connection), first); });
-    pump->start();
-    state_->health.start(static_cast<grpc::ServerCompletionQueue*>(pump->queue()));
+    state_->pump->start();
+    state_->health.start(static_cast<grpc::ServerCompletionQueue*>(state_->pump->queue()));
     constexpr int streams_per_turn = 32;
     for (int i = 0; i < streams_per_turn; ++i) {
         state_->await_stream();
@@ -206,9 +187,9 @@ GrpcFront::GrpcFront(EventLoop& loop, const Certificate& certificate, bool requi
 
 GrpcFront::~GrpcFront() {
     // Shutdown waits until every call is released, and pending completions hold calls, so discard those first.
-    std::ranges::for_each(state_->pumps, &Transport::Pump::discard_completions);
+    state_->pump->discard_completions();
     state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
-    std::ranges::for_each(state_->pumps, &Transport::Pump::stop);
+    state_->pump->stop();
 }
 
 void GrpcFront::report_not_serving() {
