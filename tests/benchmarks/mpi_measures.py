@@ -97,20 +97,24 @@ def _cpu_by_process(cluster: Cluster) -> dict[tuple[int, str], float]:
     return {(entry.pid, entry.name): cpu_seconds(entry.pid) for entry in cluster.processes()}
 
 
+def _sample_start(setting: Setting, way: Way, figure: Figure, own_share: Figure | None = None) -> None:
+    with setting.cluster() as cluster:
+        start_last = way(cluster, cluster.hosts(1 if way is _alone else setting.start_hosts))
+        time.sleep(setting.start_hosts / 64)  # Lets the others come to rest.
+        before = _cpu_by_process(cluster)
+        began = time.monotonic_ns()
+        ended = int(start_last().wait_for(r"ended at (\d+)\n", PATIENCE)[1])
+        figure.samples.append((ended - began) / 1e9)
+        if own_share:
+            used = {key: seconds - before.get(key, 0) for key, seconds in _cpu_by_process(cluster).items()}
+            own = sum(seconds for (_, name), seconds in used.items() if name in {*OWN_PROCESSES, "rdv-server"})
+            own_share.samples.append(100 * own / sum(used.values()))
+
+
 def _time_start(setting: Setting, label: str, way: Way, present: bool = True) -> Figure:
     figure, own_share = Figure(label, "s"), Figure("  the share of rdv's own processes in its CPU time", "%")
     for _ in range(setting.runs if present else 0):
-        with setting.cluster() as cluster:
-            start_last = way(cluster, cluster.hosts(1 if way is _alone else setting.start_hosts))
-            time.sleep(setting.start_hosts / 64)  # Lets the others come to rest.
-            before = _cpu_by_process(cluster)
-            began = time.monotonic_ns()
-            ended = int(start_last().wait_for(r"ended at (\d+)\n", PATIENCE)[1])
-            figure.samples.append((ended - began) / 1e9)
-            if way is _by_rdv_run:
-                used = {key: seconds - before.get(key, 0) for key, seconds in _cpu_by_process(cluster).items()}
-                own = sum(seconds for (_, name), seconds in used.items() if name in {*OWN_PROCESSES, "rdv-server"})
-                own_share.samples.append(100 * own / sum(used.values()))
+        _sample_start(setting, way, figure, own_share if way is _by_rdv_run else None)
     figure.show()
     if own_share.samples:
         own_share.show()
@@ -140,8 +144,12 @@ def start(setting: Setting) -> None:
 def rsh(setting: Setting) -> None:
     heading(f"rsh: from starting Open MPI's mpirun for {setting.start_hosts} hosts to the first checked Allreduce")
     _start_program()
-    direct = _time_start(setting, "entering the hosts directly", _by_mpirun)
-    show_ratio("rdv rsh / directly", _time_start(setting, "through rdv rsh", _by_mpirun_through_rsh), [direct])
+    direct, through = Figure("entering the hosts directly", "s"), Figure("through rdv rsh", "s")
+    # The two take turns, since the machine's speed drifts by more than they differ.
+    for _ in range(setting.runs):
+        _sample_start(setting, _by_mpirun, direct)
+        _sample_start(setting, _by_mpirun_through_rsh, through)
+    show_ratio("rdv rsh / directly", through.show(), [direct.show()])
 
 
 def _percent_of_core(setting: Setting, label: str, way: Way, programs: set[str]) -> Figure:
