@@ -165,19 +165,25 @@ class StandIn(Scheduler):
         job.runs += 1
         job.tasks = self._launch(job)
 
-    def _tend(self, job: Job) -> None:
+    def _take_due_signals(self, job: Job) -> list[tuple[ProcessEntry, int]]:
         if job.ending is None and job.seconds_left is not None and job.seconds_left <= 0:
             self._announce_limit(job)
             self._end(job, Ending.LIMIT)
+        due = []
         while job.signals and job.signals[0][0] <= time.time():
-            self._signal(job, job.signals.pop(0)[1])
-        if self._is_over(job):
-            job.state, job.ended, job.signals = State.ENDED, time.time(), []
-            self._clean_up(job)
+            number = job.signals.pop(0)[1]
+            due += [(entry, number) for task in job.tasks for entry in self._receivers(task)]
+        return due
 
     def _cycle(self) -> None:
+        # Finding a job's processes is slow. All are found first, so that jobs that end together get their signals
+        # together, as they do from the daemons of separate hosts.
+        for entry, number in [due for job in self._in(State.RUNNING) for due in self._take_due_signals(job)]:
+            entry.signal(number)
         for job in self._in(State.RUNNING):
-            self._tend(job)
+            if self._is_over(job):
+                job.state, job.ended, job.signals = State.ENDED, time.time(), []
+                self._clean_up(job)
         for job in self._in(State.ENDED):
             if job.ending is Ending.REQUEUE and time.time() >= job.ended + self.seconds_to_requeue:
                 job.state, job.ending, job.hosts, job.tasks = State.QUEUED, None, [], []
