@@ -101,7 +101,7 @@ int show_scripts(const Recipe& recipe, v1::Ledger ledger, const LaunchArguments&
     for (std::uint32_t number = 0; number < submit::count_shapes(recipe); ++number) {
         const auto shape = submit::of_shape(recipe, number);
         for (auto jobs = jobs_to_submit(shape, arguments); jobs > 0;) {
-            const auto& next =
+            const auto next =
                 submit::add_batch(ledger, submit::next_batch(shape, ledger, jobs, /*must_run_alone=*/false));
             const auto own = submit::of_batch(recipe, next);
             const auto request = submit::job_request(own, next.offset(), next.jobs(), submit::temporary_folder());

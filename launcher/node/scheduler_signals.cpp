@@ -97,15 +97,15 @@ bool SchedulerSignals::is_summons(int signal, batch::TimeLimit time_left) {
 }
 
 Summons SchedulerSignals::early_summons() {
-    const auto& scheduler = batch::own_scheduler(environment);
-    return {.reprieve = {.announced_by = scheduler.name().empty() ? 0 : scheduler.end_signals().at_limit},
+    const auto* scheduler = &batch::own_scheduler(environment);
+    return {.reprieve = {.announced_by = scheduler->name().empty() ? 0 : scheduler->end_signals().at_limit},
             .notice = early_end_notice};
 }
 
 Summons SchedulerSignals::summons_by(int signal, bool is_for_steps) {
-    const auto& scheduler = batch::own_scheduler(environment);
-    const auto own = scheduler.end_signals();
-    Summons summons{{.announced_by = scheduler.name().empty() ? 0 : signal}};
+    const auto* scheduler = &batch::own_scheduler(environment);
+    const auto own = scheduler->end_signals();
+    Summons summons{{.announced_by = scheduler->name().empty() ? 0 : signal}};
     if (signal == own.at_limit && signal != SIGTERM) {
         summons.reprieve.grace = own.time_after_limit;
         summons.notice = signal_name(signal) + batch::limit_notice;
@@ -120,11 +120,11 @@ Summons SchedulerSignals::summons_by(int signal, bool is_for_steps) {
     const auto answer = promise->get_future().share();
     Worker worker(loop_);
     worker.run(
-        [&scheduler, promise, found = summons, unconfirmed, files = output_files_,
+        [scheduler, promise, found = summons, unconfirmed, files = output_files_,
          asks = preemption_.has_value()]() mutable {
-            found.notice = notice_in_files(files, scheduler.name(), identify_job_without_index().scheduler_job);
+            found.notice = notice_in_files(files, scheduler->name(), identify_job_without_index().scheduler_job);
             if (asks && found.notice.empty()) {
-                const auto now = scheduler.preemption(environment, batch::run_briefly);
+                const auto now = scheduler->preemption(environment, batch::run_briefly);
                 found = !now         ? unconfirmed
                         : now->grace ? Summons{{found.reprieve.announced_by, *now->grace}, true, now->notice}
                                      : found;
