@@ -9,6 +9,9 @@ source:
 build:
   number: 0
   script:
+    - mkdir pmix-headers && cp $BUILD_PREFIX/include/pmix*.h pmix-headers
+    - "printf 'Name: pmix\\nDescription: PMIx\\nVersion: 5.0\\nCflags: -I%s\\nLibs: -L%s -lpmix\\n' $PWD/pmix-headers $PREFIX/lib >pmix-headers/pmix.pc"
+    - export PKG_CONFIG_PATH=$PWD/pmix-headers:$PREFIX/lib/pkgconfig:$PREFIX/share/pkgconfig
     - cmake -S . -B build-conda -G Ninja $CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=$PREFIX -DRDV_BUILD_TESTS=OFF
     - cmake --build build-conda --parallel $CPU_COUNT
     - cmake --install build-conda
@@ -20,6 +23,8 @@ requirements:
     - cmake >=3.25
     - libprotobuf
     - ninja
+    # The package libpmix has no headers. This Open MPI has those of PMIx 5.0, and nothing else of it is used.
+    - openmpi ==5.0.3
     - pkg-config
   host:
     - cli11 >=2.1
@@ -27,14 +32,17 @@ requirements:
     - libboost-devel >=1.74
     - libgrpc >=1.51
     - libhwloc >=2.1
-    - libpmix-devel >=5
+    - libpmix 5.*
     - libprotobuf
     - libsqlite
+    - libxml2-devel
     - nlohmann_json >=3.11
     - openssl >=3
     - spdlog >=1.14
     - zlib
     - zstd
+  run:
+    - libpmix 5.*
 
 tests:
   - script:
