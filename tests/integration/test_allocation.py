@@ -10,8 +10,14 @@ import subprocess
 import pytest
 from harness import ALL_MPIS, on_mpis_by_tier, wait_until
 from harness.launch import start_hold, start_step
+from harness.mpis import SYSTEM_OPEN_MPI
 
 pytestmark = pytest.mark.needs_hosts
+
+MCA_PROJECT, MCA_FOLDER, MAPPING, OWN_MPIRUN = {
+    "openmpi4": ("OMPI", ".openmpi", "rmaps_base_mapping_policy", "mpirun.openmpi"),
+    "openmpi5": ("PRTE", ".prte", "rmaps_default_mapping_policy", "prterun"),
+}[SYSTEM_OPEN_MPI]
 
 GATE = "rdv lookup --wait gate >/dev/null"
 
@@ -124,11 +130,11 @@ def test_why_has_the_lines_of_its_ranks(cluster, mpi):
 
 @pytest.mark.usefixtures("native")
 def test_mpirun_is_rdvs_only_for_what_it_does_exactly(cluster):
-    script = """set -e
+    script = f"""set -e
         mpirun -np 3 -x A=1 --bind-to none --mca btl self,tcp true
         mpirun --map-by node --tag-output --bind-to none -np 2 hostname | sort
         mpirun --version | head -1
-        OMPI_MCA_rmaps_base_mapping_policy=node mpirun --bind-to none -np 2 hostname | sort | xargs
+        {MCA_PROJECT}_MCA_{MAPPING}=node mpirun --bind-to none -np 2 hostname | sort | xargs
         mpirun --oversubscribe --bind-to none -np 5 hostname | wc -l"""
     first, second, version, by_node, count = output_of(hold(cluster, script))
     assert re.search(r",0\].*node1$", first) and re.search(r",1\].*node2$", second)
@@ -138,8 +144,8 @@ def test_mpirun_is_rdvs_only_for_what_it_does_exactly(cluster):
 
 @pytest.mark.usefixtures("native")
 def test_a_parameter_file_that_places_ranks_is_honoured(cluster):
-    (cluster.folder / ".openmpi").mkdir()
-    (cluster.folder / ".openmpi/mca-params.conf").write_text("# Spread them.\nrmaps_base_mapping_policy = node\n")
+    (cluster.folder / MCA_FOLDER).mkdir()
+    (cluster.folder / MCA_FOLDER / "mca-params.conf").write_text(f"# Spread them.\n{MAPPING} = node\n")
     assert output_of(hold(cluster, "HOME=$PWD mpirun --bind-to none -np 2 hostname | sort")) == ["node1", "node2"]
 
 
@@ -189,7 +195,7 @@ def test_a_script_starts_with_the_complete_group_unless_it_is_to_start_early(clu
         cluster.wait_for_jobs("g", 1)
         if flags:
             first.wait_for("prepared")
-            wait_until(lambda: len(cluster.processes("mpirun.openmpi")) == 2, "the MPI's own mpiruns to wait")
+            wait_until(lambda: len(cluster.processes(OWN_MPIRUN)) == 2, "the MPI's own mpiruns to wait")
         assert cluster.group("g")["state"] == ("running" if flags else "gathering")
         second = start_hold(cluster.host(), "bash", "-c", script, jobs=2, flags=flags)
         prepared, hosts = output_of([first, second])

@@ -79,11 +79,12 @@ def test_python_has_names_fences_and_groups_without_mpi_beside_another_protobuf(
 @on_mpis_by_tier("openmpi5")
 def test_open_mpi_is_spared_its_broken_collectives_although_python_loads_it_late(cluster, mpi, python):
     version = subprocess.check_output([mpi.launcher[0], "--version"], text=True).split()[3]
+    library = mpi.prefix / "lib/libmpi.so" if mpi.prefix else "libmpi.so.40"
     code = f"""
         import ctypes, rdv
 
         rdv.Client().close()
-        mpi = ctypes.CDLL("{mpi.prefix}/lib/libmpi.so", ctypes.RTLD_GLOBAL)
+        mpi = ctypes.CDLL("{library}", ctypes.RTLD_GLOBAL)
         mpi.MPI_Init(None, None)
         print(ctypes.CDLL(None).getenv(b"OMPI_MCA_coll_han_priority") != 0)
         mpi.MPI_Finalize()

@@ -60,6 +60,8 @@ class PlainClient(contextlib.ExitStack):
         self.socket = self.enter_context(socket.create_connection(("127.0.0.1", port), PATIENCE))
         if certificate:
             context = ssl.create_default_context(cafile=certificate)
+            # From Python 3.13 on, that wants more of a certificate than gRPC's libraries do.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             context.set_alpn_protocols(["h2"])
             self.socket = self.enter_context(context.wrap_socket(self.socket, server_hostname="rdv-server"))
         request = {":method": "POST", ":scheme": "https" if certificate else "http", ":authority": "rdv-server"}

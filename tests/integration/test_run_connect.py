@@ -64,6 +64,7 @@ def test_an_accept_that_cannot_fail_ends_its_run_when_the_connector_dies_halfway
     greeter.fails("MPI_Comm_accept or MPI_Comm_connect broke off .* exited", 1)
 
 
+@on_mpis("openmpi4")
 @pytest.mark.parametrize("way", ["rdv run", "rdv exec"])
 def test_open_mpi_4_disconnects_although_the_other_launch_does_not(cluster, mpi, program, env, way):
     cluster.server()
